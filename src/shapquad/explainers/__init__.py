@@ -1,0 +1,1 @@
+"""Checks the input, picks the algorithm, and runs it in chunks on threads."""

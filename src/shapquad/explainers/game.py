@@ -1,0 +1,78 @@
+"""What the explainer needs from each kind of model, with or without a background."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.explainers.workers import Workers
+from shapquad.indices import Index
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """Encoded background rows, and their weights, which are positive and sum to 1."""
+
+    rows: Matrix
+    weights: Floats
+
+
+class Solver(ABC):
+    """Computes one index at one order. Safe to call from several threads.
+
+    Attributes:
+        subsets: (n_subsets, order) players, each row ascending and the rows in lexical order.
+            Subsets that the model's structure makes zero may be left out.
+    """
+
+    subsets: Ints
+
+    @abstractmethod
+    def solve(self, rows: Matrix, workers: Workers, pair_weights: Floats | None = None) -> Floats:
+        """The index of each subset, (n_rows, n_subsets, n_outputs), with any strides.
+
+        `pair_weights`, (n_rows, n_background, n_outputs), takes the place of the background's
+        weights for each row and output. Advances `workers` by n_rows in all.
+        """
+
+    def error_bound(self, rows: Matrix) -> float:
+        """A proven bound on the quadrature error in these rows' values; 0 for an exact rule."""
+        return 0.0
+
+
+class Game(ABC):
+    """A model's form with its players and, if there is one, its background.
+
+    Attributes:
+        name: "path-dependent", "interventional" or "factor-dropping".
+        base_value: (n_outputs,) the value of the empty coalition.
+        magnitude: (n_outputs,) a typical sum of the absolute terms that make up an output, which
+            sets the size of rounding errors.
+    """
+
+    name: str
+    base_value: Floats
+    magnitude: Floats
+
+    @abstractmethod
+    def predict(self, rows: Matrix, workers: Workers) -> Floats:
+        """The value of the full coalition, (n_rows, n_outputs). Advances `workers` by n_rows."""
+
+    @abstractmethod
+    def count_subsets(self, order: int) -> int:
+        """At least the number of subsets that `solver` would list, found quickly."""
+
+    @abstractmethod
+    def solver(self, index: Index, order: int, n_rows: int) -> Solver:
+        """The fastest way to explain `n_rows` rows, which then arrive in chunks."""
+
+    @abstractmethod
+    def gradient(
+        self, rows: Matrix, probabilities: Floats, workers: Workers
+    ) -> tuple[Floats, Floats]:
+        """The multilinear extension at `probabilities`, (n_rows, n_players), ends included.
+
+        Returns its value, (n_rows, n_outputs), and gradient, (n_rows, n_players, n_outputs).
+        Advances `workers` by n_rows.
+        """

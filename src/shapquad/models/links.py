@@ -1,0 +1,81 @@
+"""Links: how a model turns its raw, additive output into a probability or a mean."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapquad.arrays import Floats
+
+
+class Link(ABC):
+    """A map from raw outputs (..., k) to responses (..., k)."""
+
+    @abstractmethod
+    def __call__(self, raw: Floats) -> Floats: ...
+
+
+@dataclass(frozen=True)
+class Identity(Link):
+    """The raw output is the response already."""
+
+    def __call__(self, raw: Floats) -> Floats:
+        return raw
+
+
+@dataclass(frozen=True)
+class Sigmoid(Link):
+    """1 / (1 + exp(-steepness * raw)), for each output on its own."""
+
+    steepness: float = 1.0
+
+    def __call__(self, raw: Floats) -> Floats:
+        return np.exp(-np.logaddexp(0.0, -self.steepness * raw))
+
+
+@dataclass(frozen=True)
+class Exp(Link):
+    """scale * exp(rate * raw) + shift."""
+
+    rate: float = 1.0
+    scale: float = 1.0
+    shift: float = 0.0
+
+    def __call__(self, raw: Floats) -> Floats:
+        return self.scale * np.exp(self.rate * raw) + self.shift
+
+
+@dataclass(frozen=True)
+class Softplus(Link):
+    """log(1 + exp(raw))."""
+
+    def __call__(self, raw: Floats) -> Floats:
+        return np.logaddexp(0.0, raw)
+
+
+@dataclass(frozen=True)
+class SignedSquare(Link):
+    """raw * |raw|, which undoes a square root of the target."""
+
+    def __call__(self, raw: Floats) -> Floats:
+        return raw * np.abs(raw)
+
+
+@dataclass(frozen=True)
+class Softmax(Link):
+    """exp(steepness * raw), scaled to sum to 1 over the outputs."""
+
+    steepness: float = 1.0
+
+    def __call__(self, raw: Floats) -> Floats:
+        odds = np.exp(self.steepness * (raw - raw.max(axis=-1, keepdims=True)))
+        return odds / odds.sum(axis=-1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class NoResponse:
+    """Stands in for the link of a model whose response we cannot explain, and says why."""
+
+    reason: str

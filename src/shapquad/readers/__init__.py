@@ -1,0 +1,60 @@
+"""Readers turn a library's model into a `Reading`. Each is imported on first use."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from shapquad.errors import UnsupportedModelError
+from shapquad.models.trees import TreeEnsemble
+from shapquad.readers.encoders import ColumnEncoder
+from shapquad.readers.reading import Form, Reading
+
+# Each of these packages has a module of the same name here, with a function `read(model)`.
+_LIBRARIES = ("xgboost", "lightgbm", "catboost", "sklearn")
+_registered: dict[type, Callable[[Any], Reading | Form]] = {}
+
+
+def register_reader(model_type: type, reader: Callable[[Any], Reading | Form]) -> None:
+    """Have `reader` read every model of `model_type`, its subclasses included."""
+    if not isinstance(model_type, type) or not callable(reader):
+        raise TypeError("register_reader takes a class and a function that reads its instances.")
+    _registered[model_type] = reader
+
+
+def read_model(model: Any) -> Reading:
+    """Read a fitted model, a model file's path, or one of our own forms."""
+    if isinstance(model, Reading):
+        return model
+    if isinstance(model, TreeEnsemble):
+        inputs = np.arange(model.n_features)
+        return Reading(
+            form=model, encode=ColumnEncoder(inputs), sources=inputs, n_inputs=len(inputs)
+        )
+    if isinstance(model, str | os.PathLike):
+        return import_module("shapquad.readers.files").read(model)
+    for ancestor in type(model).__mro__:
+        if ancestor in _registered:
+            return read_model(_registered[ancestor](model))
+        library = ancestor.__module__.partition(".")[0]
+        if library in _LIBRARIES:
+            return import_module(f"shapquad.readers.{library}").read(model)
+    raise unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
+
+
+def unsupported(model: object, reason: str, instead: str = "") -> UnsupportedModelError:
+    """The refusal of a model: its name, why, and the ways out."""
+    return UnsupportedModelError(
+        f"Cannot explain this {type(model).__name__} exactly: {reason}. "
+        + (f"{instead}. " if instead else "")
+        + "For sampled values with standard errors, use sq.estimate(model.predict, X, background)."
+    )
+
+
+def not_fitted(model: object) -> ValueError:
+    """The refusal of a model that has not been fitted."""
+    return ValueError(f"This {type(model).__name__} is not fitted yet. Call its fit method first.")

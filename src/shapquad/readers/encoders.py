@@ -1,0 +1,78 @@
+"""The common way from a table of inputs to the columns that a tree form reads."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from shapquad.arrays import Bools, Floats, Ints, Matrix
+from shapquad.tables import Table
+
+
+def used_columns(feature: Ints, is_split: Bools) -> tuple[Ints, Ints]:
+    """The distinct inputs that splits read, and `feature` renumbered as positions in that list.
+
+    Encoding only these keeps the cost of a wide table at what the trees read of it.
+    """
+    read = feature[is_split]
+    sources = np.unique(read)
+    renumbered = np.zeros(len(feature), np.int64)
+    renumbered[is_split] = np.searchsorted(sources, read)
+    return sources.astype(np.int64), renumbered
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """Turns one input's labels into the codes that a model gave them.
+
+    Attributes:
+        codes: The code of each label that the model knows.
+        unseen: The code of any other label, or None to refuse it.
+        missing: The code of a missing value.
+    """
+
+    codes: Mapping[Hashable, float]
+    unseen: float | None = np.nan
+    missing: float = np.nan
+
+    def __call__(self, table: Table, column: int) -> Floats:
+        positions, labels = table.labels(column)
+        codes = [self.codes.get(label, self.unseen) for label in labels]
+        if None in codes:
+            raise ValueError(
+                f"The model was not fitted with the label {labels[codes.index(None)]!r} in "
+                f"{table.describe_column(column)}, and cannot predict for it. Replace it with a "
+                f"known label or a missing value."
+            )
+        return np.array([*codes, self.missing], np.float64)[positions]
+
+
+@dataclass(frozen=True, eq=False)
+class ColumnEncoder:
+    """Reads the inputs `sources`, casting numbers and recoding labels.
+
+    Attributes:
+        sources: The input behind each column.
+        dtype: The float type that the library casts to before it compares.
+        absent: What an entry that a sparse matrix does not store stands for.
+        categories: The recoding of each input that holds labels.
+    """
+
+    sources: Ints
+    dtype: DTypeLike = np.float64
+    absent: float = 0.0
+    categories: Mapping[int, Categories] = field(default_factory=dict)
+
+    def __call__(self, table: Table) -> Matrix:
+        if not self.categories:
+            return table.numbers(self.sources, self.dtype, self.absent)
+        has_labels = np.isin(self.sources, list(self.categories))
+        columns = np.empty((table.n_rows, len(self.sources)), self.dtype, order="F")
+        columns[:, ~has_labels] = table.numbers(self.sources[~has_labels], self.dtype, self.absent)
+        for position in np.flatnonzero(has_labels):
+            source = int(self.sources[position])
+            columns[:, position] = self.categories[source](table, source)
+        return columns

@@ -1,0 +1,70 @@
+"""What a reader returns: the model's form, and all that ties it to the caller's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from shapquad.arrays import Ints, Matrix
+from shapquad.models.links import Identity, Link, NoResponse
+from shapquad.models.trees import TreeEnsemble
+from shapquad.tables import Table
+
+Form: TypeAlias = TreeEnsemble
+Encoder: TypeAlias = Callable[[Table], Matrix]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reading:
+    """A model in one of our forms.
+
+    *Inputs* are the columns that the model was fitted on. The form has columns of its own, made
+    from the inputs by `encode`: only those that it reads, with labels turned into codes, and cast
+    as the library casts them. The callables receive a table of exactly the inputs, in the model's
+    order, and must be picklable and safe to call from several threads.
+
+    Attributes:
+        form: The trees or products.
+        encode: Turns a table of inputs into the form's columns.
+        sources: For each of the form's columns, the input that it is made from. The number
+            `n_inputs + i` stands for `combinations[i]`.
+        n_inputs: How many inputs there are.
+        input_names: Their names, if the model knows them.
+        spell_name: How the library spells a column's name in `input_names`.
+        own_output: The library's own raw output for a table, `(n,)` or `(n, k)`, which the guard
+            compares with. None if there is no library to ask.
+        precision: The float type in which the library adds up that output.
+        scale: What the raw output is, as an axis label: "log-odds", "probability", "prediction".
+        link: The map from raw output to response.
+        response_scale: What the response is, as an axis label.
+        output_names: Class labels or target names, one for each output. A binary classifier
+            without an output axis has one: its positive class.
+        is_classifier: Whether the response holds class probabilities.
+        classes: A classifier's labels, the negative class included, if the model knows them.
+        offset_replaces_base: Whether a per-row offset takes the place of the form's base value
+            (XGBoost's `base_margin`) instead of adding to it.
+        combinations: Sets of inputs that act as one extra player, whose value they share equally.
+        inexact_reason: Why values are not exact over the inputs, if they are not.
+    """
+
+    form: Form
+    encode: Encoder
+    sources: Ints
+    n_inputs: int
+    input_names: tuple[str, ...] | None = None
+    spell_name: Callable[[Hashable], str] = str
+    own_output: Callable[[Table], ArrayLike] | None = None
+    precision: DTypeLike = np.float64
+    scale: str = "prediction"
+    link: Link | NoResponse = field(default_factory=Identity)
+    response_scale: str = "prediction"
+    output_names: tuple[Hashable, ...] | None = None
+    is_classifier: bool = False
+    classes: tuple[Hashable, ...] | None = None
+    offset_replaces_base: bool = False
+    combinations: tuple[tuple[int, ...], ...] = ()
+    inexact_reason: str | None = None
