@@ -41,6 +41,8 @@ class Reading:
         scale: What the raw output is, as an axis label: "log-odds", "probability", "prediction".
         link: The map from raw output to response.
         response_scale: What the response is, as an axis label.
+        exact_response: A reading of the response itself, where that is a form of its own, as a
+            log-link linear model's is. Otherwise responses are rescaled through `link`.
         output_names: Class labels or target names, one for each output. A binary classifier
             without an output axis has one: its positive class.
         is_classifier: Whether the response holds class probabilities.
@@ -62,6 +64,7 @@ class Reading:
     scale: str = "prediction"
     link: Link | NoResponse = field(default_factory=Identity)
     response_scale: str = "prediction"
+    exact_response: Reading | None = None
     output_names: tuple[Hashable, ...] | None = None
     is_classifier: bool = False
     classes: tuple[Hashable, ...] | None = None
