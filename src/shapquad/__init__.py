@@ -6,17 +6,23 @@ from shapquad.models.trees import TreeEnsemble
 from shapquad.readers import read_model, register_reader
 from shapquad.readers.reading import Reading
 from shapquad.results.explanation import Explanation
+from shapquad.results.gradients import CreditCurve, Gradient, Ranking
 from shapquad.results.interactions import Interactions
+from shapquad.results.strengths import SubsetStrengths
 
 __all__ = [
     "AdditivityError",
     "Banzhaf",
     "BetaShapley",
+    "CreditCurve",
     "Explanation",
+    "Gradient",
     "Index",
     "Interactions",
+    "Ranking",
     "Reading",
     "Shapley",
+    "SubsetStrengths",
     "TreeEnsemble",
     "UnsupportedModelError",
     "read_model",

@@ -22,6 +22,7 @@ class Result:
             is column j.
         output_names: Class labels or target names. Without an output axis, the one class or
             target that is explained, or None.
+        is_classifier: Whether `output_names` are class labels.
         row_index: The pandas index of the rows, or None.
         game: "path-dependent", "interventional" or "factor-dropping".
         index: The index that weighs the coalitions.
@@ -36,6 +37,7 @@ class Result:
     feature_names: list[Hashable]
     feature_columns: list[tuple[int, ...]] | None = None
     output_names: list[Hashable] | None = None
+    is_classifier: bool = False
     row_index: Any = None
     game: str
     index: Index

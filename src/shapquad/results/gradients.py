@@ -1,0 +1,62 @@
+"""Results made from the gradient of F, the expected output when players take part at random."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints
+from shapquad.results.explanation import Result
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class CreditCurve(Result):
+    """Each feature's marginal credit dF/dt_i while all features take part with probability t.
+
+    The area under a feature's curve is its Shapley value.
+
+    Attributes:
+        t: `(m,)` probabilities at which the curve is traced.
+        values: `(n, d, m)` or `(n, d, m, k)`.
+        nodes: `(q,)` nodes of the index's quadrature rule.
+        weights: `(q,)` their weights.
+        node_values: The curve at the nodes, `(n, d, q)` or `(n, d, q, k)`.
+    """
+
+    t: Floats
+    values: Floats
+    nodes: Floats
+    weights: Floats
+    node_values: Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Gradient(Result):
+    """F and its gradient where each feature takes part with a probability of its own.
+
+    Attributes:
+        probabilities: `(n, d)`.
+        value: F, `(n,)` or `(n, k)`.
+        values: dF/dt_i, `(n, d)` or `(n, d, k)`.
+    """
+
+    probabilities: Floats
+    value: Floats
+    values: Floats
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Ranking(Result):
+    """TreeGrad-Ranker's score for each row and feature.
+
+    Attributes:
+        values: `(n, d)` or `(n, d, k)`.
+    """
+
+    values: Floats
+
+    @property
+    def order(self) -> Ints:
+        """Each row's feature positions from the highest score down, shaped like `values`."""
+        return np.argsort(-self.values, axis=1, kind="stable")
