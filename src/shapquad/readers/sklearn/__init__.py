@@ -1,0 +1,85 @@
+"""Readers of scikit-learn's estimators. Only the module that a model needs is imported."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from shapquad.readers import unsupported
+from shapquad.readers.reading import Reading
+from shapquad.readers.sklearn.estimators import library_class, require_fitted
+
+# The module here whose `read(model)` takes each class, or each subpackage, of scikit-learn.
+_READERS = {
+    "trees": (
+        "DecisionTreeClassifier DecisionTreeRegressor ExtraTreeClassifier ExtraTreeRegressor "
+        "RandomForestClassifier RandomForestRegressor ExtraTreesClassifier ExtraTreesRegressor "
+        "GradientBoostingClassifier GradientBoostingRegressor AdaBoostClassifier IsolationForest"
+    ),
+    "histogram": "HistGradientBoostingClassifier HistGradientBoostingRegressor",
+    "wrappers": (
+        "BaggingClassifier BaggingRegressor VotingClassifier VotingRegressor MultiOutputClassifier "
+        "MultiOutputRegressor OneVsRestClassifier FrozenEstimator RFE RFECV "
+        "SelfTrainingClassifier RANSACRegressor model_selection"
+    ),
+    "pipelines": "Pipeline",
+    "kernels": "SVC NuSVC SVR NuSVR OneClassSVM KernelRidge gaussian_process",
+    "linear": "LinearSVC LinearSVR linear_model",
+}
+_READER_OF = {name: reader for reader, names in _READERS.items() for name in names.split()}
+
+_CHAIN = (
+    "its later members read the predictions of earlier ones",
+    "Explain one of its estimators_ on the columns that it reads, or fit a MultiOutput estimator",
+)
+_STACK = (
+    "its final estimator mixes its members' predictions",
+    "Explain each of its estimators_, and its final_estimator_ on model.transform(X)",
+)
+_CODED = ("it picks a class from its members' votes", "Explain each of its estimators_")
+_REFUSALS = {
+    "AdaBoostRegressor": (
+        "it predicts a weighted median of its members, which is not a sum",
+        "Fit a GradientBoostingRegressor instead, or explain each of its estimators_",
+    ),
+    "CalibratedClassifierCV": (
+        "calibration bends its members' scores before it averages them",
+        "Explain the uncalibrated model, model.calibrated_classifiers_[0].estimator",
+    ),
+    "TransformedTargetRegressor": (
+        "it transforms its regressor's prediction back, which is not additive",
+        "Explain model.regressor_, on the scale of the transformed target",
+    ),
+    "ClassifierChain": _CHAIN,
+    "RegressorChain": _CHAIN,
+    "StackingClassifier": _STACK,
+    "StackingRegressor": _STACK,
+    "OneVsOneClassifier": _CODED,
+    "OutputCodeClassifier": _CODED,
+}
+
+
+def read(model: Any) -> Reading:
+    """Read any object that has a scikit-learn ancestor, or refuse it."""
+    ancestor = library_class(model)
+    if ancestor.__name__ in _REFUSALS:
+        raise unsupported(model, *_REFUSALS[ancestor.__name__])
+    subpackage = ancestor.__module__.split(".")[1]
+    reader = _READER_OF.get(ancestor.__name__) or _READER_OF.get(subpackage)
+    if reader is None:
+        raise unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
+    _refuse_overrides(model, ancestor)
+    require_fitted(model)
+    return import_module(f"{__name__}.{reader}").read(model)
+
+
+def _refuse_overrides(model: Any, ancestor: type) -> None:
+    """We read the fitted attributes, which say nothing of what a subclass does with them."""
+    subclasses = [c for c in type(model).__mro__ if c not in ancestor.__mro__]
+    for method in ("predict", "predict_proba", "decision_function", "score_samples"):
+        if any(method in vars(subclass) for subclass in subclasses) and hasattr(ancestor, method):
+            raise unsupported(
+                model,
+                f"it replaces the {method} method of scikit-learn's {ancestor.__name__}",
+                f"Explain a plain {ancestor.__name__}, or add a reader with sq.register_reader",
+            )

@@ -1,0 +1,117 @@
+"""What the readers of all scikit-learn estimators share."""
+
+from __future__ import annotations
+
+import copy
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from shapquad.readers import not_fitted
+from shapquad.tables import FrameTable, SparseTable, Table
+
+
+def library_class(model: Any) -> type:
+    """The model's own class or, for a subclass, its nearest estimator class in scikit-learn."""
+    ancestors = [c for c in type(model).__mro__ if c.__module__.startswith("sklearn.")]
+    return next((c for c in ancestors if hasattr(c, "fit")), ancestors[0])
+
+
+def require_fitted(model: Any) -> None:
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        raise not_fitted(model) from None
+
+
+def input_names(model: Any) -> tuple[str, ...] | None:
+    """The names of the columns that the model was fitted on, if they had any."""
+    names = getattr(model, "feature_names_in_", None)
+    return None if names is None else tuple(map(str, names))
+
+
+def n_inputs(model: Any) -> int:
+    return int(model.n_features_in_)
+
+
+def class_labels(model: Any) -> tuple[Any, ...]:
+    """A classifier's labels as Python objects."""
+    return tuple(np.asarray(model.classes_).tolist())
+
+
+def as_input(table: Table, names: tuple[str, ...] | None) -> Any:
+    """The table as an estimator that was fitted on `names` takes it, with column types kept.
+
+    That is a data frame with exactly these names or, without names, an array or a sparse matrix.
+    """
+    if names is None:
+        if isinstance(table, SparseTable):
+            return _with_short_indices(table.native)
+        return table.frame.to_numpy() if isinstance(table, FrameTable) else table.native
+    if isinstance(table, FrameTable):
+        renaming = {old: new for old, new in zip(table.names, names, strict=True) if old != new}
+        return table.frame.rename(renaming).to_native() if renaming else table.native  # type: ignore[arg-type]
+    array = table.native.toarray() if isinstance(table, SparseTable) else table.native
+    # The model was fitted on a frame, so a frame library is there, and most likely loaded.
+    if "pandas" in sys.modules or find_spec("pandas"):
+        return import_module("pandas").DataFrame(array, columns=list(names)).infer_objects()
+    columns = {name: array[:, position].tolist() for position, name in enumerate(names)}
+    return nw.from_dict(columns, backend="polars").to_native()
+
+
+def as_numbers(table: Table) -> Any:
+    """A table of numbers as a float64 array or a sparse matrix, whatever holds it."""
+    if isinstance(table, SparseTable):
+        return _with_short_indices(table.native.astype(np.float64))
+    return table.numbers(np.arange(table.n_columns), np.float64)
+
+
+def snapshot(model: Any) -> Any:
+    """A quiet, single-threaded copy that shares the fitted arrays, and that a refit leaves alone.
+
+    Fitting binds new arrays to a model's attributes, but a warm start appends to its lists.
+    """
+    twin = copy.copy(model)
+    attributes = vars(twin)
+    attributes.update({k: list(v) for k, v in attributes.items() if type(v) is list})
+    attributes.update({k: v for k, v in (("n_jobs", 1), ("verbose", 0)) if k in attributes})
+    return twin
+
+
+class OwnOutput:
+    """Calls one method of an estimator on a table: a `Reading.own_output`.
+
+    Args:
+        numeric: Whether the estimator itself reads only numbers. It then gets a plain array or a
+            sparse matrix, which is several times cheaper than a data frame. Pass False if it needs
+            labels, or passes its input on to other estimators.
+        dense: Whether it refuses sparse matrices.
+    """
+
+    def __init__(
+        self, model: Any, method: str, *, numeric: bool = True, dense: bool = False
+    ) -> None:
+        self.model = snapshot(model)
+        self.method = method
+        self.numeric = numeric
+        self.dense = dense
+        if numeric:
+            vars(self.model).pop("feature_names_in_", None)
+
+    def __call__(self, table: Table) -> Any:
+        rows = as_numbers(table) if self.numeric else as_input(table, input_names(self.model))
+        if self.dense and hasattr(rows, "toarray"):
+            rows = rows.toarray()
+        return getattr(self.model, self.method)(rows)
+
+
+def _with_short_indices(matrix: Any) -> Any:
+    """scikit-learn's trees and support vector machines refuse 64-bit indices."""
+    indices, starts = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    return type(matrix)((matrix.data, indices, starts), shape=matrix.shape)
