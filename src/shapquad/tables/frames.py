@@ -1,0 +1,85 @@
+"""What the tables over data frames share."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from shapquad.arrays import Ints
+from shapquad.tables import cells
+from shapquad.tables.matrices import ArrayTable
+from shapquad.tables.table import Table
+
+if TYPE_CHECKING:
+    import narwhals.stable.v2 as nw
+
+
+class FrameTable(Table):
+    """A data frame.
+
+    Each library has a subclass that calls it directly: wrapping a pandas frame in Narwhals takes
+    50 microseconds, half of what a one-row explanation has in all.
+    """
+
+    def __init__(self, native: Any) -> None:
+        self.native = native
+        self._names: tuple[Hashable, ...] | None = None
+
+    @property
+    def names(self) -> tuple[Hashable, ...]:
+        if self._names is None:
+            self._names = tuple(self._list_names())
+        return self._names
+
+    @property
+    def frame(self) -> nw.DataFrame[Any]:
+        """The frame behind Narwhals' common interface."""
+        import narwhals.stable.v2 as nw
+
+        return nw.from_native(self.native, eager_only=True)
+
+    def rows(self, which: slice | Ints) -> Table:
+        if isinstance(which, slice):
+            everything = range(self.n_rows)
+            if everything[which] == everything:
+                return self
+            if which.step not in (None, 1):
+                which = np.arange(self.n_rows)[which]
+        return type(self)(self._take_rows(which))
+
+    def select(self, columns: Ints) -> Table:
+        positions = np.asarray(columns).tolist()
+        if positions == list(range(self.n_columns)):
+            return self
+        if not positions:  # not every library keeps the row count of a frame without columns
+            return ArrayTable(np.empty((self.n_rows, 0)), ())
+        return type(self)(self._take_columns(positions))
+
+    def numbers(self, columns: Ints, dtype: DTypeLike, absent: float = 0.0) -> NDArray[Any]:
+        positions = np.asarray(columns).tolist()
+        with np.errstate(over="ignore"):
+            by_column = np.array([self._numbers(column, dtype) for column in positions], dtype)
+        return by_column.reshape(len(positions), self.n_rows).T
+
+    def _numbers_from_labels(self, column: int, dtype: DTypeLike) -> NDArray[Any]:
+        """For categories, and for all that is no number: only distinct values are looked at."""
+        codes, labels = self.labels(column)
+        numbers = self._checked_numbers(cells.objects(labels), lambda _: column)
+        return np.append(cells.cast(numbers, dtype), np.nan)[codes]
+
+    @abstractmethod
+    def _list_names(self) -> list[Any]: ...
+
+    @abstractmethod
+    def _take_rows(self, which: slice | Ints) -> Any: ...
+
+    @abstractmethod
+    def _take_columns(self, columns: list[int]) -> Any: ...
+
+    @abstractmethod
+    def _numbers(self, column: int, dtype: DTypeLike) -> NDArray[Any]:
+        """One column with a number dtype, not rounded other than to `dtype`."""

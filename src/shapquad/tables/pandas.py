@@ -1,0 +1,116 @@
+"""Tables over a pandas frame.
+
+Columns are reached through `_mgr` and `_get_column_array`: the public ways build a Series, which
+takes 10 to 20 microseconds a column instead of 0.5.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import DTypeLike, NDArray
+
+from shapquad.arrays import Ints
+from shapquad.tables import cells
+from shapquad.tables.frames import FrameTable
+
+
+class PandasTable(FrameTable):
+    """A pandas DataFrame."""
+
+    @property
+    def row_index(self) -> Any:
+        return self.native.index
+
+    @property
+    def signature(self) -> Hashable:
+        dtypes = self.native._mgr.get_dtypes().tolist()
+        types = tuple(map(type, dtypes))
+        if pd.ArrowDtype in types or pd.SparseDtype in types:  # one class for many types
+            types += tuple(d for d in dtypes if isinstance(d, pd.ArrowDtype | pd.SparseDtype))
+        return pd.DataFrame, types
+
+    def column(self, column: int) -> NDArray[Any]:
+        values = self.native._get_column_array(column)
+        if (arrow := _arrow_dictionary(values)) is not None:
+            from shapquad.tables.pyarrow import to_numpy
+
+            return to_numpy(arrow)
+        array = np.asarray(values)
+        if array.dtype.kind == "O" and getattr(values.dtype, "na_value", None) is pd.NA:
+            return np.where(values.isna(), np.array(None), array)
+        return array
+
+    def numbers(self, columns: Ints, dtype: DTypeLike, absent: float = 0.0) -> NDArray[Any]:
+        blocks = self.native._mgr.blocks
+        if len(blocks) == 1 and _is_numpy_numbers(blocks[0].values):
+            return cells.cast(self.native.to_numpy()[:, columns], dtype)
+        return super().numbers(columns, dtype)
+
+    def is_categorical(self, column: int) -> bool:
+        values = self.native._get_column_array(column)
+        return isinstance(values, pd.Categorical) or _arrow_dictionary(values) is not None
+
+    def levels(self, column: int) -> list[Any] | None:
+        values = self.native._get_column_array(column)
+        if (arrow := _arrow_dictionary(values)) is not None:
+            return arrow.combine_chunks().dictionary.to_pylist()
+        return values.categories.tolist() if isinstance(values, pd.Categorical) else None
+
+    def _list_names(self) -> list[Any]:
+        return self.native.columns.tolist()
+
+    def _take_rows(self, which: slice | Ints) -> Any:
+        return self.native.iloc[which]
+
+    def _take_columns(self, columns: list[int]) -> Any:
+        return self.native.take(columns, axis=1)
+
+    def _numbers(self, column: int, dtype: DTypeLike) -> NDArray[Any]:
+        values = self.native._get_column_array(column)
+        if _is_numpy_numbers(values):
+            return values
+        if isinstance(values, np.ndarray | pd.arrays.SparseArray):
+            return self._checked_numbers(np.asarray(values), lambda _: column)
+        if values.dtype.kind in cells.NUMBER_KINDS:
+            return values.to_numpy(dtype=dtype, na_value=np.nan)
+        return self._numbers_from_labels(column, dtype)
+
+    def _labels(self, column: int) -> cells.Labels:
+        values = self.native._get_column_array(column)
+        if isinstance(values, pd.Categorical):
+            levels = values.categories.array
+            if len(values) == 1 and (code := values.codes[0]) >= 0:
+                label = levels[code]
+                return cells.labels_of_list([label.item() if _is_numpy_number(label) else label])
+            return cells.labels_of_codes(values.codes, lambda used: levels[used].tolist())
+        if isinstance(values.dtype, pd.ArrowDtype):
+            from shapquad.tables.pyarrow import labels_of_arrow
+
+            return labels_of_arrow(values.__arrow_array__())
+        if isinstance(values, np.ndarray | pd.arrays.SparseArray):
+            return cells.labels_of_array(np.asarray(values))
+        if len(values) <= cells.FEW_ROWS:
+            return cells.labels_of_list(values.tolist())
+        codes, distinct = values.factorize()
+        return cells.labels_of_codes(codes, lambda used: distinct[used].tolist())
+
+
+def _is_numpy_numbers(values: Any) -> bool:
+    return type(values) is np.ndarray and values.dtype.kind in cells.NUMBER_KINDS
+
+
+def _is_numpy_number(label: Any) -> bool:
+    return isinstance(label, np.number | np.bool_)
+
+
+def _arrow_dictionary(values: Any) -> Any:
+    """The PyArrow array behind a column of Arrow's dictionary type, or None."""
+    if isinstance(values.dtype, pd.ArrowDtype) and hasattr(
+        values.dtype.pyarrow_dtype, "index_type"
+    ):
+        return values.__arrow_array__()
+    return None
