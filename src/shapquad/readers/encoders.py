@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from shapquad.arrays import Bools, Floats, Ints, Matrix
-from shapquad.tables import Table
+from shapquad.tables import SparseTable, Table
 
 
 def used_columns(feature: Ints, is_split: Bools) -> tuple[Ints, Ints]:
@@ -76,3 +76,44 @@ class ColumnEncoder:
             source = int(self.sources[position])
             columns[:, position] = self.categories[source](table, source)
         return columns
+
+
+@dataclass(frozen=True, eq=False)
+class FiniteEncoder:
+    """A `ColumnEncoder` for a model that refuses infinity, even in inputs that it never reads.
+
+    Attributes:
+        allow_nan: Whether the model takes missing values. In a sparse matrix it never does.
+    """
+
+    encoder: ColumnEncoder
+    allow_nan: bool
+
+    def __call__(self, table: Table) -> Matrix:
+        encoder = self.encoder
+        if isinstance(table, SparseTable):
+            with np.errstate(over="ignore"):
+                stored = table.native.data.astype(encoder.dtype)
+            self._check(table, stored[None], table.native.indices, allow_nan=False)
+            return encoder(table)
+        numeric = np.delete(np.arange(table.n_columns), list(encoder.categories))
+        numbers = table.numbers(numeric, encoder.dtype)
+        self._check(table, numbers, numeric, self.allow_nan)
+        return encoder(table) if encoder.categories else numbers[:, encoder.sources]
+
+    def _check(self, table: Table, numbers: Matrix, inputs: Ints, allow_nan: bool) -> None:
+        if np.isfinite(numbers).all():
+            return
+        if (is_infinite := np.isinf(numbers).any(axis=0)).any():
+            source = inputs[is_infinite][0]
+            raise ValueError(
+                f"The model cannot predict for {table.describe_column(source)}, which holds "
+                f"infinity or a number too large for {numbers.dtype}. Clip or replace these values."
+            )
+        if not allow_nan:
+            source = inputs[np.isnan(numbers).any(axis=0)][0]
+            way_out = "Pass a dense array" if self.allow_nan else "Fill them in as for training"
+            raise ValueError(
+                f"The model cannot predict for the missing values (NaN) in "
+                f"{table.describe_column(source)}. {way_out}."
+            )

@@ -14,14 +14,17 @@ _READERS = {
     "trees": (
         "DecisionTreeClassifier DecisionTreeRegressor ExtraTreeClassifier ExtraTreeRegressor "
         "RandomForestClassifier RandomForestRegressor ExtraTreesClassifier ExtraTreesRegressor "
-        "GradientBoostingClassifier GradientBoostingRegressor AdaBoostClassifier IsolationForest"
+        "AdaBoostClassifier IsolationForest"
     ),
-    "histogram": "HistGradientBoostingClassifier HistGradientBoostingRegressor",
-    "wrappers": (
-        "BaggingClassifier BaggingRegressor VotingClassifier VotingRegressor MultiOutputClassifier "
-        "MultiOutputRegressor OneVsRestClassifier FrozenEstimator RFE RFECV "
-        "SelfTrainingClassifier RANSACRegressor model_selection"
+    "boosting": (
+        "GradientBoostingClassifier GradientBoostingRegressor "
+        "HistGradientBoostingClassifier HistGradientBoostingRegressor"
     ),
+    "committees": (
+        "BaggingClassifier BaggingRegressor VotingClassifier VotingRegressor "
+        "MultiOutputClassifier MultiOutputRegressor OneVsRestClassifier"
+    ),
+    "wrappers": "FrozenEstimator RFE RFECV SelfTrainingClassifier RANSACRegressor model_selection",
     "pipelines": "Pipeline",
     "kernels": "SVC NuSVC SVR NuSVR OneClassSVM KernelRidge gaussian_process",
     "linear": "LinearSVC LinearSVR linear_model",
@@ -69,7 +72,8 @@ def read(model: Any) -> Reading:
     if reader is None:
         raise unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
     _refuse_overrides(model, ancestor)
-    require_fitted(model)
+    if ancestor.__name__ != "FixedThresholdClassifier":  # it predicts if its estimator is fitted
+        require_fitted(model)
     return import_module(f"{__name__}.{reader}").read(model)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
+from collections.abc import Iterable
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -45,6 +46,26 @@ def class_labels(model: Any) -> tuple[Any, ...]:
     return tuple(np.asarray(model.classes_).tolist())
 
 
+def class_outputs(model: Any, *, has_output_axis: bool = True) -> dict[str, Any]:
+    """A classifier's `Reading` fields. Without an output axis, the output is the last class's."""
+    classes = class_labels(model)
+    return {
+        "output_names": classes if has_output_axis else classes[-1:],
+        "is_classifier": True,
+        "classes": classes,
+        "response_scale": "probability",
+    }
+
+
+def target_class_names(classes_by_target: Iterable[Iterable[Any]]) -> tuple[str, ...]:
+    """Names for the classes of several targets, laid end to end: "y0=no", "y0=yes", "y1=low"."""
+    return tuple(
+        f"y{target}={label}"
+        for target, classes in enumerate(classes_by_target)
+        for label in classes
+    )
+
+
 def as_input(table: Table, names: tuple[str, ...] | None) -> Any:
     """The table as an estimator that was fitted on `names` takes it, with column types kept.
 
@@ -53,7 +74,11 @@ def as_input(table: Table, names: tuple[str, ...] | None) -> Any:
     if names is None:
         if isinstance(table, SparseTable):
             return _with_short_indices(table.native)
-        return table.frame.to_numpy() if isinstance(table, FrameTable) else table.native
+        if not isinstance(table, FrameTable):
+            return table.native
+        array = table.frame.to_numpy()
+        is_numeric = all(t.is_numeric() or t == nw.Boolean for t in table.frame.schema.dtypes())
+        return as_numbers(table) if is_numeric and array.dtype == object else array
     if isinstance(table, FrameTable):
         renaming = {old: new for old, new in zip(table.names, names, strict=True) if old != new}
         return table.frame.rename(renaming).to_native() if renaming else table.native  # type: ignore[arg-type]
@@ -108,7 +133,12 @@ class OwnOutput:
         rows = as_numbers(table) if self.numeric else as_input(table, input_names(self.model))
         if self.dense and hasattr(rows, "toarray"):
             rows = rows.toarray()
-        return getattr(self.model, self.method)(rows)
+        return self.call(rows)
+
+    def call(self, rows: Any) -> Any:
+        """The method's result, with the probabilities of several targets laid end to end."""
+        output = getattr(self.model, self.method)(rows)
+        return np.column_stack(output) if isinstance(output, list) else output
 
 
 def _with_short_indices(matrix: Any) -> Any:

@@ -1,0 +1,124 @@
+"""Gradient boosting, on ordinary trees and on histograms."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.dummy import DummyClassifier, DummyRegressor
+
+from shapquad.arrays import Floats
+from shapquad.models.links import Exp, Identity, NoResponse, Sigmoid, Softmax
+from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble
+from shapquad.readers import unsupported
+from shapquad.readers.encoders import ColumnEncoder, used_columns
+from shapquad.readers.reading import Reading
+from shapquad.readers.sklearn import labels
+from shapquad.readers.sklearn.estimators import class_outputs, input_names, n_inputs
+from shapquad.readers.sklearn.nodes import gather, node_values, read_trees
+
+# The raw scale and our link for each of scikit-learn's link classes.
+_LINKS = {
+    "IdentityLink": ("prediction", Identity()),
+    "LogLink": ("log of the prediction", Exp()),
+    "LogitLink": ("log-odds", Sigmoid()),
+    "HalfLogitLink": ("half log-odds", Sigmoid(2.0)),
+    "MultinomialLogit": ("class score", Softmax()),
+}
+_HISTOGRAM_FIELDS = {
+    "left": "left",
+    "right": "right",
+    "feature": "feature_idx",
+    "threshold": "num_threshold",
+    "value": "value",
+    "cover": "count",
+    "missing_left": "missing_go_to_left",
+    "is_leaf": "is_leaf",
+}
+
+
+def read(model: Any) -> Reading:
+    return _read_histogram(model) if hasattr(model, "_predictors") else _read_ordinary(model)
+
+
+def _read_ordinary(model: Any) -> Reading:
+    init = model.init_
+    is_dummy = type(init) in (DummyClassifier, DummyRegressor) and init.strategy != "stratified"
+    if not (is_dummy or init == "zero"):
+        raise unsupported(
+            model,
+            f"it starts from the predictions of a {type(init).__name__}, which depend on the row",
+            'Fit it with the default init, or with init="zero"',
+        )
+    trees = model.estimators_.ravel()
+    return read_trees(
+        model,
+        trees,
+        model.learning_rate * node_values(trees)[:, 0, 0],
+        method="decision_function" if is_classifier(model) else "predict",
+        allow_nan=False,
+        **_outputs(model._raw_predict_init(np.zeros((1, n_inputs(model)))), len(trees)),
+        **_meaning(model, model.estimators_.shape[1]),
+    )
+
+
+def _read_histogram(model: Any) -> Reading:
+    trees = [tree for boosting_round in model._predictors for tree in boosting_round]
+    arrays = gather([tree.nodes for tree in trees], _HISTOGRAM_FIELDS)
+    is_split = arrays.pop("is_leaf") == 0
+    arrays["left"] = np.where(is_split, arrays["left"].astype(np.int64), LEAF)
+    categories = labels.categories(model)
+    if categories:
+        arrays["categories"] = _category_sets(trees)
+        # The trees count the categorical inputs first.
+        arrays["feature"] = np.argsort(~model.is_categorical_, kind="stable")[arrays["feature"]]
+    sources, arrays["feature"] = used_columns(arrays["feature"], is_split)
+    return Reading(
+        form=TreeEnsemble(
+            **arrays,
+            tree_sizes=[len(tree.nodes) for tree in trees],
+            n_features=len(sources),
+            **_outputs(model._baseline_prediction, len(trees)),
+        ),
+        encode=ColumnEncoder(sources, categories=categories),
+        sources=sources,
+        n_inputs=n_inputs(model),
+        input_names=input_names(model),
+        own_output=_HistogramOutput(model, "_raw_predict", categories),
+        **_meaning(model, model.n_trees_per_iteration_),
+    )
+
+
+def _category_sets(trees: list[Any]) -> CategorySets:
+    splits = gather([tree.nodes for tree in trees], {"is": "is_categorical", "row": "bitset_idx"})
+    nodes = np.flatnonzero(splits["is"])
+    bitsets = [tree.raw_left_cat_bitsets for tree in trees]
+    first_rows = np.cumsum([0] + [len(rows) for rows in bitsets[:-1]])
+    first_row = np.repeat(first_rows, [len(tree.nodes) for tree in trees])
+    words = np.concatenate(bitsets)[(first_row + splits["row"])[nodes]]
+    return CategorySets(nodes, np.arange(len(nodes) + 1) * words.shape[1], words.ravel())
+
+
+def _outputs(start: Floats, n_trees: int) -> dict[str, Any]:
+    """Each round has one tree for each of the values that boosting starts from."""
+    start = start.ravel()
+    return {
+        "base_value": start if len(start) > 1 else start[0],
+        "tree_output": np.arange(n_trees) % len(start),
+    }
+
+
+def _meaning(model: Any, n_outputs: int) -> dict[str, Any]:
+    name = type(model._loss.link).__name__
+    scale, link = _LINKS.get(name, ("raw score", NoResponse(f"its loss has the link {name}")))
+    outputs = class_outputs(model, has_output_axis=n_outputs > 1) if is_classifier(model) else {}
+    return {"scale": scale, "link": link, **outputs}
+
+
+class _HistogramOutput(labels.OwnOutputOnLabels):
+    """No public method gives a regressor's output before the link, or runs on one thread."""
+
+    def call(self, rows: Any) -> Any:
+        raw = getattr(self.model, self.method)(rows, n_threads=1)
+        return raw[:, 0] if raw.shape[1] == 1 else raw

@@ -1,0 +1,279 @@
+"""Estimators that average several members, or give each an output of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from shapquad.arrays import Floats, Ints
+from shapquad.models.links import Identity, Link, NoResponse
+from shapquad.models.trees import LEAF, TreeEnsemble
+from shapquad.readers import read_model, unsupported
+from shapquad.readers.combining import add_readings, on_inputs
+from shapquad.readers.encoders import ColumnEncoder
+from shapquad.readers.reading import Reading
+from shapquad.readers.sklearn import labels, trees
+from shapquad.readers.sklearn.estimators import (
+    OwnOutput,
+    as_input,
+    class_outputs,
+    input_names,
+    library_class,
+    n_inputs,
+    target_class_names,
+)
+from shapquad.tables import Table, as_table
+
+_EACH_MEMBER = "Explain each of its estimators_"
+
+
+def read(model: Any) -> Reading:
+    name = library_class(model).__name__
+    if name.startswith("Bagging"):
+        return _read_bagging(model)
+    if name.startswith("Voting"):
+        return _read_voting(model)
+    return _read_multi_output(model) if name.startswith("MultiOutput") else _read_one_vs_rest(model)
+
+
+def _read_bagging(model: Any) -> Reading:
+    estimators, columns = model.estimators_, model.estimators_features_
+    if all(trees.is_plain_tree(e) and not labels.categories(e) for e in estimators):
+        return trees.read_mean(model, estimators, columns)
+    members = _read_members(model)
+    first = members[0]
+    method, meaning = _averaged_output(model, members)
+    identity = np.eye(len(model.classes_) if method == "predict_proba" else first.form.n_outputs)
+    # A member whose sample missed a class has outputs only for the others.
+    places = [identity[e.classes_] if method == "predict_proba" else identity for e in estimators]
+    total = add_readings(
+        [
+            on_inputs(member, inputs, n_inputs(model), _array_columns)
+            for member, inputs in zip(members, columns, strict=True)
+        ],
+        [place / len(members) for place in places],
+        has_output_axis=first.form.has_output_axis,
+    )
+    own_output = _own_output(model, method, members, takes_arrays=True)
+    return replace(total, input_names=input_names(model), own_output=own_output, **meaning)
+
+
+def _array_columns(table: Table, inputs: Ints) -> Table:
+    return as_table(as_input(table, None)[:, inputs])
+
+
+def _read_voting(model: Any) -> Reading:
+    if getattr(model, "voting", None) == "hard":
+        raise unsupported(model, "a majority of labels is not a sum", 'Fit it with voting="soft"')
+    members = _read_members(model)
+    method, meaning = _averaged_output(model, members)
+    weights = np.ones(len(model.estimators)) if model.weights is None else np.array(model.weights)
+    weights = weights[[estimator != "drop" for _, estimator in model.estimators]]
+    first = members[0].form
+    total = add_readings(
+        members,
+        [share * np.eye(first.n_outputs) for share in weights / weights.sum()],
+        has_output_axis=first.has_output_axis,
+    )
+    return replace(total, own_output=_own_output(model, method, members), **meaning)
+
+
+def _averaged_output(model: Any, members: Sequence[Reading]) -> tuple[str, dict[str, Any]]:
+    """The model's method that averages its members' raw outputs, and what that average means."""
+    bent = [
+        (type(estimator).__name__, member.scale)
+        for estimator, member in zip(model.estimators_, members, strict=True)
+        if member.link != Identity() or (is_classifier(model) and not _is_probabilities(member))
+    ]
+    if not bent and not is_classifier(model):
+        return "predict", {}
+    if not bent:
+        return "predict_proba", {"scale": "probability", **class_outputs(model)}
+    if hasattr(model, "decision_function") and all(
+        len(estimator.classes_) == len(model.classes_) for estimator in model.estimators_
+    ):
+        return "decision_function", {
+            "scale": members[0].scale,
+            "link": NoResponse("it averages its members' probabilities, not their scores"),
+            **class_outputs(model, has_output_axis=members[0].form.has_output_axis),
+        }
+    name, scale = bent[0]
+    averaged = "probabilities" if is_classifier(model) else "predictions"
+    raise unsupported(
+        model,
+        f"it averages {averaged}, and its {name} is additive only on another scale ({scale})",
+        _EACH_MEMBER,
+    )
+
+
+def _is_probabilities(member: Reading) -> bool:
+    return member.scale == "probability" and member.form.has_output_axis
+
+
+def _read_multi_output(model: Any) -> Reading:
+    members = _read_members(model)
+    total = _side_by_side(members, [np.eye(member.form.n_outputs) for member in members])
+    if not is_classifier(model):
+        return replace(total, own_output=_own_output(model, "predict", members))
+    classes = [
+        estimator.classes_[-member.form.n_outputs :]
+        for estimator, member in zip(model.estimators_, members, strict=True)
+    ]
+    return replace(
+        total,
+        own_output=_own_output(model, "predict_proba", members),
+        output_names=target_class_names(classes),
+        is_classifier=True,
+    )
+
+
+def _read_one_vs_rest(model: Any) -> Reading:
+    members = _read_members(model)
+    if len(members) == 1 and len(model.classes_) == 2:
+        has_output_axis = members[0].form.has_output_axis
+        return replace(members[0], **class_outputs(model, has_output_axis=has_output_axis))
+    total = _side_by_side(members, [np.eye(m.form.n_outputs)[:, -1:] for m in members])
+    total = replace(
+        total,
+        own_output=_own_output(model, "decision_function", members),
+        **class_outputs(model),
+    )
+    if model.multilabel_:
+        return replace(total, classes=None)
+    link = total.link if isinstance(total.link, NoResponse) else _Normalised(total.link)
+    return replace(total, scale=f"one-vs-rest {total.scale}", link=link)
+
+
+def _side_by_side(members: Sequence[Reading], picks: Sequence[Floats]) -> Reading:
+    """The outputs `member's output @ pick` of each member, laid end to end."""
+    ends = np.cumsum([pick.shape[1] for pick in picks])
+    weights = [
+        np.pad(pick, ((0, 0), (end - pick.shape[1], ends[-1] - end)))
+        for pick, end in zip(picks, ends, strict=True)
+    ]
+    links = [member.link for member in members]
+    link: Link | NoResponse
+    if all(other == links[0] for other in links) and (
+        ends[-1] == len(members) or links[0] == Identity()
+    ):
+        link = links[0]
+    elif refusals := [other for other in links if isinstance(other, NoResponse)]:
+        link = refusals[0]
+    else:
+        link = _Blockwise(tuple(x for x in links if isinstance(x, Link)), tuple(ends[:-1]))
+    typical = max(members, key=lambda member: len(member.form.left))  # any but a constant
+    return replace(
+        add_readings(members, weights, has_output_axis=True),
+        scale=typical.scale,
+        link=link,
+        response_scale=typical.response_scale,
+    )
+
+
+def _read_members(model: Any) -> list[Reading]:
+    members = []
+    for estimator in model.estimators_:
+        is_constant = type(estimator).__name__ == "_ConstantPredictor"
+        members.append(_read_constant(estimator) if is_constant else read_model(estimator))
+        if not isinstance(members[-1].form, TreeEnsemble):
+            raise unsupported(
+                model,
+                f"only tree models can be added up, and its {type(estimator).__name__} is not one",
+                _EACH_MEMBER,
+            )
+    return members
+
+
+def _read_constant(estimator: Any) -> Reading:
+    """One-vs-rest puts this in place of a member whose label is always, or never, present."""
+    leaf = TreeEnsemble(
+        left=[LEAF], right=[LEAF], feature=[0], threshold=[0], value=estimator.y_, cover=[1]
+    )
+    nothing = np.zeros(0, np.int64)
+    return Reading(
+        form=leaf,
+        encode=ColumnEncoder(nothing),
+        sources=nothing,
+        n_inputs=n_inputs(estimator),
+        own_output=_Constant(float(estimator.y_[0])),
+    )
+
+
+@dataclass(frozen=True)
+class _Constant:
+    value: float
+
+    def __call__(self, table: Table) -> Floats:
+        return np.full(table.n_rows, self.value)
+
+
+def _own_output(
+    model: Any, method: str, members: Sequence[Reading], *, takes_arrays: bool = False
+) -> OwnOutput | None:
+    """The model's own method, over members that answer with their own raw outputs.
+
+    Each member's reader knows how to ask its library, whatever holds the rows.
+    """
+    if any(member.own_output is None for member in members):
+        return None
+    output = (_OnArrays if takes_arrays else _OnAnyTable)(model, method)
+    only_positive = library_class(model).__name__ == "OneVsRestClassifier"
+    output.model.estimators_ = [
+        _Member(member.own_output, getattr(estimator, "classes_", None), only_positive)
+        for estimator, member in zip(model.estimators_, members, strict=True)
+        if member.own_output
+    ]
+    if hasattr(model, "estimator"):  # the template decides which methods the model offers
+        output.model.estimator = output.model.estimators_[0]
+    return output
+
+
+class _OnArrays(OwnOutput):
+    def __call__(self, table: Table) -> Any:
+        return self.call(as_input(table, None))
+
+
+class _OnAnyTable(OwnOutput):
+    def __call__(self, table: Table) -> Any:
+        return self.call(table.native)
+
+
+@dataclass(frozen=True, eq=False)
+class _Member:
+    own_output: Callable[[Table], Any]
+    classes_: Any
+    only_positive: bool
+
+    def predict(self, rows: Any) -> Floats:
+        raw = np.asarray(self.own_output(as_table(rows)), np.float64)
+        return raw[:, -1] if self.only_positive and raw.ndim == 2 else raw
+
+    predict_proba = decision_function = predict
+
+
+@dataclass(frozen=True)
+class _Blockwise(Link):
+    """Each member's link on its own outputs, which lie between the `cuts`."""
+
+    links: tuple[Link, ...]
+    cuts: tuple[int, ...]
+
+    def __call__(self, raw: Floats) -> Floats:
+        blocks = zip(self.links, np.split(raw, self.cuts, axis=-1), strict=True)
+        return np.concatenate([link(block) for link, block in blocks], axis=-1)
+
+
+@dataclass(frozen=True)
+class _Normalised(Link):
+    """Each class's probability against the rest, scaled to sum to 1 unless all are 0."""
+
+    link: Link
+
+    def __call__(self, raw: Floats) -> Floats:
+        chances = self.link(raw)
+        total = chances.sum(axis=-1, keepdims=True)
+        return chances / np.where(total == 0, 1, total)

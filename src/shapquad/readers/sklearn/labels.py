@@ -1,0 +1,73 @@
+"""Native categories: trees and histogram boosting recode labels with an inner OrdinalEncoder."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Floats
+from shapquad.readers.encoders import Categories
+from shapquad.readers.sklearn.estimators import OwnOutput
+from shapquad.tables import Table
+
+
+class _OrdinalCategories(Categories):
+    """Unseen labels count as missing. None is a label like any other if training had it."""
+
+    def __call__(self, table: Table, column: int) -> Floats:
+        codes = super().__call__(table, column)
+        if None in self.codes:
+            codes[_is_none(table, column)] = self.codes[None]
+        if np.isnan(codes).all() and all(isinstance(label, str) for label in self.codes):
+            values = table.column(column)
+            if self.codes and values.dtype.kind in "iuf" and not np.isnan(values).all():
+                raise ValueError(
+                    f"The model was fitted with labels such as {next(iter(self.codes))!r} in "
+                    f"{table.describe_column(column)}, which now holds numbers. Pass the labels."
+                )
+        return codes
+
+
+def categories(model: Any) -> dict[int, Categories]:
+    """The recoding of each input that the model treats as categorical."""
+    if getattr(model, "is_categorical_", None) is None:
+        return {}
+    _, encoder, _ = model._preprocessor.transformers_[0]
+    inputs = np.flatnonzero(model.is_categorical_).tolist()
+    return {
+        source: _OrdinalCategories(
+            {label: code for code, label in enumerate(labels.tolist()) if label == label}
+        )
+        for source, labels in zip(inputs, encoder.categories_, strict=True)
+    }
+
+
+class OwnOutputOnLabels(OwnOutput):
+    """For a model whose inputs `labelled` hold labels. It gets an object array, without names."""
+
+    def __init__(self, model: Any, method: str, labelled: Iterable[int]) -> None:
+        super().__init__(model, method, dense=True)
+        self.labelled = list(labelled)
+        if getattr(model, "_preprocessor", None) is not None:
+            outer = self.model._preprocessor = copy.deepcopy(model._preprocessor)
+            for step in (outer, *outer.named_transformers_.values()):
+                vars(step).pop("feature_names_in_", None)
+
+    def __call__(self, table: Table) -> Any:
+        if not self.labelled:
+            return super().__call__(table)
+        rows = np.empty((table.n_rows, table.n_columns), object)
+        numeric = np.delete(np.arange(table.n_columns), self.labelled)
+        rows[:, numeric] = table.numbers(numeric, np.float64)
+        for column in self.labelled:
+            positions, labels = table.labels(column)
+            rows[:, column] = np.array([*labels, np.nan], object)[positions]
+            rows[_is_none(table, column), column] = None
+        return self.call(rows)
+
+
+def _is_none(table: Table, column: int) -> Any:
+    return np.array([label is None for label in table.column(column)], bool)

@@ -1,0 +1,146 @@
+"""From scikit-learn's arrays of nodes to a `TreeEnsemble`."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from shapquad.arrays import Floats, Ints
+from shapquad.models.trees import CODES_PER_WORD, LEAF, CategorySets, TreeEnsemble
+from shapquad.readers import unsupported
+from shapquad.readers.encoders import ColumnEncoder, FiniteEncoder, used_columns
+from shapquad.readers.reading import Reading
+from shapquad.readers.sklearn import labels
+from shapquad.readers.sklearn.estimators import OwnOutput, input_names, n_inputs
+
+_FIELDS = {
+    "left": "left_child",
+    "right": "right_child",
+    "feature": "feature",
+    "threshold": "threshold",
+    "cover": "weighted_n_node_samples",
+    "missing_left": "missing_go_to_left",
+}
+_NUMERIC, _BITSET, _HASH = range(3)  # a node's `split_kind`
+_MAX_WORDS = 2**27  # half a gigabyte of bit sets, which take about a minute to hash
+_HASHES_AT_ONCE = 2**16  # stays in the processor's cache
+
+
+def gather(records: Sequence[NDArray[Any]], fields: Mapping[str, str]) -> dict[str, Any]:
+    """Fields of the trees' record arrays, laid end to end, under new names."""
+    n_nodes = sum(map(len, records))
+    joined = {name: np.empty(n_nodes, records[0].dtype[field]) for name, field in fields.items()}
+    end = 0
+    for nodes in records:  # tree by tree, so that each is fetched from memory once
+        start, end = end, end + len(nodes)
+        for name, field in fields.items():
+            joined[name][start:end] = nodes[field]
+    return joined
+
+
+def node_values(trees: Sequence[Any]) -> Floats:
+    """(n_nodes, n_targets, n_classes), with one class for a regression."""
+    return np.concatenate([tree.tree_.value for tree in trees])
+
+
+def read_trees(
+    model: Any,
+    trees: Sequence[Any],
+    value: Floats,
+    *,
+    method: str,
+    allow_nan: bool = True,
+    allow_infinity: bool = False,
+    inputs_of_trees: Sequence[Ints] | None = None,
+    tree_output: ArrayLike | None = None,
+    base_value: ArrayLike = 0.0,
+    **meaning: Any,
+) -> Reading:
+    """Read a model whose `method` adds up `value` over the leaves that a row reaches in `trees`.
+
+    Args:
+        allow_nan, allow_infinity: Whether the model passes such numbers on to its trees.
+        inputs_of_trees: For each tree, the input behind each of its columns, if they differ.
+        meaning: Further fields of the `Reading`.
+    """
+    records = [tree.tree_.__getstate__()["nodes"] for tree in trees]
+    sizes = [len(nodes) for nodes in records]
+    arrays = gather(records, _FIELDS)
+    is_split = arrays["left"] != LEAF
+    # A forest recodes labels for its trees. AdaBoost's do it themselves, all from the same rows.
+    categories = labels.categories(model if hasattr(model, "is_categorical_") else trees[0])
+    if categories:
+        n_codes = {source: len(recoding.codes) for source, recoding in categories.items()}
+        arrays["categories"] = _category_sets(model, records, arrays["feature"], n_codes)
+    if inputs_of_trees is not None:
+        tree_of_node = np.repeat(np.arange(len(trees)), sizes)
+        column = np.where(is_split, arrays["feature"], 0)
+        arrays["feature"] = np.array(inputs_of_trees)[tree_of_node, column]
+    sources, arrays["feature"] = used_columns(arrays["feature"], is_split)
+    encoder = ColumnEncoder(sources, np.float32, categories=categories)
+    allow_nan = allow_nan and trees[0]._support_missing_values(np.zeros((1, 1)))
+    return Reading(
+        form=TreeEnsemble(
+            **arrays,
+            value=value,
+            tree_sizes=sizes,
+            n_features=len(sources),
+            tree_output=tree_output,
+            base_value=base_value,
+        ),
+        encode=encoder if allow_infinity else FiniteEncoder(encoder, allow_nan),
+        sources=sources,
+        n_inputs=n_inputs(model),
+        input_names=input_names(model),
+        own_output=(
+            labels.OwnOutputOnLabels(model, method, categories)
+            if categories
+            else OwnOutput(model, method)
+        ),
+        **meaning,
+    )
+
+
+def _category_sets(
+    model: Any, records: Sequence[NDArray[Any]], feature: Ints, n_codes: Mapping[int, int]
+) -> CategorySets:
+    splits = gather(records, {"kind": "split_kind"})["kind"]
+    bitsets = np.concatenate([n["left_cat_bitset"][n["split_kind"] > _NUMERIC] for n in records])
+    nodes = np.flatnonzero(splits > _NUMERIC)
+    kind, feature = splits[nodes], feature[nodes]
+    if (kind > _HASH).any():
+        raise unsupported(model, "it has a kind of split that shapquad does not know")
+    words_of_input = np.zeros(n_inputs(model), np.int64)
+    words_of_input[list(n_codes)] = [-(-count // CODES_PER_WORD) for count in n_codes.values()]
+    starts = np.concatenate([[0], np.cumsum(words_of_input[feature])])
+    if starts[-1] > _MAX_WORDS:
+        raise unsupported(
+            model,
+            f"its {len(nodes):,} categorical splits have too many labels to list",
+            "Fit smaller trees, or merge rare labels",
+        )
+    words = np.zeros(starts[-1], np.uint32)
+    for source in np.unique(feature):
+        n_words = words_of_input[source]
+        listed = np.flatnonzero((feature == source) & (kind == _BITSET))
+        for word in range(min(n_words, bitsets.shape[1])):
+            words[starts[listed] + word] = bitsets[listed, word]
+        hashed = np.flatnonzero((feature == source) & (kind == _HASH))
+        step = max(1, _HASHES_AT_ONCE // max(1, n_words * CODES_PER_WORD))
+        for first in range(0, len(hashed), step):
+            block = hashed[first : first + step]
+            words[starts[block, None] + np.arange(n_words)] = _hashed(bitsets[block, 0], n_words)
+    return CategorySets(nodes, starts, words)
+
+
+def _hashed(seeds: NDArray[np.uint32], n_words: int) -> NDArray[np.uint32]:
+    """Bit sets of the codes that go left at random splits: lowbias32(seed XOR code) is odd."""
+    mixed = seeds[:, None] ^ np.arange(n_words * CODES_PER_WORD, dtype=np.uint32)
+    for shift, multiplier in ((16, 0x7FEB352D), (15, 0x846CA68B)):
+        mixed ^= mixed >> shift
+        mixed *= np.uint32(multiplier)
+    mixed ^= mixed >> 16
+    return np.packbits((mixed & 1).astype(np.uint8), axis=1, bitorder="little").view("<u4")

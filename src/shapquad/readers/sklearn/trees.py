@@ -1,0 +1,142 @@
+"""Single trees and the ensembles that average them: forests, AdaBoost and isolation forests."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
+from sklearn.tree import BaseDecisionTree
+
+from shapquad.arrays import Floats, Ints
+from shapquad.models.links import Exp, Sigmoid, Softmax
+from shapquad.readers import unsupported
+from shapquad.readers.reading import Reading
+from shapquad.readers.sklearn.estimators import class_outputs, library_class, target_class_names
+from shapquad.readers.sklearn.nodes import node_values, read_trees
+from shapquad.tables import Table
+
+
+def read(model: Any) -> Reading:
+    if isinstance(model, BaseDecisionTree):
+        return read_mean(model, [model])
+    match library_class(model).__name__:
+        case "AdaBoostClassifier":
+            return _read_adaboost(model)
+        case "IsolationForest":
+            return _read_isolation_forest(model)
+    return read_mean(model, model.estimators_)
+
+
+def is_plain_tree(model: Any) -> bool:
+    """Whether this is one of scikit-learn's own tree classes, and no subclass."""
+    return isinstance(model, BaseDecisionTree) and type(model) is library_class(model)
+
+
+def read_mean(
+    model: Any, trees: Sequence[Any], inputs_of_trees: Sequence[Ints] | None = None
+) -> Reading:
+    """Read a model that averages its trees' predictions or class probabilities."""
+    meaning: dict[str, Any]
+    if not is_classifier(model):
+        value = node_values(trees)[:, :, 0]
+        value = value[:, 0] if value.shape[1] == 1 else value
+        meaning = {"method": "predict"}
+    elif trees[0].n_outputs_ == 1:
+        value = np.concatenate([_class_shares(tree, len(model.classes_)) for tree in trees])
+        meaning = {"method": "predict_proba", "scale": "probability", **class_outputs(model)}
+    else:
+        padded = node_values(trees)
+        value = padded[:, np.arange(padded.shape[2]) < np.array(model.n_classes_)[:, None]]
+        meaning = {
+            "method": "predict_proba",
+            "scale": "probability",
+            "response_scale": "probability",
+            "is_classifier": True,
+            "output_names": target_class_names(model.classes_),
+        }
+    value /= len(trees)
+    return read_trees(model, trees, value, inputs_of_trees=inputs_of_trees, **meaning)
+
+
+def _class_shares(tree: Any, n_classes: int) -> Floats:
+    shares = tree.tree_.value[:, 0]
+    if shares.shape[1] == n_classes:
+        return shares
+    widened = np.zeros((len(shares), n_classes))  # a bagged tree whose sample missed a class
+    widened[:, tree.classes_] = shares
+    return widened
+
+
+def _read_adaboost(model: Any) -> Reading:
+    """A tree votes 1 for its leaf's class and -1 / (k - 1) for each of the other k - 1."""
+    trees, n_classes = model.estimators_, len(model.classes_)
+    if not all(map(is_plain_tree, trees)):
+        raise unsupported(
+            model,
+            f"it adds up the labels that each {type(trees[0]).__name__} predicts, and only a "
+            f"single tree's label is a sum over leaves",
+            "Boost a DecisionTreeClassifier",
+        )
+    if n_classes == 1:
+        raise unsupported(model, "it was fitted on one class", "Fit it on at least two")
+    wins = node_values(trees)[:, 0].argmax(axis=1)[:, None] == np.arange(n_classes)
+    shares = model.estimator_weights_[: len(trees)] / model.estimator_weights_.sum()
+    share = np.repeat(shares, [tree.tree_.node_count for tree in trees])
+    votes = share[:, None] * np.where(wins, 1, -1 / (n_classes - 1))
+    is_binary = n_classes == 2
+    return read_trees(
+        model,
+        trees,
+        votes[:, 1] - votes[:, 0] if is_binary else votes,
+        method="decision_function",
+        allow_nan=False,
+        scale="weighted vote",
+        link=Sigmoid() if is_binary else Softmax(1 / (n_classes - 1)),
+        **class_outputs(model, has_output_axis=not is_binary),
+    )
+
+
+def _read_isolation_forest(model: Any) -> Reading:
+    """score_samples = -2 ** (-h / c(max_samples)), for the mean path length h."""
+    trees = model.estimators_
+    depth = np.concatenate([tree.tree_.compute_node_depths() for tree in trees]) - 1
+    n_samples = np.concatenate([tree.tree_.n_node_samples for tree in trees])
+    usual_length = float(_search_length(model.max_samples_))
+    is_subsampled = trees[0].n_features_in_ < model.n_features_in_
+    reading = read_trees(
+        model,
+        trees,
+        (depth + _search_length(n_samples)) / len(trees),
+        method="score_samples",
+        allow_infinity=True,
+        inputs_of_trees=model.estimators_features_ if is_subsampled else None,
+        scale="mean path length",
+        link=(
+            Exp(-math.log(2) / usual_length, -1.0, -model.offset_)
+            if usual_length
+            else Exp(0.0, -0.5, -model.offset_)  # trees of one row give every row the same score
+        ),
+        response_scale="decision function",
+    )
+    assert reading.own_output
+    return replace(reading, own_output=_PathLength(reading.own_output, usual_length))
+
+
+def _search_length(n_rows: ArrayLike) -> Floats:
+    """c(n), the mean length of an unsuccessful search in a binary tree of n rows."""
+    n = np.asarray(n_rows, np.float64)
+    return np.where(n > 2, 2 * (np.log(np.maximum(n - 1, 1)) + np.euler_gamma - (n - 1) / n), n - 1)
+
+
+@dataclass(frozen=True)
+class _PathLength:
+    score_samples: Callable[[Table], Any]
+    usual_length: float
+
+    def __call__(self, table: Table) -> Floats:
+        return -self.usual_length * np.log2(-self.score_samples(table))

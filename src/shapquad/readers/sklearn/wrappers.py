@@ -1,0 +1,49 @@
+"""Estimators that leave prediction to one other estimator, which may be of any kind."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Ints
+from shapquad.readers import read_model, unsupported
+from shapquad.readers.combining import on_inputs
+from shapquad.readers.reading import Reading
+from shapquad.readers.sklearn.estimators import as_input, input_names, library_class, n_inputs
+from shapquad.tables import Table, as_table
+
+
+def read(model: Any) -> Reading:
+    match library_class(model).__name__:
+        case "FrozenEstimator":
+            return read_model(model.estimator)
+        case "FixedThresholdClassifier" | "TunedThresholdClassifierCV":
+            return read_model(getattr(model, "estimator_", model.estimator))
+        case "RFE" | "RFECV":
+            return _read_on_columns(model, np.flatnonzero(model.support_))
+        case "SelfTrainingClassifier" | "RANSACRegressor":
+            return _read_on_columns(model, np.arange(n_inputs(model)))
+    if not hasattr(model, "best_estimator_"):
+        raise unsupported(model, "it kept no best estimator", "Search with refit=True")
+    return read_model(model.best_estimator_)
+
+
+def _same_columns(table: Table, inputs: Ints) -> Table:
+    return table.select(inputs)
+
+
+def _read_on_columns(model: Any, inputs: Ints) -> Reading:
+    member = read_model(model.estimator_)
+    view = _same_columns if member.input_names else _selected_array
+    return _named(on_inputs(member, inputs, n_inputs(model), view), input_names(model))
+
+
+def _selected_array(table: Table, inputs: Ints) -> Table:
+    return as_table(as_input(table.select(inputs), None))
+
+
+def _named(reading: Reading, names: tuple[str, ...] | None) -> Reading:
+    response = reading.exact_response
+    return replace(reading, input_names=names, exact_response=response and _named(response, names))
