@@ -1,8 +1,12 @@
 """Exact Shapley values for tree ensembles and kernel models."""
 
+from shapquad import plots
 from shapquad.errors import AdditivityError, UnsupportedModelError
+from shapquad.explainers.products.games import product_game
 from shapquad.indices import Banzhaf, BetaShapley, Index, Shapley
+from shapquad.models.products import ProductModel
 from shapquad.models.trees import TreeEnsemble
+from shapquad.plots.report import report
 from shapquad.readers import read_model, register_reader
 from shapquad.readers.reading import Reading
 from shapquad.results.explanation import Explanation
@@ -19,12 +23,16 @@ __all__ = [
     "Gradient",
     "Index",
     "Interactions",
+    "ProductModel",
     "Ranking",
     "Reading",
     "Shapley",
     "SubsetStrengths",
     "TreeEnsemble",
     "UnsupportedModelError",
+    "plots",
+    "product_game",
     "read_model",
     "register_reader",
+    "report",
 ]

@@ -10,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from shapquad.errors import UnsupportedModelError
+from shapquad.models.products import ProductForm
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.encoders import ColumnEncoder
+from shapquad.readers.products import product_reading
 from shapquad.readers.reading import Form, Reading
 
 # Each of these packages has a module of the same name here, with a function `read(model)`.
@@ -35,6 +37,8 @@ def read_model(model: Any) -> Reading:
         return Reading(
             form=model, encode=ColumnEncoder(inputs), sources=inputs, n_inputs=len(inputs)
         )
+    if isinstance(model, ProductForm):
+        return product_reading(model)
     if isinstance(model, str | os.PathLike):
         return import_module("shapquad.readers.files").read(model)
     for ancestor in type(model).__mro__:

@@ -11,10 +11,11 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from shapquad.arrays import Ints, Matrix
 from shapquad.models.links import Identity, Link, NoResponse
+from shapquad.models.products import ProductForm
 from shapquad.models.trees import TreeEnsemble
 from shapquad.tables import Table
 
-Form: TypeAlias = TreeEnsemble
+Form: TypeAlias = TreeEnsemble | ProductForm
 Encoder: TypeAlias = Callable[[Table], Matrix]
 
 

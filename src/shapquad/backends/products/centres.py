@@ -1,0 +1,263 @@
+"""Integrates the product games of a named kernel's centres, a block at a time."""
+
+from shapquad.arrays import Floats, Ints
+from shapquad.backends.compiling import compiled, inlined
+from shapquad.backends.products.factors import expected_factor
+from shapquad.backends.products.filling import (
+    blend_factors,
+    gather_centres,
+    list_pair,
+    mark_pair,
+    measure_distances,
+    take_factors,
+)
+from shapquad.backends.products.layout import (
+    LANES,
+    NODES_AT_ONCE,
+    Blocks,
+    Ladder,
+    Pair,
+    Rows,
+    Scratch,
+)
+from shapquad.backends.vector_maths import exponential, lane_max, lane_sum
+from shapquad.backends.vectors import Vector, fma, load, splat, store
+
+# Steps over one slot at one node between returns to Python: about 50 ms with AVX-512.
+_STEPS_PER_CALL = 30_000_000
+# Measuring a player and taking its exponential costs as much as this many nodes.
+_STEPS_PER_FACTOR = 6
+
+
+@compiled
+def add_values(
+    blocks: Blocks,
+    centres: Rows | None,
+    lone_distances: Floats,
+    rows: Rows,
+    others: Rows,
+    absence: int,
+    pair_weights: Floats,
+    probabilities: Floats,
+    ladder: Ladder,
+    ranks: Ints,
+    pair: Pair,
+    scratch: Scratch,
+    out: Floats,
+    position: int,
+) -> tuple[int, bool]:
+    """Add each subset's index to `out`, (n_rows, n_outputs, n_subsets), from `position` on.
+
+    Positions count (row, other row, block) in that order. Returns the position at which it stopped,
+    and whether that was for want of a higher rung. Where it stops does not change the sums.
+
+    Args:
+        centres, lone_distances: For sparse centres, see `gather_centres`. Else None and unused.
+        others: The background, or one empty row.
+        pair_weights: (n_rows or 1, n_others, n_outputs).
+        probabilities: (n_rows, n_players) for `blend_factors`, or empty.
+        ranks: (order, n_players): a subset's position in `out` is the sum of ranks[i, member i].
+            Order 0 has one subset, whose index is the mean of the product itself.
+    """
+    order = len(ranks)
+    n_blocks, n_others = len(blocks.output_starts) - 1, len(others.starts) - 1
+    end = len(out) * n_others * n_blocks
+    steps, needs_rung = 0, False
+    while position < end and steps < _STEPS_PER_CALL and not needs_rung:
+        block, other = position % n_blocks, position // n_blocks % n_others
+        row = position // (n_blocks * n_others)
+        weights = pair_weights[row % len(pair_weights), other]
+        n_players, n_shared = list_pair(blocks, rows, row, others, other, absence, pair)
+        if centres is not None:
+            mark_pair(blocks, pair, n_players, True)
+        while block < n_blocks and steps < _STEPS_PER_CALL:
+            n_slots, tile, offset = n_shared, blocks.tiles, block * len(blocks.rates) * LANES
+            if centres is not None:
+                n_slots = gather_centres(
+                    blocks,
+                    centres,
+                    lone_distances,
+                    block,
+                    absence,
+                    pair,
+                    n_players,
+                    n_shared,
+                    scratch,
+                )
+                tile, offset = scratch.tile, 0
+                steps += centres.starts[(block + 1) * LANES] - centres.starts[block * LANES]
+            common = measure_distances(
+                blocks, tile, offset, absence, pair, n_players, centres is not None, scratch
+            )
+            log_scale, spread = take_factors(n_slots, common, scratch)
+            if len(probabilities):
+                blend_factors(probabilities, row, pair, scratch)
+            rung = lowest_rung(ladder, n_slots - order, spread, lane_max(log_scale))
+            if rung < 0:
+                needs_rung = True
+                break
+            n_nodes = ladder.starts[rung + 1] - ladder.starts[rung]
+            n_entries = blocks.output_starts[block + 1] - blocks.output_starts[block]
+            steps += _STEPS_PER_FACTOR * (n_players + 1)
+            scale = exponential(log_scale)[0]
+
+            # One pass gives the subsets that share their heads, and end in any later slot.
+            for member in range(order - 1):
+                scratch.heads[member] = member
+            has_heads = n_slots >= order
+            while has_heads:
+                first = _hold_heads(order, n_slots, scratch)
+                total = _integrate(ladder, rung, first, n_slots, scratch)
+                for entry in range(blocks.output_starts[block], blocks.output_starts[block + 1]):
+                    output = blocks.outputs[entry]
+                    weight = load(blocks.coefficients, entry * LANES, LANES) * weights[output]
+                    if order == 0:
+                        out[row, output, 0] += lane_sum(weight * scale * total)
+                    _credit(
+                        weight * scale,
+                        first,
+                        n_shared,
+                        n_slots,
+                        ranks,
+                        pair,
+                        scratch,
+                        out[row, output],
+                    )
+                has_heads = _next_heads(order, n_slots, scratch)
+                steps += n_slots * (n_nodes + n_entries)
+            block += 1
+            position += 1
+        if centres is not None:
+            mark_pair(blocks, pair, n_players, False)
+    return position, needs_rung
+
+
+@inlined
+def lowest_rung(ladder: Ladder, degree: int, spread: float, log_scale: float) -> int:
+    """The first rung that is exact or certified, or -1. Small products get no looser rule."""
+    excess = log_scale if log_scale > 0.0 else 0.0
+    for rung in range(len(ladder.degrees)):
+        is_certified = ladder.slopes[rung] * spread + excess <= ladder.allowances[rung]
+        if is_certified or degree <= ladder.degrees[rung]:
+            return rung
+    return -1
+
+
+@inlined
+def _integrate(ladder: Ladder, rung: int, first: int, n_slots: int, scratch: Scratch) -> Vector:
+    """The integral of the product of all b(t). Each slot from `first` on gets that of the others.
+
+    The others' product is prefix * suffix: without a division, zero factors need no special case.
+    """
+    total = splat(0.0, LANES)
+    for slot in range(first, n_slots):
+        store(scratch.integrals, slot * LANES, total)
+    for node in range(ladder.starts[rung], ladder.starts[rung + 1], NODES_AT_ONCE):
+        t0, t1, t2 = ladder.nodes[node], ladder.nodes[node + 1], ladder.nodes[node + 2]
+        prefix0 = splat(ladder.weights[node], LANES)
+        prefix1 = splat(ladder.weights[node + 1], LANES)
+        prefix2 = splat(ladder.weights[node + 2], LANES)
+        for slot in range(n_slots):
+            at = slot * LANES
+            store(scratch.prefixes, NODES_AT_ONCE * at, prefix0)
+            store(scratch.prefixes, NODES_AT_ONCE * at + LANES, prefix1)
+            store(scratch.prefixes, NODES_AT_ONCE * at + 2 * LANES, prefix2)
+            absent, change = load(scratch.absent, at, LANES), load(scratch.change, at, LANES)
+            prefix0 *= expected_factor(absent, change, t0)
+            prefix1 *= expected_factor(absent, change, t1)
+            prefix2 *= expected_factor(absent, change, t2)
+        total += prefix0 + prefix1 + prefix2
+
+        suffix0 = suffix1 = suffix2 = splat(1.0, LANES)
+        for slot in range(n_slots - 1, first - 1, -1):
+            at = slot * LANES
+            integral = load(scratch.integrals, at, LANES)
+            integral = fma(load(scratch.prefixes, NODES_AT_ONCE * at, LANES), suffix0, integral)
+            integral = fma(
+                load(scratch.prefixes, NODES_AT_ONCE * at + LANES, LANES), suffix1, integral
+            )
+            integral = fma(
+                load(scratch.prefixes, NODES_AT_ONCE * at + 2 * LANES, LANES), suffix2, integral
+            )
+            store(scratch.integrals, at, integral)
+            absent, change = load(scratch.absent, at, LANES), load(scratch.change, at, LANES)
+            suffix0 *= expected_factor(absent, change, t0)
+            suffix1 *= expected_factor(absent, change, t1)
+            suffix2 *= expected_factor(absent, change, t2)
+    return total
+
+
+@inlined
+def _hold_heads(order: int, n_slots: int, scratch: Scratch) -> int:
+    """Differentiate by each head: its factor becomes the constant o - z. Returns the next slot."""
+    first = 0 if order else n_slots
+    for member in range(order - 1):
+        at = scratch.heads[member] * LANES
+        store(scratch.saved, member * LANES, load(scratch.absent, at, LANES))
+        store(scratch.absent, at, load(scratch.change, at, LANES))
+        store(scratch.change, at, splat(0.0, LANES))
+        first = scratch.heads[member] + 1
+    return first
+
+
+@inlined
+def _next_heads(order: int, n_slots: int, scratch: Scratch) -> bool:
+    """Undo `_hold_heads`, and step to the next heads in lexical order if there are any."""
+    moving = -1
+    for member in range(order - 1):
+        at = scratch.heads[member] * LANES
+        store(scratch.change, at, load(scratch.absent, at, LANES))
+        store(scratch.absent, at, load(scratch.saved, member * LANES, LANES))
+        if scratch.heads[member] < n_slots - order + member:
+            moving = member
+    if moving >= 0:
+        start = scratch.heads[moving] + 1
+        for member in range(moving, order - 1):
+            scratch.heads[member] = start + member - moving
+    return moving >= 0
+
+
+@inlined
+def _credit(
+    weight: Vector,
+    first: int,
+    n_shared: int,
+    n_slots: int,
+    ranks: Ints,
+    pair: Pair,
+    scratch: Scratch,
+    out: Floats,
+) -> None:
+    """Add weight * (o - z) * integral to the subset of the heads and each slot from `first` on."""
+    last = len(ranks) - 1
+    head_rank = 0
+    for member in range(last):
+        head_rank += ranks[member, pair.slot_players[scratch.heads[member] * LANES]]
+    for slot in range(first, n_shared):
+        at = slot * LANES
+        value = weight * load(scratch.change, at, LANES) * load(scratch.integrals, at, LANES)
+        out[head_rank + ranks[last, pair.slot_players[at]]] += lane_sum(value)
+    for slot in range(first if first > n_shared else n_shared, n_slots):
+        at = slot * LANES
+        value = weight * load(scratch.change, at, LANES) * load(scratch.integrals, at, LANES)
+        store(scratch.prefixes, 0, value)
+        for lane in range(LANES):
+            if slot < pair.slot_ends[lane]:
+                scratch.heads[last] = slot
+                rank = (
+                    pair.slot_players[at + lane] if last == 0 else _rank(lane, ranks, pair, scratch)
+                )
+                out[rank] += scratch.prefixes[lane]
+
+
+@inlined
+def _rank(lane: int, ranks: Ints, pair: Pair, scratch: Scratch) -> int:
+    """The position of the subset in `scratch.heads`, whose players come in any order."""
+    rank = 0
+    for member in range(len(ranks)):
+        player = pair.slot_players[scratch.heads[member] * LANES + lane]
+        n_lower = 0
+        for other in range(len(ranks)):
+            n_lower += pair.slot_players[scratch.heads[other] * LANES + lane] < player
+        rank += ranks[n_lower, player]
+    return rank

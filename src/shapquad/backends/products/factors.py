@@ -1,0 +1,48 @@
+"""The arithmetic of one factor, for every device.
+
+Each function is plain Python over `+ - * /`, comparisons, `fma`, `select`, `absolute` and
+`exponential`, so its arguments may be vectors or numbers.
+
+A named kernel's factor is exp(-distance). A player's factors when present (o) and absent (z) are
+divided by the larger of the two, whose logarithm is summed apart. So every factor is in [0, 1], one
+exponential a player is enough, and a partial product underflows only if the whole one does.
+"""
+
+from shapquad.backends.compiling import inlined
+from shapquad.backends.vector_maths import absolute, exponential
+from shapquad.backends.vectors import Vector, fma, select
+
+RBF, LAPLACIAN, CHI2, LOG_LINEAR = range(4)
+KERNEL_CODES = {"rbf": RBF, "laplacian": LAPLACIAN, "chi2": CHI2, "log-linear": LOG_LINEAR}
+
+
+@inlined
+def add_distance(total: Vector, kernel: int, rate: float, x: float, centre: Vector) -> Vector:
+    """`total` plus minus the logarithm of one column's factor."""
+    gap = centre - x
+    if kernel == RBF:
+        return fma(gap * rate, gap, total)
+    if kernel == LAPLACIAN:
+        return fma(absolute(gap), rate, total)
+    if kernel == CHI2:
+        both = centre + x
+        return fma(gap * rate, gap / select(both > 0.0, both, 1.0), total)
+    return fma(gap, rate, total)
+
+
+@inlined
+def scaled_factors(to_present: Vector, to_absent: Vector) -> tuple[Vector, Vector, Vector]:
+    """From a player's two distances: z / m, (o - z) / m and -log m, where m = max(o, z)."""
+    ratio, shortfall = exponential(0.0 - absolute(to_present - to_absent))
+    rises = to_present < to_absent
+    return (
+        select(rises, ratio, 1.0),
+        select(rises, 0.0 - shortfall, shortfall),
+        select(rises, to_present, to_absent),
+    )
+
+
+@inlined
+def expected_factor(absent: Vector, change: Vector, t: float) -> Vector:
+    """b(t) = z + t (o - z): the mean factor of a player who is present with probability t."""
+    return fma(change, t, absent)

@@ -1,0 +1,191 @@
+"""From a row, a background row and a block of centres to the players' factors."""
+
+from shapquad.arrays import Floats
+from shapquad.backends.compiling import compiled, inlined
+from shapquad.backends.products.factors import add_distance, scaled_factors
+from shapquad.backends.products.layout import (
+    DROPPED,
+    FROM_BACKGROUND,
+    LANES,
+    Blocks,
+    Pair,
+    Rows,
+    Scratch,
+)
+from shapquad.backends.vector_maths import absolute, lane_max
+from shapquad.backends.vectors import Vector, load, splat, store
+
+
+@inlined
+def list_pair(
+    blocks: Blocks, rows: Rows, row: int, others: Rows, other: int, absence: int, pair: Pair
+) -> tuple[int, int]:
+    """Merge the two rows' columns into `pair`. Returns the number of listed players and slots."""
+    at_row, row_end = rows.starts[row], rows.starts[row + 1]
+    at_other, other_end = others.starts[other], others.starts[other + 1]
+    beyond = len(blocks.players)
+    n_columns = n_players = n_slots = 0
+    previous = -1
+    while at_row < row_end or at_other < other_end:
+        in_row = rows.columns[at_row] if at_row < row_end else beyond
+        in_other = others.columns[at_other] if at_other < other_end else beyond
+        column = in_row if in_row < in_other else in_other
+        x = rows.values[at_row] if in_row == column else 0.0
+        b = others.values[at_other] if in_other == column else 0.0
+        at_row += in_row == column
+        at_other += in_other == column
+        pair.columns[n_columns] = column
+        pair.row_values[n_columns] = x
+        pair.other_values[n_columns] = b
+        n_columns += 1
+
+        player = blocks.players[column]
+        if player != previous:
+            pair.player_slots[n_players] = -1
+            n_players += 1
+            previous = player
+        pair.player_ends[n_players - 1] = n_columns
+        matters = absence == DROPPED or (absence == FROM_BACKGROUND and x != b)
+        if matters and pair.player_slots[n_players - 1] < 0:
+            pair.player_slots[n_players - 1] = n_slots
+            store(pair.slot_players, n_slots * LANES, splat(player, LANES))
+            n_slots += 1
+    store(pair.slot_ends, 0, splat(n_slots, LANES))
+    return n_players, n_slots
+
+
+@inlined
+def mark_pair(blocks: Blocks, pair: Pair, n_players: int, is_listed: bool) -> None:
+    """Enter the pair's columns and players in its inverse maps, or take them out again."""
+    place = 0
+    for listed in range(n_players):
+        while place < pair.player_ends[listed]:
+            column = pair.columns[place]
+            pair.place_of_column[column] = place if is_listed else -1
+            slot = pair.player_slots[listed] if is_listed else -1
+            pair.slot_of_player[blocks.players[column]] = slot
+            place += 1
+
+
+@inlined
+def gather_centres(
+    blocks: Blocks,
+    centres: Rows,
+    lone_distances: Floats,
+    block: int,
+    absence: int,
+    pair: Pair,
+    n_players: int,
+    n_shared: int,
+    scratch: Scratch,
+) -> int:
+    """Spread a block of sparse centres over the scratch. Returns the most slots in any lane.
+
+    Entries in listed columns go to the tile. In any other column both rows are 0, so the distance
+    is the entry's `lone_distances`, and it counts for the player only if factors are dropped.
+    """
+    zeros = splat(0.0, LANES)
+    for place in range(pair.player_ends[n_players - 1] if n_players else 0):
+        store(scratch.tile, place * LANES, zeros)
+    longest = 0
+    if absence == DROPPED:
+        for centre in range(block * LANES, (block + 1) * LANES):
+            length = centres.starts[centre + 1] - centres.starts[centre]
+            longest = length if length > longest else longest
+    for slot in range(n_shared + longest):
+        store(scratch.change, slot * LANES, zeros)
+        store(scratch.absent, slot * LANES, zeros)
+
+    n_slots = n_shared
+    for lane in range(LANES):
+        centre = block * LANES + lane
+        common, end, previous = 0.0, n_shared, -1
+        for entry in range(centres.starts[centre], centres.starts[centre + 1]):
+            column = centres.columns[entry]
+            place = pair.place_of_column[column]
+            if place >= 0:
+                scratch.tile[place * LANES + lane] = centres.values[entry]
+            elif absence != DROPPED:
+                common += lone_distances[entry]
+            else:
+                player = blocks.players[column]
+                slot = pair.slot_of_player[player]
+                if slot < 0:
+                    end += player != previous
+                    slot, previous = end - 1, player
+                    pair.slot_players[slot * LANES + lane] = player
+                scratch.change[slot * LANES + lane] += lone_distances[entry]
+        scratch.common[lane] = common
+        pair.slot_ends[lane] = end
+        n_slots = end if end > n_slots else n_slots
+    return n_slots
+
+
+@inlined
+def measure_distances(
+    blocks: Blocks,
+    tile: Floats,
+    offset: int,
+    absence: int,
+    pair: Pair,
+    n_players: int,
+    adds_on: bool,
+    scratch: Scratch,
+) -> Vector:
+    """Write each listed player's two distances to its slot. Returns the sum for null players."""
+    zeros = splat(0.0, LANES)
+    common = load(scratch.common, 0, LANES)
+    place = 0
+    for listed in range(n_players):
+        slot = pair.player_slots[listed]
+        to_present = to_absent = zeros
+        if adds_on and slot >= 0:
+            to_present = load(scratch.change, slot * LANES, LANES)
+        while place < pair.player_ends[listed]:
+            centre = load(tile, offset + place * LANES, LANES)
+            rate = blocks.rates[pair.columns[place]]
+            x, b = pair.row_values[place], pair.other_values[place]
+            to_present = add_distance(to_present, blocks.kernel, rate, x, centre)
+            if absence == FROM_BACKGROUND:
+                to_absent = add_distance(to_absent, blocks.kernel, rate, b, centre)
+            place += 1
+        if slot < 0:
+            common += to_present
+        else:
+            store(scratch.change, slot * LANES, to_present)
+            store(scratch.absent, slot * LANES, to_absent)
+    return common
+
+
+@inlined
+def take_factors(n_slots: int, common: Vector, scratch: Scratch) -> tuple[Vector, float]:
+    """Turn distances into factors. Returns L, the logarithm of what was divided out, and max A."""
+    spread = splat(0.0, LANES)
+    for slot in range(n_slots):
+        at = slot * LANES
+        absent, change, nearer = scaled_factors(
+            load(scratch.change, at, LANES), load(scratch.absent, at, LANES)
+        )
+        store(scratch.absent, at, absent)
+        store(scratch.change, at, change)
+        common += nearer
+        spread += absolute(change)
+    return 0.0 - common, lane_max(spread)
+
+
+@inlined
+def blend_factors(probabilities: Floats, row: int, pair: Pair, scratch: Scratch) -> None:
+    """Move each z to b(p), its player's own probability, so that t = 0 stands for that point."""
+    for lane in range(LANES):
+        for at in range(lane, pair.slot_ends[lane] * LANES, LANES):
+            scratch.absent[at] += probabilities[row, pair.slot_players[at]] * scratch.change[at]
+
+
+@compiled
+def fill_lone_distances(blocks: Blocks, centres: Rows, distances: Floats) -> None:
+    """The distance of each stored entry of the centres from 0."""
+    zero = splat(0.0, 8)
+    for entry in range(len(distances)):
+        rate = blocks.rates[centres.columns[entry]]
+        value = splat(centres.values[entry], 8)
+        distances[entry] = lane_max(add_distance(zero, blocks.kernel, rate, 0.0, value))

@@ -1,0 +1,106 @@
+"""The arrays that the loops over centres read."""
+
+from typing import NamedTuple
+
+from shapquad.arrays import Floats, Ints
+
+# Centres go through the loops in blocks, one to a lane, and nodes in threes. That makes six
+# independent chains of AVX-512 products, which hide the multiplier's latency and fit the registers.
+LANES = 16
+NODES_AT_ONCE = 3
+
+# What an absent player's factor is: 1, that of a background row, or the same as when present.
+DROPPED, FROM_BACKGROUND, UNCHANGED = range(3)
+
+
+class Rows(NamedTuple):
+    """Row i holds `values[starts[i]:starts[i + 1]]` in the same stretch of ascending `columns`."""
+
+    starts: Ints
+    columns: Ints
+    values: Floats
+
+
+class Blocks(NamedTuple):
+    """One term of a model, in blocks of `LANES` centres.
+
+    Attributes:
+        kernel: One of `factors.KERNEL_CODES`.
+        rates: Each column's gamma.
+        players: Each column's player, ascending and numbered from 0 without gaps.
+        tiles: (n_blocks, n_columns, LANES) the centres, flattened. Empty if they are sparse.
+        output_starts: Block i adds to `outputs[output_starts[i]:output_starts[i + 1]]`.
+        coefficients: (len(outputs), LANES), flattened.
+    """
+
+    kernel: int
+    rates: Floats
+    players: Ints
+    tiles: Floats
+    output_starts: Ints
+    outputs: Ints
+    coefficients: Floats
+
+
+class Ladder(NamedTuple):
+    """Rules of growing size. Rung i is `nodes[starts[i]:starts[i + 1]]`, with its `weights`.
+
+    A rung is exact up to its degree, and else accurate if slope * A + L <= allowance, as
+    `quadrature.certificate` defines them.
+    """
+
+    starts: Ints
+    nodes: Floats
+    weights: Floats
+    degrees: Ints
+    slopes: Floats
+    allowances: Floats
+
+
+class Pair(NamedTuple):
+    """The columns that a row or its background row stores, and the players that they make up.
+
+    A *slot* holds one player that is not null. All lanes share the first slots. With sparse
+    centres and dropped factors, each lane has further slots for the players that only its centre
+    stores.
+
+    Attributes:
+        columns, row_values, other_values: The listed columns, and the two rows' entries.
+        player_ends: Where each listed player's columns end.
+        player_slots: Each listed player's slot, or -1 if it is null.
+        slot_players: (n_slots, LANES) the player in each slot.
+        slot_ends: The number of slots in each lane.
+        place_of_column, slot_of_player: For sparse centres, the inverse maps, or -1.
+    """
+
+    columns: Ints
+    row_values: Floats
+    other_values: Floats
+    player_ends: Ints
+    player_slots: Ints
+    slot_players: Ints
+    slot_ends: Ints
+    place_of_column: Ints
+    slot_of_player: Ints
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory. The float arrays are flat, with `LANES` numbers to an entry.
+
+    Attributes:
+        tile: The listed columns of a block of sparse centres.
+        absent, change: Each slot's z and o - z. Before that, its distances when absent and present.
+        prefixes: For each slot and three nodes, the product over the slots before it.
+        integrals: For each slot, the integral of the product over the other slots.
+        common: The distance over the columns that belong to no slot.
+        heads: All members of a subset but its last, as slots. `saved` keeps their z.
+    """
+
+    tile: Floats
+    absent: Floats
+    change: Floats
+    prefixes: Floats
+    integrals: Floats
+    common: Floats
+    heads: Ints
+    saved: Floats

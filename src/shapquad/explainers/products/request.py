@@ -1,0 +1,63 @@
+"""What every kind of term is asked to compute."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.backends.products.layout import Ladder
+from shapquad.explainers.products.ladders import ladder
+from shapquad.explainers.products.roster import Roster
+from shapquad.indices import Index
+from shapquad.quadrature import exact_node_count
+
+
+@dataclass(frozen=True, eq=False)
+class Request:
+    """An index for all subsets of `order` members. Order 0 is the mean of the product itself.
+
+    Attributes:
+        absence: `DROPPED`, `FROM_BACKGROUND` or `UNCHANGED`.
+        index: None for the multilinear extension's derivatives at given probabilities.
+        tolerance: The quadrature error allowed for each unit of coefficient.
+    """
+
+    roster: Roster
+    absence: int
+    order: int
+    index: Index | None = None
+    tolerance: float = 0.0
+
+    @cached_property
+    def subsets(self) -> Ints:
+        return self.roster.subsets(self.order)
+
+    @cached_property
+    def ranks(self) -> Ints:
+        return self.roster.ranks(self.order)
+
+    def ladder(self, height: int) -> Ladder:
+        most_nodes = exact_node_count(len(self.roster.members), self.order)
+        return ladder(self.index, self.tolerance, most_nodes, height)
+
+
+class TermGames(Protocol):
+    """The product games of one term's centres."""
+
+    def add(
+        self,
+        request: Request,
+        rows: Matrix,
+        pair_weights: Floats,
+        probabilities: Floats | None,
+        out: Floats,
+        advance: Callable[[float], None],
+    ) -> None:
+        """Add the term's part to `out`, (n_rows, n_outputs, n_subsets), and advance by n_rows.
+
+        `pair_weights` is (n_rows or 1, n_background or 1, n_outputs), and `probabilities` is
+        (n_rows, n_members). A row's numbers do not depend on the other rows.
+        """

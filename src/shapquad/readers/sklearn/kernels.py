@@ -1,0 +1,168 @@
+"""Reads support vector machines, kernel ridge regression and Gaussian processes."""
+
+from __future__ import annotations
+
+import operator
+from dataclasses import dataclass
+from functools import reduce
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Floats, Matrix
+from shapquad.models.links import NoResponse
+from shapquad.models.products import LinearModel, ProductModel
+from shapquad.readers import not_fitted, unsupported
+from shapquad.readers.products import product_reading
+from shapquad.readers.reading import Reading
+from shapquad.readers.sklearn.estimators import (
+    OwnOutput,
+    as_numbers,
+    class_labels,
+    input_names,
+    library_class,
+)
+from shapquad.readers.sklearn.kernel_sums import Product, expand_kernel, not_a_product
+from shapquad.tables import Table, is_sparse
+
+
+def read(model: Any) -> Reading:
+    kind = library_class(model).__name__
+    if kind == "KernelRidge":
+        return _read_kernel_ridge(model)
+    if kind == "GaussianProcessRegressor":
+        return _read_process_regressor(model)
+    if kind == "GaussianProcessClassifier":
+        return _read_process_classifier(model)
+    if not hasattr(model, "support_vectors_"):
+        raise unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
+    return _read_support_vector_machine(model, kind)
+
+
+def _read_support_vector_machine(model: Any, kind: str) -> Reading:
+    if model.kernel not in ("rbf", "linear"):
+        raise not_a_product(model, model.kernel, '"rbf" or "linear"')
+    dual = model.dual_coef_.toarray() if is_sparse(model.dual_coef_) else model.dual_coef_
+    is_regression = kind.endswith("SVR")
+    own_output = OwnOutput(
+        model, "predict" if is_regression else "decision_function", dense=not model._sparse
+    )
+    scale = "prediction" if is_regression else "decision function"
+    facts: dict[str, Any] = {"scale": scale, "response_scale": scale}
+    coefficients = dual[0] if dual.size else np.zeros(0)
+    if kind.endswith("SVC"):
+        classes = class_labels(model)
+        reason = (
+            "a support vector classifier's probabilities are fitted apart from its decision "
+            'function. Explain that function with output="raw"'
+        )
+        facts |= {"output_names": classes[1:], "classes": classes, "link": NoResponse(reason)}
+        if len(classes) > 2:
+            coefficients = _one_vs_one(dual, model.n_support_)
+            own_output.model.decision_function_shape = "ovo"
+            facts["output_names"] = tuple(f"{a} vs {b}" for a, b in combinations(classes, 2))
+    centres = model.support_vectors_
+    form: ProductModel | LinearModel = (
+        LinearModel(centres.T @ coefficients, model.intercept_)
+        if model.kernel == "linear"
+        else ProductModel(centres, coefficients, gamma=model._gamma, intercept=model.intercept_)
+    )
+    return product_reading(
+        form,
+        input_names=input_names(model),
+        own_output=own_output,
+        is_classifier=kind.endswith("SVC"),
+        **facts,
+    )
+
+
+def _one_vs_one(dual: Floats, n_support: Any) -> Floats:
+    """A column for each pair i < j, in which class i's vectors use row j - 1, and j's row i."""
+    starts = np.append(0, np.cumsum(n_support))
+    pairs = list(combinations(range(len(n_support)), 2))
+    coefficients = np.zeros((dual.shape[1], len(pairs)))
+    for pair, (i, j) in enumerate(pairs):
+        for label, row in ((i, j - 1), (j, i)):
+            vectors = slice(starts[label], starts[label + 1])
+            coefficients[vectors, pair] = dual[row, vectors]
+    return coefficients
+
+
+def _read_kernel_ridge(model: Any) -> Reading:
+    centres, coefficients = model.X_fit_, np.asarray(model.dual_coef_, np.float64)
+    form: ProductModel | LinearModel
+    if model.kernel == "linear":
+        form = LinearModel(centres.T @ coefficients)
+    elif model.kernel in ("rbf", "laplacian", "chi2"):
+        gamma = 1 / centres.shape[1] if model.gamma is None else model.gamma
+        form = ProductModel(centres, coefficients, model.kernel, gamma=gamma)
+    elif type(model.kernel).__module__.startswith("sklearn.gaussian_process"):
+        form = _sum_of_products(expand_kernel(model, model.kernel), centres, coefficients, 0.0)
+    else:
+        raise not_a_product(model, model.kernel, '"rbf", "laplacian", "chi2" or "linear"')
+    own_output = OwnOutput(model, "predict", dense=not is_sparse(centres))
+    return product_reading(form, input_names=input_names(model), own_output=own_output)
+
+
+def _read_process_regressor(model: Any) -> Reading:
+    if not hasattr(model, "alpha_"):  # unfitted, it predicts from the prior and passes as fitted
+        raise not_fitted(model)
+    coefficients = model.alpha_ * model._y_train_std
+    if coefficients.shape[1:] == (1,):  # `predict` drops the axis of a single target
+        coefficients = coefficients[:, 0]
+    products = expand_kernel(model, model.kernel_)
+    return product_reading(
+        _sum_of_products(products, model.X_train_, coefficients, model._y_train_mean),
+        input_names=input_names(model),
+        own_output=OwnOutput(model, "predict", dense=True),
+    )
+
+
+def _read_process_classifier(model: Any) -> Reading:
+    classes = class_labels(model)
+    if len(classes) > 2:
+        raise unsupported(
+            model,
+            "with more than two classes it has no single latent function",
+            "Fit a binary GaussianProcessClassifier for each class, and explain those",
+        )
+    process = model.base_estimator_
+    coefficients = process.y_train_ - process.pi_
+    products = expand_kernel(model, process.kernel_)
+    return product_reading(
+        _sum_of_products(products, process.X_train_, coefficients, 0.0),
+        input_names=input_names(model),
+        own_output=_LatentMean(process.kernel_, process.X_train_, coefficients),
+        scale="latent mean",
+        link=NoResponse(
+            "a Gaussian process classifier's probability also depends on the latent variance. "
+            'Explain the latent mean with output="raw"'
+        ),
+        output_names=classes[1:],
+        is_classifier=True,
+        classes=classes,
+    )
+
+
+def _sum_of_products(
+    products: list[Product], centres: Matrix, coefficients: Floats, intercept: Any
+) -> ProductModel:
+    nothing = ProductModel(centres[:0], coefficients[:0], intercept=intercept)
+    terms = [product.as_model(centres, coefficients) for product in products]
+    return reduce(operator.add, terms, nothing)
+
+
+@dataclass(frozen=True, eq=False)
+class _LatentMean:
+    """Uses the library's own kernel. Its public method also finds the variance, in cubic time."""
+
+    kernel: Any
+    centres: Floats
+    coefficients: Floats
+
+    def __call__(self, table: Table) -> Floats:
+        rows = as_numbers(table)
+        return self.coefficients @ self.kernel(
+            self.centres, rows.toarray() if is_sparse(rows) else rows
+        )
