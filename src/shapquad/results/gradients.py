@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints
-from shapquad.results.explanation import Result
+from shapquad.results.result import Result
+from shapquad.tables.cells import objects
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class CreditCurve(Result):
     """Each feature's marginal credit dF/dt_i while all features take part with probability t.
 
@@ -30,8 +32,15 @@ class CreditCurve(Result):
     weights: Floats
     node_values: Floats
 
+    _by_row_and_output = ("values", "node_values")
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+    @property
+    def areas(self) -> Floats:
+        """The index's value of each feature, `(n, d)` or `(n, d, k)`: the rule's weighted sum."""
+        return np.tensordot(self.node_values, self.weights, axes=(2, 0))
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Gradient(Result):
     """F and its gradient where each feature takes part with a probability of its own.
 
@@ -45,8 +54,11 @@ class Gradient(Result):
     value: Floats
     values: Floats
 
+    _by_row = ("probabilities",)
+    _by_row_and_output = ("value", "values")
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Ranking(Result):
     """TreeGrad-Ranker's score for each row and feature.
 
@@ -60,3 +72,8 @@ class Ranking(Result):
     def order(self) -> Ints:
         """Each row's feature positions from the highest score down, shaped like `values`."""
         return np.argsort(-self.values, axis=1, kind="stable")
+
+    @property
+    def ordered_names(self) -> NDArray[np.object_]:
+        """`order`, as feature names."""
+        return objects(self.feature_names)[self.order]

@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.results.explanation import Result
+from shapquad.memory import require_memory
+from shapquad.results import columns, frames, keys, wording
+from shapquad.results.display import Summary
+from shapquad.results.result import Result
+from shapquad.results.shap_export import shap_explanation
+from shapquad.results.strengths import SubsetStrengths, member_columns, name_subsets, subset_title
+from shapquad.results.values import descending, mean_absolute, row_blocks
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Interactions(Result):
     """The interaction index of subsets of features in each row.
 
@@ -27,3 +38,105 @@ class Interactions(Result):
     values: Floats
     aggregated: bool = False
     feature_values: Floats | None = None
+
+    _by_row_and_output = ("values", "feature_values")
+
+    @property
+    def subset_names(self) -> list[tuple[Hashable, ...]]:
+        """`subsets`, as feature names."""
+        return name_subsets(self.subsets, self.feature_names)
+
+    def of(self, *features: Hashable) -> Floats:
+        """The values of the subset with these names, in any order: `(n,)` or `(n, k)`."""
+        subset = tuple(sorted(keys.by_name(list(features), self.feature_names, "feature")))
+        smallest = 1 if self.aggregated else self.order
+        if not smallest <= len(subset) <= self.order or len(set(subset)) < len(subset):
+            size = f"1 to {self.order}" if self.aggregated else self.order
+            raise ValueError(f"These subsets have {size} distinct features, not {features}.")
+        if subset not in self.subsets:
+            return np.zeros(self.base_values.shape)
+        return self.values[:, self.subsets.index(subset)]
+
+    def strongest(self, top: int | None = 10) -> SubsetStrengths:
+        """The `top` subsets of size `order` by mean absolute value, summed over outputs."""
+        if top is not None:
+            keys.require_count("top", top)
+        sizes = mean_absolute(self.values)
+        sizes = sizes if sizes.ndim == 1 else sizes.sum(axis=1)
+        full = np.flatnonzero([len(subset) == self.order for subset in self.subsets])
+        best = full[descending(sizes[full])[:top]]
+        return SubsetStrengths(
+            subsets=keys.pick(self.subsets, best),
+            strengths=sizes[best],
+            feature_names=self.feature_names,
+            order=self.order,
+            n_rows=len(self),
+            index=self.index,
+            scale=self.scale,
+            inexact_reason=self.inexact_reason,
+            output_names=self.output_axis or self.output_names,
+            is_classifier=self.is_classifier,
+        )
+
+    def to_matrix(self) -> Floats:
+        """Pairs in shap's layout, `(n, d, d)` or `(n, d, d, k)`.
+
+        Each pair's value is halved between its two entries, and the diagonal holds what is left of
+        the feature's own value, so that the sum over either feature axis gives those values.
+        """
+        if self.order != 2 or (self.feature_values is None and not self.aggregated):
+            raise ValueError(
+                "Only pairs with their features' own values have a matrix. Use "
+                "explainer.interactions(X, order=2), or to_frame() for these subsets."
+            )
+        n_features = len(self.feature_names)
+        shape = (len(self), n_features, n_features, *self.values.shape[2:])
+        require_memory(
+            8 * math.prod(shape),
+            f"An interaction matrix of shape {shape}",
+            "Slice the rows first, or use values and subsets, which leave out the zeros.",
+        )
+        matrix = np.zeros(shape)
+        ends = [(subset[0], subset[-1]) for subset in self.subsets]
+        first, last = np.array(ends, dtype=np.intp).reshape(-1, 2).T
+        diagonal = np.arange(n_features)
+        for block in row_blocks(matrix):
+            part, halves = matrix[block], self.values[block] / 2
+            part[:, first, last] = halves
+            part[:, last, first] += halves  # a single feature gets both halves
+            if self.feature_values is not None:
+                part[:, diagonal, diagonal] = self.feature_values[block] - part.sum(axis=2)
+        return matrix
+
+    def to_frame(self, *, long: bool = False) -> Any:
+        """The values in the caller's frame library, with the caller's row index.
+
+        Wide, it has a column such as "Age & Job" for each subset (and output). Long, it has a line
+        for each row and subset (and output).
+        """
+        if not long:
+            titles = map(subset_title, self.subset_names)
+            wide = columns.columns_by_output(titles, self.values, self)
+            return frames.make_frame(wide, self.data, self.row_index)
+        (rows, subsets, *outputs), values = columns.long_entries(self.values)
+        lines = [
+            ("row", rows),
+            *member_columns(self.subsets, self.feature_names, self.order, subsets),
+        ]
+        if self.output_axis is not None:
+            lines.append(("output_name", frames.name_column(self.output_axis)[outputs[0]]))
+        labels = None if self.row_index is None else self.row_index[rows]
+        return frames.make_frame([*lines, ("value", values)], self.data, labels)
+
+    def to_shap(self) -> Any:
+        """A shap.Explanation of `to_matrix()`."""
+        return shap_explanation(self, self.to_matrix())
+
+    def _summary(self) -> Summary:
+        summary = super()._summary()
+        sizes = f"sizes 1 to {self.order} (k-SII)" if self.aggregated else f"size {self.order}"
+        summary.title += f"; {wording.count(len(self.subsets), 'subset')} of {sizes}"
+        summary.table = self.strongest()._summary().table
+        if self.output_axis is not None:
+            summary.lines.append("Below, summed over the outputs")
+        return summary

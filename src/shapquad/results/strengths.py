@@ -4,19 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from typing import Any
 
-from shapquad.arrays import Floats
+import numpy as np
+
+from shapquad.arrays import Floats, Ints
 from shapquad.indices import Index
+from shapquad.results import frames, wording
+from shapquad.results.display import SUMMARY_ROWS, Displayed, Summary
+from shapquad.tables.cells import objects
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class SubsetStrengths:
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class SubsetStrengths(Displayed):
     """The strongest subsets, strongest first.
 
     Attributes:
         subsets: Sorted tuples of `order` feature positions.
         strengths: Each subset's mean absolute interaction index over the rows, summed over outputs.
         n_rows: How many rows the mean is over.
+        output_names: The classes or targets that the sum is over, if they have names.
+        is_classifier: Whether those are classes.
     """
 
     subsets: list[tuple[int, ...]]
@@ -27,3 +35,61 @@ class SubsetStrengths:
     index: Index
     scale: str = "prediction"
     inexact_reason: str | None = None
+    output_names: list[Hashable] | None = None
+    is_classifier: bool = False
+
+    @property
+    def exact(self) -> bool:
+        """Whether the numbers are the stated game's exact values, up to float64 rounding."""
+        return self.inexact_reason is None
+
+    @property
+    def subset_names(self) -> list[tuple[Hashable, ...]]:
+        """`subsets`, as feature names."""
+        return name_subsets(self.subsets, self.feature_names)
+
+    def __len__(self) -> int:
+        return len(self.subsets)
+
+    def to_frame(self) -> Any:
+        """A frame of "feature_1", "feature_2", ... and "strength"."""
+        members = member_columns(self.subsets, self.feature_names, self.order, np.arange(len(self)))
+        return frames.make_frame([*members, ("strength", self.strengths)])
+
+    def _summary(self) -> Summary:
+        like = self.strengths.max(initial=0.0)
+        shown = name_subsets(self.subsets[:SUMMARY_ROWS], self.feature_names)
+        table = [("subset", "mean |value|")] + [
+            (subset_title(names), wording.rounded(strength, like=like))
+            for names, strength in zip(shown, self.strengths, strict=False)
+        ]
+        if len(self) > SUMMARY_ROWS:
+            table.append((f"... and {len(self) - SUMMARY_ROWS:,} more", ""))
+        return Summary(
+            f"SubsetStrengths of {wording.count(len(self), 'subset')} of size {self.order}, "
+            f"over {wording.count(self.n_rows, 'row')}",
+            [f"{wording.index_name(self.index)}: {wording.measure(self)}", *wording.caveats(self)],
+            table,
+        )
+
+
+def name_subsets(
+    subsets: list[tuple[int, ...]], feature_names: list[Hashable]
+) -> list[tuple[Hashable, ...]]:
+    """Subsets of positions as subsets of names."""
+    return [tuple(feature_names[feature] for feature in subset) for subset in subsets]
+
+
+def subset_title(names: tuple[Hashable, ...]) -> str:
+    """Such as "Age & Job"."""
+    return " & ".join(map(str, names))
+
+
+def member_columns(
+    subsets: list[tuple[int, ...]], feature_names: list[Hashable], order: int, lines: Ints
+) -> list[tuple[str, Any]]:
+    """Columns "feature_1" to "feature_<order>" of the subsets at `lines`; None past their end."""
+    names = objects([*map(str, feature_names), None])
+    padded = [subset + (-1,) * (order - len(subset)) for subset in subsets]
+    members = np.array(padded, dtype=np.intp).reshape(len(subsets), order)
+    return [(f"feature_{place + 1}", names[members[lines, place]]) for place in range(order)]

@@ -1,0 +1,66 @@
+"""Build data frames in the library that the caller's data came in."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shapquad.tables import FrameTable, as_table
+from shapquad.tables.cells import objects
+
+
+def frame_library(data: Any) -> Any:
+    """A frame's Narwhals Implementation. For other data, that of the first library installed."""
+    import narwhals.stable.v2 as nw
+
+    if data is not None and isinstance(table := as_table(data), FrameTable):
+        return table.frame.implementation
+    for name in ("pandas", "polars", "pyarrow"):
+        if find_spec(name):
+            return nw.Implementation.from_string(name)
+    raise ImportError("A data frame needs pandas, polars or PyArrow: pip install pandas")
+
+
+def make_frame(columns: Iterable[tuple[str, Any]], like: Any = None, row_index: Any = None) -> Any:
+    """A frame of named arrays in the library of `like`. Object arrays hold text or None."""
+    import narwhals.stable.v2 as nw
+
+    named = distinct_columns(columns)
+    library = frame_library(like)
+    if library.is_pandas_like():
+        return library.to_native_namespace().DataFrame(named, index=row_index)
+    for name, values in named.items():
+        if values.dtype == object:
+            named[name] = nw.new_series(name, values.tolist(), nw.String(), backend=library)
+    return nw.from_dict(named, backend=library).to_native()
+
+
+def name_column(names: Sequence[Hashable]) -> NDArray[Any]:
+    """Names as one column of a frame: integers if all are, else text."""
+    if names and all(isinstance(name, int | np.integer | np.bool_) for name in names):
+        return np.array(names)
+    return objects([str(name) for name in names])
+
+
+def distinct_columns(
+    columns: Iterable[tuple[str, Any]], reserved: Iterable[str] = ()
+) -> dict[str, Any]:
+    """The columns by name, with underscores added to names that are reserved or come again.
+
+    Case is ignored, as SQL engines and Spark ignore it.
+    """
+    columns = list(columns)
+    taken = {name.casefold() for name in reserved}
+    wanted = {name.casefold() for name, _ in columns}
+    named = {}
+    for name, values in columns:
+        if name.casefold() in taken:
+            while name.casefold() in taken or name.casefold() in wanted:
+                name += "_"
+        taken.add(name.casefold())
+        named[name] = values
+    return named

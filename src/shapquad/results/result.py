@@ -1,0 +1,188 @@
+"""What all results share: how they were made, and slicing by row and output."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from shapquad.arrays import Floats
+from shapquad.indices import Index
+from shapquad.results import keys, wording
+from shapquad.results.display import Displayed, Summary
+from shapquad.results.keys import ALL, Positions
+from shapquad.results.values import take_along
+from shapquad.tables import as_table
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Result(Displayed):
+    """What was explained, and how.
+
+    `result[rows, features, outputs]` is a result of the same kind. Rows go by position; features
+    and outputs by name or position. Only the output axis is ever dropped, by choosing one output.
+
+    Attributes:
+        base_values: The value of the empty coalition plus any offset, `(n,)` or `(n, k)`.
+        data: The explained columns as the caller gave them: an array, CSR array or data frame.
+        feature_names: One name for each feature: a column's own, a group's, or "x0", "x1", ...
+        feature_columns: The positions in `data` of each feature's columns, or None if feature j
+            is column j.
+        output_names: Class labels or target names. Without an output axis, the one class or
+            target that is explained, or None.
+        is_classifier: Whether `output_names` are class labels.
+        row_index: The pandas index of the rows, or None.
+        game: "path-dependent", "interventional" or "factor-dropping".
+        index: The index that weighs the coalitions.
+        output: "raw", "response" or "log_loss".
+        scale: What the explained output is, in words: "log-odds", "probability", ...
+        inexact_reason: Why the numbers are not the stated game's exact values, or None.
+        error_bound: A proven bound on the quadrature error of any value; 0 for an exact rule.
+    """
+
+    base_values: Floats
+    data: Any
+    feature_names: list[Hashable]
+    feature_columns: list[tuple[int, ...]] | None = None
+    output_names: list[Hashable] | None = None
+    is_classifier: bool = False
+    row_index: Any = None
+    game: str
+    index: Index
+    output: str = "raw"
+    scale: str = "prediction"
+    inexact_reason: str | None = None
+    error_bound: float = 0.0
+
+    # The arrays whose first axis is the rows, and those among them whose last is the outputs.
+    _by_row: ClassVar[tuple[str, ...]] = ()
+    _by_row_and_output: ClassVar[tuple[str, ...]] = ("values",)
+
+    @property
+    def exact(self) -> bool:
+        """Whether the numbers are the stated game's exact values, up to float64 rounding."""
+        return self.inexact_reason is None
+
+    @property
+    def output_axis(self) -> list[Hashable] | None:
+        """The names along the output axis (positions, if it has none), or None without one."""
+        if self.base_values.ndim == 1:
+            return None
+        return list(self.output_names or range(self.base_values.shape[1]))
+
+    def __len__(self) -> int:
+        return len(self.base_values)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        values = vars(self)["values"]
+        if not isinstance(values, np.ndarray):
+            raise TypeError("These values are sparse. Use .values, or .values.toarray().")
+        return np.array(values, dtype=dtype, copy=copy)
+
+    def __getitem__(self, key: Any) -> Self:
+        if isinstance(key, str) or (isinstance(key, list) and key and isinstance(key[0], str)):
+            return self.select(features=key)
+        parts = list(key) if isinstance(key, tuple) else [key]
+        for place, part in enumerate(parts):
+            if part is Ellipsis:
+                parts[place : place + 1] = [ALL] * (4 - len(parts))
+                break
+        if len(parts) > 3:
+            raise TypeError("A result has at most three axes: [rows, features, outputs].")
+        rows, features, outputs = parts + [ALL] * (3 - len(parts))
+        features = keys.by_name_or_position(features, self.feature_names, "feature")
+        if self.output_axis is None:
+            return self.select(outputs=outputs).take(rows, features)
+        outputs = keys.by_name_or_position(outputs, self.output_axis, "output")
+        return self.take(rows, features, outputs)
+
+    def select(self, *, features: Any = ALL, outputs: Any = ALL) -> Self:
+        """Choose features and outputs (classes) by name only, even if the names are integers."""
+        if not _is_all(features):
+            features = keys.by_name(features, self.feature_names, "feature")
+        if not _is_all(outputs) and self.output_axis is not None:
+            outputs = keys.by_name(outputs, self.output_axis, "output")
+        elif not _is_all(outputs):
+            if (outputs if isinstance(outputs, list) else [outputs]) != self.output_names:
+                raise ValueError(
+                    f"Cannot choose {outputs!r}: there is only one output "
+                    f"({wording.measure(self)})."
+                )
+            outputs = ALL
+        return self.take(ALL, features, outputs)
+
+    def take(self, rows: Any = ALL, features: Any = ALL, outputs: Any = ALL) -> Self:
+        """Choose rows, features and outputs by position only."""
+        result = self
+        if not _is_all(rows):
+            result = result._take_rows(rows)
+        if not _is_all(outputs):
+            result = result._take_outputs(outputs)
+        if not _is_all(features):
+            positions = keys.by_position(features, len(self.feature_names), "feature")
+            result = result._take_features(positions)
+        return result
+
+    def single_output(self, output_name: Hashable | None = None) -> Self:
+        """The result without an output axis: for the named output, else for the obvious one.
+
+        That is the only output, or a binary classifier's positive class.
+        """
+        if output_name is not None:
+            return self.select(outputs=output_name)
+        if self.needs_output_name:
+            raise ValueError(
+                f"There are several outputs: {keys.listing(self.output_axis or [])}. "
+                "Choose one with output_name=."
+            )
+        return self if self.output_axis is None else self.take(outputs=-1)
+
+    @property
+    def needs_output_name(self) -> bool:
+        """Whether there are several outputs, none of which can stand for the others."""
+        return len(self.output_axis or []) > (2 if self.is_classifier else 1)
+
+    def _take_rows(self, key: Any) -> Self:
+        rows = keys.by_position(key, len(self), "row")
+        labelled = self.row_index is not None and hasattr(key, "reindex")  # a pandas Series
+        if labelled and key.dtype.kind == "b" and not key.index.equals(self.row_index):
+            raise ValueError("The mask's index is not the rows' index. Reindex it by .row_index.")
+        return replace(
+            self,
+            data=None if self.data is None else as_table(self.data).rows(rows).native,
+            row_index=None if self.row_index is None else self.row_index[rows],
+            **self._sliced(("base_values", *self._by_row, *self._by_row_and_output), 0, rows),
+        )
+
+    def _take_outputs(self, key: Any) -> Self:
+        if (names := self.output_axis) is None:
+            raise ValueError("This result has no output axis to choose from.")
+        outputs = keys.by_position(key, len(names), "output")
+        if not (chosen := keys.pick(names, outputs)):
+            raise ValueError("Choose at least one output.")
+        is_one = not isinstance(outputs, slice) and np.ndim(key) == 0
+        where = int(key) % len(names) if is_one else outputs
+        arrays = self._sliced(("base_values", *self._by_row_and_output), -1, where)
+        return replace(self, output_names=chosen, **arrays)
+
+    def _take_features(self, features: Positions) -> Self:
+        raise TypeError(f"{type(self).__name__} can be sliced by row and output, not by feature.")
+
+    def _sliced(self, names: tuple[str, ...], axis: int, where: Positions | int) -> dict[str, Any]:
+        arrays = {name: array for name in names if (array := getattr(self, name)) is not None}
+        return {name: take_along(array, axis, where) for name, array in arrays.items()}
+
+    def _summary(self) -> Summary:
+        sizes = [wording.count(len(self), "row"), wording.count(len(self.feature_names), "feature")]
+        if (outputs := self.output_axis) is not None:
+            sizes.append(wording.count(len(outputs), "output"))
+        lines = [f"{wording.index_name(self.index)}, {self.game} game: {wording.measure(self)}"]
+        return Summary(
+            f"{type(self).__name__} of {', '.join(sizes)}", lines + wording.caveats(self)
+        )
+
+
+def _is_all(key: Any) -> bool:
+    return isinstance(key, slice) and key == ALL

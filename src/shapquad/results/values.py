@@ -1,0 +1,105 @@
+"""The few array operations that results need, for dense and sparse values alike."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints
+from shapquad.results.keys import Positions
+from shapquad.tables import is_sparse
+
+# Entries in a block of rows whose temporary copies still fit in the processor's cache.
+_BLOCK_ENTRIES = 2**16
+# Up to here, repeated argmax beats sorting each row.
+_FEW = 16
+
+
+def take_along(values: Any, axis: int, where: Positions | int) -> Any:
+    """Index one axis; an integer drops it."""
+    key = (slice(None),) * (axis % values.ndim) + (where,)
+    if not is_sparse(values):
+        return values[key]
+    # SciPy indexes CSR quickly, but CSR has two axes only: fold the outputs into the columns.
+    folded = values.reshape(values.shape[0], math.prod(values.shape[1:])).tocsr()
+    columns = np.arange(folded.shape[1]).reshape(values.shape[1:])
+    if axis == 0:
+        folded = folded[where]
+    else:
+        columns = columns[key[1:]]
+        folded = folded[:, columns.ravel()]
+    return folded if columns.ndim == 1 else folded.tocoo().reshape(folded.shape[0], *columns.shape)
+
+
+def dense(values: Any) -> Floats:
+    """The values as a NumPy array."""
+    return values.toarray() if is_sparse(values) else values
+
+
+def mean_absolute(values: Any) -> Floats:
+    """The mean of |values| over the rows; zeros if there are none."""
+    total = np.zeros(values.shape[1:])
+    if is_sparse(values):
+        stored = values.tocoo()
+        np.add.at(total, stored.coords[1:], np.abs(stored.data))
+    else:
+        for block in row_blocks(values):
+            total += np.abs(values[block]).sum(axis=0)
+    return total / max(values.shape[0], 1)
+
+
+def sum_over_features(values: Any) -> Floats:
+    """The sum over axis 1."""
+    if not is_sparse(values):
+        return np.einsum("nd...->n...", values)
+    stored = values.tocoo()
+    total = np.zeros((values.shape[0], *values.shape[2:]))
+    np.add.at(total, (stored.coords[0], *stored.coords[2:]), stored.data)
+    return total
+
+
+def descending(sizes: Floats | Ints) -> Ints:
+    """Positions from the largest size down; ties keep their order."""
+    return np.argsort(-sizes, kind="stable")
+
+
+def largest_per_row(values: Any, top: int, score: np.ufunc) -> tuple[Ints, Floats]:
+    """Each row's `top` columns by `score(value)` and their values, both `(n, top)`.
+
+    Only positive scores count. Places left over hold column -1 and value 0.
+    """
+    columns = np.full((values.shape[0], top), -1)
+    chosen = np.zeros(columns.shape)
+    if is_sparse(values):
+        stored = values.tocoo()
+        order = np.lexsort((stored.col, -score(stored.data), stored.row))
+        rows = stored.row[order]
+        places = np.arange(len(rows)) - np.searchsorted(rows, rows)
+        kept = places < top
+        columns[rows[kept], places[kept]] = stored.col[order[kept]]
+        chosen[rows[kept], places[kept]] = stored.data[order[kept]]
+    else:
+        width = min(top, values.shape[1])
+        for block in row_blocks(values):
+            columns[block, :width] = best = _best_columns(score(values[block], order="C"), width)
+            chosen[block, :width] = np.take_along_axis(values[block], best, axis=1)
+    counts = score(chosen) > 0
+    return np.where(counts, columns, -1), np.where(counts, chosen, 0.0)
+
+
+def _best_columns(scores: Floats, top: int) -> Ints:
+    if top > _FEW:
+        return descending(scores)[:, :top]
+    best = np.empty((len(scores), top), dtype=np.intp)
+    for place in range(top):
+        best[:, place] = scores.argmax(axis=1)
+        scores[np.arange(len(scores)), best[:, place]] = -np.inf
+    return best
+
+
+def row_blocks(values: Floats) -> list[slice]:
+    """Slices of rows, small enough that work on them needs no large temporary arrays."""
+    step = max(1, _BLOCK_ENTRIES // max(1, math.prod(values.shape[1:])))
+    return [slice(start, start + step) for start in range(0, len(values), step)]
