@@ -54,7 +54,7 @@ def as_numbers(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _is_number_type(kind: type) -> bool:
-    return issubclass(kind, Real | Decimal | np.bool_) and kind is not np.timedelta64
+    return kind is not np.timedelta64 and issubclass(kind, Real | Decimal | np.bool_)
 
 
 def _as_number(value: Any, position: int) -> float:

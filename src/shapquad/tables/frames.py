@@ -61,9 +61,11 @@ class FrameTable(Table):
 
     def numbers(self, columns: Ints, dtype: DTypeLike, absent: float = 0.0) -> NDArray[Any]:
         positions = np.asarray(columns).tolist()
+        return self._side_by_side([self._numbers(column, dtype) for column in positions], dtype)
+
+    def _side_by_side(self, columns: list[NDArray[Any]], dtype: DTypeLike) -> NDArray[Any]:
         with np.errstate(over="ignore"):
-            by_column = np.array([self._numbers(column, dtype) for column in positions], dtype)
-        return by_column.reshape(len(positions), self.n_rows).T
+            return np.array(columns, dtype).reshape(len(columns), self.n_rows).T
 
     def _numbers_from_labels(self, column: int, dtype: DTypeLike) -> NDArray[Any]:
         """For categories, and for all that is no number: only distinct values are looked at."""

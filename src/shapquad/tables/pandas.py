@@ -45,10 +45,21 @@ class PandasTable(FrameTable):
         return array
 
     def numbers(self, columns: Ints, dtype: DTypeLike, absent: float = 0.0) -> NDArray[Any]:
-        blocks = self.native._mgr.blocks
+        manager = self.native._mgr
+        blocks = manager.blocks
         if len(blocks) == 1 and _is_numpy_numbers(blocks[0].values):
             return cells.cast(self.native.to_numpy()[:, columns], dtype)
-        return super().numbers(columns, dtype)
+        # Column c is line blklocs[c] of the array in block blknos[c].
+        places = zip(
+            manager.blknos[columns].tolist(), manager.blklocs[columns].tolist(), strict=True
+        )
+        arrays = [
+            values[line]
+            if _is_numpy_numbers(values := blocks[block].values)
+            else self._numbers(columns[position], dtype)
+            for position, (block, line) in enumerate(places)
+        ]
+        return self._side_by_side(arrays, dtype)
 
     def is_categorical(self, column: int) -> bool:
         values = self.native._get_column_array(column)
@@ -71,12 +82,11 @@ class PandasTable(FrameTable):
 
     def _numbers(self, column: int, dtype: DTypeLike) -> NDArray[Any]:
         values = self.native._get_column_array(column)
-        if _is_numpy_numbers(values):
-            return values
         if isinstance(values, np.ndarray | pd.arrays.SparseArray):
             return self._checked_numbers(np.asarray(values), lambda _: column)
         if values.dtype.kind in cells.NUMBER_KINDS:
-            return values.to_numpy(dtype=dtype, na_value=np.nan)
+            with np.errstate(over="ignore"):
+                return values.to_numpy(dtype=dtype, na_value=np.nan)
         return self._numbers_from_labels(column, dtype)
 
     def _labels(self, column: int) -> cells.Labels:

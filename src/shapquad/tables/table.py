@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Ints
@@ -39,7 +38,7 @@ class Table(ABC):
     @property
     def signature(self) -> Hashable:
         """Equal for tables of the same library and column types, which are read the same way."""
-        return type(self.native), self.native.dtype
+        return self.native.__class__, self.native.dtype
 
     @abstractmethod
     def rows(self, which: slice | Ints) -> Table:

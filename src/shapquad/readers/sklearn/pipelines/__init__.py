@@ -1,0 +1,115 @@
+"""Reads a scikit-learn Pipeline as a model of its raw columns.
+
+Trees and products see only the transformed columns, but each is credited to the raw column that it
+is made from. All columns with one source are then one player, which is the exact game over the raw
+columns as long as no column that the model reads has two sources.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shapquad.errors import UnsupportedModelError
+from shapquad.readers import read_model, unsupported
+from shapquad.readers.reading import Reading
+from shapquad.readers.sklearn.estimators import input_names, require_fitted
+from shapquad.readers.sklearn.pipelines.lineage import CONSTANT, FIRST_MIXED, output_names
+from shapquad.readers.sklearn.pipelines.structure import flatten, plain_class, unwrap
+from shapquad.readers.sklearn.pipelines.transform import Transform
+from shapquad.tables import Table
+
+_WAY_OUT = 'Pass columns="transformed" to explain the columns that the last step receives'
+
+
+def read(pipeline: Any) -> Reading:
+    """Read a fitted Pipeline, or refuse it by the name of the step that mixes columns."""
+    if plain_class(pipeline) != "Pipeline":
+        raise unsupported(pipeline, "it replaces methods of scikit-learn's Pipeline")
+    steps, final = flatten(pipeline)
+    inner = read_model(final)
+    if not steps:
+        return inner
+    transform = Transform(steps, inner.n_inputs)
+    if transform.n_inputs is None:
+        name, step = steps[0]
+        raise unsupported(
+            pipeline,
+            f"its first step {name!r} ({type(step).__name__}) does not record a table of raw "
+            f"columns, as when it reads texts or is code of your own",
+            _WAY_OUT,
+        )
+    return _over_raw_columns(inner, transform, pipeline)
+
+
+def split(model: Any) -> tuple[Callable[[Any], Table], Any, tuple[str, ...] | None]:
+    """A pipeline's transformation, its final estimator, and the transformed columns' names.
+
+    The transformation takes raw data as the caller gave it, such as a frame or a list of texts.
+    """
+    if plain_class(model) is not None:
+        require_fitted(model)
+    steps, final = flatten(model)
+    if not steps:
+        raise ValueError(
+            f'columns="transformed" needs a scikit-learn Pipeline with a transformer, and this '
+            f"{type(unwrap(model)).__name__} is none. Leave the option out."
+        )
+    transform = Transform(steps, getattr(final, "n_features_in_", None) or None)
+    return transform, final, output_names(transform.steps) or input_names(final)
+
+
+@dataclass(frozen=True)
+class _AfterTransform:
+    transform: Transform
+    then: Callable[[Table], Any]
+
+    def __call__(self, table: Table) -> Any:
+        return self.then(self.transform.of_inputs(table))
+
+
+def _over_raw_columns(inner: Reading, transform: Transform, pipeline: Any) -> Reading:
+    n_inputs = len(transform.lineage.needs.needs)
+
+    def raw_columns(transformed: Any) -> Any:
+        sources = transform.sources[transformed]
+        if (mixed := sources[sources <= FIRST_MIXED]).size:
+            raise _mixing_refusal(pipeline, transform, FIRST_MIXED - mixed.max())
+        return sources
+
+    # A constant is the same in every row, so it earns nothing for whichever player holds it.
+    player_of = np.zeros(inner.n_inputs + len(inner.combinations), np.int64)
+    plain = inner.sources[inner.sources < inner.n_inputs]
+    player_of[plain] = np.maximum(raw_columns(plain), 0)
+    combinations: dict[tuple[int, ...], int] = {}
+    for position, members in enumerate(inner.combinations, start=inner.n_inputs):
+        raw = tuple(sorted(set(raw_columns(list(members)).tolist()) - {CONSTANT})) or (0,)
+        player_of[position] = (
+            raw[0] if len(raw) == 1 else combinations.setdefault(raw, n_inputs + len(combinations))
+        )
+    response = inner.exact_response
+    return replace(
+        inner,
+        encode=_AfterTransform(transform, inner.encode),
+        own_output=inner.own_output and _AfterTransform(transform, inner.own_output),
+        sources=player_of[inner.sources],
+        combinations=tuple(combinations),
+        n_inputs=n_inputs,
+        input_names=transform.names,
+        spell_name=str,
+        exact_response=response and _over_raw_columns(response, transform, pipeline),
+    )
+
+
+def _mixing_refusal(pipeline: Any, transform: Transform, mixer: int) -> UnsupportedModelError:
+    path, step, columns = transform.lineage.mixers[mixer]
+    shown = ", ".join(repr(transform.names[c] if transform.names else c) for c in columns[:4])
+    return unsupported(
+        pipeline,
+        f"its step {path!r} ({type(step).__name__}) mixes the columns {shown}"
+        f"{', ...' if len(columns) > 4 else ''}, or is code that shapquad cannot see through",
+        f"{_WAY_OUT}, or give that step one column at a time in a ColumnTransformer",
+    )

@@ -1,0 +1,148 @@
+"""Presents a table of any library to fitted transformers the way their training data was."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from enum import IntEnum
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Ints
+from shapquad.readers.sklearn.estimators import as_input
+from shapquad.readers.sklearn.pipelines.rules import NUMERIC_ONE_TO_ONE
+from shapquad.tables import FrameTable, SparseTable, Table, as_table
+from shapquad.tables.cells import is_missing
+
+_NUMERIC = (*NUMERIC_ONE_TO_ONE, "KBinsDiscretizer", "PolynomialFeatures", "SplineTransformer")
+
+
+class Need(IntEnum):
+    """What the first step to read a raw column wants it to hold."""
+
+    NOTHING = 0
+    NUMBERS = 1
+    FLOATS = 2  # an imputer will not put its float constant into integers
+    LABELS = 3
+    UNKNOWN = 4  # the user's own code reads it, and may rely on its dtype
+
+
+class InputNeeds:
+    """What a pipeline's fitted attributes tell of the raw columns that it was trained on.
+
+    Attributes:
+        needs: A `Need` for each raw column.
+        gaps: For columns where it was not NaN, what stood for a missing label: None or pandas' NA.
+    """
+
+    def __init__(self, n_inputs: int) -> None:
+        self.needs = np.full(n_inputs, Need.NOTHING)
+        self.gaps: dict[int, Any] = {}
+        self.has_unknown_step = False
+
+    def add_unknown_step(self, sources: Ints) -> None:
+        self.has_unknown_step = True
+        self._add(Need.UNKNOWN, sources)
+
+    def add_step(self, step: Any, kind: str | None, sources: Ints) -> None:
+        if kind in _NUMERIC or (kind == "SimpleImputer" and step.strategy in ("mean", "median")):
+            self._add(Need.NUMBERS, sources)
+        elif kind == "SimpleImputer":
+            self._add(Need.FLOATS if step._fit_dtype.kind == "f" else Need.LABELS, sources)
+        elif hasattr(step, "categories_"):
+            self._add(Need.LABELS, sources)
+            for source, labels in zip(sources.tolist(), step.categories_, strict=True):
+                last = labels[-1]  # encoders put missing labels last, and NaN after None
+                if is_missing(last) and not isinstance(last, float | np.floating):
+                    self.gaps.setdefault(source, last)
+        if getattr(step, "missing_values", np.nan) is None:
+            self.gaps.update(dict.fromkeys(sources.tolist()))
+
+    def _add(self, need: Need, sources: Ints) -> None:
+        raw = sources[sources >= 0]
+        self.needs[raw[self.needs[raw] == Need.NOTHING]] = need
+
+    def presentations(self, table: Table, names: tuple[str, ...] | None) -> Iterator[Any]:
+        """Yield copies of the table to try in turn, since steps with copy=False write to them.
+
+        A fitted pipeline does not record its frame library. scikit-learn's own steps take any, so
+        there is a second copy only if a step that we do not know may want the other library.
+        """
+        if isinstance(table, SparseTable) or (names is None and not isinstance(table, FrameTable)):
+            if table.native.dtype.kind not in "biuf":
+                table.numbers(np.flatnonzero(self.needs == Need.NUMBERS), np.float64)
+            yield as_input(table, names).copy()
+            return
+        library = type(table.native).__module__.partition(".")[0]
+        if not find_spec("pandas") or (library == "polars" and not find_spec("pyarrow")):
+            rows = as_input(table, names)
+            yield rows.copy() if names is None else rows
+            return
+        polars_pending = self.has_unknown_step and library == "polars" and names is not None
+        # polars hands on a missing label as None, which only a pipeline trained on it expects.
+        if polars_pending and not self._has_foreign_gaps(table):
+            polars_pending = False
+            yield as_input(table, names)
+        frame = self._as_pandas(table, names)
+        if names is None and any(isinstance(name, str) for name in frame.columns):
+            yield frame.to_numpy(copy=True)
+            return
+        yield frame
+        if polars_pending:
+            yield as_input(table, names)
+        elif self.has_unknown_step and library != "polars" and "polars" in sys.modules:
+            yield sys.modules["polars"].from_pandas(self._as_pandas(table, names))
+
+    def _has_foreign_gaps(self, table: Table) -> bool:
+        labelled = np.flatnonzero(self.needs == Need.LABELS).tolist()
+        return any((table.labels(c)[0] < 0).any() for c in labelled if c not in self.gaps)
+
+    def _as_pandas(self, table: Table, names: tuple[str, ...] | None) -> Any:
+        import pandas as pd
+
+        is_pandas = isinstance(table.native, pd.DataFrame)
+        if is_pandas:
+            frame = table.native.copy()
+        elif isinstance(table, FrameTable):
+            frame = table.native.to_pandas().copy()
+        else:
+            frame = pd.DataFrame(table.native, copy=True).infer_objects()
+        view = as_table(frame)
+        for column, dtype in enumerate(frame.dtypes.tolist()):
+            values = self._respelled(table, view, column, dtype, is_pandas)
+            if values is not None:
+                frame.isetitem(column, pd.Series(values, frame.index, values.dtype, copy=True))
+        if names is not None:
+            frame.columns = list(names)
+        return frame
+
+    def _respelled(
+        self, table: Table, view: Table, column: int, dtype: Any, is_pandas: bool
+    ) -> Any:
+        """A column as the steps need it, or None if it is so in `view`, the table in pandas."""
+        need, is_numpy = self.needs[column], isinstance(dtype, np.dtype)
+        if need == Need.UNKNOWN and (is_pandas or dtype.kind != "O"):
+            return None
+        if need in (Need.NUMBERS, Need.FLOATS):
+            if is_numpy and dtype.kind in ("f" if need == Need.FLOATS else "biufmM"):
+                return None
+            is_single = dtype.kind == "f" and getattr(dtype, "itemsize", 8) == 4
+            return table.numbers(np.array([column]), np.float32 if is_single else np.float64)[:, 0]
+        if dtype.kind in "mM" or (is_numpy and dtype.kind in "biu"):
+            return None
+        gap = self.gaps.get(column, np.nan)
+        if is_numpy and dtype.kind == "f":
+            # A column of nothing but gaps has lost its type, and encoders of text refuse floats.
+            is_empty = need == Need.LABELS and np.isnan(view.column(column)).all()
+            return np.full(view.n_rows, gap, object) if is_empty else None
+        if is_numpy and is_pandas:
+            return None  # pandas tells None from NaN in objects, and so does the pipeline
+        uses_nan = dtype.name in ("category", "str") or dtype.name.startswith("Sparse")
+        if uses_nan and column not in self.gaps:
+            return None
+        values = view.column(column)
+        if values.dtype.kind != "O":
+            return values
+        return np.where(sys.modules["pandas"].isna(values), np.array(gap, object), values)

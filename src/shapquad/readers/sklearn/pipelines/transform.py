@@ -1,0 +1,133 @@
+"""Runs a pipeline's transformers on the caller's data."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sized
+from typing import Any
+
+import numpy as np
+import sklearn
+
+from shapquad.readers.sklearn.estimators import input_names
+from shapquad.readers.sklearn.pipelines.lineage import Lineage
+from shapquad.readers.sklearn.pipelines.structure import active_steps, plain_class, unwrap
+from shapquad.tables import ArrayTable, Table, as_table, is_sparse
+
+
+class Transform:
+    """A private copy of the fitted transformers that feed `width` columns to a model.
+
+    Attributes:
+        n_inputs: The number of raw columns. None if the first step takes no table, or does not say.
+        names: Their names, if it was fitted on any.
+        lineage, sources: The raw column behind each transformed one.
+    """
+
+    def __init__(self, steps: list[tuple[str, Any]], width: int | None) -> None:
+        self.steps = [copy.deepcopy(step) for _, step in steps]  # a refit changes them in place
+        for step in self.steps:
+            _run_in_this_thread(step)
+        self.width = width
+        # scikit-learn keeps its settings for each thread, and ours must see the caller's.
+        self.container = sklearn.get_config()["transform_output"]
+        first = _first_fitted(self.steps[0])
+        self.n_inputs: int | None = getattr(first, "n_features_in_", None)
+        self.names = input_names(first)
+        self.lineage = Lineage(self.n_inputs or 0)
+        self.sources = np.arange(self.n_inputs or 0)
+        if self.n_inputs is not None:
+            named = [(name, step) for (name, _), step in zip(steps, self.steps, strict=True)]
+            self.sources = self.lineage.through_steps(named, self.sources, width)
+
+    def __call__(self, data: Any) -> Table:
+        """Transform raw data as the caller gave it: a table, or texts, or what else it takes."""
+        if self.n_inputs is not None:
+            return self.of_inputs(self._select_inputs(as_table(data)))
+        if isinstance(data, Table):
+            data = data.native
+        if isinstance(data, str | bytes | dict):
+            data = [data]
+        elif hasattr(data, "to_pylist") and len(getattr(data, "shape", ())) < 2:
+            data = data.to_pylist()  # a PyArrow array yields its own scalars, not text
+        if (
+            self.width is not None
+            and isinstance(data, Sized)
+            and not is_sparse(data)
+            and not len(data)
+        ):
+            return ArrayTable(np.empty((0, self.width)))
+        return self._run(data.copy() if hasattr(data, "copy") else data)
+
+    def of_inputs(self, table: Table) -> Table:
+        """Transform a table of exactly the raw columns, in order."""
+        if not table.n_rows and self.width is not None:  # which scikit-learn refuses
+            return ArrayTable(np.empty((0, self.width)))
+        presentations = self.lineage.needs.presentations(table, self.names)
+        rows = next(presentations)
+        try:
+            made = self._run(rows)
+        except Exception as error:
+            try:
+                made = self._run(next(presentations))
+            except Exception:
+                raise error from error.__cause__
+        if made.n_rows != table.n_rows:
+            raise ValueError(
+                f"The pipeline turned {table.n_rows} rows into {made.n_rows}. Each row must be "
+                f"transformed on its own."
+            )
+        return made
+
+    def _run(self, rows: Any) -> Table:
+        with sklearn.config_context(transform_output=self.container):
+            for step in self.steps:
+                rows = step.transform(rows)
+        made = as_table(rows)
+        if self.width not in (None, made.n_columns):
+            raise ValueError(
+                f"The pipeline made {made.n_columns} columns of this data, but its model was "
+                f"fitted on {self.width}."
+            )
+        return made
+
+    def _select_inputs(self, table: Table) -> Table:
+        if self.names is None or table.names is None:
+            if table.n_columns != self.n_inputs:
+                raise ValueError(
+                    f"The pipeline was fitted on {self.n_inputs} columns, but the data has "
+                    f"{table.n_columns}."
+                )
+            return table
+        position = {str(name): column for column, name in enumerate(table.names)}
+        if missing := [name for name in self.names if name not in position]:
+            raise ValueError(f"The data lacks columns that the pipeline reads: {missing[:10]}.")
+        return table.select(np.array([position[name] for name in self.names]))
+
+
+def _members(step: Any) -> list[Any]:
+    """The fitted steps directly inside this one."""
+    kind = plain_class(step)
+    if kind == "Pipeline":
+        named = active_steps(step)
+    else:
+        attribute = {"ColumnTransformer": "transformers_", "FeatureUnion": "transformer_list"}
+        named = getattr(step, attribute[kind]) if kind in attribute else []
+    return [unwrap(entry[1]) for entry in named if not isinstance(entry[1], str)]
+
+
+def _first_fitted(step: Any) -> Any:
+    """The step that recorded the raw columns. Containers ask a member even if it was dropped."""
+    if hasattr(step, "n_features_in_"):
+        return step
+    members = _members(unwrap(step))
+    firsts = map(_first_fitted, members[:1] if plain_class(step) == "Pipeline" else members)
+    return next((first for first in firsts if hasattr(first, "n_features_in_")), step)
+
+
+def _run_in_this_thread(step: Any) -> None:
+    """We have threads of our own, and a pool of processes for each chunk would only cost."""
+    if plain_class(step) in ("ColumnTransformer", "FeatureUnion"):
+        step.n_jobs = 1
+    for member in _members(step):
+        _run_in_this_thread(member)

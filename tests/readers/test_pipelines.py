@@ -1,0 +1,486 @@
+import pickle
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import sklearn
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import feature_selection as fs
+from sklearn import preprocessing as pp
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.compose import ColumnTransformer, make_column_selector, make_column_transformer
+from sklearn.decomposition import PCA, TruncatedSVD
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestRegressor
+from sklearn.feature_extraction.text import CountVectorizer, TfidfVectorizer
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import KNNImputer, MissingIndicator, SimpleImputer
+from sklearn.linear_model import PoissonRegressor, Ridge
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline, make_union
+from sklearn.svm import SVR
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+import shapquad as sq
+from shapquad.readers.sklearn import pipelines
+from shapquad.tables import as_table
+from tests import twins
+
+pytestmark = pytest.mark.filterwarnings("ignore:Skipping features", "ignore:Found unknown")
+
+rng = np.random.default_rng(0)
+N = 150
+X = pd.DataFrame(
+    {
+        "age": rng.uniform(1, 9, N),
+        "job": rng.choice(["a", "b", "c", "d", "e"], N, p=[0.4, 0.3, 0.22, 0.04, 0.04]),
+        "debt": np.where(rng.random(N) < 0.2, np.nan, rng.normal(size=N)),
+        "kids": rng.integers(0, 4, N),
+        "home": pd.Series(rng.choice(["own", "rent"], N)).where(rng.random(N) < 0.8),
+        "note": [" ".join(rng.choice(["late", "paid", "new", "old"], 3)) for _ in range(N)],
+    }
+)
+y = (
+    X.age * (X.job == "a") + 3 * X.debt.fillna(2) + X.kids + 3 * X.home.isna()
+    + 2 * X.note.str.contains("late") + rng.normal(size=N)
+).to_numpy()  # fmt: skip
+WHOLE, LABELS = ["age", "kids"], ["job", "home"]
+NUMBERS = X[["age", "debt", "kids"]]
+
+
+def forest():
+    return RandomForestRegressor(3, max_depth=7, max_features=0.5, random_state=0)
+
+
+def on(columns, *steps):
+    """These steps on some columns, between two that are passed through."""
+    return make_column_transformer(
+        ("passthrough", ["kids"]), (make_pipeline(*steps), columns), ("passthrough", ["age"])
+    )
+
+
+def one_hot(**options):
+    return pp.OneHotEncoder(handle_unknown="ignore", **options)
+
+
+def usual(sparse_output=False):
+    numbers = make_pipeline(SimpleImputer(add_indicator=True), pp.StandardScaler())
+    labels = make_pipeline(
+        SimpleImputer(strategy="most_frequent"), one_hot(sparse_output=sparse_output)
+    )
+    return make_column_transformer(
+        (numbers, ["debt", "age"]), (labels, LABELS), ("passthrough", ["kids"]), sparse_threshold=1
+    )
+
+
+def powers(rows):
+    return np.column_stack([np.asarray(rows) ** power for power in (1, 2, 3)])
+
+
+def pandas_length(frame):
+    return frame["note"].str.len().to_frame()
+
+
+def polars_length(frame):
+    return frame.select(pl.col("note").str.len_chars())
+
+
+class Centred(pp.StandardScaler):
+    def transform(self, X):
+        scaled = super().transform(X)
+        return scaled - scaled.mean(axis=1, keepdims=True)
+
+
+class Renamed(pp.StandardScaler):
+    def describe(self):
+        return "adds a method, and replaces none"
+
+
+class LastColumn(fs.SelectorMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        self.n_features_in_ = X.shape[1]
+        return self
+
+    def _get_support_mask(self):
+        return np.arange(self.n_features_in_) == self.n_features_in_ - 1
+
+
+class Silent(TransformerMixin, BaseEstimator):
+    def fit(self, X, y=None):
+        self.fitted_ = True
+        return self
+
+    def transform(self, X):
+        return powers(X)
+
+
+TRANSFORMERS = {
+    "usual": usual(),
+    "sparse": usual(sparse_output=True),
+    **{
+        f"{library} output": usual().set_output(transform=library)
+        for library in ("pandas", "polars")
+    },
+    **{
+        type(step).__name__: on(WHOLE, step)
+        for step in (
+            pp.MinMaxScaler(),
+            pp.MaxAbsScaler(),
+            pp.RobustScaler(),
+            pp.PowerTransformer(),
+            pp.QuantileTransformer(n_quantiles=9),
+            pp.Binarizer(threshold=2),
+            pp.SplineTransformer(n_knots=3, include_bias=False),
+            pp.KBinsDiscretizer([4, 2], strategy="uniform"),
+            pp.FunctionTransformer(np.log1p),
+            pp.PolynomialFeatures(1),
+            Renamed(),
+        )
+    },
+    "ordinal bins": on(WHOLE, pp.KBinsDiscretizer(3, encode="ordinal", strategy="uniform")),
+    "periodic splines": on(WHOLE, pp.SplineTransformer(extrapolation="periodic")),
+    "indicator": on(["age", "debt", "kids"], MissingIndicator()),
+    "all indicators": on(["age", "debt"], MissingIndicator(features="all")),
+    "drop first": on(LABELS, pp.OneHotEncoder(drop="first", min_frequency=15)),
+    "drop binary": on(LABELS, SimpleImputer(strategy="most_frequent"), one_hot(drop="if_binary")),
+    "max categories": on(["job", "kids", "home"], one_hot(max_categories=3)),
+    "ordinal": on(LABELS, pp.OrdinalEncoder(encoded_missing_value=-1)),
+    "target": on(LABELS, pp.TargetEncoder()),
+    "best": make_pipeline(usual(), fs.SelectKBest(fs.f_regression, k=5)),
+    "variance": make_pipeline(usual(True), fs.VarianceThreshold(0.1)),
+    "elimination": make_pipeline(usual(), "passthrough", fs.RFE(Ridge(), step=3)),
+    "own selector": on(WHOLE, LastColumn()),
+    "text": on("note", CountVectorizer(), TruncatedSVD(2, random_state=0), pp.Normalizer()),
+    "one column, opaque": on(["age"], Silent(), PCA(2), pp.StandardScaler()),
+    "one column, products": on(["job"], one_hot(), pp.PolynomialFeatures(2)),
+    "union": on(
+        ["debt", "age"],
+        FeatureUnion(
+            [
+                ("no", "drop"),
+                ("a", SimpleImputer()),
+                ("b", MissingIndicator()),
+                ("c", "passthrough"),
+            ],
+            transformer_weights={"a": 2},
+        ),
+    ),
+    "union first": FeatureUnion(
+        [("no", "drop"), ("a", usual()), ("b", on("note", TfidfVectorizer()))]
+    ),
+    "selectors": ColumnTransformer(
+        [
+            ("slice", pp.StandardScaler(), slice("debt", "kids")),
+            ("mask", one_hot(), np.isin(X.columns, LABELS)),
+            ("positions", pp.MinMaxScaler(), [-3, 0]),
+            ("callable", pp.RobustScaler(), make_column_selector(dtype_include="integer")),
+            ("nothing", PCA(), []),
+            ("dropped", "drop", ["job"]),
+        ],
+        remainder=pp.OrdinalEncoder(),
+        transformer_weights={"slice": -2},
+    ),
+    "remainder": make_column_transformer(("drop", [*LABELS, "note"]), remainder="passthrough"),
+    "nested by name": make_pipeline(
+        usual().set_output(transform="pandas").set_params(verbose_feature_names_out=False),
+        make_column_transformer((pp.SplineTransformer(), ["age", "kids"]), remainder="passthrough"),
+    ),
+    "mixed and unread": make_pipeline(
+        on(["age", "kids"], PCA()), make_column_transformer(("passthrough", [3, 0]))
+    ),
+}
+
+
+def dense(matrix):
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix, float)
+
+
+def assert_lineage(pipeline, data):
+    """Shuffling one raw column may change only the columns that are credited to it."""
+    reading = pipelines.read(pipeline)
+    before = dense(reading.encode(as_table(data)))
+    has_changed = np.zeros(before.shape[1], bool)
+    for position, name in enumerate(data):
+        after = dense(reading.encode(as_table(data.assign(**{name: np.roll(data[name], 1)}))))
+        changed = ~np.isclose(before, after, equal_nan=True).all(axis=0)
+        assert set(reading.sources[changed]) <= {position}
+        has_changed |= changed
+    assert has_changed.all()
+
+
+def assert_exact(pipeline, data, predict=None, **options):
+    rows, background = data[:3], data[3:8]
+    worth = twins.interventional_worth(predict or pipeline.predict, rows, background)
+    explanation = sq.explain(pipeline, rows, background, **options)
+    assert_allclose(explanation.values, twins.values(worth), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", TRANSFORMERS)
+def test_values_are_those_of_the_game_over_raw_columns(name):
+    pipeline = make_pipeline(clone(TRANSFORMERS[name]), forest()).fit(X, y)
+    assert_allclose(twins.predict(pipeline, X[:20]), pipeline.predict(X[:20]))
+    assert_lineage(pipeline, X)
+    assert_exact(pipeline, X)
+
+
+PER_COLUMN = [
+    pp.StandardScaler(),
+    pp.SplineTransformer(n_knots=2, degree=1),
+    pp.KBinsDiscretizer(2, encode="onehot-dense", strategy="uniform"),
+    fs.SelectPercentile(fs.f_regression, percentile=80),
+]
+NESTED = st.recursive(
+    st.sampled_from(PER_COLUMN).map(clone),
+    lambda steps: st.one_of(
+        st.builds(make_pipeline, steps, steps),
+        st.builds(make_union, steps, steps),
+        steps.map(lambda s: make_column_transformer((s, [-1]), remainder="passthrough")),
+    ),
+    max_leaves=4,
+)
+
+
+@pytest.mark.filterwarnings("ignore")
+@settings(max_examples=15)
+@given(NESTED)
+def test_lineage_through_any_nesting(steps):
+    data = NUMBERS.fillna(2)
+    pipeline = make_pipeline(make_union(clone(steps), pp.MinMaxScaler()), forest())
+    try:
+        pipeline.fit(data, y)
+    except ValueError:  # a selector left nothing for the next step
+        return
+    assert_lineage(pipeline, data)
+
+
+def test_without_a_background_dummies_are_one_player():
+    pipeline = make_pipeline(usual(), forest()).fit(X, y)
+    players = np.array([2, 0, 2, 1, 1, 1, 1, 1, 4, 4, 3])
+    worth = twins.path_dependent_worth(pipeline[-1], pipeline[0].transform(X[:4]), players)
+    explanation = sq.explain(pipeline, X[:4])
+    assert list(explanation.feature_names) == list(X)
+    assert_allclose(explanation.values, np.c_[twins.values(worth), np.zeros(4)], atol=1e-12)
+
+
+@pytest.mark.parametrize("keep", [False, True])
+def test_columns_that_were_empty_in_training(keep):
+    data = NUMBERS.assign(age=np.nan, more=X.age)
+    imputer = SimpleImputer(add_indicator=True, keep_empty_features=keep)
+    assert_lineage(make_pipeline(imputer, forest()).fit(data, y), data)
+
+
+def test_multiclass_target_encoding():
+    classes = np.array(["low", "mid", "top"])[np.digitize(y, np.quantile(y, [0.3, 0.6]))]
+    model = DecisionTreeClassifier(max_depth=6, random_state=0)
+    pipeline = make_pipeline(on(LABELS, pp.TargetEncoder()), model).fit(X, classes)
+    assert_lineage(pipeline, X)
+    assert_exact(pipeline, X, pipeline.predict_proba)
+
+
+def last_step(name):
+    if name == "xgboost":
+        return pytest.importorskip(name).XGBRegressor(n_estimators=4, max_depth=4)
+    if name == "lightgbm":
+        return pytest.importorskip(name).LGBMRegressor(n_estimators=4, verbose=-1)
+    if name == "catboost":
+        return pytest.importorskip(name).CatBoostRegressor(4, verbose=0, allow_writing_files=False)
+    return {"svr": SVR(), "ridge": Ridge(), "nested": make_pipeline(pp.MaxAbsScaler(), forest())}[
+        name
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:X does not have valid feature names")
+@pytest.mark.parametrize("sparse_output", [False, True])
+@pytest.mark.parametrize("name", ["xgboost", "lightgbm", "catboost", "svr", "ridge", "nested"])
+def test_any_last_step(name, sparse_output):
+    assert_exact(make_pipeline(usual(sparse_output), last_step(name)).fit(X, y), X)
+
+
+def test_exact_response_is_over_raw_columns_too():
+    pipeline = make_pipeline(on(["age"], pp.PolynomialFeatures()), PoissonRegressor())
+    assert_exact(pipeline.fit(X, np.abs(y)), X, output="response")
+
+
+def test_categories_reach_the_last_step():
+    data = X.astype({"job": "category"})
+    steps = make_column_transformer((SimpleImputer(), ["debt"]), ("passthrough", ["job", "age"]))
+    model = HistGradientBoostingRegressor(max_iter=4, categorical_features="from_dtype")
+    pipeline = make_pipeline(steps.set_output(transform="pandas"), model).fit(data, y)
+    assert_exact(pipeline, data)
+    for other in (X, pl.from_pandas(data), pa.table(data)):
+        assert_allclose(twins.predict(pipeline, other[:9]), pipeline.predict(data[:9]))
+
+
+CONTAINERS = {
+    "pandas": lambda frame: frame,
+    "nullable": lambda frame: frame.convert_dtypes(),
+    "pandas on arrow": lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+    "categories": lambda frame: frame.astype(dict.fromkeys(LABELS, "category")),
+    "polars": pl.from_pandas,
+    "arrow": pa.table,
+    "numpy": lambda frame: frame.to_numpy(),
+    "lists": lambda frame: [list(row) for row in pl.from_pandas(frame).rows()],
+}
+
+
+@pytest.mark.parametrize("fitted_on", ["pandas", "polars", "numpy"])
+@pytest.mark.parametrize("imputes", [False, True])
+def test_any_container_whatever_it_was_fitted_on(fitted_on, imputes):
+    labels = [SimpleImputer(strategy="constant")] * imputes + [pp.OneHotEncoder()]
+    steps = make_column_transformer(
+        (make_pipeline(*labels), [1, 4]), (pp.StandardScaler(), [0]), ("passthrough", [2, 3])
+    )
+    training = CONTAINERS[fitted_on](X)
+    pipeline = make_pipeline(steps, forest()).fit(training, y)
+    expected, reading = pipeline.predict(training), pipelines.read(pipeline)
+    gap = int(X.home.isna().argmax())
+    for name, convert in CONTAINERS.items():
+        if name in ("numpy", "lists") and fitted_on == "numpy":
+            convert = CONTAINERS["numpy"]  # objects are its own container, and go as they are
+        table = as_table(convert(X))
+        for rows in (slice(30), slice(gap, gap + 1)):
+            assert_allclose(reading.own_output(table.rows(rows)), expected[rows], err_msg=name)
+        assert len(reading.encode(table.rows(slice(0)))) == 0
+
+
+def test_single_rows_whose_types_were_lost():
+    steps = make_column_transformer(
+        (SimpleImputer(strategy="constant", fill_value=0.5), ["debt"]), (one_hot(), LABELS)
+    )
+    pipeline = make_pipeline(steps, forest()).fit(X, y)
+    row = X[X.home.isna()][:1].assign(debt=1.0)
+    for single in (row.iloc[0], row.iloc[0].to_dict() | {"debt": 1}, row.iloc[0].tolist()):
+        assert_allclose(twins.predict(pipeline, single), pipeline.predict(row))
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_own_functions_get_the_library_that_they_were_written_for(library):
+    length = pp.FunctionTransformer(pandas_length if library == "pandas" else polars_length)
+    steps = make_column_transformer(
+        (length, ["note"]), (make_pipeline(SimpleImputer(strategy="constant"), one_hot()), LABELS)
+    )
+    training = CONTAINERS[library](X)
+    pipeline = make_pipeline(steps, forest()).fit(training, y)
+    for name in ("pandas", "polars", "arrow", "lists"):
+        predicted = twins.predict(pipeline, CONTAINERS[name](X[:30]))
+        assert_allclose(predicted, pipeline.predict(training[:30]), err_msg=name)
+
+
+def test_wide_sparse_input():
+    data = sparse.random_array((60, 100_000), density=0.001, format="csr", rng=0)
+    steps = pp.MaxAbsScaler(), fs.VarianceThreshold(), DecisionTreeRegressor(max_depth=4)
+    pipeline = make_pipeline(*steps).fit(data, y[:60])
+    splits = pipeline[-1].tree_.feature
+    read = pipeline[1].get_support(indices=True)[splits[splits >= 0]]
+    assert set(pipelines.read(pipeline).sources) == set(read)
+    assert_allclose(twins.predict(pipeline, data), pipeline.predict(data))
+
+
+@pytest.mark.parametrize("convert", [pd.DataFrame.copy, lambda frame: frame.to_numpy(copy=True)])
+def test_steps_that_work_in_place_leave_the_input_alone(convert):
+    data = convert(NUMBERS.astype(float))
+    pipeline = make_pipeline(SimpleImputer(copy=False), pp.StandardScaler(copy=False), forest())
+    reading = pipelines.read(pipeline.fit(data.copy(), y))
+    for run in (reading.encode, reading.own_output, pipelines.split(pipeline)[0]):
+        run(as_table(data))
+        assert_array_equal(data, NUMBERS)
+
+
+def test_a_reading_survives_a_refit_a_pickle_and_another_thread():
+    with sklearn.config_context(transform_output="pandas"):
+        by_name = make_column_transformer((pp.StandardScaler(), ["debt", "age"]))
+        pipeline = make_pipeline(SimpleImputer(), by_name, forest()).fit(NUMBERS, y)
+        reading, expected = pipelines.read(pipeline), pipeline.predict(NUMBERS)
+        pipeline.fit(NUMBERS + 5, -y)
+    with ThreadPoolExecutor(1) as pool:
+        own_output = pickle.loads(pickle.dumps(reading)).own_output
+        assert_allclose(pool.submit(own_output, as_table(NUMBERS)).result(), expected)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        PCA(),
+        pp.Normalizer(),
+        KNNImputer(),
+        pp.PolynomialFeatures(),
+        pp.FunctionTransformer(powers),
+        Centred(),
+        Silent(),
+    ],
+    ids=lambda step: type(step).__name__,
+)
+def test_a_step_that_mixes_columns_is_refused_by_name(step):
+    inner = Pipeline([("mix", clone(step)), ("scale", pp.MinMaxScaler())])
+    steps = ColumnTransformer([("numbers", inner, WHOLE)])
+    pipeline = Pipeline([("prepare", steps), ("model", forest())]).fit(X, y)
+    name = rf"'prepare__numbers__mix' \({type(step).__name__}\)"
+    with pytest.raises(sq.UnsupportedModelError, match=rf"{name}.*'age', 'kids'.*\"transformed\""):
+        sq.Explainer(pipeline)
+    expected = sq.explain(pipeline[-1], steps.transform(X[:5])).values
+    assert_allclose(sq.explain(pipeline, X[:5], columns="transformed").values, expected)
+
+
+@pytest.mark.parametrize("mixer", [PCA(1), Silent()])
+def test_mixed_columns_of_a_union_that_the_model_does_not_read(mixer):
+    union = FeatureUnion(
+        [("mix", mixer), ("own", pp.MinMaxScaler())], transformer_weights={"mix": 0}
+    )
+    assert_lineage(make_pipeline(union, forest()).fit(X[WHOLE], y), X[WHOLE])
+
+
+def test_frozen_steps_and_searches_are_seen_through():
+    pipeline = make_pipeline(FrozenEstimator(usual().fit(X)), forest())
+    search = GridSearchCV(pipeline, {"randomforestregressor__max_depth": [3]}, cv=2).fit(X, y)
+    assert_exact(search, X)
+    transform, final, names = pipelines.split(search)
+    assert final is search.best_estimator_[-1]
+    assert names == tuple(pipeline[0].get_feature_names_out())
+    shuffled = pl.from_pandas(X[X.columns[::-1]].assign(extra=1))
+    made = pickle.loads(pickle.dumps(transform))(shuffled)
+    assert_allclose(made.native, pipeline[0].transform(X))
+    with pytest.raises(ValueError, match=r"lacks.*'debt'"):
+        transform(X.drop(columns="debt"))
+
+
+def test_texts_are_explained_by_their_words():
+    pipeline = make_pipeline(TfidfVectorizer(), forest()).fit(X.note, y)
+    with pytest.raises(sq.UnsupportedModelError, match=r'TfidfVectorizer.*"transformed"'):
+        pipelines.read(pipeline)
+    transform, _, names = pipelines.split(pipeline)
+    assert names == ("late", "new", "old", "paid")
+    expected = pipeline[0].transform(X.note).toarray()
+    for texts in (X.note, X.note.tolist(), pl.Series(X.note), pa.array(X.note), X.note.to_numpy()):
+        assert_allclose(transform(texts).native.toarray(), expected)
+    assert_allclose(transform(X.note[0]).native.toarray(), expected[:1])
+    assert transform([]).native.shape == (0, 4)
+
+
+def test_samplers_do_nothing_at_prediction():
+    imblearn = pytest.importorskip("imblearn")
+    sampler = imblearn.over_sampling.SMOTE(random_state=0)
+    model = DecisionTreeClassifier(max_depth=4, random_state=0)
+    pipeline = imblearn.pipeline.make_pipeline(usual(), sampler, model).fit(X, y > 7)
+    assert_lineage(pipeline, X)
+    assert_allclose(twins.predict(pipelines.read(pipeline), X), pipeline.predict_proba(X))
+
+
+def test_other_refusals():
+    pipeline = make_pipeline(usual(), forest())
+    for read in (sq.read_model, pipelines.split):
+        with pytest.raises(ValueError, match="not fitted"):
+            read(pipeline)
+    with pytest.raises(ValueError, match="RandomForestRegressor is none"):
+        pipelines.split(forest().fit(NUMBERS, y))
+    with pytest.raises(ValueError, match="ends without a model"):
+        sq.read_model(make_pipeline(usual(), "passthrough").fit(X))
+    with pytest.raises(ValueError, match="column 'age' as numbers"):
+        twins.predict(pipeline.fit(X, y), X.assign(age="old"))
+    pipeline[-1].fit(NUMBERS, y)
+    with pytest.raises(sq.UnsupportedModelError, match="makes 11 columns"):
+        sq.read_model(pipeline)
