@@ -1,0 +1,173 @@
+"""What the readers of XGBoost and LightGBM share: labels, the guard's rows and faulty models."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.errors import UnsupportedModelError
+from shapquad.models.links import Identity, Link, NoResponse
+from shapquad.readers.encoders import Categories
+from shapquad.tables import FrameTable, Table, is_sparse
+
+Recoding: TypeAlias = Callable[[Table, int], Floats]  # one input's labels to codes
+
+
+@dataclass(frozen=True)
+class Objective:
+    """What a training objective makes of the sum of the trees."""
+
+    scale: str = "prediction"
+    link: Link | NoResponse = Identity()  # noqa: RUF009 (links are immutable)
+    response_scale: str = "prediction"
+    is_classifier: bool = False
+
+    def reading_fields(self, n_outputs: int, classes: Sequence[Hashable] | None) -> dict[str, Any]:
+        """The fields of a `Reading` that describe its outputs. `classes` are a wrapper's."""
+        if classes is None and self.is_classifier:
+            classes = range(max(n_outputs, 2))
+        known = None if classes is None else tuple(classes)
+        return {
+            **vars(self),
+            "classes": known,
+            "output_names": None if known is None else known[-n_outputs:],
+        }
+
+
+def label_columns(table: Table, columns: Sequence[int]) -> list[int]:
+    """Those of `columns` that hold categories or text."""
+    return [c for c in columns if table.is_categorical(c) or _holds_text(table.column(c))]
+
+
+def _holds_text(cells: NDArray[Any]) -> bool:
+    return cells.dtype.kind in "OUT" and any(isinstance(cell, str) for cell in cells)
+
+
+def is_pandas(table: Table) -> bool:
+    """Whether the table is a pandas frame, the only kind with a row index."""
+    return table.row_index is not None
+
+
+def is_pandas_category(table: Table, column: int) -> bool:
+    """Whether the column has pandas' own category type, as opposed to Arrow's."""
+    return is_pandas(table) and table.native.dtypes.iloc[column].name == "category"
+
+
+def has_number_type(table: Table) -> bool:
+    """Whether the table is an array or sparse matrix of numbers, which libraries take as codes."""
+    return table.names is None and table.native.dtype.kind in "biuf"
+
+
+def by_label(labels: Sequence[Hashable], unseen: float | None) -> Categories:
+    """The recoding of each label to its position."""
+    return Categories({label: code for code, label in enumerate(labels)}, unseen)
+
+
+def by_label_if_certain(labels: Sequence[Hashable]) -> Recoding:
+    """The recoding of plain numbers that the library would refuse: they may be labels or codes."""
+    codes = range(len(labels))
+    if any(label != code and label in codes for code, label in enumerate(labels) if _real(label)):
+        return _refuse_numbers
+    return by_label(labels, unseen=None)
+
+
+def _real(label: Hashable) -> bool:
+    return isinstance(label, int | float)
+
+
+def _refuse_numbers(table: Table, column: int) -> Floats:
+    if (table.labels(column)[0] < 0).all():
+        return np.full(table.n_rows, np.nan)
+    raise ValueError(
+        f"The model was fitted with categories in {table.describe_column(column)}, which holds "
+        f"plain numbers here: they could be its labels or their codes. Pass a data frame in which "
+        f"the column has a category type, or an array of numbers with codes in every such column."
+    )
+
+
+def by_level_order(table: Table, columns: Ints) -> dict[int, Recoding]:
+    """The recodings of a model that kept no labels: both libraries take the frame's own codes."""
+    if not isinstance(table, FrameTable):
+        return {}
+    return {column: frame_codes for column in columns.tolist() if table.is_categorical(column)}
+
+
+def frame_codes(table: Table, column: int) -> Floats:
+    """A pandas category column's own codes."""
+    if not is_pandas_category(table, column):
+        raise ValueError(
+            f"The model kept no labels for {table.describe_column(column)}, so its categories "
+            f"cannot be matched. Pass the codes that the model was fitted with, as numbers."
+        )
+    codes = table.native.iloc[:, column].cat.codes.to_numpy()
+    return np.where(codes < 0, np.nan, codes)
+
+
+def coded_rows(table: Table, read: Ints, recodings: Mapping[int, Recoding]) -> Matrix:
+    """Rows for the library's `predict`: as they are if they are numbers, else as float64 codes.
+
+    Only the inputs in `read` are converted, as the others may hold anything.
+    """
+    if is_sparse(table.native):
+        from scipy.sparse import csr_matrix
+
+        is_single = table.native.dtype == np.float32
+        return csr_matrix(table.native, dtype=np.float32 if is_single else np.float64)
+    if has_number_type(table):
+        return np.ascontiguousarray(table.native)
+    rows = np.zeros((table.n_rows, table.n_columns))
+    plain = np.setdiff1d(read, list(recodings))
+    rows[:, plain] = table.numbers(plain, np.float64)
+    for column in recodings.keys() & read.tolist():
+        rows[:, column] = recodings[column](table, column)
+    return rows
+
+
+def labelled_rows(table: Table, read: Ints, recodings: Mapping[int, Recoding]) -> Any:
+    """Rows that the library can recode by itself, or None: pandas with its category columns."""
+    if not (recodings and all(is_pandas_category(table, column) for column in recodings)):
+        return None
+    import pandas as pd
+
+    numbers = coded_rows(table, np.setdiff1d(read, list(recodings)), {})
+    return pd.DataFrame(
+        {
+            column: table.native.iloc[:, column].array if column in recodings else values
+            for column, values in enumerate(numbers.T)
+        }
+    )
+
+
+def check(condition: object, fault: str) -> None:
+    """Raise a ValueError unless `condition` holds for every element."""
+    if not np.all(condition):  # type: ignore[call-overload]
+        raise ValueError(fault)
+
+
+@contextmanager
+def faults_reported(subject: str) -> Iterator[None]:
+    """Turn whatever a malformed export makes a parser raise into one kind of ValueError."""
+    try:
+        with np.errstate(all="ignore"):  # the form refuses the non-finite numbers that result
+            yield
+    except UnsupportedModelError:
+        raise
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]
+        raise ValueError(
+            f"{subject} is corrupt, cut short, or in a format that shapquad does not know: "
+            f"{fault.rstrip('.')}. Save the model again with a current release of its library."
+        ) from error

@@ -1,0 +1,66 @@
+"""Reads the model files of XGBoost, LightGBM and CatBoost, which are told apart by content."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from shapquad.readers import lightgbm, ubjson, xgboost
+from shapquad.readers.boosters import faults_reported
+from shapquad.readers.reading import Reading
+
+_HEAD_BYTES = 256  # enough to tell every format, so that no other file is read whole
+_LIGHTGBM = re.compile(rb"tree\r?\n")
+_CATBOOST = re.compile(rb"CBM1")
+_UBJSON = re.compile(rb"\{[iUIlL]")
+_JSON = re.compile(rb'\s*\{\s*"')
+# Protocols 2 to 5; protocols 0 and 1; and zlib, gzip, bzip2, xz and lz4, which joblib uses.
+_PICKLE = re.compile(
+    rb'\x80[\x02-\x05]|c[\w.]+\n\w+\n|\x78[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|\x04"M\x18'
+)
+
+
+def read(path: str | os.PathLike[str]) -> Reading:
+    """Read a file written by the `save_model` of XGBoost, LightGBM or CatBoost."""
+    file = Path(path).expanduser()
+    subject = f"The model file {str(file)!r}"
+    if not file.is_file():
+        raise ValueError(f"{subject} {'is not a regular file' if file.exists() else 'is missing'}.")
+    with file.open("rb") as stream:
+        head = stream.read(_HEAD_BYTES)
+    if _CATBOOST.match(head):
+        return _read_catboost(file)
+    if _LIGHTGBM.match(head):
+        with faults_reported(subject):
+            return lightgbm.read_saved(file.read_bytes())
+    if _UBJSON.match(head) or _JSON.match(head):
+        content = file.read_bytes()
+        with faults_reported(subject):
+            document = _parse(content)
+            if "learner" in document:
+                return xgboost.read_saved(document, content)
+        if "features_info" in document:
+            return _read_catboost(file)
+    if _PICKLE.match(head):
+        raise ValueError(
+            f"{subject} is a pickle or a compressed file. Loading a pickle can run any code, so "
+            f"shapquad does not. If you trust it, load it yourself (joblib.load or pickle.load) "
+            f"and pass the model, or write a native file with the model's save_model."
+        )
+    raise ValueError(
+        f"{subject} is in no format that shapquad reads: XGBoost's JSON or UBJSON, LightGBM's "
+        f"text, or CatBoost's .cbm or JSON. Write it with save_model (not dump_model, nor "
+        f"XGBoost's old binary format), or load it yourself and pass the model."
+    )
+
+
+def _parse(content: bytes) -> dict[str, Any]:
+    return ubjson.loads(content, "trees") if _UBJSON.match(content) else json.loads(content)
+
+
+def _read_catboost(file: Path) -> Reading:
+    return import_module("shapquad.readers.catboost").read_file(file)

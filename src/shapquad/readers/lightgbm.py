@@ -1,0 +1,182 @@
+"""Reads LightGBM's boosters, their scikit-learn wrappers and their saved models."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shapquad.errors import UnsupportedModelError
+from shapquad.models.links import Exp, Sigmoid, SignedSquare, Softmax, Softplus
+from shapquad.readers import boosters, not_fitted, unsupported
+from shapquad.readers.boosters import Objective, check
+from shapquad.readers.lightgbm_inputs import LightGBMEncoder
+from shapquad.readers.lightgbm_trees import ModelText, Rule, read_trees
+from shapquad.readers.reading import Reading
+from shapquad.tables import Table
+
+# `model_to_string` does all its work twice if the text exceeds 1 MiB, so we ask for less at a time.
+_EXPORT_BYTES = 750_000
+
+_LOG_MEAN = Objective("log of the mean", Exp(), "mean")
+_RANKING = Objective("ranking score", response_scale="ranking score")
+_ROOT = Objective("square root of the prediction", SignedSquare())
+_OBJECTIVES = {
+    **dict.fromkeys(
+        ("regression", "regression_l1", "huber", "fair", "quantile", "mape"), Objective()
+    ),
+    **dict.fromkeys(("poisson", "gamma", "tweedie"), _LOG_MEAN),
+    **dict.fromkeys(("lambdarank", "rank_xendcg"), _RANKING),
+    "binary": Objective("log-odds", Sigmoid(), "probability", is_classifier=True),
+    "multiclassova": Objective("log-odds", Sigmoid(), "probability", is_classifier=True),
+    "multiclass": Objective("class score", Softmax(), "probability", is_classifier=True),
+    "cross_entropy": Objective("log-odds", Sigmoid(), "probability", is_classifier=True),
+    "cross_entropy_lambda": Objective("raw score", Softplus(), "intensity"),
+    "custom": Objective("raw score", response_scale="raw score"),
+}
+
+
+def read(model: Any) -> Reading:
+    """Read a `Booster` or a wrapper, with the trees that its `predict` uses."""
+    import lightgbm
+
+    booster, classes = model, None
+    if isinstance(model, lightgbm.LGBMModel):
+        if not model.__sklearn_is_fitted__():
+            raise not_fitted(model)
+        if model.get_params().get("pred_early_stop"):
+            reason = "pred_early_stop makes it use other trees for each row"
+            raise unsupported(model, reason, "Explain model.booster_, which uses them all")
+        booster = model.booster_
+        if isinstance(model, lightgbm.LGBMClassifier):
+            classes = np.asarray(model.classes_).tolist()
+    elif isinstance(model, lightgbm.CVBooster):
+        raise unsupported(model, "it holds a model for each fold", "Explain one of its boosters")
+    elif not isinstance(model, lightgbm.Booster):
+        raise unsupported(model, "it is neither a Booster nor one of its scikit-learn wrappers")
+    if not booster.num_trees():
+        raise not_fitted(model)
+    with boosters.faults_reported(f"The export of this {type(model).__name__}"):
+        return _read_text(_export(booster), classes, is_wrapper=booster is not model)
+
+
+def read_saved(content: bytes) -> Reading:
+    """Read the content of a model file."""
+    check(b"\0" not in content, "it holds a null byte")
+    text = ModelText.parse("\n".join(line.decode() for line in [*content.splitlines(), b""]))
+    if "tree_sizes" in text.header:
+        check(len(text.header["tree_sizes"].split()) == len(text.trees), "a tree is missing")
+    return _read_text(text, classes=None, is_wrapper=False)
+
+
+def _export(booster: Any) -> ModelText:
+    n_rounds = booster.current_iteration()
+    if booster.best_iteration > 0:
+        n_rounds = min(n_rounds, booster.best_iteration)
+    trees: list[dict[str, str]] = []
+    start, step = 0, 1
+    while start < n_rounds:
+        step = min(step, n_rounds - start)
+        export = booster.model_to_string(num_iteration=step, start_iteration=start)
+        text = ModelText.parse(export)
+        trees += text.trees
+        start += step
+        tree_bytes = sum(map(int, text.header["tree_sizes"].split()))
+        room = _EXPORT_BYTES - (len(export) - tree_bytes)
+        # With a long header, repeating it costs more than it saves.
+        step = max(room * step // tree_bytes, 1) if 2 * room > _EXPORT_BYTES else n_rounds
+    return replace(text, trees=trees)
+
+
+def _read_text(text: ModelText, classes: Sequence[Hashable] | None, is_wrapper: bool) -> Reading:
+    check(text.trees != [], "it holds no trees")
+    if any(int(tree.get("is_linear", 0)) for tree in text.trees):
+        raise UnsupportedModelError(
+            "Cannot explain this LightGBM model exactly: its leaves are linear models "
+            "(linear_tree). Fit it with linear_tree=False or, for sampled values with standard "
+            "errors, use sq.estimate(model.predict, X, background)."
+        )
+    names = tuple(text.header["feature_names"].split(" "))
+    ranges = text.header["feature_infos"].split(" ")
+    check(len(names) == len(ranges) == text.n_inputs, "it has a wrong number of feature names")
+    objective = _objective(text.header.get("objective", "custom"))
+    form, sources, rules = read_trees(text)
+
+    labels = text.labels()
+    # A numeric input shows as "[low:high]", a constant one as "none", and any other as its codes.
+    categorical = {i for i, shown in enumerate(ranges) if not shown.startswith(("[", "none"))}
+    encoder = LightGBMEncoder(
+        sources,
+        rules,
+        labels,
+        categorical=frozenset(categorical.union(sources[rules == Rule.WHOLE_PART].tolist())),
+        # A wrapper turns an array of objects into float64 before the booster can round it.
+        narrowed_kinds="iu" if is_wrapper or labels else "iuO",
+    )
+    has_names = names != tuple(f"Column_{position}" for position in range(len(names)))
+    own_score = _OwnScore(text.for_prediction(), encoder, text.n_averaged)
+    return Reading(
+        form=form,
+        encode=encoder,
+        sources=sources,
+        n_inputs=text.n_inputs,
+        input_names=names if has_names else None,
+        spell_name=_spell_name,
+        own_output=None if find_spec("lightgbm") is None else own_score,
+        **objective.reading_fields(form.n_outputs, classes),
+    )
+
+
+def _objective(line: str) -> Objective:
+    """The objective of a header line such as "binary sigmoid:1" or "regression sqrt"."""
+    name, *words = line.split()
+    if name not in _OBJECTIVES:
+        raise UnsupportedModelError(
+            f"Cannot explain this LightGBM model: shapquad does not know the link of its objective "
+            f"{name!r}. Upgrade shapquad, or use sq.estimate for sampled values."
+        )
+    objective, options = _OBJECTIVES[name], dict(word.partition(":")[::2] for word in words)
+    if "sqrt" in options and objective == Objective() and name != "huber":
+        return _ROOT
+    steepness = float(options.get("sigmoid", 1))
+    check(0 < steepness < np.inf, "its sigmoid parameter is out of range")
+    if steepness != 1 and isinstance(objective.link, Sigmoid):
+        return replace(objective, scale=f"log-odds / {steepness:g}", link=Sigmoid(steepness))
+    return objective
+
+
+def _spell_name(name: Hashable) -> str:
+    return str(name).replace(" ", "_")
+
+
+@dataclass(eq=False)
+class _OwnScore:
+    """LightGBM's own raw score, from a booster of ours that is loaded on first use."""
+
+    text: str = field(repr=False)
+    encoder: LightGBMEncoder
+    n_averaged: int
+    booster: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.text, self.encoder, self.n_averaged)
+
+    def __call__(self, table: Table) -> ArrayLike:
+        if self.booster is None:
+            import lightgbm
+
+            booster = lightgbm.Booster(model_str=self.text)
+            booster.pandas_categorical = self.encoder.labels
+            self.booster = booster
+        sources, recodings = self.encoder.sources, self.encoder.recodings(table)
+        rows = boosters.labelled_rows(table, sources, recodings)
+        if rows is None:
+            rows = boosters.coded_rows(table, sources, recodings)
+        if self.encoder.is_narrowed(table) and not boosters.has_number_type(table):
+            rows = rows.astype(object)  # for LightGBM to round
+        # One thread, because a thread pool would hang after a fork.
+        return self.booster.predict(rows, raw_score=True, num_threads=1) / self.n_averaged

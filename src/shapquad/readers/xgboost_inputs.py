@@ -1,0 +1,124 @@
+"""How XGBoost reads a table: float32, a marker for missing values, and category labels."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.readers import boosters
+from shapquad.readers.boosters import Recoding, check
+from shapquad.readers.encoders import ColumnEncoder
+from shapquad.tables import Table
+
+# Earlier releases measured pandas labels in characters but cut them out of their UTF-8 bytes.
+_FIRST_VERSION_WITH_WHOLE_LABELS = (3, 4)
+_BAD_LABELS = "its category labels are out of range"
+
+
+@dataclass(frozen=True)
+class GarbledLabels:
+    """The recoding of an input whose labels XGBoost may have cut in the wrong places.
+
+    Such labels cannot be recovered, but the levels that they came from can be recognised.
+    """
+
+    pieces: tuple[bytes, ...]
+
+    def __call__(self, table: Table, column: int) -> Floats:
+        if boosters.is_pandas_category(table, column):
+            levels = [str(level) for level in table.levels(column) or ()]
+            whole = tuple(level.encode() for level in levels)
+            cuts = np.cumsum([0, *map(len, levels)])
+            if self.pieces in (whole, _cut(b"".join(whole), cuts)):
+                return boosters.frame_codes(table, column)
+        raise ValueError(
+            f"XGBoost before 3.4 does not store labels outside ASCII faithfully, so those of "
+            f"{table.describe_column(column)} cannot be matched. Pass a pandas category column "
+            f"with exactly the levels of training, or fit the model again with a newer XGBoost."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class XGBoostEncoder:
+    """Reads the inputs `sources` as XGBoost's `predict` does.
+
+    Attributes:
+        sources: The input behind each column.
+        missing: The number that counts as missing, besides NaN.
+        labelled: For each input with stored labels, its recoding when it holds labels, and its
+            recoding when it holds plain numbers, which only an array passes as codes.
+        has_lowest_threshold: Whether a split asks for x < -inf, which no x <= t can express.
+    """
+
+    sources: Ints
+    missing: float
+    labelled: Mapping[int, tuple[Recoding, Recoding]]
+    has_lowest_threshold: bool
+
+    def __call__(self, table: Table) -> Matrix:
+        recodings: Any = self.recodings(table)
+        columns = ColumnEncoder(self.sources, np.float32, np.nan, recodings)(table)
+        if not np.isnan(self.missing):
+            columns[columns == np.float32(self.missing)] = np.nan
+        if self.has_lowest_threshold:
+            np.maximum(columns, np.finfo(np.float32).min, out=columns)
+        return columns
+
+    def recodings(self, table: Table) -> dict[int, Recoding]:
+        """The recoding of each input that holds labels in this table."""
+        if boosters.has_number_type(table):
+            return {}
+        if not self.labelled:
+            return boosters.by_level_order(table, self.sources)
+        with_labels = set(boosters.label_columns(table, list(self.labelled)))
+        return {
+            column: of_labels if column in with_labels else of_numbers
+            for column, (of_labels, of_numbers) in self.labelled.items()
+        }
+
+
+def read_labels(
+    stored: dict[str, Any], version: tuple[int, ...], n_inputs: int
+) -> dict[int, tuple[Recoding, Recoding]]:
+    """The recodings of `XGBoostEncoder.labelled`, from the `cats` object of a saved model."""
+    check(len(stored["enc"]) in (0, n_inputs), "it has labels for a wrong number of features")
+    labelled: dict[int, tuple[Recoding, Recoding]] = {}
+    counts = []
+    for column, entry in enumerate(stored["enc"]):
+        labels = _labels(entry, version)
+        if isinstance(labels, GarbledLabels):
+            labelled[column] = labels, labels
+        elif labels:
+            labelled[column] = boosters.by_label(labels, None), boosters.by_label_if_certain(labels)
+        counts.append(len(labels.pieces if isinstance(labels, GarbledLabels) else labels))
+
+    # XGBoost indexes with these two when it recodes.
+    order, segments = np.asarray(stored["sorted_idx"]), stored["feature_segments"]
+    check(np.array_equal(np.diff(segments), counts) and len(order) == sum(counts), _BAD_LABELS)
+    check(np.equal(segments[:1], 0), _BAD_LABELS)
+    check((order >= 0) & (order < np.repeat(counts, np.array(counts, int))), _BAD_LABELS)
+    return labelled
+
+
+def _labels(entry: dict[str, Any], version: tuple[int, ...]) -> list[Hashable] | GarbledLabels:
+    if "offsets" not in entry:
+        return np.asarray(entry["values"]).tolist()
+    text = np.asarray(entry["values"], np.int64).astype(np.uint8).tobytes()
+    cuts = np.asarray(entry["offsets"], np.int64)
+    check(np.diff(cuts, prepend=0, append=len(text)) >= 0, _BAD_LABELS)
+    pieces = _cut(text, cuts)
+    if text.isascii() or version >= _FIRST_VERSION_WITH_WHOLE_LABELS:
+        try:
+            return [piece.decode() for piece in pieces]
+        except UnicodeDecodeError:
+            pass  # fitted with an earlier release, and only saved with this one
+    return GarbledLabels(pieces)
+
+
+def _cut(text: bytes, cuts: Ints) -> tuple[bytes, ...]:
+    return tuple(text[start:end] for start, end in pairwise(cuts.tolist()))

@@ -1,0 +1,145 @@
+"""XGBoost's saved trees as a `TreeEnsemble`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shapquad.arrays import Bools, Floats, Ints
+from shapquad.models.trees import CODE_LIMIT, CODES_PER_WORD, LEAF, CategorySets, TreeEnsemble
+from shapquad.readers.boosters import check
+from shapquad.readers.encoders import used_columns
+from shapquad.readers.ubjson import Column, Columns
+
+# A few bytes that list a high code ask for a bit set of 2 MB. This many words are 256 MB in all.
+_MAX_CATEGORY_WORDS = 2**26
+
+
+def read_trees(
+    trees: Columns, outputs: Ints, weights: Floats, base_value: Floats, n_inputs: int
+) -> tuple[TreeEnsemble, Ints]:
+    """The trees, tree i adding `weights[i]` times its leaves to `outputs[i]`; and their inputs."""
+    sizes = trees["left_children"].counts
+    check(len(outputs) == len(weights) == len(sizes), "it lists a wrong number of trees")
+
+    def nodes(field: str, dtype: Any) -> NDArray[Any]:
+        check(trees[field].counts == sizes, f"{field} has the wrong length")
+        return trees[field].values.astype(dtype)
+
+    left, right = nodes("left_children", np.int64), nodes("right_children", np.int64)
+    is_split = left != LEAF
+    feature = nodes("split_indices", np.int64)
+    sources, feature = used_columns(feature, is_split)
+    check((sources >= 0) & (sources < n_inputs), "a split reads a feature that does not exist")
+
+    # JSON holds short decimals, which only float32 turns back into XGBoost's numbers.
+    condition = nodes("split_conditions", np.float32)
+    value = _leaf_values(trees, condition, right, is_split)
+    if (weights != 1).any():
+        value = value * np.repeat(weights, sizes)[:, None]
+    missing_left = nodes("default_left", np.bool_)
+
+    # XGBoost sends listed categories right and we send them left, so the children swap places.
+    sets = _category_sets(trees, sizes)
+    listed = sets.nodes
+    if "split_type" in trees:
+        marked = np.flatnonzero(nodes("split_type", np.bool_) & is_split)
+        check(np.array_equal(marked, listed[is_split[listed]]), "a split lists no categories")
+    listed = listed[is_split[listed]]
+    left[listed], right[listed] = right[listed], left[listed]
+    missing_left[listed] ^= True
+
+    form = TreeEnsemble(
+        left=left,
+        right=right,
+        feature=feature,
+        threshold=np.nextafter(condition, np.float32(-np.inf)),  # x < t, in float32
+        value=value if value.shape[1] > 1 else value[:, 0],
+        cover=nodes("sum_hessian", np.float32),
+        tree_sizes=sizes,
+        n_features=len(sources),
+        missing_left=missing_left,
+        categories=sets,
+        tree_output=outputs,
+        base_value=base_value if len(base_value) > 1 else base_value[0],
+    )
+    check(form.n_outputs == len(base_value), "a tree adds to an output that does not exist")
+    return form, sources
+
+
+def no_trees(base_value: Floats) -> tuple[TreeEnsemble, Ints]:
+    """A model of no rounds, as one empty leaf."""
+    base = base_value if len(base_value) > 1 else base_value[0]
+    leaf: dict[str, Any] = dict.fromkeys(("right", "feature", "threshold", "value", "cover"), (0,))
+    return TreeEnsemble(left=[LEAF], base_value=base, **leaf), np.zeros(0, np.int64)
+
+
+def first_trees(trees: Columns, n_trees: int) -> Columns:
+    """The columns of the first `n_trees` trees."""
+    return {
+        field: Column(column.values[: column.counts[:n_trees].sum()], column.counts[:n_trees])
+        for field, column in trees.items()
+    }
+
+
+def check_for_native_loader(trees: Columns, n_inputs: int, n_outputs: int) -> None:
+    """Refuse what we do not read but XGBoost trusts, so that a corrupt file cannot crash it."""
+    sizes = trees["left_children"].counts
+    node = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    check(np.array_equal(trees["id"].values, np.arange(len(sizes))), "trees are misnumbered")
+    check(np.array_equal(trees["num_nodes"].values, sizes), "num_nodes is wrong")
+    check(trees["num_feature"].values <= n_inputs, "num_feature is wrong")
+    widths = trees["size_leaf_vector"].values
+    check(np.isin(widths, (0, 1, n_outputs)), "size_leaf_vector is wrong")
+    for field in ("parents", "loss_changes"):
+        check(trees[field].counts == sizes, f"{field} has the wrong length")
+    parent = trees["parents"].values
+    is_known = (parent >= 0) & (parent < np.repeat(sizes, sizes))
+    check(is_known | ((node == 0) & np.isin(parent, (-1, 2**31 - 1))), "a parent does not exist")
+    left, right = trees["left_children"].values, trees["right_children"].values
+    # XGBoost's predictor takes the right child to be the node after the left one.
+    check((left == LEAF) | (right == left + 1), "a split's children are not neighbours")
+    if "split_type" in trees:
+        check(trees["split_type"].values <= 1, "a split has an unknown type")
+
+
+def _leaf_values(trees: Columns, condition: NDArray[Any], right: Ints, is_split: Bools) -> Floats:
+    """(n_nodes, width). A vector leaf's right child is its row in its tree's `leaf_weights`."""
+    widths = np.maximum(trees["size_leaf_vector"].values, 1)
+    check(widths == widths[0], "its trees have leaves of different widths")
+    if widths[0] == 1:
+        return condition.astype(np.float64)[:, None]
+    width, stored = int(widths[0]), trees["leaf_weights"]
+    n_rows, sizes = stored.counts // width, trees["left_children"].counts
+    check(stored.counts % width == 0, "leaf_weights has the wrong length")
+    check(2 * n_rows > sizes, "leaf_weights has the wrong length")
+    check(is_split | ((right >= 0) & (right < np.repeat(n_rows, sizes))), "a leaf has no weights")
+    row = np.where(is_split, 0, right + np.repeat(np.cumsum(n_rows) - n_rows, sizes))
+    return stored.values.astype(np.float32).reshape(-1, width).astype(np.float64)[row]
+
+
+def _category_sets(trees: Columns, sizes: Ints) -> CategorySets:
+    if "categories_nodes" not in trees:
+        return CategorySets.from_codes({})
+    fields = [trees[f"categories{part}"] for part in ("_nodes", "_sizes", "_segments", "")]
+    node, n_codes, segment, code = (field.values.astype(np.int64) for field in fields)
+    n_sets, n_tree_codes = fields[0].counts, fields[3].counts
+    fault = "a split's categories are out of range"
+    check((fields[1].counts == n_sets) & (fields[2].counts == n_sets), fault)
+    tree = np.repeat(np.arange(len(sizes)), n_sets)
+    check((node >= 0) & (node < sizes[tree]) & (n_codes > 0) & (n_codes <= len(code)), fault)
+    check((code >= 0) & (code < CODE_LIMIT), fault)
+    first_code = np.cumsum(n_codes) - n_codes
+    check(first_code == segment + (np.cumsum(n_tree_codes) - n_tree_codes)[tree], fault)
+    check(np.bincount(tree, n_codes, len(sizes)) == n_tree_codes, fault)
+    node += (np.cumsum(sizes) - sizes)[tree]
+    check(np.diff(node) > 0, fault)
+
+    word, bit = np.divmod(code, CODES_PER_WORD)
+    starts = np.concatenate([[0], np.cumsum(np.maximum.reduceat(word, first_code) + 1)])
+    check(starts[-1] <= _MAX_CATEGORY_WORDS, "its category codes would take over 256 MB")
+    words = np.zeros(starts[-1], np.uint32)
+    np.bitwise_or.at(words, np.repeat(starts[:-1], n_codes) + word, (1 << bit).astype(np.uint32))
+    return CategorySets(node, starts, words)

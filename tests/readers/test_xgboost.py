@@ -1,0 +1,305 @@
+import multiprocessing
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import xgboost as xgb
+
+import shapquad as sq
+from shapquad.errors import UnsupportedModelError
+from shapquad.models.links import NoResponse
+from shapquad.tables import as_table
+from tests import twins
+from tests.readers.booster_checks import (
+    LABEL_CONTAINERS,
+    assert_read,
+    codes,
+    labelled_data,
+    numeric_data,
+    response,
+    rows_at_thresholds,
+    target,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*(not used|deprecated|dart)")
+
+X, y = numeric_data()
+ROWS = X[:25]
+SMALL = {"n_estimators": 4, "max_depth": 3, "n_jobs": 1}
+IS_NEW = tuple(map(int, xgb.__version__.split(".")[:2])) >= (3, 4)
+
+
+def margin(model, rows):
+    return model.predict(rows, output_margin=True)
+
+
+@pytest.mark.parametrize(
+    ("objective", "kind", "options"),
+    [
+        ("reg:squarederror", "real", {}),
+        ("reg:squarederror", "two targets", {}),
+        ("reg:squaredlogerror", "positive", {}),
+        ("reg:pseudohubererror", "real", {}),
+        ("reg:absoluteerror", "real", {}),
+        ("reg:quantileerror", "real", {"quantile_alpha": 0.3}),
+        ("reg:expectileerror", "real", {"expectile_alpha": 0.3}),
+        ("reg:logistic", "share", {}),
+        ("reg:gamma", "positive", {}),
+        ("reg:tweedie", "positive", {}),
+        ("count:poisson", "positive", {}),
+        ("survival:cox", "positive", {}),
+        ("survival:aft", "positive", {}),
+        ("binary:logistic", "binary", {}),
+        ("binary:logistic", "binary", {"base_score": 0.9999}),
+        ("binary:logistic", "two labels", {}),
+        ("binary:logitraw", "binary", {}),
+        ("multi:softprob", "classes", {"num_class": 3}),
+        ("multi:softprob", "binary", {"num_class": 2}),
+        ("rank:pairwise", "classes", {}),
+        ("rank:ndcg", "classes", {}),
+        ("rank:map", "binary", {}),
+    ],
+)
+def test_objective_has_its_base_score_and_link(objective, kind, options):
+    if "expectile" in objective and not IS_NEW:
+        pytest.skip("this XGBoost has no expectiles")
+    labels = target(kind, y)
+    bounds = {"label_lower_bound": labels, "label_upper_bound": labels}
+    data = xgb.DMatrix(X, labels, **(bounds if "aft" in objective else {}))
+    booster = xgb.train({"objective": objective, "max_depth": 3, **options}, data, 3)
+    assert_read(booster, ROWS, booster.inplace_predict(ROWS, predict_type="margin"))
+    np.testing.assert_allclose(response(booster, ROWS), booster.inplace_predict(ROWS), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"objective": "binary:hinge"},
+        {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.5, 0.8]},
+        {"objective": "reg:expectileerror", "expectile_alpha": [0.2, 0.5, 0.8]},
+    ],
+)
+def test_objective_without_a_response_still_has_a_margin(options):
+    if "expectile_alpha" in options and not IS_NEW:
+        pytest.skip("this XGBoost has no expectiles")
+    booster = xgb.train(options, xgb.DMatrix(X, y > 0), 3)
+    assert_read(booster, ROWS, booster.inplace_predict(ROWS, predict_type="margin"))
+    assert isinstance(sq.read_model(booster).link, NoResponse)
+
+
+class Subclass(xgb.XGBRegressor):
+    pass
+
+
+ENSEMBLES = {
+    "regressor": (xgb.XGBRegressor, "real", {}),
+    "subclass": (Subclass, "real", {}),
+    "binary": (xgb.XGBClassifier, "binary", {}),
+    "multiclass": (xgb.XGBClassifier, "classes", {}),
+    "softmax": (xgb.XGBClassifier, "classes", {"objective": "multi:softmax"}),
+    "dart": (xgb.XGBClassifier, "classes", {"booster": "dart", "rate_drop": 0.5}),
+    "forest": (xgb.XGBRFRegressor, "real", {}),
+    "forest of classes": (xgb.XGBRFClassifier, "classes", {}),
+    "boosted forest": (xgb.XGBClassifier, "classes", {"num_parallel_tree": 2}),
+    "pruned": (xgb.XGBRegressor, "real", {"tree_method": "exact", "gamma": 15}),
+    "single leaves": (xgb.XGBRegressor, "real", {"gamma": 1e9}),
+    "leaf-wise": (xgb.XGBRegressor, "real", {"grow_policy": "lossguide", "max_leaves": 6}),
+    "vector targets": (xgb.XGBRegressor, "two targets", {"multi_strategy": "multi_output_tree"}),
+    "vector classes": (xgb.XGBClassifier, "classes", {"multi_strategy": "multi_output_tree"}),
+}
+
+
+@pytest.mark.parametrize("name", ENSEMBLES)
+def test_ensemble_matches_predict_and_contributions(name):
+    estimator, kind, options = ENSEMBLES[name]
+    model = estimator(**SMALL, **options).fit(X, target(kind, y))
+    assert_read(model, ROWS, margin(model, ROWS))
+    rows = ROWS[:4]
+    values = twins.values(twins.path_dependent_worth(model, rows))
+    if "vector" not in name:
+        own = model.get_booster().predict(xgb.DMatrix(rows), pred_contribs=True)
+        np.testing.assert_allclose(values, np.moveaxis(own[..., :-1], -1, 1), atol=1e-5)
+    if kind == "classes":
+        np.testing.assert_allclose(response(model, rows), model.predict_proba(rows), atol=1e-6)
+
+
+def test_ranker():
+    model = xgb.XGBRanker(**SMALL).fit(X, target("classes", y), qid=np.arange(200) // 20)
+    assert_read(model, ROWS, model.predict(ROWS))
+
+
+def test_model_without_trees_is_its_base_score():
+    model = xgb.XGBRegressor(n_estimators=0, base_score=3).fit(X, y)
+    assert_read(model, ROWS, margin(model, ROWS))
+
+
+@pytest.mark.parametrize("shift", [0, 1.7e9])
+def test_rows_at_thresholds_take_the_model_s_branch(shift):
+    data = X * 1000 + shift
+    model = xgb.XGBRegressor(**SMALL).fit(data, y)
+    rows = np.r_[rows_at_thresholds(model, data), np.full((3, 4), [[np.inf], [-np.inf], [np.nan]])]
+    assert_read(model, rows, margin(model, rows))
+
+
+def test_split_on_missingness_alone_routes_infinities():
+    data = np.where(y > 1, np.nan, 1.0)[:, None]
+    model = xgb.XGBRegressor(**SMALL).fit(data, y)
+    rows = np.array([[-np.inf], [-3e38], [0], [1], [2], [np.inf], [np.nan]])
+    assert_read(model, rows, margin(model, rows))
+
+
+@pytest.mark.parametrize("missing", [-999, 0, 0.1])
+def test_wrapper_s_missing_marker(missing):
+    data = np.where(np.isnan(X), missing, X)
+    model = xgb.XGBRegressor(**SMALL, missing=missing).fit(data, y)
+    rows = np.r_[data[:25], ROWS]
+    assert_read(model, rows, margin(model, rows))
+    assert not np.allclose(margin(model, rows), model.get_booster().inplace_predict(rows))
+
+
+def test_absent_sparse_entries_are_missing_and_stored_zeros_are_zero():
+    data = scipy.sparse.csr_matrix(np.nan_to_num(X))
+    data.data[::5] = 0
+    model = xgb.XGBRegressor(**SMALL).fit(data, y)
+    assert_read(model, data[:25], margin(model, data[:25]))
+    assert not np.allclose(margin(model, data), margin(model, data.toarray()))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint8, bool, np.float16, ">f8", object])
+def test_array_types(dtype):
+    model = xgb.XGBRegressor(**SMALL).fit(X, y)
+    rows = np.abs(np.nan_to_num(ROWS)).astype(dtype)
+    assert_read(model, rows, margin(model, rows.astype(float)))
+
+
+@pytest.mark.parametrize("options", [{}, {"booster": "dart", "rate_drop": 0.3}])
+def test_early_stopping_follows_each_object_s_predict(options):
+    labels = target("classes", y)
+    model = xgb.XGBClassifier(n_estimators=30, early_stopping_rounds=2, learning_rate=1, **options)
+    model.fit(X[:100], labels[:100], eval_set=[(X[100:], labels[100:])], verbose=False)
+    booster = model.get_booster()
+    assert model.best_iteration + 1 < booster.num_boosted_rounds()
+    assert_read(model, ROWS, margin(model, ROWS))
+    assert_read(booster, ROWS, booster.inplace_predict(ROWS, predict_type="margin"))
+
+
+def test_base_margin_replaces_the_base_value():
+    model = xgb.XGBRegressor(**SMALL, objective="count:poisson").fit(X, target("positive", y))
+    reading, offset = sq.read_model(model), np.linspace(-1, 1, len(ROWS))
+    assert reading.offset_replaces_base
+    np.testing.assert_allclose(
+        twins.predict(model, ROWS) - reading.form.base_value + offset,
+        model.predict(ROWS, output_margin=True, base_margin=offset),
+        atol=1e-6,
+    )
+
+
+def test_names_and_classes():
+    frame = pd.DataFrame(X, columns=pd.MultiIndex.from_product([["a", "b"], [1, 2]]))
+    binary = sq.read_model(xgb.XGBClassifier(**SMALL).fit(frame, target("binary", y)))
+    assert binary.input_names == tuple(map(binary.spell_name, frame.columns))
+    assert (binary.classes, binary.output_names, binary.is_classifier) == ((0, 1), (1,), True)
+    several = sq.read_model(xgb.XGBClassifier(**SMALL).fit(X, target("classes", y)))
+    assert (several.input_names, several.output_names) == (None, (0, 1, 2))
+    labels = sq.read_model(xgb.XGBClassifier(**SMALL).fit(X, target("two labels", y)))
+    assert (labels.classes, labels.output_names) == (None, (0, 1))
+
+
+def fit_labelled(frame, labels, **options):
+    return xgb.XGBRegressor(**SMALL, enable_categorical=True, **options).fit(frame, labels)
+
+
+@pytest.mark.parametrize("one_hot_limit", [1, 10])
+@pytest.mark.parametrize("container", LABEL_CONTAINERS)
+def test_categories_are_matched_by_label(container, one_hot_limit):
+    frame, labels = labelled_data()
+    model = fit_labelled(frame, labels, max_cat_to_onehot=one_hot_limit)
+    assert_read(model, LABEL_CONTAINERS[container](frame[:25]), margin(model, frame[:25]))
+
+
+def test_categorical_contributions_with_many_levels():
+    frame, labels = labelled_data(towns=tuple(f"town {i}" for i in range(70)))
+    model = fit_labelled(frame, labels)
+    data = xgb.DMatrix(frame[:8], enable_categorical=True)
+    own = model.get_booster().predict(data, pred_contribs=True)[:, :-1]
+    values = twins.values(twins.path_dependent_worth(model, frame[:8]))
+    np.testing.assert_allclose(values, own, atol=1e-5)
+
+
+def test_plain_numbers_are_codes_where_xgboost_says_so():
+    frame, labels = labelled_data()
+    model = fit_labelled(frame, labels)
+    rows = codes(frame[:25])
+    rows[:8, 1] = [-1, -0.5, 0.5, 1.9, 7, 40, 2**24, 1e30]
+    assert_read(model, rows, margin(model, rows))
+    with pytest.raises(ValueError, match=r"label .* in column 'town'"):
+        twins.predict(model, pd.DataFrame(rows, columns=frame.columns))
+
+
+def test_unseen_label_is_refused_as_xgboost_refuses_it():
+    frame, labels = labelled_data()
+    model = fit_labelled(frame, labels)
+    with pytest.raises(ValueError, match=r"'fir' in column 'town'"):
+        twins.predict(model, frame[:2].assign(town=pd.Categorical(["ash", "fir"])))
+
+
+def test_numbers_that_could_be_labels_or_codes_are_refused():
+    frame, labels = labelled_data(sizes=(1, 2, 3))
+    with pytest.raises(ValueError, match=r"'size'.*labels or their codes"):
+        twins.predict(fit_labelled(frame, labels), frame.astype({"size": int}))
+
+
+def test_model_without_labels_takes_a_frame_s_own_codes():
+    frame, labels = labelled_data()
+    model = fit_labelled(codes(frame), labels, feature_types=["q", "c", "c"])
+    rows = LABEL_CONTAINERS["other level order"](frame[:25])
+    assert_read(model, rows, margin(model, codes(rows)))
+    with pytest.raises(ValueError, match="kept no labels"):
+        twins.predict(model, LABEL_CONTAINERS["arrow"](rows))
+
+
+@pytest.mark.parametrize("towns", [("c", "b", "éa"), ("Łódź", "Köln", "東京", "Oslo")])
+def test_labels_outside_ascii_are_never_mismatched(towns):
+    frame, labels = labelled_data(towns=towns)
+    model, rows = fit_labelled(frame, labels), frame[:25]
+    assert_read(model, rows, margin(model, rows))
+    if IS_NEW:
+        assert_read(model, LABEL_CONTAINERS["text"](rows), margin(model, rows))
+    else:
+        with pytest.raises(ValueError, match="outside ASCII"):
+            twins.predict(model, LABEL_CONTAINERS["text"](rows))
+
+
+def test_reading_is_a_quiet_snapshot_that_leaves_the_model_alone(capfd, recwarn):
+    data = xgb.DMatrix(X, y)
+    booster = xgb.train({"nthread": 2}, data, 2)
+    config, before = booster.save_config(), booster.inplace_predict(ROWS)
+    reading = sq.read_model(booster)
+    assert booster.save_config() == config
+    booster.update(data, 2)
+    assert_read(reading, ROWS, before)
+    assert capfd.readouterr() == ("", "")
+    assert not recwarn.list
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_guard_runs_after_a_fork():
+    model = xgb.XGBRegressor(n_estimators=3, n_jobs=2).fit(X, y)
+    own_output = sq.read_model(model).own_output
+    child = multiprocessing.get_context("fork").Process(
+        target=own_output, args=(as_table(X),), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_refusals():
+    for unfitted in (xgb.XGBRegressor(), xgb.Booster()):
+        with pytest.raises(ValueError, match="not fitted"):
+            sq.read_model(unfitted)
+    with pytest.raises(UnsupportedModelError, match="gblinear"):
+        sq.read_model(xgb.XGBRegressor(booster="gblinear", n_estimators=2).fit(X, y))
+    with pytest.raises(UnsupportedModelError, match="DMatrix"):
+        sq.read_model(xgb.DMatrix(X))
