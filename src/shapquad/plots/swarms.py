@@ -36,8 +36,8 @@ def beeswarm(
 ) -> Axes:
     """A dot for each row and feature, coloured by the rank of the feature's own value.
 
-    Categories are grey, and named above their mean value. Missing values are green crosses. Features
-    are ranked on all rows, and beyond `max_points` a sample of the rows is drawn.
+    Categories are grey, and named above their mean value. Missing values are green crosses.
+    Features are ranked on all rows, and beyond `max_points` a sample of the rows is drawn.
     """
     style.require_rows(explanation, Explanation)
     require_count("top", top)
