@@ -1,6 +1,7 @@
 """Data and checks that the tests of scikit-learn's trees and wrappers share."""
 
 import pickle
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,9 @@ def check(model, rows, raw, response=None, atol=1e-11):
     """Our reading of `model` gives `raw` and `response`, and enumeration's Shapley values."""
     reading = pickle.loads(pickle.dumps(sq.read_model(model)))
     raw = flat(raw)
-    for ours in (twins.predict(reading, rows), np.asarray(reading.own_output(as_table(rows)))):
+    with warnings.catch_warnings(action="error"):
+        outputs = twins.predict(reading, rows), np.asarray(reading.own_output(as_table(rows)))
+    for ours in outputs:
         assert ours.shape == raw.shape
         np.testing.assert_allclose(ours, raw, rtol=0, atol=atol)
     if response is not None:

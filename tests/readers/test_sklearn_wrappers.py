@@ -240,6 +240,11 @@ def test_members_that_combine_the_same_inputs_share_a_player():
         (en.VotingRegressor([("a", TREE), ("b", POISSON)]), "positive", "averages predictions"),
         (en.BaggingClassifier(XGBClassifier(n_jobs=1, **SMALL), **SMALL), "bit", "probabilities"),
         (en.VotingRegressor([("a", TREE), ("b", SVR())]), "real", "its SVR is not one"),
+        (
+            OneVsRestClassifier(LGBMClassifier(objective="multiclass", num_class=2, verbose=-1)),
+            "three",
+            "binary objective",
+        ),
         (CalibratedClassifierCV(TREE_CLASSIFIER, cv=2), "binary", "uncalibrated"),
         (en.StackingRegressor([("a", TREE)], cv=2), "real", "final estimator"),
         (mo.RegressorChain(TREE), "two reals", "earlier ones"),

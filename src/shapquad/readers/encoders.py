@@ -17,11 +17,14 @@ def used_columns(feature: Ints, is_split: Bools) -> tuple[Ints, Ints]:
 
     Encoding only these keeps the cost of a wide table at what the trees read of it.
     """
-    read = feature[is_split]
-    sources = np.unique(read)
-    renumbered = np.zeros(len(feature), np.int64)
-    renumbered[is_split] = np.searchsorted(sources, read)
-    return sources.astype(np.int64), renumbered
+    read = feature.astype(np.int64, copy=False) * is_split  # 0 at leaves
+    if read.min(initial=0) < 0 or read.max(initial=0) > len(read):  # too wide a range to count
+        sources = np.unique(read[is_split])
+        return sources, np.searchsorted(sources, read) * is_split
+    counts = np.bincount(read, minlength=1)
+    counts[0] -= len(read) - np.count_nonzero(is_split)
+    is_read = counts > 0
+    return np.flatnonzero(is_read), (np.cumsum(is_read) - is_read)[read]
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,15 +82,17 @@ class ColumnEncoder:
 
 
 @dataclass(frozen=True, eq=False)
-class FiniteEncoder:
-    """A `ColumnEncoder` for a model that refuses infinity, even in inputs that it never reads.
+class CheckingEncoder:
+    """A `ColumnEncoder` for a model that refuses some numbers, even in inputs it never reads.
 
     Attributes:
         allow_nan: Whether the model takes missing values. In a sparse matrix it never does.
+        allow_infinity: Whether it takes infinity, and numbers that overflow the encoder's type.
     """
 
     encoder: ColumnEncoder
     allow_nan: bool
+    allow_infinity: bool
 
     def __call__(self, table: Table) -> Matrix:
         encoder = self.encoder
@@ -99,19 +104,23 @@ class FiniteEncoder:
         numeric = np.delete(np.arange(table.n_columns), list(encoder.categories))
         numbers = table.numbers(numeric, encoder.dtype)
         self._check(table, numbers, numeric, self.allow_nan)
+        if not self.allow_nan:
+            for source in encoder.categories:
+                gaps = np.where(table.labels(source)[0] < 0, np.nan, 0)
+                self._check(table, gaps[:, None], np.array([source]), allow_nan=False)
         return encoder(table) if encoder.categories else numbers[:, encoder.sources]
 
     def _check(self, table: Table, numbers: Matrix, inputs: Ints, allow_nan: bool) -> None:
         if np.isfinite(numbers).all():
             return
-        if (is_infinite := np.isinf(numbers).any(axis=0)).any():
+        if not self.allow_infinity and (is_infinite := np.isinf(numbers).any(axis=0)).any():
             source = inputs[is_infinite][0]
             raise ValueError(
                 f"The model cannot predict for {table.describe_column(source)}, which holds "
                 f"infinity or a number too large for {numbers.dtype}. Clip or replace these values."
             )
-        if not allow_nan:
-            source = inputs[np.isnan(numbers).any(axis=0)][0]
+        if not allow_nan and (is_missing := np.isnan(numbers).any(axis=0)).any():
+            source = inputs[is_missing][0]
             way_out = "Pass a dense array" if self.allow_nan else "Fill them in as for training"
             raise ValueError(
                 f"The model cannot predict for the missing values (NaN) in "

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from shapquad.arrays import Floats, Ints
-from shapquad.models.links import Identity, Link, NoResponse
+from shapquad.models.links import Identity, Link, NoResponse, Softmax
 from shapquad.models.trees import LEAF, TreeEnsemble
 from shapquad.readers import read_model, unsupported
 from shapquad.readers.combining import add_readings, on_inputs
@@ -136,6 +136,12 @@ def _read_one_vs_rest(model: Any) -> Reading:
     if len(members) == 1 and len(model.classes_) == 2:
         has_output_axis = members[0].form.has_output_axis
         return replace(members[0], **class_outputs(model, has_output_axis=has_output_axis))
+    if any(isinstance(member.link, Softmax) for member in members):
+        raise unsupported(
+            model,
+            "its members have a multiclass objective, and so two scores for each class",
+            "Give them a binary objective",
+        )
     total = _side_by_side(members, [np.eye(m.form.n_outputs)[:, -1:] for m in members])
     total = replace(
         total,
@@ -165,7 +171,7 @@ def _side_by_side(members: Sequence[Reading], picks: Sequence[Floats]) -> Readin
         link = refusals[0]
     else:
         link = _Blockwise(tuple(x for x in links if isinstance(x, Link)), tuple(ends[:-1]))
-    typical = max(members, key=lambda member: len(member.form.left))  # any but a constant
+    typical = max(members, key=lambda member: len(member.sources))  # any but a constant
     return replace(
         add_readings(members, weights, has_output_axis=True),
         scale=typical.scale,
@@ -227,8 +233,6 @@ def _own_output(
         for estimator, member in zip(model.estimators_, members, strict=True)
         if member.own_output
     ]
-    if hasattr(model, "estimator"):  # the template decides which methods the model offers
-        output.model.estimator = output.model.estimators_[0]
     return output
 
 

@@ -39,7 +39,7 @@ def categories(model: Any) -> dict[int, Categories]:
     inputs = np.flatnonzero(model.is_categorical_).tolist()
     return {
         source: _OrdinalCategories(
-            {label: code for code, label in enumerate(labels.tolist()) if label == label}
+            {label: code for code, label in enumerate(labels) if label == label}
         )
         for source, labels in zip(inputs, encoder.categories_, strict=True)
     }
@@ -54,7 +54,7 @@ class OwnOutputOnLabels(OwnOutput):
         if getattr(model, "_preprocessor", None) is not None:
             outer = self.model._preprocessor = copy.deepcopy(model._preprocessor)
             for step in (outer, *outer.named_transformers_.values()):
-                vars(step).pop("feature_names_in_", None)
+                getattr(step, "__dict__", {}).pop("feature_names_in_", None)  # "drop" has none
 
     def __call__(self, table: Table) -> Any:
         if not self.labelled:

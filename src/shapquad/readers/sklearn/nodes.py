@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from shapquad.arrays import Floats, Ints
 from shapquad.models.trees import CODES_PER_WORD, LEAF, CategorySets, TreeEnsemble
 from shapquad.readers import unsupported
-from shapquad.readers.encoders import ColumnEncoder, FiniteEncoder, used_columns
+from shapquad.readers.encoders import CheckingEncoder, ColumnEncoder, used_columns
 from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn import labels
 from shapquad.readers.sklearn.estimators import OwnOutput, input_names, n_inputs
@@ -91,7 +91,7 @@ def read_trees(
             tree_output=tree_output,
             base_value=base_value,
         ),
-        encode=encoder if allow_infinity else FiniteEncoder(encoder, allow_nan),
+        encode=CheckingEncoder(encoder, allow_nan, allow_infinity),
         sources=sources,
         n_inputs=n_inputs(model),
         input_names=input_names(model),
