@@ -66,11 +66,11 @@ def wide_gauss_rule(n_nodes: int, alpha: float, beta: float) -> tuple[Floats, Fl
     nodes = np.where(is_near == (beta <= alpha), distances, 1 - distances)
     ascending = np.argsort(nodes, kind="stable")
     mantissas /= np.ldexp(mantissas, exponents).sum()
-    rule = np.minimum(nodes, np.nextafter(1, 0)), mantissas, exponents
-    nodes, mantissas, exponents = (array[ascending] for array in rule)
-    for array in (nodes, mantissas, exponents):
+    nodes = np.minimum(nodes[ascending], np.nextafter(1, 0))
+    rule = nodes, mantissas[ascending], exponents[ascending]
+    for array in rule:
         array.flags.writeable = False
-    return nodes, mantissas, exponents
+    return rule
 
 
 def certificate(n_nodes: int, tolerance: float) -> tuple[float, float]:

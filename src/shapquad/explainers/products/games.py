@@ -84,9 +84,12 @@ def game_values(
     from shapquad.backends.products.games import NODE_LANES, add_game_values
 
     n_games, n_players = present.shape
-    present, absent = (np.require(factors, requirements="CW") for factors in (present, absent))
+    present, absent = (
+        np.require(factors, requirements=["C", "W"]) for factors in (present, absent)
+    )
     padding = np.zeros(-len(rule[0]) % NODE_LANES, np.int64)
-    nodes, mantissas, exponents = (np.concatenate([part, padding]) for part in rule)
+    nodes, mantissas = np.append(rule[0], padding), np.append(rule[1], padding)
+    exponents = np.append(rule[2], padding)
     scratch = np.empty(n_players * NODE_LANES), np.empty(n_players * NODE_LANES, np.int64)
     steps_per_node = n_players + subsets.size
     nodes_per_call = NODE_LANES * max(1, _STEPS_PER_CALL // (steps_per_node * NODE_LANES))

@@ -6,6 +6,7 @@ from functools import lru_cache
 
 import numpy as np
 
+from shapquad.arrays import Floats
 from shapquad.backends.products.layout import NODES_AT_ONCE, Ladder
 from shapquad.indices import Index
 from shapquad.quadrature import Rule, certificate
@@ -21,7 +22,8 @@ def ladder(index: Index | None, tolerance: float, most_nodes: int, height: int) 
 
     A rung is certified to `tolerance`, for products of at most 1; with 0, no rung is.
     """
-    rules, degrees, certificates = [], [], []
+    rules: list[list[Floats]] = []
+    degrees, certificates = [], []
     n_nodes = 0
     while len(rules) < height and n_nodes < most_nodes and _EVERY_DEGREE not in degrees:
         # Growing by a quarter wastes at most that, and keeps long ladders cheap.
