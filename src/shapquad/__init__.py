@@ -1,7 +1,8 @@
 """Exact Shapley values for tree ensembles and kernel models."""
 
 from shapquad import plots
-from shapquad.errors import AdditivityError, UnsupportedModelError
+from shapquad.errors import AdditivityError, TooLargeError, UnsupportedModelError
+from shapquad.explainers.explainer import Explainer, explain
 from shapquad.explainers.products.games import product_game
 from shapquad.indices import Banzhaf, BetaShapley, Index, Shapley
 from shapquad.models.products import ProductModel
@@ -19,6 +20,7 @@ __all__ = [
     "Banzhaf",
     "BetaShapley",
     "CreditCurve",
+    "Explainer",
     "Explanation",
     "Gradient",
     "Index",
@@ -28,8 +30,10 @@ __all__ = [
     "Reading",
     "Shapley",
     "SubsetStrengths",
+    "TooLargeError",
     "TreeEnsemble",
     "UnsupportedModelError",
+    "explain",
     "plots",
     "product_game",
     "read_model",

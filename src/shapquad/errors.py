@@ -7,3 +7,7 @@ class UnsupportedModelError(TypeError, ValueError):
 
 class AdditivityError(ValueError):
     """An explanation does not add up to the output of the model's own library."""
+
+
+class TooLargeError(ValueError, MemoryError):
+    """The request cannot fit in memory. The message gives its size and the way out."""

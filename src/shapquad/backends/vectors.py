@@ -160,6 +160,56 @@ def fma(typing: Any, factor: Any, other_factor: Any, addend: Any) -> Any:
     return vector(factor, other_factor, addend), generate
 
 
+@intrinsic
+def transpose(typing: Any, rows: Any) -> Any:
+    """The columns of a square tuple of vectors, whose length is a power of two."""
+    size = len(rows)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vectors = cgutils.unpack_tuple(builder, args[0])
+        for step in (1 << power for power in range(size.bit_length() - 1)):
+            # Swap the off-diagonal step-by-step blocks in each square of twice that size.
+            low = [size + lane - step if lane & step else lane for lane in range(size)]
+            for row in (row for row in range(size) if not row & step):
+                pair = vectors[row], vectors[row + step]
+                vectors[row] = _shuffle(builder, *pair, low)
+                vectors[row + step] = _shuffle(builder, *pair, [lane + step for lane in low])
+        return context.make_tuple(builder, rows, vectors)
+
+    return rows(rows), generate
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, offset: Any) -> Any:
+    """Start fetching an element into the cache. An offset out of bounds is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        flag = ir.IntType(32)
+        prototype = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
+        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
+        builder.call(function, [address, flag(0), flag(3), flag(1)])  # read, keep, data
+
+    return types.void(array, types.intp), generate
+
+
+@intrinsic
+def count_set_bits(typing: Any, mask: Any) -> Any:
+    """The number of bits that are set in an int64."""
+    return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
+
+
+@intrinsic
+def lowest_set_bit(typing: Any, mask: Any) -> Any:
+    """The position of the lowest set bit of an int64 that is not 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.int64), generate
+
+
 def _mask_type(vector: VectorType) -> Any:
     return types.Integer.from_bitwidth(vector.lanes, signed=False)
 
@@ -210,6 +260,7 @@ _define_arithmetic("sub", "fsub", "sub")
 _define_arithmetic("mul", "fmul", "mul")
 _define_arithmetic("truediv", "fdiv", None)
 _define_arithmetic("and", None, "and_")
+_define_arithmetic("or", None, "or_")
 _define_arithmetic("lshift", None, "shl")
 _define_arithmetic("rshift", None, "lshr")
 _define_comparison(operator.le, "<=")

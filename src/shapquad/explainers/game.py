@@ -55,6 +55,11 @@ class Game(ABC):
     base_value: Floats
     magnitude: Floats
 
+    @property
+    def longest_product(self) -> int | None:
+        """The most players in any one term of the model, if that is known to be less than all."""
+        return None
+
     @abstractmethod
     def predict(self, rows: Matrix, workers: Workers) -> Floats:
         """The value of the full coalition, (n_rows, n_outputs). Advances `workers` by n_rows."""

@@ -43,8 +43,15 @@ class Workers:
     is where it moves the bar and where it stops after Ctrl-C.
     """
 
-    def __init__(self, n_threads: int = 1, total_rows: int = 0, progress: bool | None = False):
-        self.n_threads = n_threads
+    def __init__(
+        self,
+        n_threads: int = 1,
+        total_rows: int = 0,
+        progress: bool | None = False,
+        passes: int = 1,
+    ) -> None:
+        """A row is done once it has been advanced `passes` times."""
+        self.n_threads, self._passes = n_threads, passes
         self._total_rows = total_rows
         self._rows_done = 0.0
         self._stopped = False
@@ -91,7 +98,7 @@ class Workers:
         if self._progress is False:
             return
         with self._lock:
-            self._rows_done += rows
+            self._rows_done += rows / self._passes
             if self._bar is None and time.monotonic() >= self._show_bar_at:
                 self._open_bar()
             if self._bar is not None:

@@ -63,15 +63,42 @@ class SignedSquare(Link):
         return raw * np.abs(raw)
 
 
+class Normalising(Link):
+    """Gives each output a positive score, and scales the scores to sum to 1.
+
+    These are the only links under which one raw output moves another's response.
+    """
+
+    @abstractmethod
+    def log_scores(self, raw: Floats) -> Floats:
+        """The logarithm of each output's score, from that output alone."""
+
+    def log_shares(self, raw: Floats) -> Floats:
+        logs = self.log_scores(raw)
+        return logs - np.logaddexp.reduce(logs, axis=-1, keepdims=True)
+
+    def __call__(self, raw: Floats) -> Floats:
+        return np.exp(self.log_shares(raw))
+
+
 @dataclass(frozen=True)
-class Softmax(Link):
+class Softmax(Normalising):
     """exp(steepness * raw), scaled to sum to 1 over the outputs."""
 
     steepness: float = 1.0
 
-    def __call__(self, raw: Floats) -> Floats:
-        odds = np.exp(self.steepness * (raw - raw.max(axis=-1, keepdims=True)))
-        return odds / odds.sum(axis=-1, keepdims=True)
+    def log_scores(self, raw: Floats) -> Floats:
+        return self.steepness * raw
+
+
+@dataclass(frozen=True)
+class OneVersusRest(Normalising):
+    """Each output's sigmoid, scaled to sum to 1 over the outputs."""
+
+    steepness: float = 1.0
+
+    def log_scores(self, raw: Floats) -> Floats:
+        return -np.logaddexp(0.0, -self.steepness * raw)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,25 @@
+"""The trees' output, from routed bits."""
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints
+from shapquad.backends.compiling import compiled
+from shapquad.backends.trees.routing import Bits
+from shapquad.backends.trees.splits import Splits
+from shapquad.backends.vectors import lanes_of, load, select, splat, store
+
+
+@compiled
+def add_leaves(splits: Splits, bits: Bits, reached: Ints, out: Floats) -> None:
+    """Add the leaves that rows reach to `out[block, output]`. `reached` is (2, levels) scratch."""
+    lanes = lanes_of(bits)
+    reached[0, 0] = -1
+    for block in range(len(bits)):
+        for position in range(len(splits)):
+            split = splits[position]
+            here = reached[split.is_right, split.depth]
+            left = here & (np.int64(bits[block, split.condition]) ^ -np.int64(split.turned))
+            reached[0, split.depth + 1], reached[1, split.depth + 1] = left, here ^ left
+            leaves = select(here, splat(split.right_value, lanes), 0.0)
+            at = (block * out.shape[1] + split.output) * lanes
+            store(out, at, load(out, at, lanes) + select(left, split.left_value, leaves))

@@ -1,0 +1,158 @@
+"""Running pieces over rows. A stage is some pieces that are routed together and solved one way."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.backends.trees.routing import Bits, route
+from shapquad.explainers.game import Background
+from shapquad.explainers.trees.forest import Forest, Pieces
+from shapquad.explainers.workers import Workers
+from shapquad.indices import Index
+
+# A task's bits take 4 bytes for each condition and 32 rows: at most 16 MB with these two limits.
+SPLITS_PER_STAGE = 2**16
+_MOST_ROWS_PER_TASK = 2048
+# Tasks this long make a thread switch negligible, and still let Ctrl-C through promptly.
+_NANOSECONDS_PER_TASK = 5e7
+_CACHE_LINE = 64
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    buffer = np.zeros(size + _CACHE_LINE // 8)
+    start = -buffer.__array_interface__["data"][0] % _CACHE_LINE // 8
+    return buffer[start : start + size].reshape(shape)
+
+
+def to_blocks(rows: Matrix, lanes: int) -> Floats:
+    """(n_rows, n_columns) as (blocks, n_columns, lanes), padded with zeros."""
+    n_full, n_left = divmod(len(rows), lanes)
+    blocks = aligned_zeros(n_full + bool(n_left), rows.shape[1], lanes)
+    by_row = blocks.transpose(0, 2, 1)
+    if n_full:
+        by_row[:n_full] = rows[: n_full * lanes].reshape(n_full, lanes, rows.shape[1])
+    if n_left:
+        by_row[n_full, :n_left] = rows[n_full * lanes :]
+    return blocks
+
+
+def runs_within(costs: Ints | Floats, budget: float) -> Iterator[slice]:
+    """Consecutive runs of items that each cost at most `budget`, or are a single item."""
+    ends = np.concatenate([[0], np.cumsum(costs)])
+    start = 0
+    while start < len(costs):
+        stop = max(start + 1, int(np.searchsorted(ends, ends[start] + budget, "right")) - 1)
+        yield slice(start, stop)
+        start = stop
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """What some stages compute together, and how many rows make a block."""
+
+    forest: Forest
+    background: Background | None
+    index: Index
+    order: int
+    lanes: int
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A run of rows that one thread takes through one stage.
+
+    Attributes:
+        bits: (blocks, conditions), the routed rows.
+        out: (blocks, targets, lanes), which the stage adds to.
+        rows: Their place in the chunk.
+        advance: Reports a finished share of the task, and raises after Ctrl-C.
+    """
+
+    bits: Bits
+    out: Floats
+    rows: slice
+    advance: Callable[[float], None]
+
+
+class Stage(ABC):
+    """Pieces with a list of conditions of their own.
+
+    Attributes:
+        cost: About how many nanoseconds a row takes.
+    """
+
+    def __init__(self, job: Job, pieces: Pieces, cost: float) -> None:
+        self._job, self.pieces, self.cost, forest = job, pieces, cost, job.forest
+        used, position = np.unique(pieces.splits["condition"], return_inverse=True)
+        by_column = np.argsort(forest.conditions["column"][used], kind="stable")
+        self.conditions = forest.conditions.take(used[by_column])
+        pieces.splits["condition"] = np.argsort(by_column)[position]
+
+    def route(self, columns: Floats) -> Bits:
+        """The bits of blocks of rows."""
+        n_blocks, _, lanes = columns.shape
+        bits = np.empty((n_blocks, len(self.conditions)), f"u{lanes // 8}")
+        codes = np.empty((2, lanes), np.uint32)
+        route(self.conditions, self._job.forest.words, columns, codes, bits)
+        return bits
+
+    def prepare(self, workers: Workers, by_row: Floats | None) -> Any:
+        """What `run` needs beyond its task. By default that is the call's own data for each row."""
+        return by_row
+
+    @abstractmethod
+    def run(self, task: Task, prepared: Any) -> None:
+        """Add the pieces' values to `task.out`, and advance by 1 in all."""
+
+
+def run_stages(
+    stages: Sequence[Stage],
+    rows: Matrix,
+    n_targets: int,
+    lanes: int,
+    workers: Workers,
+    by_row: Floats | None = None,
+) -> Floats:
+    """The sum over the stages, (n_rows, n_targets).
+
+    Each row meets the pieces in one fixed order, so its bits do not depend on the threads.
+    """
+    n_rows = len(rows)
+    columns = to_blocks(rows, lanes)
+    out = aligned_zeros(len(columns), n_targets, lanes)
+    total_cost = sum(stage.cost for stage in stages)
+
+    def blocks_of(run: slice) -> slice:
+        return slice(run.start // lanes, -(-run.stop // lanes))
+
+    def run_task(stage: Stage, prepared: Any, run: slice) -> None:
+        blocks, worth = blocks_of(run), (run.stop - run.start) * stage.cost / total_cost
+        bits = stage.route(columns[blocks])
+        stage.run(
+            Task(bits, out[blocks], run, lambda part: workers.advance(part * worth)), prepared
+        )
+
+    for stage in stages:
+        at_most = int(min(_MOST_ROWS_PER_TASK, max(lanes, _NANOSECONDS_PER_TASK / stage.cost)))
+        runs = workers.split_rows(n_rows, at_most, lanes)
+        workers.map(partial(run_task, stage, stage.prepare(workers, by_row)), runs)
+    if not stages:
+        workers.advance(n_rows)
+
+    result = np.empty((len(out), lanes, n_targets))
+
+    def unblock(run: slice) -> None:
+        result[blocks_of(run)] = out[blocks_of(run)].transpose(0, 2, 1)
+
+    workers.map(unblock, workers.split_rows(n_rows, _MOST_ROWS_PER_TASK, lanes))
+    return result.reshape(len(out) * lanes, n_targets)[:n_rows]

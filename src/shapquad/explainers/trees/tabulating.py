@@ -1,0 +1,183 @@
+"""Stages that solve their pieces once for each pattern of bits, and look the rows up."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from functools import partial
+
+import numpy as np
+
+from shapquad.arrays import Bools, Floats, Ints
+from shapquad.backends.trees.lookup import MOST_BITS, WIDTH, Literals, count_patterns, look_up
+from shapquad.backends.trees.routing import Bits
+from shapquad.backends.trees.subset_sums import PATH_ROWS, fill_tables
+from shapquad.explainers.trees.forest import Pieces, Terms, starts_of
+from shapquad.explainers.trees.stages import Job, Stage, Task, aligned_zeros, runs_within, to_blocks
+from shapquad.explainers.trees.walking import SoftWalk, moments
+from shapquad.explainers.workers import Workers
+
+# One task fills about this many rows of tables, 1 MB, which stays in the second-level cache.
+_TABLE_ROWS_PER_TASK = 2**14
+_BACKGROUND_ROWS_AT_ONCE = 2048  # as many as a task routes
+
+
+def _number_within(group: Ints, key: Ints, n_groups: int) -> tuple[Ints, Ints, Ints]:
+    """Number each group's distinct keys from 0.
+
+    Returns each item's number, one item for each distinct key, and each group's count of them.
+    """
+    combined = group * (int(key.max(initial=0)) + 1) + key
+    _, example, distinct = np.unique(combined, return_index=True, return_inverse=True)
+    counts = np.bincount(group[example], minlength=n_groups)
+    return distinct - starts_of(counts)[group], example, counts
+
+
+class TableStage(Stage):
+    """Pieces whose patterns have `n_bits` bits. Each has a table for every WIDTH of its targets.
+
+    A bit stands for one condition. On the path to a piece, above its first real leaf, all that
+    matters is whether a row obeys all of a player's edges, so where `merges_path` is set they
+    share a bit, which says that it does not.
+
+    Attributes:
+        keeps_tables: Whether tables are kept for the next chunk or call.
+    """
+
+    keeps_tables = False
+
+    def __init__(
+        self, job: Job, pieces: Pieces, cost: float, n_bits: int, merges_path: Bools
+    ) -> None:
+        super().__init__(job, pieces, cost)
+        self._n_patterns = 1 << n_bits
+        self._tables: Floats | None = None
+        piece_of_split = np.repeat(np.arange(len(pieces)), np.diff(pieces.starts))
+        self._read_patterns(piece_of_split, merges_path)
+
+        self._terms = Terms.of(pieces.splits, job.order, job.forest.n_players)
+        targets = job.forest.targets(pieces.splits, self._terms)
+        piece_of_term = np.repeat(piece_of_split, np.diff(self._terms.starts))
+        number, _, counts = _number_within(piece_of_term, targets, len(pieces))
+        self._table_starts = starts_of(-(-counts // WIDTH))
+        self._column_of_term = self._table_starts[piece_of_term] * WIDTH + number
+        self._targets = np.full((self._table_starts[-1], WIDTH), -1, np.int32)
+        self._targets.flat[self._column_of_term] = targets
+
+    def _read_patterns(self, piece_of_split: Ints, merges_path: Bools) -> None:
+        """List the literals that make up patterns, and have the splits read patterns' bits."""
+        splits, starts = self.pieces.splits, self.pieces.starts
+        n_branching = starts_of((splits["n_subtrees"] != 1) | (splits["right_value"] != 0))
+        is_merged = (n_branching[1:] == n_branching[starts[piece_of_split]]) & merges_path[
+            piece_of_split
+        ]
+        key = np.where(is_merged, len(self.conditions) + splits["player"], splits["condition"])
+        bit, example, _ = _number_within(piece_of_split, key, len(self.pieces))
+        is_literal = is_merged.copy()
+        is_literal[example] = True
+        self._literals = Literals(
+            starts_of(is_literal)[starts],
+            splits["condition"][is_literal],
+            np.where(is_merged, splits["turned"], 1)[is_literal].astype(np.int8),
+            (1 << bit[is_literal]).astype(np.uint16),
+        )
+        splits["condition"] = bit
+        splits["turned"] |= is_merged
+
+    @property
+    def table_bytes(self) -> int:
+        return self._targets.size * self._n_patterns * 8
+
+    def prepare(self, workers: Workers, by_row: Floats | None) -> Floats:
+        tables = self._tables
+        if tables is None:
+            tables = aligned_zeros(len(self._targets), self._n_patterns, WIDTH)
+            sizes = np.diff(self._table_starts) * self._n_patterns
+            self._fill(tables, list(runs_within(sizes, _TABLE_ROWS_PER_TASK)), workers)
+            self._tables = tables if self.keeps_tables else None
+        return tables
+
+    @abstractmethod
+    def _fill(self, tables: Floats, runs: list[slice], workers: Workers) -> None:
+        """Fill the tables, one task for each run of pieces."""
+
+    def run(self, task: Task, prepared: Floats) -> None:
+        patterns = np.empty(len(task.bits) * self._job.lanes, np.uint16)
+        look_up(
+            self._literals,
+            self._table_starts,
+            prepared,
+            self._targets,
+            task.bits,
+            patterns,
+            task.out,
+        )
+        task.advance(1)
+
+
+class PathDependentTables(TableStage):
+    """Fills its tables by walking the pieces with every pattern as a row."""
+
+    def _fill(self, tables: Floats, runs: list[slice], workers: Workers) -> None:
+        lanes = self._job.lanes
+        patterns = np.arange(max(lanes, self._n_patterns)).reshape(-1, 1, lanes)
+        is_set = (patterns >> np.arange(MOST_BITS)[:, None] & 1).astype(np.uint8)
+        bits = np.packbits(is_set, axis=2, bitorder="little").view(f"<u{lanes // 8}")[:, :, 0]
+        # Each run has an array of its own, so its targets count from its first table.
+        columns = self._column_of_term.copy()
+        for run in runs:
+            terms = slice(*self._terms.starts[self.pieces.starts[[run.start, run.stop]]])
+            columns[terms] -= self._table_starts[run.start] * WIDTH
+        walk = SoftWalk(self.pieces, self._terms, columns, self._job.index)
+
+        def fill(run: slice) -> None:
+            first, end = self._table_starts[[run.start, run.stop]]
+            out = aligned_zeros(len(bits), (end - first) * WIDTH, lanes)
+            walk(bits, out, run=run)
+            by_table = out.reshape(len(bits), end - first, WIDTH, lanes).transpose(1, 0, 3, 2)
+            by_table = by_table[:, :, : self._n_patterns]
+            tables[first:end].reshape(by_table.shape)[:] = by_table
+            workers.advance(0)
+
+        workers.map(fill, runs)
+
+
+class InterventionalTables(TableStage):
+    """Fills its tables from the histogram of the background's patterns."""
+
+    def _fill(self, tables: Floats, runs: list[slice], workers: Workers) -> None:
+        background = self._job.background
+        assert background is not None
+        histograms = np.zeros((len(self.pieces), self._n_patterns))
+
+        def count(bits: Bits, weights: Floats, run: slice) -> None:
+            literals = self._literals._replace(starts=self._literals.starts[run.start :])
+            patterns = np.empty(len(bits) * self._job.lanes, np.uint16)
+            count_patterns(literals, bits, weights, patterns, histograms[run])
+            workers.advance(0)
+
+        for start in range(0, len(background.weights), _BACKGROUND_ROWS_AT_ONCE):
+            others = slice(start, start + _BACKGROUND_ROWS_AT_ONCE)
+            bits = self.route(to_blocks(background.rows[others], self._job.lanes))
+            workers.map(partial(count, bits, background.weights[others]), runs)
+
+        subsets = np.full((self._targets.size, self._terms.players.shape[1]), -1)
+        subsets[self._column_of_term] = self._terms.players
+        means = moments(self._job.index, int(self.pieces.most_players.max()))
+
+        def fill(run: slice) -> None:
+            fill_tables(
+                self.pieces.splits,
+                self.pieces.starts[run.start :],
+                self._table_starts[run.start :],
+                subsets.reshape(-1, WIDTH, subsets.shape[1]),
+                histograms[run],
+                means,
+                np.empty((PATH_ROWS, self.pieces.n_levels + MOST_BITS), np.int64),
+                np.empty(self._n_patterns, np.int32),
+                np.empty(self._n_patterns),
+                aligned_zeros(self._n_patterns, WIDTH),
+                tables,
+            )
+            workers.advance(0)
+
+        workers.map(fill, runs)

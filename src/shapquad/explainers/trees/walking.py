@@ -1,0 +1,190 @@
+"""Stages that walk their pieces for every row."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints
+from shapquad.backends.trees.pairs import Scratch, walk_pairs
+from shapquad.backends.trees.predict import add_leaves
+from shapquad.backends.trees.routing import Bits
+from shapquad.backends.trees.walk import Partners, walk
+from shapquad.explainers.game import Background
+from shapquad.explainers.trees.forest import Pieces, Terms
+from shapquad.explainers.trees.stages import Job, Stage, Task, aligned_zeros, to_blocks
+from shapquad.indices import Index
+from shapquad.memory import require_memory
+from shapquad.quadrature import exact_node_count
+
+PAIR_LANES = 64  # the widest mask: each live entry then stands for the most rows
+# Two words of background rows keep the running totals of a block near the first-level cache.
+_BACKGROUND_ROWS_AT_ONCE = 128
+
+
+def moments(index: Index, n_players: int) -> Floats:
+    """M[a, b], the mean of t^a (1 - t)^b under the index, for a + b below `n_players`."""
+    t, weights = index.rule(n_players // 2 + 1)
+    powers = np.arange(n_players + 1)[:, None]
+    return np.einsum("aq,bq->ab", weights * t**powers, (1 - t) ** powers)
+
+
+class SoftWalk:
+    """The compiled walk with all that it needs for some pieces, an index and an order."""
+
+    def __init__(self, pieces: Pieces, terms: Terms, targets: Ints, index: Index) -> None:
+        self._pieces, self._targets = pieces, targets
+        order = terms.players.shape[1]
+        self._partners = Partners(terms.starts, terms.levels) if order > 1 else None
+        players, which = np.unique(pieces.most_players, return_inverse=True)
+        rules = [index.rule(exact_node_count(int(n_players), order)) for n_players in players]
+        counts = np.array([len(rule.nodes) for rule in rules])
+        self._node_counts, self._most_nodes = counts[which], int(counts.max())
+        self._rules = np.zeros((self._most_nodes + 1, 2, self._most_nodes))
+        for count, rule in zip(counts, rules, strict=True):
+            self._rules[count, :, :count] = rule
+        self._largest = int(np.diff(pieces.starts).max())
+        self._shares = np.ascontiguousarray(pieces.splits["share"])
+        self._z = pieces.edge_shares(self._shares)
+
+    def __call__(
+        self,
+        bits: Bits,
+        out: Floats,
+        shares: Floats | None = None,
+        probabilities: Floats | None = None,
+        run: slice = slice(0, None),
+    ) -> None:
+        """Add the pieces `run` to `out`.
+
+        `shares` take the place of the covers' shares, and `probabilities` that of the nodes.
+        """
+        n_levels, slot = self._pieces.n_levels, (self._most_nodes, out.shape[2])
+        require_memory(
+            24 * n_levels * slot[0] * slot[1],
+            f"Walking a tree of depth {n_levels - 1}",
+            "Use fewer players with groups=, or sq.Banzhaf(), which needs a single node",
+        )
+        scratch = aligned_zeros(3 * n_levels, *slot)
+        walk(
+            self._pieces.splits,
+            self._pieces.starts[run.start :],
+            self._shares if shares is None else shares,
+            self._z if shares is None else self._pieces.edge_shares(shares),
+            self._targets,
+            self._partners,
+            self._node_counts[run],
+            self._rules,
+            probabilities,
+            bits,
+            scratch[n_levels:],
+            scratch[:n_levels],
+            np.empty((3, n_levels), np.int64),
+            np.empty((2, self._most_nodes, self._largest)),
+            out,
+        )
+
+
+class PredictStage(Stage):
+    """Adds up leaves."""
+
+    def run(self, task: Task, prepared: None) -> None:
+        reached = np.empty((2, self.pieces.n_levels), np.int64)
+        add_leaves(self.pieces.splits, task.bits, reached, task.out)
+        task.advance(1)
+
+
+class WalkStage(Stage):
+    """Walks the soft tree: once with the covers' shares, or once for each background row.
+
+    Against one background row, an absent player goes where that row goes. That is the
+    path-dependent game with shares of 0 and 1.
+    """
+
+    def __init__(self, job: Job, pieces: Pieces, cost: float) -> None:
+        super().__init__(job, pieces, cost)
+        terms = Terms.of(pieces.splits, job.order, job.forest.n_players)
+        self._walk = SoftWalk(pieces, terms, job.forest.targets(pieces.splits, terms), job.index)
+
+    def run(self, task: Task, prepared: Floats | None) -> None:
+        self._run(task, pair_weights=prepared)
+
+    def _run(
+        self, task: Task, pair_weights: Floats | None = None, probabilities: Floats | None = None
+    ) -> None:
+        background = self._job.background
+        if background is None:
+            self._walk(task.bits, task.out, probabilities=probabilities)
+            task.advance(1)
+            return
+        n_blocks, _, lanes = task.out.shape
+        values = aligned_zeros(*task.out.shape)
+        by_output = values.reshape(n_blocks, -1, self._job.forest.n_outputs, lanes)
+        for other, shares in enumerate(self._background_shares(background, lanes)):
+            values.fill(0.0)
+            self._walk(task.bits, values, shares, probabilities)
+            if pair_weights is None:
+                values *= background.weights[other]
+            else:
+                by_output *= to_blocks(pair_weights[task.rows, other], lanes)[:, None]
+            np.add(task.out, values, out=task.out)
+            task.advance(1 / len(background.weights))
+
+    def _background_shares(self, background: Background, lanes: int) -> Iterator[Floats]:
+        splits = self.pieces.splits
+        for start in range(0, len(background.weights), lanes):
+            rows = background.rows[start : start + lanes]
+            bits = self.route(to_blocks(rows, lanes))[0, splits["condition"]]
+            for lane in range(len(rows)):
+                yield ((bits >> lane & 1) ^ splits["turned"]).astype(np.float64)
+
+
+class GradientStage(WalkStage):
+    """The same walk at each row's own probabilities. F is added after the last player."""
+
+    def run(self, task: Task, prepared: Any) -> None:
+        self._run(task, probabilities=to_blocks(prepared[task.rows], task.out.shape[2]))
+
+
+class PairStage(Stage):
+    """Follows each pair of an explained row and a background row to the leaves that it reaches."""
+
+    def __init__(self, job: Job, pieces: Pieces, cost: float) -> None:
+        super().__init__(job, pieces, cost)
+        assert job.background is not None
+        self._background = job.background
+        terms = Terms.of(pieces.splits, 1, job.forest.n_players)
+        self._targets = job.forest.targets(pieces.splits, terms)
+        means = moments(job.index, int(pieces.most_players.max()))
+        self._payoffs = np.zeros((*means.shape, 2))
+        self._payoffs[1:, :, 0], self._payoffs[:, 1:, 1] = means[:-1], -means[:, :-1]
+
+    def run(self, task: Task, prepared: Floats | None) -> None:
+        n_background = len(self._background.weights)
+        for start in range(0, n_background, _BACKGROUND_ROWS_AT_ONCE):
+            others = slice(start, start + _BACKGROUND_ROWS_AT_ONCE)
+            columns = to_blocks(self._background.rows[others], PAIR_LANES)
+            background_bits = np.ascontiguousarray(self.route(columns).T).view(np.int64)
+            n_others = len(self._background.weights[others])
+            scratch = Scratch.allocate(self.pieces.n_levels, n_others, PAIR_LANES)
+            weights = np.empty((self._job.forest.n_outputs, n_others, PAIR_LANES))
+            weights[:] = self._background.weights[others, None]
+            for block, first in enumerate(range(task.rows.start, task.rows.stop, PAIR_LANES)):
+                n_rows = min(PAIR_LANES, task.rows.stop - first)
+                if prepared is not None:
+                    weights[:, :, :n_rows] = prepared[first : first + n_rows, others].T
+                walk_pairs(
+                    self.pieces.splits,
+                    self.pieces.starts,
+                    self._targets,
+                    self._payoffs,
+                    task.bits[block],
+                    -1 if n_rows == PAIR_LANES else (1 << n_rows) - 1,
+                    background_bits,
+                    weights,
+                    scratch,
+                    task.out[block],
+                )
+                task.advance(n_others / n_background / len(task.bits))
