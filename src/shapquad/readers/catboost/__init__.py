@@ -1,0 +1,159 @@
+"""Reads CatBoost models, live or saved, from their binary format, whose arrays NumPy can view."""
+
+from __future__ import annotations
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints
+from shapquad.errors import UnsupportedModelError
+from shapquad.models.trees import LEAF, TreeEnsemble
+from shapquad.readers import not_fitted, unsupported
+from shapquad.readers.boosters import check, faults_reported
+from shapquad.readers.catboost.cbm import MAGIC, Core, Field
+from shapquad.readers.catboost.encoder import Encoder
+from shapquad.readers.catboost.features import Features, read_features
+from shapquad.readers.catboost.library import OwnOutput, json_to_cbm
+from shapquad.readers.catboost.nodes import read_nodes
+from shapquad.readers.catboost.outputs import read_outputs
+from shapquad.readers.reading import Reading
+
+_UNREAD_FEATURES = {
+    Field.TEXT_FEATURES: "text",
+    Field.EMBEDDING_FEATURES: "embedding",
+    Field.ESTIMATED_FEATURES: "estimated",
+}
+_NAMES_IN_A_MESSAGE = 8
+
+
+def read(model: Any) -> Reading:
+    """Read a CatBoost, CatBoostRegressor, CatBoostClassifier or CatBoostRanker."""
+    from catboost import CatBoost, CatBoostClassifier
+
+    if not isinstance(model, CatBoost):
+        raise unsupported(model, "it is not one of CatBoost's models")
+    if not model.is_fitted():
+        raise not_fitted(model)
+    # What pickling a model calls. The public way to these bytes goes through a file.
+    return _read_cbm(model._serialize_model(), isinstance(model, CatBoostClassifier))
+
+
+def read_file(path: Path) -> Reading:
+    """Read a model that CatBoost saved as .cbm or as JSON."""
+    with path.open("rb") as file:
+        is_binary = file.read(len(MAGIC)) == MAGIC
+    if not is_binary and find_spec("catboost") is None:
+        raise ValueError(
+            "Reading CatBoost's JSON needs the catboost package. A .cbm file does not."
+        )
+    return _read_cbm(path.read_bytes() if is_binary else json_to_cbm(path))
+
+
+@faults_reported("The CatBoost model")
+def _read_cbm(data: bytes, is_classifier: bool = False) -> Reading:
+    core = Core.parse(data)
+    for field, kind in _UNREAD_FEATURES.items():
+        if len(core.records(field)):
+            raise _refusal(
+                f"it has {kind} features, which shapquad does not read",
+                "Turn them into numeric or categorical columns before fitting",
+            )
+    features = read_features(core)
+    form, used = _read_trees(core, features)
+    meaning, outputs = read_outputs(core.metadata, form.n_outputs, is_classifier)
+
+    encoder, n_inputs = Encoder(features, used), len(features.positions)
+    combinations = tuple(sorted({members for members in encoder.members if len(members) > 1}))
+    combined = {members: n_inputs + number for number, members in enumerate(combinations)}
+    float_inputs, label_inputs = (
+        np.array(list(inputs.values()), np.int64)
+        for inputs in (encoder.float_inputs, encoder.label_inputs)
+    )
+    own_output = OwnOutput(data, features.positions, float_inputs, label_inputs, outputs)
+    return Reading(
+        form=form,
+        encode=encoder,
+        sources=np.array([combined.get(m, m[0]) for m in encoder.members], np.int64),
+        n_inputs=n_inputs,
+        input_names=features.names,
+        own_output=own_output if find_spec("catboost") else None,
+        combinations=combinations,
+        inexact_reason=_inexact_reason(encoder.mixed_inputs, features.names),
+        **meaning,
+    )
+
+
+def _read_trees(core: Core, features: Features) -> tuple[TreeEnsemble, Ints]:
+    """The form, and which of the features' columns are its columns."""
+    values, weights, bias = _read_leaves(core)
+    nodes = read_nodes(core, weights, len(bias))
+    splits = core.vector(Field.SPLITS, "<i4")
+    is_split = nodes.left != LEAF
+    # Leaves are given split 0, so one is added for the model that has none.
+    column, border, missing_left = (
+        np.append(listed, 0)
+        for listed in (features.split_column, features.split_border, features.split_missing_left)
+    )
+    n_splits = len(features.split_column)
+    check(
+        ((splits >= 0) & (splits < max(n_splits, 1))).all()
+        and (n_splits > 0 or not is_split.any()),
+        "a tree has an unknown split",
+    )
+    is_used = np.bincount(nodes.split[is_split], minlength=len(column)) > 0
+    used = np.unique(column[is_used])
+    has_output_axis = len(bias) > 1
+    form = TreeEnsemble(
+        left=nodes.left,
+        right=nodes.right,
+        feature=(np.searchsorted(used, column) * is_used).take(nodes.split),
+        threshold=border.take(nodes.split),
+        missing_left=missing_left.astype(bool).take(nodes.split),
+        value=(values if has_output_axis else values[:, 0]).take(nodes.leaf, axis=0),
+        cover=nodes.cover,
+        tree_sizes=nodes.tree_sizes,
+        n_features=len(used),
+        base_value=bias if has_output_axis else bias[0],
+    )
+    return form, used
+
+
+def _read_leaves(core: Core) -> tuple[Floats, Floats, Floats]:
+    """The scaled values and the weights of the leaves, and each output's bias."""
+    n_outputs = core.scalar(Field.N_OUTPUTS, "<i4")
+    values, weights, bias = (
+        core.vector(field, "<f8") for field in (Field.LEAF_VALUES, Field.LEAF_WEIGHTS, Field.BIASES)
+    )
+    if len(values) and not len(weights):
+        raise _refusal("it was saved without the weights of its leaves", "Fit it again")
+    check(
+        0 < n_outputs <= max(len(values), len(bias), 1)
+        and len(values) == n_outputs * len(weights)
+        and len(bias) in (0, n_outputs),
+        "its leaves do not match its outputs",
+    )
+    if not len(bias):
+        bias = np.full(n_outputs, core.scalar(Field.BIAS, "<f8"))
+    return values.reshape(-1, n_outputs) * core.scalar(Field.SCALE, "<f8", 1), weights, bias
+
+
+def _inexact_reason(mixed_inputs: list[int], names: tuple[str, ...] | None) -> str | None:
+    if not mixed_inputs:
+        return None
+    listed = [repr(names[i] if names else i) for i in mixed_inputs[:_NAMES_IN_A_MESSAGE]]
+    listed += ["..."] * (len(mixed_inputs) > _NAMES_IN_A_MESSAGE)
+    return (
+        f"The model splits on combinations of columns ({', '.join(listed)}). As in CatBoost's own "
+        f"SHAP, a combination is one player, whose value goes in equal parts to its CTR columns "
+        f"and not to its numeric or one-hot ones. Fit with max_ctr_complexity=1 for exact values."
+    )
+
+
+def _refusal(reason: str, instead: str) -> UnsupportedModelError:
+    return UnsupportedModelError(
+        f"Cannot explain this CatBoost model exactly: {reason}. {instead} or, for sampled values "
+        f"with standard errors, use sq.estimate(model.predict, X, background)."
+    )

@@ -1,0 +1,130 @@
+"""A model's features, and the splits that it can make on them.
+
+*Columns* are what splits compare with a border: every float feature, then a 0/1 column for every
+one-hot label, then every CTR. A tree names a split by its place among all the columns' borders.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from shapquad.arrays import Bools, Floats, Ints
+from shapquad.readers.boosters import check
+from shapquad.readers.catboost.cbm import Core, Field
+from shapquad.readers.catboost.ctrs import Ctr, Projection, read_ctrs
+
+_NAN_AS_TRUE = 2  # among the treatments of NaN: as is, as false, as true
+# Only `drop_unused_features` leaves gaps among the features' numbers, and the guard's rows are
+# as wide as the highest one.
+_MAX_FEATURES = 2**22
+
+
+@dataclass(frozen=True, eq=False)
+class Features:
+    """The features of a model.
+
+    Attributes:
+        names: The inputs' names, if it was fitted with any.
+        positions: Each input's position in the rows that CatBoost takes.
+        float_inputs, label_inputs: The input behind each float and each categorical feature.
+        nan_is_above: The float features whose NaN exceeds every border. Other NaN exceeds none.
+        one_hots: A categorical feature and a hash for each one-hot column.
+        split_column, split_border, split_missing_left: The splits.
+    """
+
+    names: tuple[str, ...] | None
+    positions: Ints
+    float_inputs: dict[int, int]
+    label_inputs: dict[int, int]
+    nan_is_above: frozenset[int]
+    one_hots: list[tuple[int, int]]
+    ctrs: list[Ctr]
+    split_column: Ints
+    split_border: Floats
+    split_missing_left: Bools
+
+    def inputs_of(self, projection: Projection) -> set[int]:
+        """All the inputs that a CTR depends on."""
+        labels = [*projection.labels, *(feature for feature, _ in projection.equal)]
+        return {self.label_inputs[feature] for feature in labels} | {
+            self.float_inputs[feature] for feature, _ in projection.above
+        }
+
+
+def read_features(core: Core) -> Features:
+    floats, labels = core.records(Field.FLOAT_FEATURES), core.records(Field.CATEGORICAL_FEATURES)
+    float_numbers, label_numbers = floats.scalars(1, "<i4", -1), labels.scalars(0, "<i4", -1)
+    flat = np.concatenate([floats.scalars(2, "<i4", -1), labels.scalars(1, "<i4", -1)])
+    for numbers in (float_numbers, label_numbers, np.sort(flat)):
+        check(
+            (np.diff(numbers, prepend=-1) > 0).all() and (numbers < _MAX_FEATURES).all(),
+            "its features are misnumbered",
+        )
+    names, positions = _inputs(flat, floats.strings(4) + labels.strings(2))
+    inputs = np.searchsorted(positions, flat).tolist()
+
+    one_hot_records, ctr_records = map(core.records, (Field.ONE_HOT_FEATURES, Field.CTR_FEATURES))
+    one_hots = [
+        (feature, label_hash)
+        for feature, hashes in zip(
+            one_hot_records.scalars(0, "<i4", -1).tolist(),
+            one_hot_records.vectors(1, "<i4"),
+            strict=True,
+        )
+        for label_hash in hashes.tolist()
+    ]
+    ctrs = read_ctrs(ctr_records.child(0), core.end) if len(ctr_records) else []
+    float_borders = floats.vectors(3, "<f4")
+    _check_members(
+        ctrs,
+        one_hots,
+        dict(zip(float_numbers.tolist(), float_borders, strict=True)),
+        set(label_numbers[labels.scalars(3, "u1", 1) != 0].tolist()),
+    )
+
+    borders = float_borders + [np.array([0.5])] * len(one_hots) + ctr_records.vectors(1, "<f4")
+    split_column = np.repeat(np.arange(len(borders)), [len(listed) for listed in borders])
+    nan_is_above = (floats.scalars(0, "u1") != 0) & (floats.scalars(5, "i1") == _NAN_AS_TRUE)
+    return Features(
+        names=names,
+        positions=positions,
+        float_inputs=dict(zip(float_numbers.tolist(), inputs[: len(floats)], strict=True)),
+        label_inputs=dict(zip(label_numbers.tolist(), inputs[len(floats) :], strict=True)),
+        nan_is_above=frozenset(float_numbers[nan_is_above].tolist()),
+        one_hots=one_hots,
+        ctrs=ctrs,
+        split_column=split_column,
+        split_border=np.concatenate([np.zeros(0), *borders]),
+        split_missing_left=~np.isin(split_column, np.flatnonzero(nan_is_above)),
+    )
+
+
+def _inputs(flat: Ints, names: list[bytes]) -> tuple[tuple[str, ...] | None, Ints]:
+    """The inputs' names and positions. A dropped feature is an input only if none has a name."""
+    if not any(names):
+        return None, np.arange(flat.max(initial=-1) + 1)
+    order = np.argsort(flat)
+    return tuple(names[i].decode(errors="replace") or str(flat[i]) for i in order), flat[order]
+
+
+def _check_members(
+    ctrs: list[Ctr],
+    one_hots: list[tuple[int, int]],
+    float_borders: dict[int, Floats],
+    used_labels: set[int],
+) -> None:
+    """CatBoost takes these references on trust, so the guard needs them checked."""
+    known_one_hots = set(one_hots)
+    check(
+        all(feature in used_labels for feature, _ in one_hots)
+        and all(
+            labels
+            and used_labels.issuperset(labels)
+            and known_one_hots.issuperset(equal)
+            and all(border in float_borders.get(feature, ()) for feature, border in above)
+            for labels, above, equal in {ctr.projection for ctr in ctrs}
+        ),
+        "a categorical split refers to an unknown feature",
+    )

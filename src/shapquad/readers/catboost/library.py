@@ -1,0 +1,92 @@
+"""The two things that we ask of CatBoost itself: its predictions, and converting its JSON."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints
+from shapquad.tables import Table
+
+_CONVERT = """
+import sys, catboost
+catboost.CatBoost().load_model(sys.argv[1], "json").save_model(sys.argv[2])
+"""
+# Far more than starting CatBoost and parsing take, so that only a parser that hangs runs out.
+_START_SECONDS = 60
+_BYTES_PER_SECOND = 1e6
+
+
+@dataclass(frozen=True, eq=False)
+class OwnOutput:
+    """CatBoost's `RawFormulaVal`, from a copy of the model that a refit leaves alone.
+
+    Attributes:
+        data: The model, in CatBoost's binary format.
+        positions: Each input's position in the rows that CatBoost takes.
+        float_inputs, label_inputs: The inputs that the model reads. The others are left at 0.
+        outputs: The columns of CatBoost's prediction that the model has trees for.
+    """
+
+    data: bytes
+    positions: Ints
+    float_inputs: Ints
+    label_inputs: Ints
+    outputs: list[int]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+    @cached_property
+    def _model(self) -> Any:
+        from catboost import CatBoost
+
+        return CatBoost().load_model(blob=self.data)
+
+    def __call__(self, table: Table) -> Floats:
+        from catboost import CatBoostError
+
+        if not table.n_rows:
+            return np.zeros((0, len(self.outputs)) if len(self.outputs) > 1 else 0)
+        try:
+            raw = self._model.predict(self._rows(table), "RawFormulaVal", thread_count=1)
+        except CatBoostError as error:
+            raise ValueError(f"CatBoost cannot predict with this model: {error}") from error
+        return raw if raw.ndim == 1 else raw[:, self.outputs]
+
+    def _rows(self, table: Table) -> Any:
+        """A new array, as CatBoost makes the one that it is given read-only."""
+        dtype = object if self._model.get_cat_feature_indices() else np.float64
+        rows = np.zeros((table.n_rows, self.positions.max(initial=0) + 1), dtype)
+        rows[:, self.positions[self.float_inputs]] = table.numbers(self.float_inputs, np.float64)
+        for column in self.label_inputs.tolist():
+            rows[:, self.positions[column]] = table.column(column)
+        return rows
+
+
+def json_to_cbm(path: Path) -> bytes:
+    """Convert in another process, because CatBoost's JSON loader crashes on some damaged files."""
+    with tempfile.TemporaryDirectory() as folder:
+        converted = Path(folder, "model.cbm")
+        try:
+            subprocess.run(
+                [sys.executable, "-P", "-c", _CONVERT, path, converted],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                check=True,
+                timeout=_START_SECONDS + path.stat().st_size / _BYTES_PER_SECOND,
+            )
+        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
+            said = (error.stderr or b"").decode(errors="replace").strip().rpartition("\n")[2]
+            raise ValueError(
+                f"CatBoost cannot load this JSON model, which may be corrupt or cut short: "
+                f"{said or 'its loader crashed or hung'}. Save the model again, as .cbm."
+            ) from None
+        return converted.read_bytes()
