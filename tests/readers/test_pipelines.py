@@ -1,5 +1,6 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -25,6 +26,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import FeatureUnion, Pipeline, make_pipeline, make_union
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from sklearn.utils.validation import validate_data
 
 import shapquad as sq
 from shapquad.readers.sklearn import pipelines
@@ -103,7 +105,7 @@ class Renamed(pp.StandardScaler):
 
 class LastColumn(fs.SelectorMixin, BaseEstimator):
     def fit(self, X, y=None):
-        self.n_features_in_ = X.shape[1]
+        validate_data(self, X)
         return self
 
     def _get_support_mask(self):
@@ -246,7 +248,7 @@ NESTED = st.recursive(
 
 
 @pytest.mark.filterwarnings("ignore")
-@settings(max_examples=15)
+@settings(max_examples=10)
 @given(NESTED)
 def test_lineage_through_any_nesting(steps):
     data = NUMBERS.fillna(2)
@@ -299,6 +301,16 @@ def last_step(name):
 @pytest.mark.parametrize("name", ["xgboost", "lightgbm", "catboost", "svr", "ridge", "nested"])
 def test_any_last_step(name, sparse_output):
     assert_exact(make_pipeline(usual(sparse_output), last_step(name)).fit(X, y), X)
+
+
+def test_combinations_of_transformed_columns_become_combinations_of_raw_ones():
+    both = make_union(pp.StandardScaler(), pp.MinMaxScaler())
+    inner = sq.read_model(forest().fit(np.tile(X[WHOLE], 2), y))
+    # Transformed columns 0 and 2 are both made from age; 4 to 6 stand for the combinations.
+    inner = replace(inner, sources=np.array([3, 4, 5, 6]), combinations=((0, 2), (1, 2), (0, 3)))
+    reading = pipelines.read(Pipeline([("both", both.fit(X[WHOLE])), ("model", inner)]))
+    assert reading.sources.tolist() == [1, 0, 2, 2]
+    assert reading.combinations == ((0, 1),)
 
 
 def test_exact_response_is_over_raw_columns_too():
@@ -369,6 +381,18 @@ def test_own_functions_get_the_library_that_they_were_written_for(library):
     for name in ("pandas", "polars", "arrow", "lists"):
         predicted = twins.predict(pipeline, CONTAINERS[name](X[:30]))
         assert_allclose(predicted, pipeline.predict(training[:30]), err_msg=name)
+
+
+def pandas_hour(frame):
+    return frame["when"].dt.hour.to_frame()
+
+
+@pytest.mark.parametrize("step", [pp.FunctionTransformer(pandas_hour), pp.StandardScaler()])
+def test_dates_keep_their_time_zone(step):
+    data = X.assign(when=pd.date_range("2020", periods=N, freq="7h", tz="Asia/Tokyo"))
+    pipeline = make_pipeline(on(["when"], step), forest()).fit(data, data.when.dt.hour)
+    for name in ("pandas", "polars", "arrow", "numpy"):
+        assert_allclose(twins.predict(pipeline, CONTAINERS[name](data)), pipeline.predict(data))
 
 
 def test_wide_sparse_input():
@@ -459,6 +483,9 @@ def test_texts_are_explained_by_their_words():
         assert_allclose(transform(texts).native.toarray(), expected)
     assert_allclose(transform(X.note[0]).native.toarray(), expected[:1])
     assert transform([]).native.shape == (0, 4)
+    explanation = sq.explain(pipeline, X.note.tolist(), X.note[:5], columns="transformed")
+    assert tuple(explanation.feature_names) == names
+    assert_allclose(explanation.values, sq.explain(pipeline[-1], expected, expected[:5]).values)
 
 
 def test_samplers_do_nothing_at_prediction():

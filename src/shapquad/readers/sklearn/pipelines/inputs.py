@@ -122,15 +122,15 @@ class InputNeeds:
         self, table: Table, view: Table, column: int, dtype: Any, is_pandas: bool
     ) -> Any:
         """A column as the steps need it, or None if it is so in `view`, the table in pandas."""
-        need, is_numpy = self.needs[column], isinstance(dtype, np.dtype)
-        if need == Need.UNKNOWN and (is_pandas or dtype.kind != "O"):
+        need, is_numpy = self.needs.item(column), isinstance(dtype, np.dtype)
+        if dtype.kind in "mM" or (need == Need.UNKNOWN and (is_pandas or dtype.kind != "O")):
             return None
         if need in (Need.NUMBERS, Need.FLOATS):
-            if is_numpy and dtype.kind in ("f" if need == Need.FLOATS else "biufmM"):
+            if is_numpy and dtype.kind in ("f" if need == Need.FLOATS else "biuf"):
                 return None
             is_single = dtype.kind == "f" and getattr(dtype, "itemsize", 8) == 4
             return table.numbers(np.array([column]), np.float32 if is_single else np.float64)[:, 0]
-        if dtype.kind in "mM" or (is_numpy and dtype.kind in "biu"):
+        if is_numpy and dtype.kind in "biu":
             return None
         gap = self.gaps.get(column, np.nan)
         if is_numpy and dtype.kind == "f":
