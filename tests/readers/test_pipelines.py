@@ -494,7 +494,7 @@ def test_samplers_do_nothing_at_prediction():
     model = DecisionTreeClassifier(max_depth=4, random_state=0)
     pipeline = imblearn.pipeline.make_pipeline(usual(), sampler, model).fit(X, y > 7)
     assert_lineage(pipeline, X)
-    assert_allclose(twins.predict(pipelines.read(pipeline), X), pipeline.predict_proba(X))
+    assert_exact(pipeline, X, pipeline.predict_proba)
 
 
 def test_other_refusals():
