@@ -100,13 +100,21 @@ def rows_at_thresholds(model, X):
 
 
 def assert_read(model, X, expected):
-    """The form, the guard's reference and their pickles all give `expected`."""
+    """The form, the guard's reference, their pickles and an explanation all give `expected`."""
     reading = sq.read_model(model)
     tolerance = 2e-5 if reading.precision == np.float32 else 1e-12
     for copy in (reading, pickle.loads(pickle.dumps(reading))):
         for output in (twins.predict(copy, X), copy.own_output(as_table(X))):
             assert output.shape == expected.shape
             np.testing.assert_allclose(output, expected, rtol=tolerance, atol=tolerance)
+    explanation = sq.explain(reading, X)
+    total = explanation.base_values + explanation.values.sum(axis=1)
+    np.testing.assert_allclose(total, expected, rtol=tolerance, atol=tolerance)
+
+
+def assert_explained(model, X, values):
+    """`sq.explain`, with its guard, gives `values`."""
+    np.testing.assert_allclose(sq.explain(model, X).values, values, rtol=0, atol=1e-11)
 
 
 def response(model, X):

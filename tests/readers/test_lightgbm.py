@@ -13,6 +13,7 @@ from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import (
     LABEL_CONTAINERS,
+    assert_explained,
     assert_read,
     codes,
     labelled_data,
@@ -96,9 +97,10 @@ def test_ensemble_matches_predict_and_contributions(name):
     model = estimator(**SMALL, **options).fit(X, target(kind, y), sample_weight=weights)
     n_averaged = 4 if name == "forest" else 1
     assert_read(model, ROWS, raw(model, ROWS) / n_averaged)
-    values = twins.values(twins.path_dependent_worth(model, ROWS[:4])).reshape(4, 4, -1)
+    values = twins.values(twins.path_dependent_worth(model, ROWS[:4]))
+    assert_explained(model, ROWS[:4], values)
     own = model.predict(ROWS[:4], pred_contrib=True).reshape(4, -1, 5)[..., :-1] / n_averaged
-    np.testing.assert_allclose(values, own.transpose(0, 2, 1), atol=1e-12)
+    np.testing.assert_allclose(values.reshape(4, 4, -1), own.transpose(0, 2, 1), atol=1e-12)
 
 
 def test_ranker():
@@ -134,6 +136,7 @@ def test_one_input_with_two_missing_rules():
     booster = lgb.train(PARAMS, lgb.Dataset(X, y), 2, init_model=first)
     assert len(sq.read_model(booster).sources) > 4
     assert_read(booster, X[:60], raw(booster, X[:60]))
+    assert_explained(booster, X[:60], booster.predict(X[:60], pred_contrib=True)[:, :-1])
 
 
 def test_integers_are_rounded_to_float32_only_where_lightgbm_rounds_them():
@@ -198,6 +201,7 @@ def test_categorical_contributions_with_many_levels():
     own = model.predict(frame[:8], pred_contrib=True)[:, :-1]
     values = twins.values(twins.path_dependent_worth(model, frame[:8]))
     np.testing.assert_allclose(values, own, atol=1e-12)
+    assert_explained(model, frame[:8].iloc[:, ::-1], values[:, ::-1])
 
 
 def test_unseen_labels_are_missing():
@@ -214,7 +218,8 @@ def test_plain_numbers_are_codes_where_lightgbm_says_so():
     rows = codes(frame[:25])
     rows[:8, 1] = rows[8:16, 2] = [-1, -0.5, 0.5, 1.9, 7, 40, 2**24, np.nan]
     assert_read(model, rows, raw(model, rows))
-    assert_read(model, pl.DataFrame(rows), raw(model, pl.DataFrame(rows)))
+    numbers = pl.DataFrame(rows, schema=list(frame))
+    assert_read(model, numbers, raw(model, numbers))
 
 
 def test_numbers_that_could_be_labels_or_codes_are_refused():

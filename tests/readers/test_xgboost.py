@@ -13,6 +13,7 @@ from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import (
     LABEL_CONTAINERS,
+    assert_explained,
     assert_read,
     codes,
     labelled_data,
@@ -117,6 +118,7 @@ def test_ensemble_matches_predict_and_contributions(name):
     assert_read(model, ROWS, margin(model, ROWS))
     rows = ROWS[:4]
     values = twins.values(twins.path_dependent_worth(model, rows))
+    assert_explained(model, rows, values)
     if "vector" not in name:
         own = model.get_booster().predict(xgb.DMatrix(rows), pred_contribs=True)
         np.testing.assert_allclose(values, np.moveaxis(own[..., :-1], -1, 1), atol=1e-5)
@@ -186,10 +188,10 @@ def test_early_stopping_follows_each_object_s_predict(options):
 
 def test_base_margin_replaces_the_base_value():
     model = xgb.XGBRegressor(**SMALL, objective="count:poisson").fit(X, target("positive", y))
-    reading, offset = sq.read_model(model), np.linspace(-1, 1, len(ROWS))
-    assert reading.offset_replaces_base
+    offset = np.linspace(-1, 1, len(ROWS))
+    explanation = sq.Explainer(model)(ROWS, offset=offset)
     np.testing.assert_allclose(
-        twins.predict(model, ROWS) - reading.form.base_value + offset,
+        explanation.base_values + explanation.values.sum(axis=1),
         model.predict(ROWS, output_margin=True, base_margin=offset),
         atol=1e-6,
     )
@@ -225,6 +227,7 @@ def test_categorical_contributions_with_many_levels():
     own = model.get_booster().predict(data, pred_contribs=True)[:, :-1]
     values = twins.values(twins.path_dependent_worth(model, frame[:8]))
     np.testing.assert_allclose(values, own, atol=1e-5)
+    assert_explained(model, frame[:8].iloc[:, ::-1], values[:, ::-1])
 
 
 def test_plain_numbers_are_codes_where_xgboost_says_so():

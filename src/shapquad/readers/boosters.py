@@ -35,6 +35,7 @@ class Objective:
         known = None if classes is None else tuple(classes)
         return {
             **vars(self),
+            "is_classifier": known is not None and self.response_scale == "probability",
             "classes": known,
             "output_names": None if known is None else known[-n_outputs:],
         }

@@ -16,6 +16,9 @@ from shapquad.arrays import Ints
 _INTEGERS = {b"i": ">i1", b"U": ">u1", b"I": ">i2", b"l": ">i4", b"L": ">i8"}
 _NUMBERS = {mark: np.dtype(code) for mark, code in (_INTEGERS | {b"d": ">f4", b"D": ">f8"}).items()}
 _CONSTANTS = {b"Z": None, b"T": True, b"F": False}
+# XGBoost lists a few numbers for each tree this way, which is worth a short cut.
+_SMALL_INTEGER = re.compile(rb"i.|I..", re.DOTALL)
+_SMALL_INTEGERS = re.compile(rb"(?:i.|I..)++", re.DOTALL)
 _MAX_DEPTH = 32  # models nest 8 deep, and Python's stack is finite
 _PARAMETER_DIGITS = 18  # the most that always fit in 64 bits
 
@@ -114,7 +117,11 @@ class _Parser:
                 return columns
             except _UnlikeError:
                 pass
-        return [self.value(depth) for _ in range(count)]
+        run = _SMALL_INTEGERS.match(self.data, self.at, self.at + 3 * min(count, len(self.data)))
+        numbers = _SMALL_INTEGER.findall(run[0])[:count] if run else []
+        self.at += sum(map(len, numbers))
+        leading = [int.from_bytes(number[1:], signed=True) for number in numbers]
+        return leading + [self.value(depth) for _ in range(count - len(leading))]
 
     def _numbers(self, mark: bytes, count: int) -> NDArray[Any]:
         return np.frombuffer(self._take(count * _NUMBERS[mark].itemsize), _NUMBERS[mark])

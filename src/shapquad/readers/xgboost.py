@@ -21,6 +21,7 @@ from shapquad.tables import Table
 
 _EPSILON = np.float32(1e-6)  # XGBoost's kRtEps, by which it keeps base scores off their limits
 _MAX_OUTPUTS = 2**20  # a corrupt count must not become an allocation
+_ONE_THREAD = {"nthread": 1, "device": "cpu"}  # thread pools and GPUs do not survive a fork
 _NO_CATEGORIES: dict[str, Any] = {"enc": [], "feature_segments": [], "sorted_idx": []}
 
 
@@ -100,7 +101,12 @@ def read(model: Any) -> Reading:
         raise not_fitted(model) from error
     with boosters.faults_reported(f"The export of this {type(model).__name__}"):
         document = ubjson.loads(export, "trees")
-        return _read_document(document, export, stops_at_best, missing, classes)[0]
+        reading, own_margin = _read_document(document, export, stops_at_best, missing, classes)
+    # A slice is a copy at a tenth of the cost of loading, but XGBoost 3.2's slices lose the labels.
+    if len(reading.sources) and not own_margin.encoder.labelled:
+        with xgboost.config_context(verbosity=0):
+            own_margin.adopt(booster[: booster.num_boosted_rounds()])
+    return reading
 
 
 def read_saved(document: dict[str, Any], content: bytes) -> Reading:
@@ -243,10 +249,15 @@ class _OwnMargin:
         import xgboost
 
         with xgboost.config_context(verbosity=0):
-            booster = xgboost.Booster({"nthread": 1})  # a thread pool would hang after a fork
+            booster = xgboost.Booster(_ONE_THREAD)
             booster.load_model(bytearray(self.export))
-            booster.num_features()  # finishes the configuration here, quietly and in one thread
-        self.booster = booster
+            self.adopt(booster)
+
+    def adopt(self, copy: Any) -> None:
+        """Predict with `copy`, which nobody else may hold."""
+        copy.set_param(_ONE_THREAD)
+        copy.num_features()  # applies the parameters now, before several threads predict
+        self.booster = copy
 
     def __call__(self, table: Table) -> ArrayLike:
         from xgboost.core import XGBoostError

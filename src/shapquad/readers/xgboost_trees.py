@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Bools, Floats, Ints
+from shapquad.errors import UnsupportedModelError
 from shapquad.models.trees import CODE_LIMIT, CODES_PER_WORD, LEAF, CategorySets, TreeEnsemble
 from shapquad.readers.boosters import check
 from shapquad.readers.encoders import used_columns
@@ -111,6 +112,11 @@ def _leaf_values(trees: Columns, condition: NDArray[Any], right: Ints, is_split:
     check(widths == widths[0], "its trees have leaves of different widths")
     if widths[0] == 1:
         return condition.astype(np.float64)[:, None]
+    if "leaf_weights" not in trees or "sum_hessian" not in trees:
+        raise UnsupportedModelError(
+            "Cannot explain this XGBoost model: its vector leaves (multi_output_tree) come from a "
+            "release that saves no covers for them. Fit it again with XGBoost 3.2 or newer."
+        )
     width, stored = int(widths[0]), trees["leaf_weights"]
     n_rows, sizes = stored.counts // width, trees["left_children"].counts
     check(stored.counts % width == 0, "leaf_weights has the wrong length")
