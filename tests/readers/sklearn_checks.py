@@ -43,6 +43,12 @@ def check(model, rows, raw, response=None, atol=1e-11):
     if response is not None:
         linked = reading.link(raw.reshape(len(raw), -1))
         np.testing.assert_allclose(linked, flat(response).reshape(linked.shape), rtol=0, atol=atol)
+    explanation = sq.explain(reading, rows)
+    total = explanation.base_values + explanation.values.sum(axis=1)
+    np.testing.assert_allclose(total, raw, rtol=0, atol=atol)
+    if reading.n_inputs <= 5:
+        worth = twins.path_dependent_worth(reading, as_table(rows).rows(slice(2)))
+        np.testing.assert_allclose(explanation.values[:2], twins.values(worth), rtol=0, atol=1e-11)
     if reading.output_names is not None:
         assert len(reading.output_names) == reading.form.n_outputs
     return reading

@@ -13,7 +13,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import shapquad as sq
-from shapquad.errors import UnsupportedModelError
+from shapquad.errors import AdditivityError, UnsupportedModelError
 from shapquad.readers.encoders import used_columns
 from shapquad.tables import as_table
 from tests import twins
@@ -369,3 +369,42 @@ def test_refusals(model, target, reason):
 def test_unfitted_models_are_refused(model):
     with pytest.raises(ValueError, match="not fitted yet"):
         sq.read_model(model)
+
+
+def test_a_tree_of_depth_200_on_sparse_rows():
+    rows = sparse.eye_array(220, format="csr")
+    model = tr.DecisionTreeRegressor(random_state=0).fit(rows, np.arange(220.0))
+    assert model.get_depth() >= 200
+    check(model, rows[::20], model.predict(rows[::20]), atol=1e-9)
+
+
+def test_columns_are_matched_by_name():
+    model = fit(CLASSIFIERS[2], "three", FRAME)
+    backwards = sq.explain(model, FRAME.iloc[:5, ::-1])
+    np.testing.assert_allclose(backwards.values[:, ::-1], sq.explain(model, FRAME[:5]).values)
+
+
+def test_a_refused_row_is_found_among_many():
+    rows = np.tile(X, (20, 1))
+    rows[1234, 2] = np.nan
+    with pytest.raises(ValueError, match=r"missing values .* column 2"):
+        sq.explain(fit(BOOSTED[0], "real"), rows)
+
+
+def test_the_guard_catches_a_subclass_that_changes_its_input():
+    class Shifted(en.RandomForestRegressor):
+        def _validate_X_predict(self, X):
+            return super()._validate_X_predict(X + 1)
+
+    with pytest.raises(AdditivityError):
+        sq.explain(fit(Shifted(**SMALL), "real"), X[:5])
+
+
+@pytest.mark.parametrize("model", [REGRESSORS[3], BOOSTED[1]], ids=str)
+@pytest.mark.filterwarnings("ignore:X does not have valid")
+def test_categories_with_a_background(model):
+    frame, y = labelled_rows()
+    model = with_categories(model).fit(frame, y)
+    worth = twins.interventional_worth(model.predict, frame[:3], frame[3:20])
+    values = sq.explain(model, frame[:3], frame[3:20]).values
+    np.testing.assert_allclose(values, twins.values(worth), atol=1e-11)

@@ -14,7 +14,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.feature_selection import RFE, RFECV
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import RANSACRegressor
+from sklearn.linear_model import PoissonRegressor, RANSACRegressor
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -28,7 +28,7 @@ from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import NoResponse
 from shapquad.readers.combining import add_readings
 from tests import twins
-from tests.readers.sklearn_checks import FRAME, TARGETS, X, check
+from tests.readers.sklearn_checks import FRAME, TARGETS, X, check, flat
 
 SMALL = {"n_estimators": 3, "random_state": 0}
 TREE = DecisionTreeRegressor(max_depth=4, random_state=0)
@@ -154,9 +154,9 @@ def test_multi_output_forest_classifiers():
 
 def test_multi_output_boosted_classifiers():
     model = fit(mo.MultiOutputClassifier(BOOSTED_CLASSIFIER), "two labels")
-    first, second = model.predict_proba(ROWS)
     raw = [estimator.decision_function(ROWS) for estimator in model.estimators_]
-    reading = check(model, ROWS, raw, [first, second[:, 1]])
+    reading = check(model, ROWS, raw)
+    assert isinstance(reading.link, NoResponse)
     assert reading.output_names == ("y0=0", "y0=1", "y0=2", "y1=1")
 
 
@@ -175,7 +175,11 @@ def test_one_vs_rest(member, target):
         else twins.predict(model, ROWS)
     )
     probabilities = model.predict_proba(ROWS)
-    reading = check(model, ROWS, raw, probabilities if raw.ndim == 2 else probabilities[:, 1])
+    if member is FOREST_CLASSIFIER and target == "three":
+        reading = check(model, ROWS, [e.predict_proba(ROWS)[:, 1] for e in model.estimators_])
+        assert isinstance(reading.link, NoResponse)
+    else:
+        reading = check(model, ROWS, raw, probabilities if raw.ndim == 2 else probabilities[:, 1])
     assert reading.output_names[-1] == model.classes_[-1]
 
 
@@ -277,3 +281,46 @@ def test_refusals(model, target, reason):
 def test_unfitted_wrappers_are_refused(model):
     with pytest.raises(ValueError, match="not fitted yet"):
         sq.read_model(model)
+
+
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (en.BaggingRegressor(TREE, **REPEATING), "real"),
+        (en.BaggingRegressor(FOREST, **REPEATING), "two reals"),
+        (en.VotingRegressor([("a", TREE), ("b", LGBM)], weights=[1, 3]), "real"),
+        (mo.MultiOutputRegressor(LGBM), "two reals"),
+        (RFE(FOREST, n_features_to_select=2), "real"),
+    ],
+    ids=lambda x: x if isinstance(x, str) else type(x).__name__,
+)
+def test_background_values_match_enumeration_over_predict(model, target):
+    model = fit(model, target)
+    worth = twins.interventional_worth(model.predict, ROWS[:3], FRAME[20:30])
+    values = sq.explain(model, ROWS[:3], FRAME[20:30]).values
+    np.testing.assert_allclose(values, twins.values(worth), atol=1e-11)
+
+
+@pytest.mark.filterwarnings("ignore:Label not")
+@pytest.mark.parametrize(
+    ("model", "labels"),
+    [
+        (OneVsRestClassifier(BOOSTED_CLASSIFIER), TARGETS["three"]),
+        (OneVsRestClassifier(BOOSTED_CLASSIFIER), TARGETS["tags"]),
+        (mo.MultiOutputClassifier(BOOSTED_CLASSIFIER), TARGETS["tags"][:, :2]),
+    ],
+)
+def test_responses_sum_to_the_probabilities_of_several_members(model, labels):
+    model = clone(model).fit(FRAME, labels)
+    expected = model.predict_proba(ROWS)
+    expected = flat(expected)[:, 1::2] if isinstance(expected, list) else expected
+    explanation = sq.explain(model, ROWS, FRAME[20:30], output="response")
+    total = explanation.base_values + explanation.values.sum(axis=1)
+    np.testing.assert_allclose(total, expected, atol=1e-9)
+
+
+def test_a_selected_model_need_not_be_a_tree():
+    model = fit(RFE(PoissonRegressor(), n_features_to_select=2), "positive")
+    worth = twins.interventional_worth(model.predict, ROWS[:3], FRAME[20:30])
+    values = sq.explain(model, ROWS[:3], FRAME[20:30], output="response").values
+    np.testing.assert_allclose(values, twins.values(worth), atol=1e-11)

@@ -79,7 +79,12 @@ def read(model: Any) -> Reading:
 
 def _refuse_overrides(model: Any, ancestor: type) -> None:
     """We read the fitted attributes, which say nothing of what a subclass does with them."""
-    subclasses = [c for c in type(model).__mro__ if c not in ancestor.__mro__]
+    subclasses = [
+        c
+        for c in type(model).__mro__
+        # The pipeline reader knows how imbalanced-learn's Pipeline predicts.
+        if c not in ancestor.__mro__ and c.__module__ != "imblearn.pipeline"
+    ]
     for method in ("predict", "predict_proba", "decision_function", "score_samples"):
         if any(method in vars(subclass) for subclass in subclasses) and hasattr(ancestor, method):
             raise unsupported(

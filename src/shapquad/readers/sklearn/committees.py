@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from shapquad.arrays import Floats, Ints
-from shapquad.models.links import Identity, Link, NoResponse, Softmax
+from shapquad.models.links import Identity, Link, NoResponse, Normalising, OneVersusRest, Sigmoid
 from shapquad.models.trees import LEAF, TreeEnsemble
 from shapquad.readers import read_model, unsupported
 from shapquad.readers.combining import add_readings, on_inputs
@@ -136,7 +136,7 @@ def _read_one_vs_rest(model: Any) -> Reading:
     if len(members) == 1 and len(model.classes_) == 2:
         has_output_axis = members[0].form.has_output_axis
         return replace(members[0], **class_outputs(model, has_output_axis=has_output_axis))
-    if any(isinstance(member.link, Softmax) for member in members):
+    if any(isinstance(member.link, Normalising) for member in members):
         raise unsupported(
             model,
             "its members have a multiclass objective, and so two scores for each class",
@@ -150,7 +150,11 @@ def _read_one_vs_rest(model: Any) -> Reading:
     )
     if model.multilabel_:
         return replace(total, classes=None)
-    link = total.link if isinstance(total.link, NoResponse) else _Normalised(total.link)
+    link = (
+        OneVersusRest(total.link.steepness)
+        if isinstance(total.link, Sigmoid)
+        else NoResponse("it divides its members' probabilities by their sum, which can be 0")
+    )
     return replace(total, scale=f"one-vs-rest {total.scale}", link=link)
 
 
@@ -163,12 +167,12 @@ def _side_by_side(members: Sequence[Reading], picks: Sequence[Floats]) -> Readin
     ]
     links = [member.link for member in members]
     link: Link | NoResponse
-    if all(other == links[0] for other in links) and (
-        ends[-1] == len(members) or links[0] == Identity()
-    ):
-        link = links[0]
-    elif refusals := [other for other in links if isinstance(other, NoResponse)]:
+    if refusals := [other for other in links if isinstance(other, NoResponse)]:
         link = refusals[0]
+    elif any(isinstance(other, Normalising) for other in links):
+        link = NoResponse("one of its targets has several class scores, so explain that member")
+    elif all(other == links[0] for other in links):
+        link = links[0]
     else:
         link = _Blockwise(tuple(x for x in links if isinstance(x, Link)), tuple(ends[:-1]))
     typical = max(members, key=lambda member: len(member.sources))  # any but a constant
@@ -269,15 +273,3 @@ class _Blockwise(Link):
     def __call__(self, raw: Floats) -> Floats:
         blocks = zip(self.links, np.split(raw, self.cuts, axis=-1), strict=True)
         return np.concatenate([link(block) for link, block in blocks], axis=-1)
-
-
-@dataclass(frozen=True)
-class _Normalised(Link):
-    """Each class's probability against the rest, scaled to sum to 1 unless all are 0."""
-
-    link: Link
-
-    def __call__(self, raw: Floats) -> Floats:
-        chances = self.link(raw)
-        total = chances.sum(axis=-1, keepdims=True)
-        return chances / np.where(total == 0, 1, total)
