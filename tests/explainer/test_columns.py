@@ -1,0 +1,120 @@
+"""Matching columns, groups, and the shapes that results take."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+
+import shapquad as sq
+from tests import twins
+from tests.random_trees import random_ensemble, random_rows
+
+TREES = random_ensemble(0)
+NAMED = replace(sq.read_model(TREES), input_names=tuple("abcde"))
+FRAME = pd.DataFrame(random_rows(0, 4), columns=list("abcde"), index=list("wxyz"))
+VALUES = twins.values(twins.path_dependent_worth(TREES, FRAME))
+
+
+def test_features_follow_the_callers_order_and_extra_columns_are_left_out():
+    found = sq.explain(NAMED, FRAME.assign(id="text")[["e", "id", "a", "d", "b", "c"]])
+    assert found.feature_names == list(found.data.columns) == list("eadbc")
+    assert list(found.row_index) == list("wxyz")
+    np.testing.assert_allclose(found.values, VALUES[:, [4, 0, 3, 1, 2]], atol=1e-13)
+
+
+def test_interactions_and_gradients_follow_the_callers_order():
+    explainer, order = sq.Explainer(NAMED, FRAME[list("dcbae")]), [4, 0, 3, 1, 2]
+    moved, p = FRAME.iloc[:, order], np.linspace(0, 1, 5)
+    np.testing.assert_allclose(
+        explainer.interactions(moved).to_matrix(),
+        explainer.interactions(FRAME).to_matrix()[:, order][:, :, order],
+        atol=1e-13,
+    )
+    np.testing.assert_allclose(
+        explainer.gradient(moved, p[order]).values, explainer.gradient(FRAME, p).values[:, order]
+    )
+
+
+@pytest.mark.parametrize("rows", [FRAME.to_numpy(), pd.DataFrame(FRAME.to_numpy())])
+def test_rows_without_names_go_by_position_and_take_the_models_names(rows):
+    found = sq.explain(NAMED, rows)
+    assert found.feature_names == list("abcde")
+    np.testing.assert_allclose(found.values, VALUES, atol=1e-13)
+
+
+def test_columns_that_do_not_match_are_named():
+    with pytest.raises(ValueError, match=r"data is missing .*'c'"):
+        sq.explain(NAMED, FRAME.drop(columns="c"))
+    with pytest.raises(ValueError, match=r"background is missing .*'a'"):
+        sq.Explainer(NAMED, FRAME.rename(columns={"a": "A"}))
+    with pytest.raises(ValueError, match="has 4 columns, but the model was fitted on 5"):
+        sq.explain(TREES, np.ones((2, 4)))
+    with pytest.raises(ValueError, match="in other places than the background"):
+        sq.explain(TREES, FRAME[list("bacde")], FRAME)
+
+
+@pytest.mark.parametrize("model", [NAMED, TREES])
+@pytest.mark.parametrize("members", [["d", "b"], [1, 3]])
+def test_a_group_is_one_player(model, members):
+    found = sq.explain(model, FRAME, groups={"both": members, "last": "e"})
+    assert found.feature_names == ["a", "both", "c", "last"]
+    assert found.feature_columns == [(0,), (1, 3), (2,), (4,)]
+    worth = twins.path_dependent_worth(TREES, FRAME, [0, 1, 2, 1, 3])
+    np.testing.assert_allclose(found.values, twins.values(worth), atol=1e-13)
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        ({"g": ["a", "q"]}, "names 'q'"),
+        ({"g": [5]}, "names 5"),
+        ({"g": ["a"], "h": ["a", "b"]}, "both the groups"),
+        ({"g": []}, "no columns"),
+        ({"c": ["a", "b"]}, "name of a column outside it"),
+    ],
+)
+def test_faulty_groups_are_refused(groups, message):
+    with pytest.raises(ValueError, match=message):
+        sq.Explainer(NAMED, groups=groups)
+
+
+def test_a_combination_shares_its_value_equally():
+    plain = sq.read_model(TREES)
+    reading = replace(plain, sources=np.array([0, 1, 2, 3, 5]), combinations=((0, 4),))
+    found = sq.explain(replace(reading, inexact_reason="shared"), FRAME)
+    expected = VALUES + VALUES[:, 4:] * [0.5, 0, 0, 0, -0.5]
+    np.testing.assert_allclose(found.values, expected, atol=1e-13)
+    assert not found.exact
+    pairs = sq.Explainer(reading).interactions(FRAME, 3, aggregate=True)
+    np.testing.assert_allclose(pairs.values.sum(axis=1), VALUES.sum(axis=1), atol=1e-12)
+
+
+@pytest.mark.parametrize("rows", [FRAME[:0], np.empty((0, 5)), []])
+def test_no_rows(rows):
+    explainer = sq.Explainer(NAMED, FRAME)
+    assert explainer(rows).values.shape == (0, 5)
+    assert explainer(rows, sparse=True).values.shape == (0, 5)
+    assert explainer.interactions(rows).to_matrix().shape == (0, 5, 5)
+    assert explainer.predict(rows).shape == (0,)
+    assert explainer.credit_curve(rows).values.shape == (0, 5, 41)
+
+
+@pytest.mark.parametrize("width", [None, 2])
+def test_wide_sparse_rows_give_a_sparse_result(width):
+    narrow, columns = random_ensemble(1, width=width), np.array([3, 70, 9_000, 50_000, 99_999])
+    wide = random_ensemble(1, width=width)
+    wide.feature, wide.n_features = columns[narrow.feature], 100_000
+    rows = np.nan_to_num(random_rows(1, 300))
+    stored = scipy.sparse.coo_array(rows)
+    matrix = scipy.sparse.csr_array(
+        (stored.data, (stored.row, columns[stored.col])), (300, 100_000)
+    )
+    found = sq.explain(wide, matrix, sparse=True).values
+    assert found.shape[:2] == (300, 100_000)
+    by_column = scipy.sparse.csr_array(found.reshape(300, -1))
+    picked = (columns[:, None] * (width or 1) + np.arange(width or 1)).ravel()
+    expected = sq.explain(narrow, rows).values.reshape(300, -1)
+    np.testing.assert_allclose(by_column[:, picked].toarray(), expected, atol=1e-13)
+    assert by_column.nnz == by_column[:, picked].nnz

@@ -1,0 +1,114 @@
+"""Probabilities, means and losses, rescaled for each background row."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import shapquad as sq
+from shapquad.models import links
+from tests import twins
+from tests.random_trees import random_ensemble, random_rows
+
+ROWS, BACKGROUND = random_rows(0, 70), random_rows(1, 4)
+WEIGHTS = np.array([1, 2, 3, 4]) / 10
+OFFSET = np.linspace(-1, 1, 70)
+
+
+def reading(link, width=None, **fields):
+    return replace(sq.read_model(random_ensemble(5, width=width)), link=link, **fields)
+
+
+@pytest.mark.parametrize(
+    "link", [links.Sigmoid(2.0), links.Exp(), links.Softplus(), links.SignedSquare()]
+)
+@pytest.mark.parametrize("order", [1, 2])
+def test_each_background_rows_values_are_scaled_by_the_links_chord(link, order):
+    model, rows = reading(link), np.vstack([ROWS[:2], BACKGROUND[0]])
+    explainer = sq.Explainer(model, BACKGROUND, output="response", background_weights=WEIGHTS)
+    found = explainer.interactions(rows, order)
+    expected = 0
+    for other, weight in zip(BACKGROUND, WEIGHTS, strict=True):
+        worth = twins.interventional_worth(lambda X: twins.predict(model, X), rows, other[None])
+        move = worth[-1] - worth[0]
+        chord = (link(worth[-1]) - link(worth[0])) / np.where(move == 0, 1, move)
+        expected += weight * chord[:, None] * twins.values(worth, subsets=found.subsets)
+    np.testing.assert_allclose(found.values, expected, atol=1e-11)
+    assert "rescaled" in found.inexact_reason
+
+
+@pytest.mark.parametrize("background", [None, BACKGROUND])
+@pytest.mark.parametrize(
+    "link", [links.Sigmoid(), links.Softmax(), links.Softmax(300.0), links.OneVersusRest()]
+)
+def test_responses_add_up_with_an_offset(background, link):
+    model, offset = reading(link, width=3), OFFSET[:, None] * [1, 0, -2]
+    explainer = sq.Explainer(model, background, output="response")
+    expected = link(twins.predict(model, ROWS) + offset)
+    np.testing.assert_allclose(explainer(ROWS, offset=offset).totals, expected, atol=1e-11)
+    np.testing.assert_allclose(explainer.predict(ROWS, offset=offset), expected, atol=1e-12)
+
+
+def test_a_softmax_of_two_is_the_sigmoid_of_their_gap():
+    pair, gap = reading(links.Softmax(), width=2), reading(links.Sigmoid())
+    gap.form.value, gap.form.base_value = np.diff(pair.form.value), np.zeros(1)
+    gap.form.cover, gap.form.feature = pair.form.cover, pair.form.feature
+    gap.form.missing_left, gap.form.categories = pair.form.missing_left, pair.form.categories
+    both, one = (sq.explain(model, ROWS, BACKGROUND, output="response") for model in (pair, gap))
+    np.testing.assert_allclose(both.values, np.stack([-one.values, one.values], 2), atol=1e-10)
+
+
+def probabilities():
+    model = reading(links.Identity(), width=3, is_classifier=True, classes=("a", "b", "c"))
+    model.form.value, model.form.base_value = links.Softmax()(model.form.value) / 4, np.zeros(3)
+    return model
+
+
+@pytest.mark.parametrize("background", [None, BACKGROUND])
+@pytest.mark.parametrize(
+    "model",
+    [
+        reading(links.Sigmoid(), is_classifier=True, classes=("a", "b")),
+        reading(links.Softmax(), width=3, is_classifier=True, classes=("a", "b", "c")),
+        probabilities(),
+    ],
+)
+def test_log_loss_adds_up(model, background):
+    shares = model.link(twins.predict(model, ROWS))
+    shares = np.column_stack([1 - shares, shares]) if shares.ndim == 1 else shares
+    truth = np.arange(70) % len(model.classes)
+    found = sq.explain(model, ROWS, background, output="log_loss", y=np.array(model.classes)[truth])
+    assert found.values.shape == (70, 5)
+    np.testing.assert_allclose(found.totals, -np.log(shares[np.arange(70), truth]), atol=1e-10)
+
+
+def test_a_regressions_loss_is_its_squared_error():
+    model = reading(links.Identity())
+    found = sq.explain(model, ROWS, BACKGROUND, output="log_loss", y=OFFSET)
+    np.testing.assert_allclose(found.totals, (twins.predict(model, ROWS) - OFFSET) ** 2, atol=1e-9)
+
+
+def test_an_additive_response_stays_exact():
+    assert sq.explain(probabilities(), ROWS, BACKGROUND, output="response").exact
+
+
+@pytest.mark.parametrize("replaces", [False, True])
+def test_an_offset_enters_the_base_value_only(replaces):
+    explainer = sq.Explainer(reading(links.Identity(), offset_replaces_base=replaces))
+    plain, shifted = explainer(ROWS), explainer(ROWS, offset=OFFSET)
+    np.testing.assert_array_equal(shifted.values, plain.values)
+    np.testing.assert_allclose(shifted.base_values, plain.base_values + OFFSET - 0.25 * replaces)
+
+
+def test_what_cannot_be_rescaled_is_refused():
+    with pytest.raises(sq.UnsupportedModelError, match="it is a label"):
+        sq.Explainer(reading(links.NoResponse("it is a label")), output="response")
+    with pytest.raises(sq.UnsupportedModelError, match="log_loss"):
+        sq.Explainer(reading(links.Exp()), output="log_loss")
+    with pytest.raises(ValueError, match="no exact gradient"):
+        sq.Explainer(reading(links.Exp()), output="response").gradient(ROWS)
+    explainer = sq.Explainer(probabilities(), output="log_loss")
+    with pytest.raises(ValueError, match="pass y="):
+        explainer(ROWS)
+    with pytest.raises(ValueError, match="y holds 'z'"):
+        explainer(ROWS, y=["z"] * 70)

@@ -1,0 +1,126 @@
+"""Threads, processes, memory, progress and Ctrl-C."""
+
+import _thread
+import multiprocessing
+import os
+import pickle
+import subprocess
+import sys
+import threading
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import shapquad as sq
+from shapquad.explainers import engine, workers
+from tests.random_trees import chain, random_ensemble, random_rows
+
+TREES, ROWS = random_ensemble(0, n_trees=20, depth=9, width=3), random_rows(0, 9001)
+
+
+@pytest.mark.parametrize("background", [None, ROWS[:150]])
+@pytest.mark.parametrize("n_rows", [77, 9001])
+def test_any_number_of_threads_gives_the_same_bits(background, n_rows):
+    one, *others = (sq.Explainer(TREES, background, n_jobs=n) for n in (1, 2, 7))
+    for other in others:
+        np.testing.assert_array_equal(other(ROWS[:n_rows]).values, one(ROWS[:n_rows]).values)
+    np.testing.assert_array_equal(
+        others[-1].interactions(ROWS[:n_rows]).values, one.interactions(ROWS[:n_rows]).values
+    )
+
+
+def test_one_explainer_serves_many_threads():
+    sizes = [1, 40, 300, 3000, 9001] * 4
+    expected = {n: sq.explain(TREES, ROWS[:n], ROWS[:9]).values for n in set(sizes)}
+    explainer = sq.Explainer(TREES, ROWS[:9], n_jobs=2)
+    with ThreadPoolExecutor(8) as pool:
+        for n, found in zip(sizes, pool.map(lambda n: explainer(ROWS[:n]), sizes), strict=True):
+            np.testing.assert_array_equal(found.values, expected[n])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_a_used_explainer_works_in_a_child_process(method):
+    explainer = sq.Explainer(TREES, ROWS[:9], n_jobs=2)
+    expected = explainer(ROWS).values
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        np.testing.assert_array_equal(pool.apply_async(explainer, [ROWS]).get(120).values, expected)
+
+
+def test_a_pickle_holds_no_tables():
+    explainer = sq.Explainer(TREES)
+    explainer(ROWS)
+    assert len(pickle.dumps(explainer)) < 1.2 * len(pickle.dumps(TREES))
+
+
+def test_memory_beyond_the_result_does_not_grow_with_the_rows(monkeypatch):
+    monkeypatch.setattr(engine, "_BYTES_PER_CHUNK", 2**18)
+    explainer, extra = sq.Explainer(random_ensemble(0), n_jobs=1), []
+    for rows in (ROWS, ROWS, np.tile(ROWS, (20, 1))):
+        tracemalloc.start()
+        found = explainer(rows)
+        extra.append(tracemalloc.get_traced_memory()[1] - found.values.nbytes - 8 * len(rows))
+        tracemalloc.stop()
+    assert extra[2] < 1.5 * extra[1]
+
+
+def test_progress_is_shown_on_request_and_not_in_a_pipe(capsys, monkeypatch):
+    monkeypatch.setattr(workers, "_SECONDS_BEFORE_BAR", 0.0)
+    sq.explain(TREES, ROWS)
+    assert capsys.readouterr().err == ""
+    sq.Explainer(TREES, progress=True).interactions(ROWS)
+    assert "9001/9001" in capsys.readouterr().err
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    sq.explain(TREES, ROWS)
+    assert "9001/9001" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("n_jobs", [1, 2])
+def test_ctrl_c_stops_the_work_and_its_threads(n_jobs, monkeypatch):
+    done, advance, first_call = [], workers.Workers.advance, threading.Lock()
+
+    def interrupt_once(self, rows):
+        done.append(rows)
+        if first_call.acquire(blocking=False):
+            _thread.interrupt_main()
+        advance(self, rows)
+
+    explainer = sq.Explainer(chain(200), n_jobs=n_jobs)
+    monkeypatch.setattr(workers.Workers, "advance", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        explainer(np.broadcast_to(np.ones(200), (500_000, 200)))
+    assert sum(done) < 250_000
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("shapquad")]
+
+
+def run_python(code, **environment):
+    command, environment = [sys.executable, "-c", code], {**os.environ, **environment}
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+SCRIPT = """
+import sys, shapquad as sq
+assert not {"numba", "scipy", "matplotlib"} & set(sys.modules)
+stump = sq.TreeEnsemble(left=[1, -1, -1], right=[2, -1, -1], feature=[0] * 3, threshold=[0] * 3,
+                        value=[0, 1, 5], cover=[2, 1, 1])
+print(sq.explain(stump, [1]).values)
+assert not {"sklearn", "xgboost", "lightgbm", "catboost", "pandas", "numba.cuda"} & set(sys.modules)
+"""
+
+
+def test_two_processes_compile_at_once_and_import_no_model_library(tmp_path):
+    both = [run_python(SCRIPT, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
+    assert [(child.communicate()[0], child.returncode) for child in both] == [("[[2.]]\n", 0)] * 2
+    assert list(tmp_path.rglob("*.nbc"))
+
+
+def test_it_works_without_a_writable_cache(tmp_path):
+    (tmp_path / "file").touch()  # no directory can be made below a file, even by root
+    child = run_python(
+        SCRIPT,
+        NUMBA_CACHE_DIR=str(tmp_path / "file" / "cache"),
+        NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator",
+    )
+    assert (child.communicate()[0], child.returncode) == ("[[2.]]\n", 0)

@@ -1,0 +1,171 @@
+"""Each way of solving trees, against enumeration."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import shapquad as sq
+from shapquad.explainers.game import Background
+from shapquad.explainers.trees import build_game, planning
+from shapquad.explainers.workers import Workers
+from tests import twins
+from tests.random_trees import chain, random_ensemble, random_rows
+
+seeds = st.integers(0, 10**6)
+indices = st.one_of(
+    st.just(sq.Shapley()),
+    st.builds(sq.Banzhaf, st.floats(0.05, 0.95)),
+    st.builds(sq.BetaShapley, st.floats(0.2, 20), st.floats(0.2, 20)),
+)
+WEIGHTS = np.array([0.2, 0.3, 0.5])
+
+
+def worth_of(trees, rows, background, players=None):
+    if background is None:
+        return twins.path_dependent_worth(trees, rows, players)
+    return twins.interventional_worth(
+        lambda hybrids: twins.predict(trees, hybrids), rows, background, WEIGHTS, players
+    )
+
+
+@pytest.mark.parametrize("has_background", [False, True])
+@pytest.mark.parametrize("order", [1, 2, 3])
+@given(seed=seeds, index=indices, width=st.integers(1, 3))
+def test_every_plan_gives_the_enumerated_values(has_background, order, seed, index, width):
+    players = np.array([0, 1, 2, 3, 1])
+    trees, rows = random_ensemble(seed, n_trees=2, width=width), random_rows(seed, 70)
+    background = random_rows(seed + 1, 3) if has_background else None
+    game = build_game(
+        trees, players, 4, Background(background, WEIGHTS) if has_background else None
+    )
+    worth = worth_of(trees, rows[-2:], background, players)
+    subsets = list(combinations(range(4), order))
+    expected = twins.values(worth, index, subsets)
+    np.testing.assert_allclose(game.base_value, worth[0, 0], atol=1e-13)
+    np.testing.assert_allclose(game.predict(rows, Workers())[-2:], worth[-1], atol=1e-13)
+    for planned_rows in (1, 64, 10**4, 10**9):  # from walking everything to the largest tables
+        solver = game.solver(index, order, planned_rows)
+        found = np.zeros_like(expected)
+        listed = [subsets.index(tuple(subset)) for subset in solver.subsets]
+        found[:, listed] = solver.solve(rows, Workers())[-2:]
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("has_background", "n_rows", "kind"),
+    [
+        (False, 1, "WalkStage"),
+        (False, 10**9, "PathDependentTables"),
+        (True, 1, "PairStage"),
+        (True, 10**9, "InterventionalTables"),
+    ],
+)
+def test_those_plans_do_take_each_route(has_background, n_rows, kind):
+    background = Background(random_rows(1, 3), WEIGHTS) if has_background else None
+    game = build_game(random_ensemble(1), np.arange(5), 5, background)
+    assert kind in {type(stage).__name__ for stage in game.solver(sq.Shapley(), 1, n_rows)._stages}
+
+
+@pytest.mark.parametrize("has_background", [False, True])
+def test_many_stages_and_dropped_tables_change_nothing(has_background, monkeypatch):
+    trees, rows = random_ensemble(2, n_trees=12), random_rows(2, 9000)
+    background = random_rows(3, 40) if has_background else None
+    expected = sq.explain(trees, rows[:40], background).values
+    monkeypatch.setattr(planning, "SPLITS_PER_STAGE", 50)
+    monkeypatch.setattr(planning, "_MOST_SPLITS_TO_WALK", 5)
+    monkeypatch.setattr(planning, "_TABLE_BYTES_TO_KEEP", 20_000)
+    explainer = sq.Explainer(trees, background)
+    for n_rows in (40, 9000, 9000):
+        np.testing.assert_allclose(explainer(rows[:n_rows]).values[:40], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("n_rows", [3, 5000])
+def test_all_of_a_large_weighted_background_counts(n_rows):
+    trees, rows = random_ensemble(4), random_rows(4, n_rows)
+    distinct = random_rows(5, 3)
+    picks = np.repeat([0, 1, 2], [2400, 90, 10])  # the last rows matter most
+    weights = WEIGHTS[picks] / np.bincount(picks)[picks]
+    found = sq.explain(trees, rows, distinct[picks], background_weights=7 * weights)
+    np.testing.assert_allclose(
+        found.values[:3], twins.values(worth_of(trees, rows[:3], distinct)), atol=1e-12
+    )
+
+
+@pytest.mark.parametrize("has_background", [False, True])
+@given(seed=seeds)
+def test_gradient_is_the_multilinear_extensions(has_background, seed):
+    trees, rows = random_ensemble(seed, n_trees=2, width=2), random_rows(seed, 2)
+    background = random_rows(seed + 1, 3) if has_background else None
+    p = np.random.default_rng(seed).choice([0, 1, 0.1, 0.45, 0.8], size=(2, 5))
+    worth = worth_of(trees, rows, background)
+    is_member = np.arange(32)[:, None, None] >> np.arange(5) & 1
+
+    def extension(p):
+        return np.einsum("cn,cnk->nk", np.where(is_member, p, 1 - p).prod(axis=2), worth)
+
+    slopes = [
+        extension(np.where(own, 1, p)) - extension(np.where(own, 0, p)) for own in np.eye(5) > 0
+    ]
+    weights = WEIGHTS if has_background else None
+    found = sq.Explainer(trees, background, background_weights=weights).gradient(rows, p)
+    np.testing.assert_allclose(found.value, extension(p), atol=1e-12)
+    np.testing.assert_allclose(found.values, np.stack(slopes, axis=1), atol=1e-12)
+
+
+@pytest.mark.parametrize("has_background", [False, True])
+def test_a_deep_path_over_few_features_is_enumerated(has_background):
+    trees = chain(250, n_features=6)
+    rows = np.array([[1.0] * 6, [1, 1, 1, 0, 1, 1]])
+    background = np.array([[1.0] * 6, [1, 0, 1, 1, 1, 1], [1, 1, 1, 1, 1, 0]])
+    background = background if has_background else None
+    found = sq.explain(
+        trees, rows, background, background_weights=WEIGHTS if has_background else None
+    )
+    np.testing.assert_allclose(
+        found.values, twins.values(worth_of(trees, rows, background)), atol=1e-12
+    )
+
+
+def test_a_deep_path_with_a_background_is_a_sum_of_product_games():
+    depth = 300
+    trees, rng = chain(depth), np.random.default_rng(0)
+    row, other = np.ones((2, depth))
+    row[rng.choice(depth, 9)], other[rng.choice(depth, 40)] = 0, 0
+    expected = np.zeros(depth)
+    for leaf in range(depth + 1):  # it leaves the path at split `leaf`, or never
+        wanted = (np.arange(depth) < leaf)[: leaf + 1]
+        present, absent = ((values[: leaf + 1] == wanted) * 1.0 for values in (row, other))
+        value = trees.value[min(2 * leaf + 1, 2 * depth), 0]
+        expected[: leaf + 1] += value * sq.product_game(present, absent)
+    np.testing.assert_allclose(sq.explain(trees, row, other).values[0], expected, atol=1e-12)
+
+
+def test_depth_has_no_recursion_limit():
+    trees, row = chain(20_000, n_features=4), np.ones((1, 4))
+    for background in (None, np.eye(4)):
+        found = sq.explain(trees, row, background)
+        np.testing.assert_allclose(found.totals, trees.value[-1], atol=1e-12)
+
+
+def test_trees_without_a_split_give_zeros():
+    stump = {"right": [-1], "feature": [0], "threshold": [0], "value": [3], "cover": [1]}
+    explainer = sq.Explainer(sq.TreeEnsemble(left=[-1], n_features=2, base_value=1, **stump))
+    found = explainer(np.ones((3, 2)))
+    assert found.values.tolist() == [[0, 0]] * 3
+    assert found.base_values.tolist() == explainer.predict(np.ones((3, 2))).tolist() == [4] * 3
+    assert explainer.interactions(np.ones((3, 2))).subsets == []
+
+
+def test_outputs_that_mirror_each_other_are_enumerated():
+    trees, rows = random_ensemble(6, width=2), random_rows(6, 3)
+    trees.value[:, 1] = 1 - trees.value[:, 0]
+    for background in (None, rows[::-1]):
+        weights = None if background is None else WEIGHTS
+        explainer = sq.Explainer(trees, background, background_weights=weights)
+        worth = worth_of(trees, rows, background)
+        np.testing.assert_allclose(explainer(rows).values, twins.values(worth), atol=1e-12)
+        np.testing.assert_allclose(explainer.predict(rows), worth[-1], atol=1e-12)
+        np.testing.assert_allclose(explainer.gradient(rows, 0.0).value, worth[0], atol=1e-12)
