@@ -99,7 +99,7 @@ def test_scale_and_bias(loss, target, bias):
 
 
 def test_a_baseline_is_an_offset():
-    baseline = np.log(1 + np.abs(X[:, 0]))
+    baseline = np.log(1 + np.abs(X[:, 0])).astype(np.float32)  # as a Pool stores it
     model = fit(Pool(X.copy(), np.abs(y), baseline=baseline), None, loss_function="Poisson")
     explanation = sq.Explainer(model)(X, offset=baseline)
     expected = model.predict(Pool(X.copy(), baseline=baseline), "RawFormulaVal")

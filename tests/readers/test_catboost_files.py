@@ -95,6 +95,22 @@ def test_damaged_json_files_are_refused(tmp_path):
             read_file(path)
 
 
+@pytest.mark.parametrize(
+    ("target", "params"),
+    [
+        (np.column_stack([y, -y]), {"loss_function": "MultiRMSE"}),
+        (y, {"simple_ctr": ["BinarizedTargetMeanValue:TargetBorderCount=3"]}),
+        (y, {"simple_ctr": ["Borders:TargetBorderCount=3", "Borders:TargetBorderCount=1"]}),
+    ],
+)
+def test_ctrs_that_json_does_not_keep_are_refused(tmp_path, target, params):
+    model = fit(X, target, cat_features=LABELS, **params)
+    assert_predicts(model, ROWS)
+    model.save_model(str(tmp_path / "model"), "json")
+    with pytest.raises(ValueError, match=r"CTRs do not survive.*\.cbm"):
+        read_file(tmp_path / "model")
+
+
 def test_a_model_without_leaf_weights_is_refused(tmp_path):
     _, path = saved(tmp_path, format="json")
     model = json.loads(path.read_text())

@@ -16,9 +16,10 @@ from shapquad.readers.boosters import check, faults_reported
 from shapquad.readers.catboost.cbm import MAGIC, Core, Field
 from shapquad.readers.catboost.encoder import Encoder
 from shapquad.readers.catboost.features import Features, read_features
-from shapquad.readers.catboost.library import OwnOutput, json_to_cbm
+from shapquad.readers.catboost.json_files import json_to_cbm
 from shapquad.readers.catboost.nodes import read_nodes
 from shapquad.readers.catboost.outputs import read_outputs
+from shapquad.readers.catboost.own_output import OwnOutput
 from shapquad.readers.reading import Reading
 
 _UNREAD_FEATURES = {
@@ -45,10 +46,6 @@ def read_file(path: Path) -> Reading:
     """Read a model that CatBoost saved as .cbm or as JSON."""
     with path.open("rb") as file:
         is_binary = file.read(len(MAGIC)) == MAGIC
-    if not is_binary and find_spec("catboost") is None:
-        raise ValueError(
-            "Reading CatBoost's JSON needs the catboost package. A .cbm file does not."
-        )
     return _read_cbm(path.read_bytes() if is_binary else json_to_cbm(path))
 
 

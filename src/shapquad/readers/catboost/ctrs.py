@@ -30,8 +30,8 @@ class Kind(IntEnum):
     FREQUENCY = 5
 
 
-_BY_CLASS = (Kind.BORDERS, Kind.BUCKETS)
-_MEANS = (Kind.BINARIZED_MEAN, Kind.FLOAT_MEAN)
+BY_CLASS = (Kind.BORDERS, Kind.BUCKETS)
+MEANS = (Kind.BINARIZED_MEAN, Kind.FLOAT_MEAN)
 
 
 class Projection(NamedTuple):
@@ -87,7 +87,7 @@ class Ctr(NamedTuple):
             return sum(counts[self.target_border + 1 :]), sum(counts)
         if self.table.kind == Kind.BUCKETS:
             return counts[self.target_border], sum(counts)
-        if self.table.kind in _MEANS:
+        if self.table.kind in MEANS:
             return counts[0].view(np.float32), counts[1]
         return counts[0], self.table.denominator
 
@@ -97,7 +97,7 @@ def read_ctrs(records: Records, tables_start: int) -> list[Ctr]:
     tables = _read_tables(records.data, tables_start)
     ctrs = []
     for identity, *settings in zip(
-        _identities(records.child(0)),
+        read_identities(records.child(0)),
         records.scalars(1, "<i4").tolist(),
         *(
             records.scalars(field, "<f4", default).tolist()
@@ -107,14 +107,14 @@ def read_ctrs(records: Records, tables_start: int) -> list[Ctr]:
     ):
         check(identity in tables, "a CTR has no table")
         ctr = Ctr(identity[0], tables[identity], *settings)
-        if ctr.table.kind in _BY_CLASS:
+        if ctr.table.kind in BY_CLASS:
             n_targets = ctr.table.counts.shape[1] - (ctr.table.kind == Kind.BORDERS)
             check(0 <= ctr.target_border < n_targets, "a CTR counts an unknown class")
         ctrs.append(ctr)
     return ctrs
 
 
-def _identities(records: Records) -> list[tuple[Projection, int, int]]:
+def read_identities(records: Records) -> list[tuple[Projection, int, int]]:
     """What ties a CTR to its table: projection, kind and the target that was counted."""
     members = records.child(0)
     projections = [
@@ -140,7 +140,7 @@ def _read_tables(data: bytes, start: int) -> dict[tuple[Projection, int, int], C
     records = Records.roots(data, starts)
     tables = {}
     for identity, slot_bytes, count_bytes, denominator, n_classes in zip(
-        _identities(records.child(0)),
+        read_identities(records.child(0)),
         records.vectors(1, "u1"),
         records.vectors(2, "u1"),
         records.scalars(3, "<i4").tolist(),
@@ -149,7 +149,7 @@ def _read_tables(data: bytes, start: int) -> dict[tuple[Projection, int, int], C
     ):
         kind = identity[1]
         check(0 <= kind < len(Kind), f"it has a CTR of the unknown type {kind}")
-        width = n_classes if kind in _BY_CLASS else 2 if kind in _MEANS else 1
+        width = n_classes if kind in BY_CLASS else 2 if kind in MEANS else 1
         n_slots, spare_bytes = divmod(len(slot_bytes), _SLOT.itemsize)
         check(
             n_slots.bit_count() == 1

@@ -17,8 +17,8 @@ from shapquad.readers.catboost.ctrs import Ctr, Projection, read_ctrs
 
 _NAN_AS_TRUE = 2  # among the treatments of NaN: as is, as false, as true
 # Only `drop_unused_features` leaves gaps among the features' numbers, and the guard's rows are
-# as wide as the highest one.
-_MAX_FEATURES = 2**22
+# as wide as the highest one, so a damaged number must not pass for such a gap.
+_MAX_DROPPED = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,8 @@ def read_features(core: Core) -> Features:
     flat = np.concatenate([floats.scalars(2, "<i4", -1), labels.scalars(1, "<i4", -1)])
     for numbers in (float_numbers, label_numbers, np.sort(flat)):
         check(
-            (np.diff(numbers, prepend=-1) > 0).all() and (numbers < _MAX_FEATURES).all(),
+            (np.diff(numbers, prepend=-1) > 0).all()
+            and (numbers < len(numbers) + _MAX_DROPPED).all(),
             "its features are misnumbered",
         )
     names, positions = _inputs(flat, floats.strings(4) + labels.strings(2))

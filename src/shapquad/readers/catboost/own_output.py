@@ -1,27 +1,15 @@
-"""The two things that we ask of CatBoost itself: its predictions, and converting its JSON."""
+"""The guard's reference: CatBoost's own predictions."""
 
 from __future__ import annotations
 
-import subprocess
-import sys
-import tempfile
 from dataclasses import dataclass, fields
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
 from shapquad.tables import Table
-
-_CONVERT = """
-import sys, catboost
-catboost.CatBoost().load_model(sys.argv[1], "json").save_model(sys.argv[2])
-"""
-# Far more than starting CatBoost and parsing take, so that only a parser that hangs runs out.
-_START_SECONDS = 60
-_BYTES_PER_SECOND = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,24 +57,3 @@ class OwnOutput:
         for column in self.label_inputs.tolist():
             rows[:, self.positions[column]] = table.column(column)
         return rows
-
-
-def json_to_cbm(path: Path) -> bytes:
-    """Convert in another process, because CatBoost's JSON loader crashes on some damaged files."""
-    with tempfile.TemporaryDirectory() as folder:
-        converted = Path(folder, "model.cbm")
-        try:
-            subprocess.run(
-                [sys.executable, "-P", "-c", _CONVERT, path, converted],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                check=True,
-                timeout=_START_SECONDS + path.stat().st_size / _BYTES_PER_SECOND,
-            )
-        except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
-            said = (error.stderr or b"").decode(errors="replace").strip().rpartition("\n")[2]
-            raise ValueError(
-                f"CatBoost cannot load this JSON model, which may be corrupt or cut short: "
-                f"{said or 'its loader crashed or hung'}. Save the model again, as .cbm."
-            ) from None
-        return converted.read_bytes()
