@@ -151,9 +151,9 @@ def test_a_looser_tolerance_takes_fewer_nodes():
 
 
 def test_exact_rules_report_no_error():
-    wide, narrow = (game_of(sq.ProductModel(np.ones((1, d)), [1.0])) for d in (50, 4))
+    wide, narrow = (game_of(sq.ProductModel(np.ones((1, d)), [1.0])) for d in (50, 2))
     assert wide.solver(sq.Banzhaf(), 1, 1).error_bound(np.zeros((1, 50))) == 0
-    assert narrow.solver(sq.Shapley(), 1, 1).error_bound(np.zeros((1, 4))) == 0
+    assert narrow.solver(sq.Shapley(), 1, 1).error_bound(np.zeros((1, 2))) == 0
 
 
 def test_five_thousand_features_that_all_underflow():

@@ -207,6 +207,9 @@ def test_linear_groups_interactions_and_pair_weights(to_matrix):
 def test_classifier_links(model, target):
     model = clone(model).fit(X, TARGETS[target])
     reading = sq.read_model(model)
+    if getattr(model, "loss", "") == "modified_huber" and target == "four":
+        assert isinstance(reading.link, NoResponse)
+        return
     expected = model.predict_proba(X)[:, -len(reading.output_names) :]
     assert_allclose(reading.link(model.decision_function(X).reshape(60, -1)), expected, atol=1e-12)
     assert reading.classes == tuple(model.classes_)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -106,7 +106,11 @@ class ProductModel:
 
 
 class LinearModel:
-    """intercept + x @ weights, for weights of shape `(n_features,)` or `(n_features, k)`."""
+    """intercept + x @ weights, for weights of shape `(n_features,)` or `(n_features, k)`.
+
+    Attributes:
+        weight_sizes: The sum of the absolute terms behind each weight, which sets its rounding.
+    """
 
     def __init__(self, weights: ArrayLike, intercept: ArrayLike = 0.0) -> None:
         given = finite_numbers("The model's coefficients", weights)
@@ -114,6 +118,16 @@ class LinearModel:
         self.weights = given.reshape(len(given), -1)
         self.n_features, self.n_outputs = self.weights.shape
         self.intercept = _one_each("The model's intercept", intercept, self.n_outputs, "outputs")
+        self.weight_sizes = np.abs(self.weights)
+
+    @classmethod
+    def from_centres(
+        cls, centres: Matrix, coefficients: Floats, intercept: ArrayLike = 0.0
+    ) -> Self:
+        """The model with the linear kernel x @ c."""
+        model = cls(centres.T @ coefficients, intercept)
+        model.weight_sizes = (abs(centres).T @ np.abs(coefficients)).reshape(model.weights.shape)
+        return model
 
 
 @dataclass(frozen=True, eq=False)

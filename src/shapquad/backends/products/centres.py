@@ -2,7 +2,8 @@
 
 from shapquad.arrays import Floats, Ints
 from shapquad.backends.compiling import compiled, inlined
-from shapquad.backends.products.factors import expected_factor
+from shapquad.backends.products.crediting import credit_own, credit_shared, empty_sums
+from shapquad.backends.products.factors import common_factor
 from shapquad.backends.products.filling import (
     blend_factors,
     gather_centres,
@@ -11,17 +12,17 @@ from shapquad.backends.products.filling import (
     measure_distances,
     take_factors,
 )
+from shapquad.backends.products.integrating import integrate
 from shapquad.backends.products.layout import (
     LANES,
-    NODES_AT_ONCE,
     Blocks,
     Ladder,
     Pair,
     Rows,
     Scratch,
 )
-from shapquad.backends.vector_maths import exponential, lane_max, lane_sum
-from shapquad.backends.vectors import Vector, fma, load, splat, store
+from shapquad.backends.vector_maths import lane_max, lane_sum
+from shapquad.backends.vectors import Vector, load, splat, store
 
 # Steps over one slot at one node between returns to Python: about 50 ms with AVX-512.
 _STEPS_PER_CALL = 30_000_000
@@ -89,44 +90,32 @@ def add_values(
             common = measure_distances(
                 blocks, tile, offset, absence, pair, n_players, centres is not None, scratch
             )
-            log_scale, spread = take_factors(n_slots, common, scratch)
+            distance, spread = take_factors(n_slots, common, scratch)
             if len(probabilities):
                 blend_factors(probabilities, row, pair, scratch)
-            rung = lowest_rung(ladder, n_slots - order, spread, lane_max(log_scale))
+            rung = lowest_rung(ladder, n_slots - order, spread, lane_max(0.0 - distance))
             if rung < 0:
                 needs_rung = True
                 break
-            n_nodes = ladder.starts[rung + 1] - ladder.starts[rung]
-            n_entries = blocks.output_starts[block + 1] - blocks.output_starts[block]
-            steps += _STEPS_PER_FACTOR * (n_players + 1)
-            scale = exponential(log_scale)[0]
-
-            # One pass gives the subsets that share their heads, and end in any later slot.
-            for member in range(order - 1):
-                scratch.heads[member] = member
-            has_heads = n_slots >= order
-            while has_heads:
-                first = _hold_heads(order, n_slots, scratch)
-                total = _integrate(ladder, rung, first, n_slots, scratch)
-                for entry in range(blocks.output_starts[block], blocks.output_starts[block + 1]):
-                    output = blocks.outputs[entry]
-                    weight = load(blocks.coefficients, entry * LANES, LANES) * weights[output]
-                    if order == 0:
-                        out[row, output, 0] += lane_sum(weight * scale * total)
-                    _credit(
-                        weight * scale,
-                        first,
-                        n_shared,
-                        n_slots,
-                        ranks,
-                        pair,
-                        scratch,
-                        out[row, output],
-                    )
-                has_heads = _next_heads(order, n_slots, scratch)
-                steps += n_slots * (n_nodes + n_entries)
+            scale = common_factor(distance)
+            steps += _STEPS_PER_FACTOR * (n_players + 1) + _add_block(
+                blocks,
+                block,
+                scale,
+                weights,
+                ladder,
+                rung,
+                n_shared,
+                n_slots,
+                ranks,
+                pair,
+                scratch,
+                out[row],
+            )
             block += 1
             position += 1
+        if block == n_blocks:
+            empty_sums(n_shared, pair, scratch, out[row])
         if centres is not None:
             mark_pair(blocks, pair, n_players, False)
     return position, needs_rung
@@ -148,47 +137,44 @@ def lowest_rung(ladder: Ladder, degree: int, spread: float, log_scale: float) ->
 
 
 @inlined
-def _integrate(ladder: Ladder, rung: int, first: int, n_slots: int, scratch: Scratch) -> Vector:
-    """The integral of the product of all b(t). Each slot from `first` on gets that of the others.
+def _add_block(
+    blocks: Blocks,
+    block: int,
+    scale: Vector,
+    weights: Floats,
+    ladder: Ladder,
+    rung: int,
+    n_shared: int,
+    n_slots: int,
+    ranks: Ints,
+    pair: Pair,
+    scratch: Scratch,
+    out: Floats,
+) -> int:
+    """Add the index of every subset of slots to `out`, (n_outputs, n_subsets). Returns the steps.
 
-    The others' product is prefix * suffix: without a division, zero factors need no special case.
+    One pass gives all subsets that share their heads, and end in any later slot.
     """
-    total = splat(0.0, LANES)
-    for slot in range(first, n_slots):
-        store(scratch.integrals, slot * LANES, total)
-    for node in range(ladder.starts[rung], ladder.starts[rung + 1], NODES_AT_ONCE):
-        t0, t1, t2 = ladder.nodes[node], ladder.nodes[node + 1], ladder.nodes[node + 2]
-        prefix0 = splat(ladder.weights[node], LANES)
-        prefix1 = splat(ladder.weights[node + 1], LANES)
-        prefix2 = splat(ladder.weights[node + 2], LANES)
-        for slot in range(n_slots):
-            at = slot * LANES
-            store(scratch.prefixes, NODES_AT_ONCE * at, prefix0)
-            store(scratch.prefixes, NODES_AT_ONCE * at + LANES, prefix1)
-            store(scratch.prefixes, NODES_AT_ONCE * at + 2 * LANES, prefix2)
-            absent, change = load(scratch.absent, at, LANES), load(scratch.change, at, LANES)
-            prefix0 *= expected_factor(absent, change, t0)
-            prefix1 *= expected_factor(absent, change, t1)
-            prefix2 *= expected_factor(absent, change, t2)
-        total += prefix0 + prefix1 + prefix2
-
-        suffix0 = suffix1 = suffix2 = splat(1.0, LANES)
-        for slot in range(n_slots - 1, first - 1, -1):
-            at = slot * LANES
-            integral = load(scratch.integrals, at, LANES)
-            integral = fma(load(scratch.prefixes, NODES_AT_ONCE * at, LANES), suffix0, integral)
-            integral = fma(
-                load(scratch.prefixes, NODES_AT_ONCE * at + LANES, LANES), suffix1, integral
-            )
-            integral = fma(
-                load(scratch.prefixes, NODES_AT_ONCE * at + 2 * LANES, LANES), suffix2, integral
-            )
-            store(scratch.integrals, at, integral)
-            absent, change = load(scratch.absent, at, LANES), load(scratch.change, at, LANES)
-            suffix0 *= expected_factor(absent, change, t0)
-            suffix1 *= expected_factor(absent, change, t1)
-            suffix2 *= expected_factor(absent, change, t2)
-    return total
+    order, steps = len(ranks), 0
+    for member in range(order - 1):
+        scratch.heads[member] = member
+    has_heads = n_slots >= order
+    while has_heads:
+        first = _hold_heads(order, n_slots, scratch)
+        total = integrate(ladder, rung, first, n_slots, scratch)
+        steps += n_slots * (ladder.starts[rung + 1] - ladder.starts[rung])
+        for entry in range(blocks.output_starts[block], blocks.output_starts[block + 1]):
+            output = blocks.outputs[entry]
+            weight = load(blocks.coefficients, entry * LANES, LANES) * weights[output] * scale
+            if order == 0:
+                out[output, 0] += lane_sum(weight * total)
+            else:
+                credit_shared(weight, first, n_shared, ranks, pair, scratch, out, output)
+                own = first if first > n_shared else n_shared
+                credit_own(weight, own, n_slots, ranks, pair, scratch, out[output])
+            steps += n_slots
+        has_heads = _next_heads(order, n_slots, scratch)
+    return steps
 
 
 @inlined
@@ -219,49 +205,3 @@ def _next_heads(order: int, n_slots: int, scratch: Scratch) -> bool:
         for member in range(moving, order - 1):
             scratch.heads[member] = start + member - moving
     return moving >= 0
-
-
-@inlined
-def _credit(
-    weight: Vector,
-    first: int,
-    n_shared: int,
-    n_slots: int,
-    ranks: Ints,
-    pair: Pair,
-    scratch: Scratch,
-    out: Floats,
-) -> None:
-    """Add weight * (o - z) * integral to the subset of the heads and each slot from `first` on."""
-    last = len(ranks) - 1
-    head_rank = 0
-    for member in range(last):
-        head_rank += ranks[member, pair.slot_players[scratch.heads[member] * LANES]]
-    for slot in range(first, n_shared):
-        at = slot * LANES
-        value = weight * load(scratch.change, at, LANES) * load(scratch.integrals, at, LANES)
-        out[head_rank + ranks[last, pair.slot_players[at]]] += lane_sum(value)
-    for slot in range(first if first > n_shared else n_shared, n_slots):
-        at = slot * LANES
-        value = weight * load(scratch.change, at, LANES) * load(scratch.integrals, at, LANES)
-        store(scratch.prefixes, 0, value)
-        for lane in range(LANES):
-            if slot < pair.slot_ends[lane]:
-                scratch.heads[last] = slot
-                rank = (
-                    pair.slot_players[at + lane] if last == 0 else _rank(lane, ranks, pair, scratch)
-                )
-                out[rank] += scratch.prefixes[lane]
-
-
-@inlined
-def _rank(lane: int, ranks: Ints, pair: Pair, scratch: Scratch) -> int:
-    """The position of the subset in `scratch.heads`, whose players come in any order."""
-    rank = 0
-    for member in range(len(ranks)):
-        player = pair.slot_players[scratch.heads[member] * LANES + lane]
-        n_lower = 0
-        for other in range(len(ranks)):
-            n_lower += pair.slot_players[scratch.heads[other] * LANES + lane] < player
-        rank += ranks[n_lower, player]
-    return rank

@@ -1,7 +1,7 @@
 """The arithmetic of one factor, for every device.
 
 Each function is plain Python over `+ - * /`, comparisons, `fma`, `select`, `absolute` and
-`exponential`, so its arguments may be vectors or numbers.
+`decay`, so its arguments may be vectors or numbers.
 
 A named kernel's factor is exp(-distance). A player's factors when present (o) and absent (z) are
 divided by the larger of the two, whose logarithm is summed apart. So every factor is in [0, 1], one
@@ -9,7 +9,7 @@ exponential a player is enough, and a partial product underflows only if the who
 """
 
 from shapquad.backends.compiling import inlined
-from shapquad.backends.vector_maths import absolute, exponential
+from shapquad.backends.vector_maths import LEAST_DECAY, absolute, decay
 from shapquad.backends.vectors import Vector, fma, select
 
 RBF, LAPLACIAN, CHI2, LOG_LINEAR = range(4)
@@ -31,18 +31,25 @@ def add_distance(total: Vector, kernel: int, rate: float, x: float, centre: Vect
 
 
 @inlined
-def scaled_factors(to_present: Vector, to_absent: Vector) -> tuple[Vector, Vector, Vector]:
-    """From a player's two distances: z / m, (o - z) / m and -log m, where m = max(o, z)."""
-    ratio, shortfall = exponential(0.0 - absolute(to_present - to_absent))
+def scaled_factors(to_present: Vector, to_absent: Vector) -> tuple[Vector, Vector, Vector, Vector]:
+    """From a player's distances: z / m, (o - z) / m, |o - z| / m and -log m, for m = max(o, z)."""
+    ratio, size = decay(absolute(to_present - to_absent))
     rises = to_present < to_absent
     return (
         select(rises, ratio, 1.0),
-        select(rises, 0.0 - shortfall, shortfall),
+        select(rises, size, 0.0 - size),
+        size,
         select(rises, to_present, to_absent),
     )
 
 
 @inlined
+def common_factor(distance: Vector) -> Vector:
+    """exp(-distance), which is not finite if it overflows."""
+    return decay(select(distance < LEAST_DECAY, LEAST_DECAY, distance))[0]
+
+
+@inlined
 def expected_factor(absent: Vector, change: Vector, t: float) -> Vector:
     """b(t) = z + t (o - z): the mean factor of a player who is present with probability t."""
-    return fma(change, t, absent)
+    return absent + t * change

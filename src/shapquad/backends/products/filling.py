@@ -1,19 +1,25 @@
 """From a row, a background row and a block of centres to the players' factors."""
 
+from numpy import uintp  # as an index, it spares Numba the test for a negative one
+
 from shapquad.arrays import Floats
 from shapquad.backends.compiling import compiled, inlined
-from shapquad.backends.products.factors import add_distance, scaled_factors
+from shapquad.backends.products.factors import add_distance, expected_factor, scaled_factors
 from shapquad.backends.products.layout import (
     DROPPED,
     FROM_BACKGROUND,
     LANES,
+    QUAD,
     Blocks,
     Pair,
     Rows,
     Scratch,
 )
-from shapquad.backends.vector_maths import absolute, lane_max
+from shapquad.backends.vector_maths import add_halves, lane_max
 from shapquad.backends.vectors import Vector, load, splat, store
+
+_TWO_SLOTS = 2 * LANES  # an exponential is one long chain, and four at once keep the processor busy
+_FARTHEST = 1e300  # has the factor 0 as infinity does, but can be multiplied by 0
 
 
 @inlined
@@ -35,6 +41,7 @@ def list_pair(
         at_row += in_row == column
         at_other += in_other == column
         pair.columns[n_columns] = column
+        pair.rates[n_columns] = blocks.rates[column]
         pair.row_values[n_columns] = x
         pair.other_values[n_columns] = b
         n_columns += 1
@@ -100,21 +107,21 @@ def gather_centres(
     for lane in range(LANES):
         centre = block * LANES + lane
         common, end, previous = 0.0, n_shared, -1
-        for entry in range(centres.starts[centre], centres.starts[centre + 1]):
-            column = centres.columns[entry]
+        # Whether a column is listed cannot be predicted, so nothing here branches on it.
+        for entry in range(uintp(centres.starts[centre]), uintp(centres.starts[centre + 1])):
+            column = uintp(centres.columns[entry])
             place = pair.place_of_column[column]
-            if place >= 0:
-                scratch.tile[place * LANES + lane] = centres.values[entry]
-            elif absence != DROPPED:
-                common += lone_distances[entry]
-            else:
+            scratch.tile[place * LANES + lane] = centres.values[entry]  # -1 is the spare entry
+            distance = lone_distances[entry] * (place < 0)
+            if absence == DROPPED:
                 player = blocks.players[column]
-                slot = pair.slot_of_player[player]
-                if slot < 0:
-                    end += player != previous
-                    slot, previous = end - 1, player
-                    pair.slot_players[slot * LANES + lane] = player
-                scratch.change[slot * LANES + lane] += lone_distances[entry]
+                slot = pair.slot_of_player[uintp(player)]
+                end += (slot < 0) & (player != previous)
+                at = uintp((slot + end * (slot < 0)) * LANES + lane)  # `slot`, or else end - 1
+                pair.slot_players[at] = previous = player
+                scratch.change[at] += distance
+            else:
+                common += distance
         scratch.common[lane] = common
         pair.slot_ends[lane] = end
         n_slots = end if end > n_slots else n_slots
@@ -141,14 +148,16 @@ def measure_distances(
         to_present = to_absent = zeros
         if adds_on and slot >= 0:
             to_present = load(scratch.change, slot * LANES, LANES)
-        while place < pair.player_ends[listed]:
+        while True:  # a player has a column, and seldom more
             centre = load(tile, offset + place * LANES, LANES)
-            rate = blocks.rates[pair.columns[place]]
-            x, b = pair.row_values[place], pair.other_values[place]
+            rate, x = pair.rates[uintp(place)], pair.row_values[uintp(place)]
             to_present = add_distance(to_present, blocks.kernel, rate, x, centre)
             if absence == FROM_BACKGROUND:
+                b = pair.other_values[uintp(place)]
                 to_absent = add_distance(to_absent, blocks.kernel, rate, b, centre)
             place += 1
+            if place == pair.player_ends[listed]:
+                break
         if slot < 0:
             common += to_present
         else:
@@ -159,18 +168,24 @@ def measure_distances(
 
 @inlined
 def take_factors(n_slots: int, common: Vector, scratch: Scratch) -> tuple[Vector, float]:
-    """Turn distances into factors. Returns L, the logarithm of what was divided out, and max A."""
-    spread = splat(0.0, LANES)
-    for slot in range(n_slots):
-        at = slot * LANES
-        absent, change, nearer = scaled_factors(
-            load(scratch.change, at, LANES), load(scratch.absent, at, LANES)
+    """Turn distances into factors. Returns -L, the distance of what was divided out, and max A.
+
+    The last quad is filled up with factors of 1.
+    """
+    n_filled = n_slots + -n_slots % QUAD
+    for slot in range(n_slots, n_filled):
+        store(scratch.absent, slot * LANES, splat(0.0, LANES))
+        store(scratch.change, slot * LANES, splat(0.0, LANES))
+    spread = distance = splat(0.0, _TWO_SLOTS)
+    for at in range(0, n_filled * LANES, _TWO_SLOTS):
+        absent, change, size, nearer = scaled_factors(
+            load(scratch.change, at, _TWO_SLOTS), load(scratch.absent, at, _TWO_SLOTS)
         )
         store(scratch.absent, at, absent)
         store(scratch.change, at, change)
-        common += nearer
-        spread += absolute(change)
-    return 0.0 - common, lane_max(spread)
+        distance += nearer
+        spread += size
+    return common + add_halves(distance), lane_max(add_halves(spread))
 
 
 @inlined
@@ -178,7 +193,8 @@ def blend_factors(probabilities: Floats, row: int, pair: Pair, scratch: Scratch)
     """Move each z to b(p), its player's own probability, so that t = 0 stands for that point."""
     for lane in range(LANES):
         for at in range(lane, pair.slot_ends[lane] * LANES, LANES):
-            scratch.absent[at] += probabilities[row, pair.slot_players[at]] * scratch.change[at]
+            p = probabilities[row, pair.slot_players[at]]
+            scratch.absent[at] = expected_factor(scratch.absent[at], scratch.change[at], p)
 
 
 @compiled
@@ -188,4 +204,5 @@ def fill_lone_distances(blocks: Blocks, centres: Rows, distances: Floats) -> Non
     for entry in range(len(distances)):
         rate = blocks.rates[centres.columns[entry]]
         value = splat(centres.values[entry], 8)
-        distances[entry] = lane_max(add_distance(zero, blocks.kernel, rate, 0.0, value))
+        distance = lane_max(add_distance(zero, blocks.kernel, rate, 0.0, value))
+        distances[entry] = distance if distance < _FARTHEST else _FARTHEST

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 from shapquad.arrays import Floats, Ints
 
-# Centres go through the loops in blocks, one to a lane, and nodes in threes. That makes six
-# independent chains of AVX-512 products, which hide the multiplier's latency and fit the registers.
-LANES = 16
-NODES_AT_ONCE = 3
+LANES = 16  # centres in a block, one to a lane: two AVX-512 registers
+NODES_AT_ONCE = 12  # enough for most models in one pass, and a limit on the scratch of the others
+QUAD = 4  # slots that are multiplied out as one polynomial
 
 # What an absent player's factor is: 1, that of a background row, or the same as when present.
 DROPPED, FROM_BACKGROUND, UNCHANGED = range(3)
@@ -51,6 +50,10 @@ class Ladder(NamedTuple):
 
     starts: Ints
     nodes: Floats
+    odds: Floats  # t / (1 - t)
+    odds_squared: Floats
+    odds_cubed: Floats
+    fourth_powers: Floats  # (1 - t)^4
     weights: Floats
     degrees: Ints
     slopes: Floats
@@ -65,7 +68,8 @@ class Pair(NamedTuple):
     stores.
 
     Attributes:
-        columns, row_values, other_values: The listed columns, and the two rows' entries.
+        columns, rates, row_values, other_values: The listed columns, with their gammas and the two
+            rows' entries.
         player_ends: Where each listed player's columns end.
         player_slots: Each listed player's slot, or -1 if it is null.
         slot_players: (n_slots, LANES) the player in each slot.
@@ -74,6 +78,7 @@ class Pair(NamedTuple):
     """
 
     columns: Ints
+    rates: Floats
     row_values: Floats
     other_values: Floats
     player_ends: Ints
@@ -88,10 +93,13 @@ class Scratch(NamedTuple):
     """One thread's working memory. The float arrays are flat, with `LANES` numbers to an entry.
 
     Attributes:
-        tile: The listed columns of a block of sparse centres.
+        tile: The listed columns of a block of sparse centres, and a spare last entry.
         absent, change: Each slot's z and o - z. Before that, its distances when absent and present.
-        prefixes: For each slot and three nodes, the product over the slots before it.
+        products, prefixes: For each quad and node, its product and that of the quads before it.
+        suffixes: For each node, the product of the quads after the current one.
         integrals: For each slot, the integral of the product over the other slots.
+        sums: (n_outputs, n_slots) the shared slots' values, lane by lane, until a pair is done.
+            Empty if they go straight to the result.
         common: The distance over the columns that belong to no slot.
         heads: All members of a subset but its last, as slots. `saved` keeps their z.
     """
@@ -99,8 +107,11 @@ class Scratch(NamedTuple):
     tile: Floats
     absent: Floats
     change: Floats
+    products: Floats
     prefixes: Floats
+    suffixes: Floats
     integrals: Floats
+    sums: Floats
     common: Floats
     heads: Ints
     saved: Floats

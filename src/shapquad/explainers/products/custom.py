@@ -11,7 +11,7 @@ from shapquad.backends.products.centres import lowest_rung
 from shapquad.backends.products.layout import FROM_BACKGROUND, UNCHANGED
 from shapquad.explainers.products.games import game_values
 from shapquad.explainers.products.ladders import FIRST_HEIGHT
-from shapquad.explainers.products.request import Request
+from shapquad.explainers.products.query import Query
 from shapquad.explainers.products.roster import Roster, as_dense
 from shapquad.models.products import FeatureKernel, Term, finite_numbers
 
@@ -28,7 +28,7 @@ class CustomKernelGames:
 
     def add(
         self,
-        request: Request,
+        query: Query,
         rows: Matrix,
         pair_weights: Floats,
         probabilities: Floats | None,
@@ -37,7 +37,7 @@ class CustomKernelGames:
     ) -> None:
         """See `TermGames.add`."""
         n_centres, n_columns = self._term.centres.shape
-        run = max(1, _NUMBERS_AT_ONCE // max(n_columns, len(request.subsets)))
+        run = max(1, _NUMBERS_AT_ONCE // max(n_columns, len(query.subsets)))
         for start in range(0, n_centres, run):
             centres = as_dense(self._term.centres[start : start + run]).view()
             centres.flags.writeable = False
@@ -45,18 +45,18 @@ class CustomKernelGames:
             for row in range(len(out)):
                 present = self._factors(rows, row, centres)
                 for other, weights in enumerate(pair_weights[row % len(pair_weights)]):
-                    if request.absence == FROM_BACKGROUND:
+                    if query.absence == FROM_BACKGROUND:
                         absent = self._factors(self._background, other, centres)
                     else:
-                        absent = present if request.absence == UNCHANGED else np.ones_like(present)
+                        absent = present if query.absence == UNCHANGED else np.ones_like(present)
                     # With probabilities the rule is t = 0, so both factors move to start at b(p).
                     shift = (
                         0.0 if probabilities is None else probabilities[row] * (present - absent)
                     )
                     o, z = present + shift, absent + shift
-                    nodes, node_weights = _certified_rule(request, o, z)
+                    nodes, node_weights = _certified_rule(query, o, z)
                     rule = nodes, *np.frexp(node_weights)
-                    values = game_values(o, z, rule, request.subsets, lambda: advance(0))
+                    values = game_values(o, z, rule, query.subsets, lambda: advance(0))
                     out[row] += np.einsum("ck,cs->ks", coefficients * weights, values)
                 advance(len(centres) / n_centres)
 
@@ -72,18 +72,20 @@ class CustomKernelGames:
         factors = self._roster.sort(factors)
         if len(self._roster.members) == factors.shape[1]:
             return factors
-        return np.multiply.reduceat(factors, self._roster.member_starts, axis=1)
+        with np.errstate(over="ignore", invalid="ignore"):
+            products = np.multiply.reduceat(factors, self._roster.member_starts, axis=1)
+        return finite_numbers("The product of a group's kernel factors", products)
 
 
-def _certified_rule(request: Request, present: Floats, absent: Floats) -> tuple[Floats, Floats]:
+def _certified_rule(query: Query, present: Floats, absent: Floats) -> tuple[Floats, Floats]:
     """The smallest rule that suffices for all of these games."""
     larger = np.maximum(np.maximum(np.abs(present), np.abs(absent)), np.finfo(float).tiny)
     spread = np.abs(present / larger - absent / larger).sum(axis=1).max()
     # Where a factor changes sign, each member of a subset contributes |o - z| <= 2 m, not m.
-    log_scale = max(np.log(larger).sum(axis=1).max(), 0.0) + request.order * np.log(2)
-    degree, height = present.shape[1] - request.order, FIRST_HEIGHT
-    while (rung := lowest_rung.py_func(request.ladder(height), degree, spread, log_scale)) < 0:  # type: ignore[attr-defined]
+    log_scale = max(np.log(larger).sum(axis=1).max(), 0.0) + query.order * np.log(2)
+    degree, height = present.shape[1] - query.order, FIRST_HEIGHT
+    while (rung := lowest_rung.py_func(query.ladder(height), degree, spread, log_scale)) < 0:  # type: ignore[attr-defined]
         height += 1
-    ladder = request.ladder(height)
+    ladder = query.ladder(height)
     chosen = slice(*ladder.starts[rung : rung + 2])
     return ladder.nodes[chosen], ladder.weights[chosen]

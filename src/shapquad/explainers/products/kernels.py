@@ -9,7 +9,7 @@ from shapquad.backends.products.layout import DROPPED, FROM_BACKGROUND, UNCHANGE
 from shapquad.explainers.game import Background, Game, Solver
 from shapquad.explainers.products.custom import CustomKernelGames
 from shapquad.explainers.products.named import NamedKernelGames
-from shapquad.explainers.products.request import Request, TermGames
+from shapquad.explainers.products.query import Query, TermGames
 from shapquad.explainers.products.roster import Roster
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Index
@@ -41,7 +41,7 @@ class TermSum:
 
     def run(
         self,
-        request: Request,
+        query: Query,
         rows: Matrix,
         workers: Workers,
         pair_weights: Floats | None = None,
@@ -50,8 +50,8 @@ class TermSum:
     ) -> Floats:
         """(n_rows, n_subsets, n_outputs). Advances `workers` by `share` of each row."""
         n_rows, n_columns = rows.shape
-        out = np.zeros((n_rows, self.n_outputs, self.roster.count_subsets(request.order)))
-        own_weights = np.ones(1) if request.absence == UNCHANGED else self._weights
+        out = np.zeros((n_rows, self.n_outputs, self.roster.count_subsets(query.order)))
+        own_weights = np.ones(1) if query.absence == UNCHANGED else self._weights
         same_for_all = np.repeat(own_weights[None, :, None], self.n_outputs, axis=2)
 
         def advance(n_done: float) -> None:
@@ -67,7 +67,7 @@ class TermSum:
                     probabilities[run][:, self.roster.members], np.float64, order="C"
                 )
             for term in self._terms:
-                term.add(request, rows[run], weights, chances, out[run], advance)
+                term.add(query, rows[run], weights, chances, out[run], advance)
 
         if self._terms and out.size:
             workers.map(add_terms, workers.split_rows(n_rows, 1 + _ENTRIES_PER_TASK // n_columns))
@@ -81,7 +81,7 @@ class TermSum:
         """`Game.gradient`, without the intercept."""
         value, slopes = (
             self.run(
-                Request(self.roster, self.absence, order), rows, workers, None, probabilities, 0.5
+                Query(self.roster, self.absence, order), rows, workers, None, probabilities, 0.5
             )
             for order in (0, 1)
         )
@@ -96,13 +96,13 @@ class ProductSolver(Solver):
         total = float(np.max(terms.total_coefficients))
         relative = _ROUNDING if tolerance is None or total == 0 else min(tolerance / total, 1.0)
         self.terms = terms
-        self.request = Request(terms.roster, terms.absence, order, index, relative)
-        self.subsets = terms.roster.members[self.request.subsets]
-        is_exact = self.request.ladder(1).degrees[0] >= len(terms.roster.members) - order
+        self.query = Query(terms.roster, terms.absence, order, index, relative)
+        self.subsets = terms.roster.members[self.query.subsets]
+        is_exact = self.query.ladder(1).degrees[0] >= len(terms.roster.members) - order
         self._bound = 0.0 if is_exact else relative * total
 
     def solve(self, rows: Matrix, workers: Workers, pair_weights: Floats | None = None) -> Floats:
-        return self.terms.run(self.request, rows, workers, pair_weights)
+        return self.terms.run(self.query, rows, workers, pair_weights)
 
     def error_bound(self, rows: Matrix) -> float:
         return self._bound
@@ -130,8 +130,8 @@ class KernelGame(Game):
             self.base_value = np.einsum("b,bk->k", background.weights, outputs)
 
     def predict(self, rows: Matrix, workers: Workers) -> Floats:
-        request = Request(self._terms.roster, UNCHANGED, order=0)
-        return self._intercept + self._terms.run(request, rows, workers)[:, 0]
+        query = Query(self._terms.roster, UNCHANGED, order=0)
+        return self._intercept + self._terms.run(query, rows, workers)[:, 0]
 
     def count_subsets(self, order: int) -> int:
         return self._terms.roster.count_subsets(order)

@@ -28,7 +28,11 @@ class LinearGame(Game):
         self._mean = self._others.T @ background.weights
         self.base_value = model.intercept + self._mean @ self._weights
         sizes = abs(self._others).T @ background.weights
-        self.magnitude = np.abs(model.intercept) + sizes @ np.abs(self._weights)
+        self.magnitude = np.abs(model.intercept) + sizes @ model.weight_sizes[roster.columns]
+
+    @property
+    def longest_product(self) -> int:
+        return 1
 
     def predict(self, rows: Matrix, workers: Workers) -> Floats:
         workers.advance(rows.shape[0])
@@ -141,7 +145,7 @@ class _LogLinearSolver(ProductSolver):
         # The background's weights are this game's coefficients, so each row has its own terms.
         return np.concatenate(
             [
-                self._game.weighted_terms(weights).run(self.request, rows[row : row + 1], workers)
+                self._game.weighted_terms(weights).run(self.query, rows[row : row + 1], workers)
                 for row, weights in enumerate(pair_weights)
             ]
         )

@@ -14,22 +14,23 @@ from shapquad.backends.products.layout import (
     FROM_BACKGROUND,
     LANES,
     NODES_AT_ONCE,
+    QUAD,
     Blocks,
     Pair,
     Rows,
     Scratch,
 )
 from shapquad.explainers.products.ladders import FIRST_HEIGHT
-from shapquad.explainers.products.request import Request
+from shapquad.explainers.products.query import Query
 from shapquad.explainers.products.roster import Roster, as_dense
 from shapquad.models.products import Term
 from shapquad.tables import is_sparse
 
 # Sparse centres with a larger share of stored entries are faster as a dense array.
 _DENSEST_SPARSE = 0.2
-# Centres are sorted only within runs of this many, so those of one class stay together, and a
-# block adds to few of a multiclass model's outputs.
-_SORTED_RUN = 16 * LANES
+# Sparse centres of a multiclass model are sorted by length within runs of this many.
+_SORTED_RUN = 8 * LANES
+_MOST_SUMS = 2**17  # vectors in `Scratch.sums`: 16 MB
 _CACHE_LINE = 64  # bytes; a vector that straddles two takes twice as long to load or store
 _ONE_EMPTY_ROW = Rows(np.zeros(2, np.int64), np.zeros(0, np.int64), np.zeros(0))
 _NO_PROBABILITIES = np.zeros((0, 0))
@@ -47,7 +48,7 @@ class NamedKernelGames:
         )
         if not self._is_sparse:
             centres = as_dense(centres)
-        ordered = _similar_together(centres, rates)
+        ordered = _similar_together(centres, rates, has_classes=not term.coefficients.all())
         padded = np.append(ordered, np.full(-n_centres % LANES, ordered[-1]))
         coefficients = term.coefficients[padded]
         coefficients[n_centres:] = 0.0
@@ -57,7 +58,7 @@ class NamedKernelGames:
             kernel=KERNEL_CODES[str(term.kernel)],
             rates=rates,
             players=roster.column_members,
-            tiles=np.zeros(0) if self._is_sparse else _in_blocks(centres[padded]).ravel(),
+            tiles=np.zeros(0) if self._is_sparse else _as_tiles(centres[padded]),
             output_starts=np.append(0, np.cumsum(is_used.sum(axis=1))),
             outputs=np.nonzero(is_used)[1].copy(),
             coefficients=by_block[is_used].ravel(),
@@ -74,7 +75,7 @@ class NamedKernelGames:
 
     def add(
         self,
-        request: Request,
+        query: Query,
         rows: Matrix,
         pair_weights: Floats,
         probabilities: Floats | None,
@@ -83,8 +84,10 @@ class NamedKernelGames:
     ) -> None:
         """See `TermGames.add`."""
         listed = self._as_rows(self._roster.sort(rows))
-        others = self._background if request.absence == FROM_BACKGROUND else _ONE_EMPTY_ROW
-        pair, scratch = self._working_memory(_longest(listed) + _longest(others), request.order)
+        others = self._background if query.absence == FROM_BACKGROUND else _ONE_EMPTY_ROW
+        pair, scratch = self._working_memory(
+            _longest(listed) + _longest(others), query.order, out.shape[1]
+        )
         per_row = (len(others.starts) - 1) * (len(self._blocks.output_starts) - 1)
         position, height = 0, FIRST_HEIGHT
         while position < len(out) * per_row:
@@ -94,11 +97,11 @@ class NamedKernelGames:
                 self._lone_distances,
                 listed,
                 others,
-                request.absence,
+                query.absence,
                 pair_weights,
                 _NO_PROBABILITIES if probabilities is None else probabilities,
-                request.ladder(height),
-                request.ranks,
+                query.ladder(height),
+                query.ranks,
                 pair,
                 scratch,
                 out,
@@ -119,14 +122,16 @@ class NamedKernelGames:
         columns = np.tile(np.arange(n_columns), n_rows)
         return Rows(np.arange(n_rows + 1) * n_columns, columns, as_dense(matrix).flatten())
 
-    def _working_memory(self, most_listed: int, order: int) -> tuple[Pair, Scratch]:
+    def _working_memory(self, most_listed: int, order: int, n_outputs: int) -> tuple[Pair, Scratch]:
         n_columns = len(self._blocks.rates)
         n_listed = min(most_listed, n_columns)
-        n_slots = n_listed + self._longest_centre + 1
+        n_quads = (n_listed + self._longest_centre) // QUAD + 1
+        n_slots = QUAD * n_quads
         n_marks = n_columns if self._is_sparse else 0
         columns, player_ends, player_slots = np.empty((3, n_listed), np.int64)
         pair = Pair(
             columns=columns,
+            rates=np.empty(n_listed),
             row_values=np.empty(n_listed),
             other_values=np.empty(n_listed),
             player_ends=player_ends,
@@ -136,28 +141,37 @@ class NamedKernelGames:
             place_of_column=np.full(n_marks, -1),
             slot_of_player=np.full(n_marks, -1),
         )
-        tile, absent, change, prefixes, integrals, common, saved = _aligned_vectors(
-            n_listed if self._is_sparse else 0,
-            n_slots,
-            n_slots,
-            NODES_AT_ONCE * n_slots,
-            n_slots,
-            1,
-            order,
+        # Summing lanes last is faster, but rounds otherwise, so the rows have no say in the choice.
+        keeps_sums = order == 1 and n_outputs * len(self._roster.members) <= _MOST_SUMS
+        vectors = _aligned_vectors(
+            tile=n_listed + 1 if self._is_sparse else 0,
+            absent=n_slots,
+            change=n_slots,
+            products=NODES_AT_ONCE * n_quads,
+            prefixes=NODES_AT_ONCE * (n_quads + 1),
+            suffixes=NODES_AT_ONCE,
+            integrals=n_slots,
+            sums=n_outputs * min(n_listed, len(self._roster.members)) if keeps_sums else 0,
+            common=1,
+            saved=order,
         )
-        heads = np.zeros(order + 1, np.int64)
-        return pair, Scratch(tile, absent, change, prefixes, integrals, common, heads, saved)
+        return pair, Scratch(heads=np.zeros(order + 1, np.int64), **vectors)
 
 
-def _similar_together(centres: Matrix, rates: Floats) -> Ints:
-    """An order in which neighbours cost about the same, since a block pays for its worst lane."""
+def _similar_together(centres: Matrix, rates: Floats, has_classes: bool) -> Ints:
+    """An order in which neighbours cost about the same, since a block pays for its worst lane.
+
+    It also pays for each output that any lane adds to. A multiclass model lists its centres by
+    class, and those of one class share their outputs, so they should stay together.
+    """
+    given = np.arange(centres.shape[0])
     if is_sparse(centres):
-        cost = np.diff(centres.indptr)
-    else:
-        with np.errstate(all="ignore"):
-            offsets = centres - centres.mean(axis=0)
-            cost = np.einsum("cj,cj,j->c", offsets, offsets, np.abs(rates))
-    return np.lexsort((cost, np.arange(len(cost)) // _SORTED_RUN))
+        return np.lexsort((np.diff(centres.indptr), given // _SORTED_RUN * has_classes))
+    if has_classes:
+        return given
+    with np.errstate(all="ignore"):
+        offsets = centres - centres.mean(axis=0)
+        return np.argsort(np.einsum("cj,cj,j->c", offsets, offsets, np.abs(rates)), kind="stable")
 
 
 def _in_blocks(by_centre: Floats) -> Floats:
@@ -165,16 +179,23 @@ def _in_blocks(by_centre: Floats) -> Floats:
     return by_centre.reshape(-1, LANES, by_centre.shape[1]).transpose(0, 2, 1)
 
 
+def _as_tiles(centres: Floats) -> Floats:
+    by_block = _in_blocks(centres)
+    tiles = _aligned_vectors(tiles=centres.size // LANES)["tiles"]
+    tiles.reshape(by_block.shape)[:] = by_block
+    return tiles
+
+
 def _longest(rows: Rows) -> int:
     return int((rows.starts[1:] - rows.starts[:-1]).max(initial=0))
 
 
-def _aligned_vectors(*counts: int) -> list[Floats]:
+def _aligned_vectors(**counts: int) -> dict[str, Floats]:
     """Arrays of so many zero vectors each, which start on a cache line."""
-    memory = np.zeros(LANES * (sum(counts) + 1))
+    memory = np.zeros(LANES * (sum(counts.values()) + 1))
     start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
-    arrays = []
-    for count in counts:
-        arrays.append(memory[start : start + count * LANES])
+    arrays = {}
+    for name, count in counts.items():
+        arrays[name] = memory[start : start + count * LANES]
         start += count * LANES
     return arrays

@@ -53,10 +53,7 @@ def _read_support_vector_machine(model: Any, kind: str) -> Reading:
     coefficients = dual[0] if dual.size else np.zeros(0)
     if kind.endswith("SVC"):
         classes = class_labels(model)
-        reason = (
-            "a support vector classifier's probabilities are fitted apart from its decision "
-            'function. Explain that function with output="raw"'
-        )
+        reason = "a support vector classifier fits its probabilities apart from its scores"
         facts |= {"output_names": classes[1:], "classes": classes, "link": NoResponse(reason)}
         if len(classes) > 2:
             coefficients = _one_vs_one(dual, model.n_support_)
@@ -64,7 +61,7 @@ def _read_support_vector_machine(model: Any, kind: str) -> Reading:
             facts["output_names"] = tuple(f"{a} vs {b}" for a, b in combinations(classes, 2))
     centres = model.support_vectors_
     form: ProductModel | LinearModel = (
-        LinearModel(centres.T @ coefficients, model.intercept_)
+        LinearModel.from_centres(centres, coefficients, model.intercept_)
         if model.kernel == "linear"
         else ProductModel(centres, coefficients, gamma=model._gamma, intercept=model.intercept_)
     )
@@ -93,7 +90,7 @@ def _read_kernel_ridge(model: Any) -> Reading:
     centres, coefficients = model.X_fit_, np.asarray(model.dual_coef_, np.float64)
     form: ProductModel | LinearModel
     if model.kernel == "linear":
-        form = LinearModel(centres.T @ coefficients)
+        form = LinearModel.from_centres(centres, coefficients)
     elif model.kernel in ("rbf", "laplacian", "chi2"):
         gamma = 1 / centres.shape[1] if model.gamma is None else model.gamma
         form = ProductModel(centres, coefficients, model.kernel, gamma=gamma)
@@ -135,10 +132,7 @@ def _read_process_classifier(model: Any) -> Reading:
         input_names=input_names(model),
         own_output=_LatentMean(process.kernel_, process.X_train_, coefficients),
         scale="latent mean",
-        link=NoResponse(
-            "a Gaussian process classifier's probability also depends on the latent variance. "
-            'Explain the latent mean with output="raw"'
-        ),
+        link=NoResponse("a Gaussian process's probability also depends on its latent variance"),
         output_names=classes[1:],
         is_classifier=True,
         classes=classes,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.models.links import Exp, Link, NoResponse, Sigmoid, Softmax
+from shapquad.models.links import Exp, Link, NoResponse, OneVersusRest, Sigmoid, Softmax
 from shapquad.models.products import LinearModel, LogLinearModel
 from shapquad.readers import unsupported
 from shapquad.readers.products import product_reading
@@ -88,14 +88,14 @@ def _classifier_link(model: Any, kind: str, is_binary: bool) -> Link | NoRespons
         if is_binary:
             return Sigmoid(2.0 if scheme == "multinomial" else 1.0)
         is_one_vs_rest = scheme == "ovr" or model.solver == "liblinear"
-        return _Shares(Sigmoid()) if is_one_vs_rest else Softmax()
+        return OneVersusRest() if is_one_vs_rest else Softmax()
     if not hasattr(model, "predict_proba"):
-        return NoResponse(
-            f"this {kind} gives scores, not probabilities. Explain its decision function with "
-            f'output="raw"'
-        )
-    link = Sigmoid() if model.loss == "log_loss" else _Ramp()
-    return link if is_binary else _Shares(link)
+        return NoResponse(f"this {kind} gives scores, not probabilities")
+    if model.loss == "log_loss":
+        return Sigmoid() if is_binary else OneVersusRest()
+    if is_binary:
+        return _Ramp()
+    return NoResponse("the modified Huber loss's class probabilities jump where all scores are low")
 
 
 @dataclass(frozen=True)
@@ -104,15 +104,3 @@ class _Ramp(Link):
 
     def __call__(self, raw: Floats) -> Floats:
         return (np.clip(raw, -1.0, 1.0) + 1.0) / 2.0
-
-
-@dataclass(frozen=True)
-class _Shares(Link):
-    """One-vs-rest probabilities scaled to sum to 1, and equal if all are 0."""
-
-    each: Link
-
-    def __call__(self, raw: Floats) -> Floats:
-        chances = self.each(raw)
-        chances = np.where(chances.any(axis=-1, keepdims=True), chances, 1.0)
-        return chances / chances.sum(axis=-1, keepdims=True)

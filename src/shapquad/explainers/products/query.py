@@ -16,7 +16,7 @@ from shapquad.quadrature import exact_node_count
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class Query:
     """An index for all subsets of `order` members. Order 0 is the mean of the product itself.
 
     Attributes:
@@ -49,7 +49,7 @@ class TermGames(Protocol):
 
     def add(
         self,
-        request: Request,
+        query: Query,
         rows: Matrix,
         pair_weights: Floats,
         probabilities: Floats | None,

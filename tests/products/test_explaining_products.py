@@ -1,0 +1,165 @@
+"""Kernel and linear models through the public explainer."""
+
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.datasets import load_breast_cancer
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import RBF
+from sklearn.kernel_ridge import KernelRidge
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge, SGDClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC, SVR
+
+import shapquad as sq
+from tests import twins
+from tests.products.product_checks import dropping_worth
+
+rng = np.random.default_rng(0)
+FRAME = pd.DataFrame(
+    {
+        "age": rng.normal(40, 10, 120),
+        "region": rng.choice(list("abcdefghijklmnopqrst"), 120),
+        "power": rng.gamma(3, 30, 120),
+        "fuel": rng.choice(["petrol", "diesel"], 120),
+    }
+)
+CLAIMS = rng.poisson(FRAME["power"] / 50 + (FRAME["region"] < "g"))
+CLASSES = np.array(["none", "one", "more"])[np.minimum(CLAIMS, 2)]
+NUMBERS = pd.DataFrame(rng.normal(size=(120, 4)), columns=list("wxyz"))
+
+
+def pipeline(model, y, sparse_threshold=0.0):
+    columns = make_column_transformer(
+        (OneHotEncoder(), ["region", "fuel"]),
+        (StandardScaler(), ["age", "power"]),
+        sparse_threshold=sparse_threshold,
+    )
+    return make_pipeline(columns, model).fit(FRAME, y)
+
+
+@pytest.mark.parametrize("sparse_threshold", [0.0, 1.0])
+@pytest.mark.parametrize(
+    ("model", "y", "method", "output"),
+    [
+        (SVR(), CLAIMS, "predict", "raw"),
+        (SVC(decision_function_shape="ovo"), CLASSES, "decision_function", "raw"),
+        (LogisticRegression(), CLASSES, "decision_function", "raw"),
+        (PoissonRegressor(alpha=0.01), CLAIMS, "predict", "response"),
+    ],
+    ids=["SVR", "SVC", "logistic", "Poisson"],
+)
+def test_pipelines_in_their_raw_columns(model, y, method, output, sparse_threshold):
+    fitted = pipeline(model, y, sparse_threshold)
+    rows, background = FRAME[:3], FRAME[50:56]
+    worth = twins.interventional_worth(getattr(fitted, method), rows, background)
+    explainer = pickle.loads(pickle.dumps(sq.Explainer(fitted, background, output=output)))
+    result = explainer(rows)
+    assert result.exact
+    assert result.feature_names == list(FRAME)
+    assert_allclose(result.values, twins.values(worth), atol=1e-11)
+    assert_allclose(result.base_values, worth[0], atol=1e-11)
+    pairs = explainer.interactions(rows, index=sq.Banzhaf())
+    if pairs.subsets:
+        assert_allclose(pairs.values, twins.values(worth, sq.Banzhaf(), pairs.subsets), atol=1e-11)
+
+
+def test_exposure_multiplies_a_tariff():
+    explainer = sq.Explainer(pipeline(PoissonRegressor(), CLAIMS), FRAME, output="response")
+    exposure = np.array([0.5, 2.0])
+    scaled = explainer(FRAME[:2], offset=np.log(exposure))
+    assert_allclose(scaled.values, explainer(FRAME[:2]).values * exposure[:, None])
+
+
+@pytest.mark.parametrize("y", [CLAIMS > 1, CLASSES], ids=["binary", "multiclass"])
+@pytest.mark.parametrize("model", [LogisticRegression(), SGDClassifier("log_loss", random_state=0)])
+def test_probabilities_add_up(model, y):
+    model.fit(NUMBERS, y)
+    result = sq.explain(model, NUMBERS[:5], NUMBERS[5:30], output="response")
+    totals = (result.values.sum(axis=1) + result.base_values).reshape(5, -1)
+    assert_allclose(totals, model.predict_proba(NUMBERS[:5])[:, -totals.shape[1] :], atol=1e-9)
+    assert not result.exact
+
+
+def test_groups_and_frames_in_another_order():
+    model = SVR().fit(NUMBERS, CLAIMS)
+    worth = dropping_worth(sq.read_model(model).form, NUMBERS[:3].to_numpy(), [0, 1, 0, 2])
+    rows = pl.DataFrame({name: NUMBERS[name][:3].to_numpy() for name in "zyxw"})
+    result = sq.explain(model, rows, groups={"both": ["w", "y"]})
+    positions = [result.feature_names.index(name) for name in ("both", "x", "z")]
+    assert result.game == "factor-dropping"
+    assert_allclose(result.values[:, positions], twins.values(worth)[..., 0], atol=1e-12)
+
+
+def test_text():
+    words = [f"word{i}" for i in range(400)]
+    texts = [" ".join(np.random.default_rng(i).choice(words, 12)) for i in range(80)]
+    X = TfidfVectorizer().fit_transform(texts)
+    model = SVC().fit(X, np.arange(80) % 2)
+    result = sq.explain(model, X[:2], X[10:13], sparse=True)
+    assert sparse.issparse(result.values)
+    assert result.values.nnz <= 2 * 4 * 12
+    assert_allclose(result.values.sum(axis=1) + result.base_values, model.decision_function(X[:2]))
+
+
+def test_the_bound_is_reported_and_threads_change_nothing():
+    X, y = load_breast_cancer(return_X_y=True)
+    model = make_pipeline(StandardScaler(), SVC()).fit(X, y)
+    exact, default, loose = (
+        sq.explain(model, X[:40], tolerance=t, n_jobs=1) for t in (0, None, 1e-3)
+    )
+    assert exact.error_bound == 0 < default.error_bound < 1e-13
+    assert_allclose(default.values, exact.values, atol=1e-13)
+    assert 0 < abs(loose.values - exact.values).max() <= loose.error_bound <= 1.0001e-3
+    assert_array_equal(sq.explain(model, X[:40], n_jobs=3).values, default.values)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int64])
+@pytest.mark.parametrize(
+    "model",
+    [
+        KernelRidge(),
+        KernelRidge(kernel="rbf", gamma=1e-5),
+        KernelRidge(kernel="laplacian"),
+        KernelRidge(kernel="chi2", gamma=0.01),
+        GaussianProcessRegressor(RBF(300.0), optimizer=None, alpha=0.1),
+        SVC(),
+        Ridge(),
+    ],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore")
+def test_the_guard_accepts_unscaled_data_of_any_type(model, dtype):
+    X, y = load_breast_cancer(return_X_y=True)
+    X = (10 * X[:150]).astype(dtype)
+    result = sq.explain(model.fit(X, y[:150]), X[:40], X[40:42])
+    assert np.isfinite(result.values).all()
+
+
+@pytest.mark.parametrize("model", [SVR(), Ridge()])
+def test_the_guard_catches_a_misreading(model):
+    reading = sq.read_model(model.fit(NUMBERS, CLAIMS))
+    other = sq.read_model(model.fit(NUMBERS, CLAIMS + 1e-4))
+    with pytest.raises(sq.AdditivityError):
+        sq.explain(replace(reading, form=other.form), NUMBERS[:3], NUMBERS[3:6])
+
+
+def test_a_model_with_its_own_kernel():
+    def cauchy(row, centres):
+        return 1 / (1 + (row - centres) ** 2)
+
+    X = NUMBERS.to_numpy()
+    model = sq.ProductModel(X[:9], np.arange(9.0), cauchy, intercept=1)
+    explainer, expected = sq.Explainer(model), twins.values(dropping_worth(model, X[9:12]))[..., 0]
+    assert_allclose(explainer(X[9:12]).values, expected, atol=1e-13)
+    kept = explainer.interactions(X[9:12], order=3, aggregate=True)
+    assert_allclose(kept.values.sum(axis=1), expected.sum(axis=1))
