@@ -151,6 +151,7 @@ def test_an_output_is_never_made_up():
 
 
 def test_clashing_names_are_all_kept():
+    assert applicants("polars", feature_names=["x", "X", "y"]).to_frame().columns[:2] == ["x", "X"]
     result = applicants(feature_names=["Output", "output_", "id"])
     columns = flat_columns(result, reserved=["ID"])
     assert list(columns) == ["Output", "output_", "id_", "base_value", "output__"]

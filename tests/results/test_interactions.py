@@ -53,6 +53,12 @@ def test_strongest_sums_outputs_and_skips_smaller_subsets():
     assert tuple(frame.iloc[0, :2]) == result.subset_names[3 + sizes.argmax()]
 
 
+def test_a_binary_classifier_is_not_counted_twice():
+    result = pairs((2,), output_names=["no", "yes"], is_classifier=True)
+    assert result.strongest().output_names == ["yes"]
+    assert_allclose(result.strongest(1).strengths, np.abs(result.values[:, :, 1]).mean(0).max())
+
+
 def test_frames():
     result = pairs((2,), aggregated=True, output_names=["a", "b"])
     assert_array_equal(result.to_frame()["Job & Age_b"], result.values[:, 4, 1])

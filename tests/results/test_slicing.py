@@ -125,6 +125,7 @@ def test_curves_gradients_and_rankings_slice_by_row_and_output():
         k: v for k, v in vars(with_classes("ab")).items() if k in sq.Ranking.__dataclass_fields__
     }
     ranking = sq.Ranking(**shared)[0, :, "b"]
+    assert repr(ranking).splitlines()[3].split() == ["Age", "=", "30", "+2.00"]
     assert ranking.ordered_names.tolist() == [["Age", "Income", "Job"]]
     gradient = sq.Gradient(**shared, probabilities=VALUES, value=np.eye(4, 2))[1, :, "b"]
     assert (gradient.value.tolist(), gradient.probabilities.tolist()) == ([1.0], [[3.0, 0, 0]])

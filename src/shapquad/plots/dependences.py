@@ -57,7 +57,7 @@ def dependence(
     rows = _rows_to_draw(max_points, values, column, swarms)
     x = column.numbers[rows].astype(np.float64)
     if on_line:
-        centres, reach = _number_axis(ax, x[swarms[rows] < 0], names)
+        centres, reach = _number_axis(ax, column.numbers[swarms < 0].astype(np.float64), names)
     else:
         centres, reach = _category_axis(ax, names)
     for swarm, centre in enumerate(centres):

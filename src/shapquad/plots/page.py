@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING, Any
 
@@ -63,11 +63,9 @@ def section(heading: str, text: str, pictures: Iterable[Axes] = ()) -> str:
     )
 
 
-def facts(items: Mapping[str, str]) -> str:
+def facts(items: Iterable[tuple[str, object]]) -> str:
     """A list of terms and what they are."""
-    pairs = (
-        f"<dt>{html_text(term)}</dt><dd>{html_text(fact)}</dd>" for term, fact in items.items()
-    )
+    pairs = (f"<dt>{html_text(term)}</dt><dd>{html_text(fact)}</dd>" for term, fact in items)
     return f"<dl>{''.join(pairs)}</dl>"
 
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import os
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ import numpy as np
 
 from shapquad import plots
 from shapquad.arrays import Ints
+from shapquad.errors import AdditivityError
+from shapquad.explainers.explainer import Explainer
 from shapquad.files import whole_file
 from shapquad.indices import Index, Shapley
 from shapquad.plots import page, style
@@ -20,8 +23,9 @@ from shapquad.results import keys, wording
 from shapquad.results.explanation import Explanation, total_name
 from shapquad.results.features import own_columns
 from shapquad.results.values import descending, mean_absolute
-from shapquad.tables import as_table, is_sparse
+from shapquad.tables import Table, as_table, is_sparse
 
+_SHAPLEY = Shapley()
 _GAMES = {
     "path-dependent": "An absent feature follows both branches of its splits, in the shares of the "
     "training data.",
@@ -34,19 +38,22 @@ _MAX_OUTPUTS = 3
 _MAX_WATERFALLS = 200
 # Enough pairs to fill the heat map of the strongest ten features, unless there are very many.
 _PAIRS = 1_000
+# The sample for pairs: in full up to 45 features, and then smaller down to a floor.
+_PAIR_ROWS, _FEWEST_PAIR_ROWS, _PAIR_VALUES = 1_000, 20, 1_000_000
 
 
 def report(
-    explainer: Any,
+    explainer: Explainer,
     X: Any,
     path: str | os.PathLike[str] = "report.html",
     *,
     rows: Any = None,
     title: str = "Model explanation",
+    about: Mapping[str, object] | None = None,
     output_name: Hashable | None = None,
     top: int = 6,
-    interaction_rows: int = 1_000,
-    index: Index = Shapley(),  # noqa: B008
+    interaction_rows: int | None = None,
+    index: Index = _SHAPLEY,
     y: Any = None,
     offset: Any = None,
 ) -> Path:
@@ -55,17 +62,19 @@ def report(
     Args:
         rows: The rows that get a waterfall: positions, a slice or a mask. By default those with
             the highest, the median and the lowest output.
+        about: More lines for the list at the top, such as {"Model": "scorecard 3.1"}.
         output_name: The class or target. By default a binary classifier's positive class, or up
             to three outputs that the features move most.
         top: How many features get a dependence plot.
         interaction_rows: The size of the seeded sample on which pairs are measured; 0 for none.
+            By default 1,000, or fewer where pairs are many and costly.
         index, y, offset: As in a call of the explainer.
     """
     style.require_matplotlib()
-    if not hasattr(explainer, "strongest_interactions"):
+    if not isinstance(explainer, Explainer):
         raise TypeError(f"Expected sq.Explainer(model), not {type(explainer).__name__}.")
     keys.require_count("top", top)
-    if interaction_rows != 0:
+    if interaction_rows is not None and interaction_rows != 0:
         keys.require_count("interaction_rows", interaction_rows)
     table = as_table(X)
     if not table.n_rows:
@@ -78,21 +87,35 @@ def report(
                 "waterfalls. Explanation.reasons() lists the top reasons of any number of rows."
             )
     with whole_file(path) as draft, style.detached_figures():
-        explanation = explainer(X, index, y=y, offset=offset, sparse=is_sparse(X))
+        explanation = explainer(table, index, y=y, offset=offset, sparse=is_sparse(X))
         if output_name is not None or not explanation.needs_output_name:
             explanation = explanation.single_output(output_name)
         parts = [
             *map(page.caveat, wording.caveats(explanation)),
-            page.facts(_facts(explanation)),
+            page.facts([*(about or {}).items(), *_facts(explanation).items()]),
             *_feature_sections(explanation, top),
         ]
+        if interaction_rows is None:
+            interaction_rows = _affordable_rows(explanation)
         if interaction_rows:
             sample = np.sort(drawn_rows(interaction_rows, table.n_rows))
-            parts.append(_interaction_section(explainer, table.rows(sample), explanation))
+            per_row = {
+                name: np.asarray(given)[sample] if np.ndim(given) else given
+                for name, given in (("y", y), ("offset", offset))
+            }
+            parts.append(_interaction_section(explainer, table.rows(sample), explanation, per_row))
         if rows is None or len(rows):
             parts.append(_row_section(explanation, rows))
         draft.write_text(page.document(title, parts), encoding="utf-8")
     return Path(path)
+
+
+def _affordable_rows(explanation: Explanation) -> int:
+    """How many rows to measure pairs on, so that wide data does not take far longer than X did."""
+    if explanation.game == "path-dependent":  # only the pairs on a tree's paths cost anything
+        return _PAIR_ROWS
+    n_pairs = math.comb(int(np.count_nonzero(explanation.mean_absolute_values)), 2)
+    return int(np.clip(_PAIR_VALUES // max(n_pairs, 1), _FEWEST_PAIR_ROWS, _PAIR_ROWS))
 
 
 def _facts(explanation: Explanation) -> dict[str, str]:
@@ -129,7 +152,7 @@ def _feature_sections(explanation: Explanation, top: int) -> Iterator[str]:
     )
     bar_text = "The bars show how far each feature moves the output on average, either way."
     if (outputs := explanation.output_axis) is None:
-        pictures = [plots.bar(explanation), plots.beeswarm(explanation)]
+        pictures = [plots.bar(explanation, top=18), plots.beeswarm(explanation)]
         yield page.section("Importance", f"{bar_text} {swarm_text}", pictures)
         yield _dependence_section(explanation, top, "Dependence")
         return
@@ -160,17 +183,23 @@ def _dependence_section(explanation: Explanation, top: int, heading: str) -> str
     return page.section(heading, text, pictures)
 
 
-def _interaction_section(explainer: Any, sample: Any, explanation: Explanation) -> str:
+def _interaction_section(
+    explainer: Explainer, sample: Table, explanation: Explanation, per_row: dict[str, Any]
+) -> str:
     heading = "Strongest interactions"
     try:
-        pairs = explainer.strongest_interactions(sample, order=2, top=_PAIRS)
+        pairs = explainer.strongest_interactions(
+            sample, 2, explanation.index, top=_PAIRS, **per_row
+        )
+    except AdditivityError:
+        raise
     except ValueError as refusal:
         return page.section(heading, f"Not computed. {refusal}")
     if not pairs.strengths.any():
         return page.section(heading, "No two features interact in these rows.")
-    pairs = replace(
-        pairs, output_names=explainer.output_names, is_classifier=explanation.is_classifier
-    )
+    if len(pairs.output_names or []) == 1:
+        # A binary classifier's pairs are as strong for one class as for the other.
+        pairs = replace(pairs, output_names=explanation.output_names)
     text = "How far each pair of features moves the output beyond what the two do apart"
     if sample.n_rows < len(explanation):
         text += f", in a sample of {sample.n_rows:,} of the {len(explanation):,} rows"

@@ -108,7 +108,7 @@ def finish(
     """Add the title and x label and, under those, the notes and the result's caveats."""
     ax.set_title(wrapped(title, 50, 2), loc="left", fontweight="bold", **PLAIN)
     ax.set_xlabel(wrapped(x_label, 64), **PLAIN)
-    lines = [wrapped(note, 84, 5) for note in (*notes, *wording.caveats(result)) if note]
+    lines = [wrapped(note, 76, 6) for note in (*notes, *wording.caveats(result)) if note]
     if lines:
         ax.annotate(
             "\n".join(lines),
@@ -137,7 +137,7 @@ def value_label(result: Result | SubsetStrengths, noun: str = "value") -> str:
 
 def write_beside(ax: Axes, text: str, x: float, y: float, **options: Any) -> None:
     """Write a number just to the right of a point."""
-    ax.annotate(text, (x, y), (4, 0), textcoords="offset points", size=9, va="center", **options)
+    ax.annotate(text, (x, y), (5, 0), textcoords="offset points", size=9, va="center", **options)
 
 
 def legend(
@@ -169,7 +169,7 @@ def low_to_high() -> Any:
     return colors.ListedColormap(colormaps["plasma"](np.linspace(0.02, 0.86, 256)))
 
 
-def wrapped(name: object, width: int = 32, max_lines: int = 3) -> str:
+def wrapped(name: object, width: int = 32, max_lines: int = 4) -> str:
     """A name on a few lines. Past those it loses its middle: names often differ at the end."""
     text = wording.printable(name)
     lines = textwrap.wrap(text, width)

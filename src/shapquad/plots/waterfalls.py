@@ -47,7 +47,7 @@ def waterfall(
         style.write_beside(ax, style.number(step, like, "+"), end, place)
     for place, level in ((0, levels[0]), (len(levels), levels[-1])):
         ax.plot(level, place, "o", color=style.INK, markersize=5, zorder=3)
-        style.write_beside(ax, " " + style.number(level, like), level, place, weight="bold")
+        style.write_beside(ax, style.number(level, like), level, place, weight="bold")
         ax.get_yticklabels()[place].set_fontweight("bold")
     low, high = min(levels.min(), (levels[1:] - reaches).min()), right_ends.max()
     span = high - low or 1.0

@@ -52,17 +52,19 @@ def flat_columns(
             "A dense column for each feature",
             "Use to_frame(long=True) or reasons(), or slice the rows or features first.",
         )
-    columns = list(wide_columns(explanation, output))
+    reserved = list(reserved)
+    own = columns_by_output(explanation.feature_names, explanation.values, explanation)
+    columns = distinct_columns(own, reserved)
+    added = total_columns(explanation, output)
     if reasons:
-        columns += reason_columns(explanation, reasons, direction).items()
-    return distinct_columns(columns, reserved)
+        added += reason_columns(explanation, reasons, direction).items()
+    return columns | distinct_columns(added, [*reserved, *columns])
 
 
-def wide_columns(
+def total_columns(
     explanation: Explanation, output: ArrayLike | None = None
-) -> Iterator[tuple[str, Floats]]:
-    """The numeric columns of `flat_columns`, one at a time, before names are made distinct."""
-    yield from columns_by_output(explanation.feature_names, explanation.values, explanation)
+) -> list[tuple[str, NDArray[Any]]]:
+    """The base value and output columns of `flat_columns`, before names are made distinct."""
     totals = {"base_value": explanation.base_values}
     if (output := explanation.outputs if output is None else output) is not None:
         totals["output"] = np.asarray(output, dtype=np.float64)
@@ -70,7 +72,7 @@ def wide_columns(
             raise ValueError(
                 f"output has shape {np.shape(output)}, not {explanation.base_values.shape}."
             )
-    yield from columns_by_output(totals, np.stack(list(totals.values()), axis=1), explanation)
+    return list(columns_by_output(totals, np.stack(list(totals.values()), axis=1), explanation))
 
 
 def columns_by_output(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
@@ -19,8 +20,6 @@ from shapquad.results.result import Result
 from shapquad.results.shap_export import shap_explanation
 from shapquad.results.values import dense, descending, mean_absolute, sum_over_features
 from shapquad.tables import as_table, is_sparse
-
-__all__ = ["Explanation", "Result"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -110,23 +109,24 @@ class Explanation(Result):
         library = frames.frame_library(self.data)
         if is_sparse(self.values) and library.is_pandas():
             sparse_array = library.to_native_namespace().arrays.SparseArray
+            own = columns.columns_by_output(self.feature_names, self.values, self)
             wide = [
                 (name, sparse_array(values, fill_value=0.0))
-                for name, values in columns.wide_columns(self)
+                for name, values in itertools.chain(own, columns.total_columns(self))
             ]
         else:
             wide = list(columns.flat_columns(self).items())
         frame = frames.make_frame(wide, self.data, self.row_index)
         if library.is_pandas_like() and self.output_axis is None:
             # pandas also takes integers and tuples as names.
-            frame = frame.rename(columns={str(name): name for name in self.feature_names})
+            frame.columns = [*self.feature_names, *frame.columns[len(self.feature_names) :]]
         return frame
 
     def to_shap(self) -> Any:
         """A dense shap.Explanation, for shap's plots. Slice it as usual: `.to_shap()[0]`."""
-        # The values twice, and the data with the row, feature and sorted place of each cell.
+        # The values twice, and the data as numbers and as Python objects (4 words each).
         require_memory(
-            8 * (2 * math.prod(self.shape) + 6 * math.prod(self.shape[:2])),
+            8 * (2 * math.prod(self.shape) + 5 * math.prod(self.shape[:2])),
             "A shap.Explanation, which is dense,",
             "Slice the rows or features first.",
         )
@@ -171,10 +171,8 @@ class Explanation(Result):
             ]
             if len(sizes) > SUMMARY_ROWS:
                 summary.table.append((f"... and {len(sizes) - SUMMARY_ROWS:,} more", ""))
-        if summary.table and self.needs_output_name:
-            summary.lines.append("Below, summed over the outputs")
-        elif summary.table and self.output_axis is not None:
-            summary.lines.append(f"Below: {wording.measure(self[:1].single_output())}")
+        if summary.table:
+            summary.lines += self._outputs_in_table()
         return summary
 
     def _row_table(self) -> list[tuple[str, str]]:

@@ -45,7 +45,7 @@ class Column:
         texts = np.full(len(distinct), prefix + MISSING, dtype=object)
         for part, numbers, style in (
             (whole, np.round(distinct[whole]), "%d"),
-            (rest := ~whole & ~np.isnan(size), distinct[rest], "%.6g"),
+            (rest := ~whole & ~np.isnan(size), distinct[rest] + 0, "%.6g"),  # -0 + 0 is 0
         ):
             texts[part] = objects(list(map((template + style).__mod__, numbers.tolist())))
         return texts[positions]
@@ -60,10 +60,15 @@ def own_columns(result: Result) -> Ints:
     return np.array([own[0] if len(own) == 1 else -1 for own in result.feature_columns], np.intp)
 
 
+def is_numeric_matrix(table: Table) -> bool:
+    """Whether the table is a dense or sparse array of numbers, which can be read all at once."""
+    return isinstance(table, ArrayTable | SparseTable) and table.native.dtype.kind in "iuf"
+
+
 def read_feature(result: Result, feature: int, rows: Positions = ALL) -> Column | None:
     """A feature's values in these rows, or None for a group."""
     column = int(own_columns(result)[feature])
-    return None if column < 0 else _read_column(as_table(result.data), column, rows)
+    return None if column < 0 else read_column(as_table(result.data), column, rows)
 
 
 def read_cells(
@@ -76,7 +81,7 @@ def read_cells(
     table = None if result.data is None else as_table(result.data)
     # One gather for all cells: 100,000 sparse columns must not cost a pass over the data each.
     gathered = None
-    if isinstance(table, ArrayTable | SparseTable) and table.native.dtype.kind in "iuf":
+    if table is not None and is_numeric_matrix(table):
         gathered = table.native[rows, columns[features]]
     # NumPy sorts 16-bit integers by radix, several times faster.
     order = np.argsort(features.astype(np.min_scalar_type(len(columns))), kind="stable")
@@ -87,7 +92,7 @@ def read_cells(
         elif gathered is not None:
             yield feature, places, Column(gathered[places])
         else:
-            yield feature, places, _read_column(table, int(columns[feature]), rows[places])
+            yield feature, places, read_column(table, int(columns[feature]), rows[places])
 
 
 def describe_cells(result: Result, rows: Ints, features: Ints) -> NDArray[np.object_]:
@@ -99,7 +104,8 @@ def describe_cells(result: Result, rows: Ints, features: Ints) -> NDArray[np.obj
     return texts
 
 
-def _read_column(table: Table, column: int, rows: Positions) -> Column:
+def read_column(table: Table, column: int, rows: Positions = ALL) -> Column:
+    """One column of a table in these rows."""
     table = table.select(np.array([column])).rows(rows)
     if not table.is_categorical(0):
         values = table.column(0)

@@ -51,16 +51,15 @@ def distinct_columns(
 ) -> dict[str, Any]:
     """The columns by name, with underscores added to names that are reserved or come again.
 
-    Case is ignored, as SQL engines and Spark ignore it.
+    Letter case is ignored in reserved names, as SQL engines and Spark ignore it.
     """
     columns = list(columns)
-    taken = {name.casefold() for name in reserved}
+    forbidden = {name.casefold() for name in reserved}
     wanted = {name.casefold() for name, _ in columns}
     named = {}
     for name, values in columns:
-        if name.casefold() in taken:
-            while name.casefold() in taken or name.casefold() in wanted:
+        if name in named or name.casefold() in forbidden:
+            while name in named or name.casefold() in forbidden or name.casefold() in wanted:
                 name += "_"
-        taken.add(name.casefold())
         named[name] = values
     return named

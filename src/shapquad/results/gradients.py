@@ -8,7 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints
+from shapquad.results import wording
+from shapquad.results.display import SUMMARY_ROWS, Summary
+from shapquad.results.features import describe_cells
 from shapquad.results.result import Result
+from shapquad.results.values import descending
 from shapquad.tables.cells import objects
 
 
@@ -39,6 +43,9 @@ class CreditCurve(Result):
         """The index's value of each feature, `(n, d)` or `(n, d, k)`: the rule's weighted sum."""
         return np.tensordot(self.node_values, self.weights, axes=(2, 0))
 
+    def _summary(self) -> Summary:
+        return _with_first_row(super()._summary(), self, "areas")
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Gradient(Result):
@@ -56,6 +63,12 @@ class Gradient(Result):
 
     _by_row = ("probabilities",)
     _by_row_and_output = ("value", "values")
+
+    def _method(self) -> str:
+        return "Gradient of the expected output"
+
+    def _summary(self) -> Summary:
+        return _with_first_row(super()._summary(), self, "values")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -77,3 +90,25 @@ class Ranking(Result):
     def ordered_names(self) -> NDArray[np.object_]:
         """`order`, as feature names."""
         return objects(self.feature_names)[self.order]
+
+    def _method(self) -> str:
+        return "TreeGrad-Ranker"
+
+    def _summary(self) -> Summary:
+        return _with_first_row(super()._summary(), self, "values", np.positive)
+
+
+def _with_first_row(
+    summary: Summary, result: Result, field: str, score: np.ufunc = np.absolute
+) -> Summary:
+    """Add a table of the first row's features that score highest in this field."""
+    if len(result) and not result.needs_output_name:
+        row = result[0].single_output()
+        values = getattr(row, field)[0]
+        shown = descending(score(values))[:SUMMARY_ROWS]
+        like = np.abs(values).max(initial=0.0)
+        names = describe_cells(row, np.zeros_like(shown), shown)
+        numbers = [wording.rounded(value, like=like, sign="+") for value in values[shown]]
+        summary.lines += result._outputs_in_table()
+        summary.table = [("First row", field), *zip(names, numbers, strict=True)]
+    return summary

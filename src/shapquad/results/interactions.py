@@ -58,9 +58,14 @@ class Interactions(Result):
         return self.values[:, self.subsets.index(subset)]
 
     def strongest(self, top: int | None = 10) -> SubsetStrengths:
-        """The `top` subsets of size `order` by mean absolute value, summed over outputs."""
+        """The `top` subsets of size `order` by mean absolute value.
+
+        Several outputs are summed, except that a binary classifier's positive class stands alone.
+        """
         if top is not None:
             keys.require_count("top", top)
+        if self.output_axis is not None and not self.needs_output_name:
+            return self.single_output().strongest(top)
         sizes = mean_absolute(self.values)
         sizes = sizes if sizes.ndim == 1 else sizes.sum(axis=1)
         full = np.flatnonzero([len(subset) == self.order for subset in self.subsets])
@@ -137,6 +142,5 @@ class Interactions(Result):
         sizes = f"sizes 1 to {self.order} (k-SII)" if self.aggregated else f"size {self.order}"
         summary.title += f"; {wording.count(len(self.subsets), 'subset')} of {sizes}"
         summary.table = self.strongest()._summary().table
-        if self.output_axis is not None:
-            summary.lines.append("Below, summed over the outputs")
+        summary.lines += self._outputs_in_table()
         return summary

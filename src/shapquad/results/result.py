@@ -174,11 +174,21 @@ class Result(Displayed):
         arrays = {name: array for name in names if (array := getattr(self, name)) is not None}
         return {name: take_along(array, axis, where) for name, array in arrays.items()}
 
+    def _method(self) -> str:
+        return wording.index_name(self.index)
+
+    def _outputs_in_table(self) -> list[str]:
+        if self.output_axis is None:
+            return []
+        if self.needs_output_name:
+            return ["Below: summed over the outputs"]
+        return [f"Below: {wording.measure(self[:0].single_output())}"]
+
     def _summary(self) -> Summary:
         sizes = [wording.count(len(self), "row"), wording.count(len(self.feature_names), "feature")]
-        if (outputs := self.output_axis) is not None:
-            sizes.append(wording.count(len(outputs), "output"))
-        lines = [f"{wording.index_name(self.index)}, {self.game} game: {wording.measure(self)}"]
+        lines = [f"{self._method()}, {self.game} game: {wording.measure(self)}"]
+        if self.output_axis is not None:
+            lines.append(f"Outputs: {keys.listing(self.output_axis)}")
         return Summary(
             f"{type(self).__name__} of {', '.join(sizes)}", lines + wording.caveats(self)
         )

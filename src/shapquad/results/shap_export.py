@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.results.features import read_cells
+from shapquad.results.features import is_numeric_matrix, own_columns, read_column
 from shapquad.results.result import Result
+from shapquad.tables import as_table
 
 
 def shap_explanation(result: Result, values: Floats, errors: Floats | None = None) -> Any:
@@ -19,21 +20,12 @@ def shap_explanation(result: Result, values: Floats, errors: Floats | None = Non
     """
     import shap
 
-    shape = len(result), len(result.feature_names)
-    data = np.full(shape, np.nan)
-    texts: dict[int, Any] = {}
-    rows, features = np.indices(shape).reshape(2, -1)
-    for feature, _, column in read_cells(result, rows, features):
-        if column is None:
-            data[:, feature], texts[feature] = 0, "group"
-        elif column.labels is None:
-            data[:, feature] = column.numbers
-        else:
-            data[:, feature] = np.nan_to_num(column.numbers, nan=len(column.labels))
-            texts[feature] = column.texts()
-    display_data = data.astype(object) if texts else None
-    for feature, text in texts.items():
-        display_data[:, feature] = text  # type: ignore[index]
+    data, texts = _data_and_texts(result)
+    display_data = None
+    if texts:
+        display_data = data.astype(object)
+        for feature, text in texts.items():
+            display_data[:, feature] = text
     outputs = result.output_axis
     return shap.Explanation(
         values,
@@ -44,3 +36,25 @@ def shap_explanation(result: Result, values: Floats, errors: Floats | None = Non
         output_names=None if outputs is None else [str(name) for name in outputs],
         error_std=errors,
     )
+
+
+def _data_and_texts(result: Result) -> tuple[Floats, dict[int, Any]]:
+    """A number for each row and feature, and the text to show for features that are no numbers."""
+    columns = own_columns(result)
+    data = np.zeros((len(result), len(columns)))
+    texts: dict[int, Any] = dict.fromkeys(np.flatnonzero(columns < 0).tolist(), "group")
+    features = np.flatnonzero(columns >= 0)
+    if not len(features):
+        return data, texts
+    table = as_table(result.data)
+    if is_numeric_matrix(table):
+        data[:, features] = table.numbers(columns[features], np.float64)
+        return data, texts
+    for feature in features.tolist():
+        column = read_column(table, columns[feature])
+        if column.labels is None:
+            data[:, feature] = column.numbers
+        else:
+            data[:, feature] = np.nan_to_num(column.numbers, nan=len(column.labels))
+            texts[feature] = column.texts()
+    return data, texts

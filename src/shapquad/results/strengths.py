@@ -21,7 +21,8 @@ class SubsetStrengths(Displayed):
 
     Attributes:
         subsets: Sorted tuples of `order` feature positions.
-        strengths: Each subset's mean absolute interaction index over the rows, summed over outputs.
+        strengths: Each subset's mean absolute interaction index over the rows, summed over
+            `output_names`.
         n_rows: How many rows the mean is over.
         output_names: The classes or targets that the sum is over, if they have names.
         is_classifier: Whether those are classes.

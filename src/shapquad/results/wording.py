@@ -6,7 +6,6 @@ import math
 from typing import TYPE_CHECKING
 
 from shapquad.indices import Banzhaf, BetaShapley, Index
-from shapquad.results.keys import listing
 
 if TYPE_CHECKING:
     from shapquad.results.result import Result
@@ -29,7 +28,7 @@ def measure(result: Result | SubsetStrengths) -> str:
         return result.scale
     if len(names) == 1:
         return f"{result.scale}, {'class' if result.is_classifier else 'output'} {names[0]}"
-    return f"{result.scale}, {'classes' if result.is_classifier else 'outputs'} {listing(names, 5)}"
+    return f"{result.scale}, {len(names):,} {'classes' if result.is_classifier else 'outputs'}"
 
 
 def caveats(result: Result | SubsetStrengths) -> list[str]:
