@@ -57,7 +57,8 @@ def test_every_plan_gives_the_enumerated_values(has_background, order, seed, ind
 @pytest.mark.parametrize(
     ("has_background", "n_rows", "kind"),
     [
-        (False, 1, "WalkStage"),
+        (False, 1, "SweepStage"),
+        (False, 64, "WalkStage"),
         (False, 10**9, "PathDependentTables"),
         (True, 1, "PairStage"),
         (True, 10**9, "InterventionalTables"),

@@ -13,7 +13,7 @@ c and G are convex combinations, so depth does no harm.
 """
 
 from shapquad.backends.compiling import inlined
-from shapquad.backends.vectors import Vector
+from shapquad.backends.vectors import Vector, fma
 
 # Added to t, this turns the 0/0 at z = t = 0 into its limit and changes no other quotient.
 _TINY = 1e-300
@@ -27,6 +27,20 @@ def presence(z: float, t: Vector) -> tuple[Vector, Vector]:
     """
     scale = 1.0 / (z * (1.0 - t) + (t + _TINY))
     return (t + _TINY) * scale, z * scale * scale
+
+
+@inlined
+def descend(reach: Vector, chance_left: Vector) -> tuple[Vector, Vector]:
+    """c_left and c_right, from c and p."""
+    reach_left = reach * chance_left
+    return reach_left, reach - reach_left
+
+
+@inlined
+def ascend(chance_left: Vector, left: Vector, right: Vector) -> tuple[Vector, Vector]:
+    """G and G_left - G_right, from p, G_left and G_right."""
+    gap = left - right
+    return fma(chance_left, gap, right), gap
 
 
 @inlined

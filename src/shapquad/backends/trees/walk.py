@@ -10,7 +10,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints
 from shapquad.backends.compiling import compiled, inlined
 from shapquad.backends.trees.routing import Bits
-from shapquad.backends.trees.soft_tree import partner_factors, presence
+from shapquad.backends.trees.soft_tree import ascend, descend, partner_factors, presence
 from shapquad.backends.trees.splits import Splits
 from shapquad.backends.vectors import Vector, fma, lanes_of, load, select, splat, store
 
@@ -152,10 +152,10 @@ def walk(
                     for node in range(n_nodes):
                         u, _ = _presence(presences, node, local, own_z, probabilities, own_t, bits)
                         reach = load(stack, here + node * lanes, lanes)
-                        reach_left = reach * fma(s, u, share)
+                        reach_left, reach_right = descend(reach, fma(s, u, share))
                         store(stack, left + node * lanes, reach_left)
                         if has_right:
-                            store(stack, left + slot_size + node * lanes, reach - reach_left)
+                            store(stack, left + slot_size + node * lanes, reach_right)
                     continue
 
                 # Above two leaves G_left - G_right is one number, which is folded into s.
@@ -190,9 +190,10 @@ def walk(
                         right = splat(right_value, lanes)
                         if has_right:
                             right = load(stack, left + slot_size + node * lanes, lanes)
-                        gaps = load(stack, left + node * lanes, lanes) - right
+                        below = load(stack, left + node * lanes, lanes)
+                        expected, gaps = ascend(fma(s, u, share), below, right)
                         term = load(stack, here + node * lanes, lanes) * gaps
-                        store(stack, here + node * lanes, fma(fma(s, u, share), gaps, right))
+                        store(stack, here + node * lanes, expected)
                         total = fma(term, du, total)
                         if partners is not None:
                             store(factors, node * lanes, term * du)

@@ -19,7 +19,7 @@ from shapquad.explainers.trees.tabulating import (
     PathDependentTables,
     TableStage,
 )
-from shapquad.explainers.trees.walking import PAIR_LANES, PairStage, WalkStage
+from shapquad.explainers.trees.walking import PAIR_LANES, PairStage, SweepStage, WalkStage
 
 _WALK_PER_SPLIT = 0.15  # and row
 _WALK_PER_NODE = 0.11  # and split and row
@@ -34,6 +34,8 @@ _FILL_PER_PATTERN = 12.0  # and table: fresh memory, and moving it
 _FILL_PER_SET = 12.0  # of a leaf's players, and table
 _SET_UP_PER_SPLIT = 100.0  # in a piece with tables
 
+# Sweeping a row takes about a third of the time in which a block of eight is walked.
+_MOST_ROWS_TO_SWEEP = 2
 # A larger piece's splits, u and du would no longer stay in the second-level cache between blocks.
 _MOST_SPLITS_TO_WALK = 2048
 # Tables in use and tables kept for later each stay well under the 256 MB that a call may add.
@@ -45,6 +47,8 @@ _TABLE_ROW_BYTES = 8 * WIDTH
 def plan(job: Job, n_rows: int, allow_tables: bool = True) -> list[Stage]:
     """The stages that explain `n_rows` rows at the least cost."""
     forest = job.forest
+    if n_rows <= _MOST_ROWS_TO_SWEEP and job.order == 1 and job.background is None:
+        return walk_stages(job, forest.roots, SweepStage)
     is_root, is_table = np.empty((2, len(forest.splits)), np.bool_)
     for trees in runs_within(forest.splits["size"][forest.roots], SPLITS_PER_STAGE):
         last = forest.roots[trees.stop - 1]

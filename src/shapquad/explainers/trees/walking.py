@@ -11,6 +11,7 @@ from shapquad.arrays import Floats, Ints
 from shapquad.backends.trees.pairs import Scratch, walk_pairs
 from shapquad.backends.trees.predict import add_leaves
 from shapquad.backends.trees.routing import Bits
+from shapquad.backends.trees.sweep import NODES_AT_ONCE, sweep
 from shapquad.backends.trees.walk import Partners, walk
 from shapquad.explainers.game import Background
 from shapquad.explainers.trees.forest import Pieces, Terms
@@ -42,7 +43,7 @@ class SoftWalk:
         rules = [index.rule(exact_node_count(int(n_players), order)) for n_players in players]
         counts = np.array([len(rule.nodes) for rule in rules])
         self._node_counts, self._most_nodes = counts[which], int(counts.max())
-        self._rules = np.zeros((self._most_nodes + 1, 2, self._most_nodes))
+        self._rules = np.zeros((self._most_nodes + 1, 2, self._most_nodes + NODES_AT_ONCE))
         for count, rule in zip(counts, rules, strict=True):
             self._rules[count, :, :count] = rule
         self._largest = int(np.diff(pieces.starts).max())
@@ -85,6 +86,27 @@ class SoftWalk:
             np.empty((2, self._most_nodes, self._largest)),
             out,
         )
+
+    def sweep(self, bits: Bits, lane: int, n_targets: int) -> Floats:
+        """The values of one row of a block."""
+        n_slots = 2 * self._pieces.n_levels
+        scratch = aligned_zeros(n_slots + 2 * self._largest + n_targets, NODES_AT_ONCE)
+        out = scratch[len(scratch) - n_targets :]
+        sweep(
+            self._pieces.splits,
+            self._pieces.starts,
+            self._z,
+            self._targets,
+            self._node_counts,
+            self._rules,
+            bits,
+            lane,
+            np.empty(n_slots, np.int64),
+            scratch,
+            scratch[n_slots:],
+            out,
+        )
+        return out.sum(axis=1)
 
 
 class PredictStage(Stage):
@@ -139,6 +161,17 @@ class WalkStage(Stage):
             bits = self.route(to_blocks(rows, lanes))[0, splits["condition"]]
             for lane in range(len(rows)):
                 yield ((bits >> lane & 1) ^ splits["turned"]).astype(np.float64)
+
+
+class SweepStage(WalkStage):
+    """Takes the rows one at a time, which is faster for one or two."""
+
+    def run(self, task: Task, prepared: None) -> None:
+        _, n_targets, lanes = task.out.shape
+        for row in range(task.rows.stop - task.rows.start):
+            block, lane = divmod(row, lanes)
+            task.out[block, :, lane] += self._walk.sweep(task.bits[block], lane, n_targets)
+        task.advance(1)
 
 
 class GradientStage(WalkStage):
