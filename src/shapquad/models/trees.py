@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -138,6 +139,20 @@ class TreeEnsemble:
     @property
     def n_outputs(self) -> int:
         return len(self.base_value)
+
+    def first_trees(self, count: int) -> TreeEnsemble:
+        """The base value and the first `count` trees. It shares this ensemble's arrays."""
+        if not 1 <= count <= self.n_trees:
+            raise ValueError(f"count must be from 1 to the {self.n_trees} trees, not {count}.")
+        kept, n_nodes, sets = copy.copy(self), self.tree_starts[count], self.categories
+        for name in ("left", "right", "feature", "threshold", "value", "cover", "missing_left"):
+            setattr(kept, name, getattr(self, name)[:n_nodes])
+        kept.tree_starts, kept.tree_output = self.tree_starts[: count + 1], self.tree_output[:count]
+        is_kept, sizes = sets.nodes < n_nodes, np.diff(sets.starts)
+        kept.categories = CategorySets(
+            sets.nodes[is_kept], _starts(sizes[is_kept]), sets.words[np.repeat(is_kept, sizes)]
+        )
+        return kept
 
     def __repr__(self) -> str:
         return (

@@ -102,7 +102,11 @@ class Audit:
             objects([_exact(each) for each in column]) if fractions else np.array(column, float)
             for column in numbers
         ]
-        leading = {"tree": np.array(trees), "conditions": objects(paths), "reached": np.array(reached)}
+        leading = {
+            "tree": np.array(trees),
+            "conditions": objects(paths),
+            "reached": np.array(reached),
+        }
         return frames.make_frame([*leading.items(), *zip(titles, columns, strict=True)], self.data)
 
     def __repr__(self) -> str:
