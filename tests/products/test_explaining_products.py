@@ -163,3 +163,13 @@ def test_a_model_with_its_own_kernel():
     assert_allclose(explainer(X[9:12]).values, expected, atol=1e-13)
     kept = explainer.interactions(X[9:12], order=3, aggregate=True)
     assert_allclose(kept.values.sum(axis=1), expected.sum(axis=1))
+
+
+def test_centres_in_a_frame_name_the_features():
+    model = sq.ProductModel(NUMBERS[:9], np.arange(9.0), gamma=[0.1, 0.2, 0.3, 0.4])
+    backwards = NUMBERS[list("zyxw")]
+    assert_array_equal(
+        sq.explain(model, backwards).values[:, ::-1], sq.explain(model, NUMBERS).values
+    )
+    with pytest.raises(ValueError, match="feature names"):
+        model + sq.ProductModel(backwards[:1], [1.0])

@@ -160,6 +160,16 @@ def test_log_links_on_both_scales(model, to_matrix):
             assert_allclose(values[..., 0], twins.values(worth, index, subsets), atol=1e-11)
 
 
+@pytest.mark.parametrize("n_outliers", [1, 4])
+def test_a_log_link_whose_background_predictions_underflow(n_outliers):
+    model = lm.PoissonRegressor(alpha=0.01).fit(X, NUMBER)
+    background = BACKGROUND.copy()
+    background[:n_outliers, 0] = -99_999
+    worth = twins.interventional_worth(model.predict, ROWS, background)
+    values = solve(game_of(sq.read_model(model).exact_response, background), ROWS)[0]
+    assert_allclose(values[..., 0], twins.values(worth), rtol=1e-9)
+
+
 def test_a_log_link_with_many_large_effects_and_a_huge_intercept():
     rng = np.random.default_rng(1)
     rows = rng.normal(size=(5, 200)) + 2000

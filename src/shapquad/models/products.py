@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Matrix
-from shapquad.tables import is_sparse
+from shapquad.tables import as_table, is_sparse
 
 KERNEL_NAMES = ("rbf", "laplacian", "chi2")
 FeatureKernel: TypeAlias = Callable[[Floats, Floats], ArrayLike]
@@ -26,19 +26,22 @@ class Term:
         coefficients: (n_centres, n_outputs).
         kernel: The name or the function of k.
         gamma: (n_features,) the rates of a named kernel.
+        log_scales: (n_centres,) the logarithm of a further factor in a named kernel's products.
     """
 
     centres: Matrix
     coefficients: Floats
     kernel: str | FeatureKernel
     gamma: Floats
+    log_scales: Floats | float = 0.0
 
 
 class ProductModel:
     """intercept + sum over centres c of a_c * product over features j of k_j(x_j, c_j).
 
     Args:
-        centres: `(n_centres, n_features)`, dense or SciPy sparse.
+        centres: `(n_centres, n_features)`, an array, a SciPy sparse matrix or a data frame. A
+            frame's column names become the model's `feature_names`.
         coefficients: The a_c: `(n_centres,)` or `(n_centres, n_outputs)`.
         kernel: "rbf" for exp(-gamma (x - c)^2), "laplacian" for exp(-gamma |x - c|), "chi2" for
             exp(-gamma (x - c)^2 / (x + c)), or a function `kernel(row, centres)` that takes arrays
@@ -59,6 +62,11 @@ class ProductModel:
         gamma: ArrayLike | None = None,
         intercept: ArrayLike = 0.0,
     ) -> None:
+        self.feature_names: tuple[str, ...] | None = None
+        if hasattr(centres, "columns"):
+            table = as_table(centres)
+            self.feature_names = tuple(map(str, table.names)) if table.names else None
+            centres = table.numbers(np.arange(table.n_columns), np.float64)
         points = _centres(centres)
         n_centres, self.n_features = points.shape
         given = finite_numbers("coefficients", coefficients)
@@ -91,7 +99,10 @@ class ProductModel:
             return NotImplemented
         if (self.n_features, self.n_outputs) != (other.n_features, other.n_outputs):
             raise ValueError(f"Cannot add {self} and {other}: their features or outputs differ.")
+        if self.feature_names and other.feature_names not in (None, self.feature_names):
+            raise ValueError("Cannot add models whose feature names, or their order, differ.")
         total = copy.copy(self)
+        total.feature_names = self.feature_names or other.feature_names
         total.terms = self.terms + other.terms
         total.intercept = self.intercept + other.intercept
         total.has_output_axis = self.has_output_axis or other.has_output_axis

@@ -44,6 +44,7 @@ def product_reading(form: ProductForm, refuses_negative: bool = False, **facts: 
     """The reading of a form whose columns are its inputs. `facts` are further fields."""
     if isinstance(form, ProductModel):
         refuses_negative |= any(term.kernel == "chi2" for term in form.terms)
+        facts.setdefault("input_names", form.feature_names)
     return Reading(
         form=form,
         encode=NumberEncoder(refuses_negative),

@@ -90,6 +90,7 @@ def add_values(
             common = measure_distances(
                 blocks, tile, offset, absence, pair, n_players, centres is not None, scratch
             )
+            common += load(blocks.offsets, block * LANES, LANES)
             distance, spread = take_factors(n_slots, common, scratch)
             if len(probabilities):
                 blend_factors(probabilities, row, pair, scratch)

@@ -1,7 +1,7 @@
 """The arithmetic of one factor, for every device.
 
-Each function is plain Python over `+ - * /`, comparisons, `fma`, `select`, `absolute` and
-`decay`, so its arguments may be vectors or numbers.
+Each function is plain Python over `+ - * /`, comparisons, `fma`, `select`, `absolute` and `decay`,
+so it holds for one number as it does for a vector.
 
 A named kernel's factor is exp(-distance). A player's factors when present (o) and absent (z) are
 divided by the larger of the two, whose logarithm is summed apart. So every factor is in [0, 1], one

@@ -176,16 +176,16 @@ def take_factors(n_slots: int, common: Vector, scratch: Scratch) -> tuple[Vector
     for slot in range(n_slots, n_filled):
         store(scratch.absent, slot * LANES, splat(0.0, LANES))
         store(scratch.change, slot * LANES, splat(0.0, LANES))
-    spread = distance = splat(0.0, _TWO_SLOTS)
+    spread = splat(0.0, LANES)
     for at in range(0, n_filled * LANES, _TWO_SLOTS):
         absent, change, size, nearer = scaled_factors(
             load(scratch.change, at, _TWO_SLOTS), load(scratch.absent, at, _TWO_SLOTS)
         )
         store(scratch.absent, at, absent)
         store(scratch.change, at, change)
-        distance += nearer
-        spread += size
-    return common + add_halves(distance), lane_max(add_halves(spread))
+        common += add_halves(nearer)
+        spread += add_halves(size)
+    return common, lane_max(spread)
 
 
 @inlined

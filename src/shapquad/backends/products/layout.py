@@ -28,6 +28,7 @@ class Blocks(NamedTuple):
         rates: Each column's gamma.
         players: Each column's player, ascending and numbered from 0 without gaps.
         tiles: (n_blocks, n_columns, LANES) the centres, flattened. Empty if they are sparse.
+        offsets: A distance that each centre has from every row, on top of its columns'.
         output_starts: Block i adds to `outputs[output_starts[i]:output_starts[i + 1]]`.
         coefficients: (len(outputs), LANES), flattened.
     """
@@ -36,6 +37,7 @@ class Blocks(NamedTuple):
     rates: Floats
     players: Ints
     tiles: Floats
+    offsets: Floats
     output_starts: Ints
     outputs: Ints
     coefficients: Floats

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -88,8 +89,7 @@ def game_values(
         np.require(factors, requirements=["C", "W"]) for factors in (present, absent)
     )
     padding = np.zeros(-len(rule[0]) % NODE_LANES, np.int64)
-    nodes, mantissas = np.append(rule[0], padding), np.append(rule[1], padding)
-    exponents = np.append(rule[2], padding)
+    nodes, mantissas, exponents = (np.append(part, padding) for part in rule)
     scratch = np.empty(n_players * NODE_LANES), np.empty(n_players * NODE_LANES, np.int64)
     steps_per_node = n_players + subsets.size
     nodes_per_call = NODE_LANES * max(1, _STEPS_PER_CALL // (steps_per_node * NODE_LANES))
@@ -98,7 +98,7 @@ def game_values(
     for game in range(0, n_games, games_per_call):
         for node in range(0, len(nodes), nodes_per_call):
             games, some = slice(game, game + games_per_call), slice(node, node + nodes_per_call)
-            part = nodes[some], mantissas[some], exponents[some]
+            part: tuple[Any, Any, Any] = nodes[some], mantissas[some], exponents[some]
             add_game_values(present[games], absent[games], *part, subsets, *scratch, values[games])
             after_each_call()
     return values

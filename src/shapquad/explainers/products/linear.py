@@ -14,6 +14,7 @@ from shapquad.models.products import LinearModel, LogLinearModel, Term
 from shapquad.tables import is_sparse
 
 _NUMBERS_AT_ONCE = 2**19  # in one temporary array: 4 MB
+_LEAST_UNIT = 1e-150  # stands in for a base value that underflows, and leaves room above it
 
 
 class LinearGame(Game):
@@ -104,15 +105,18 @@ class LogLinearGame(Game):
     ) -> None:
         self._exponent, self._roster, self._tolerance = model.exponent, roster, tolerance
         self._others = background.rows
-        self._outputs = self.predict(background.rows, Workers())
+        self.base_value = background.weights @ self.predict(background.rows, Workers())
+        self.magnitude = np.maximum(self.base_value, _LEAST_UNIT)
         self._terms = self.weighted_terms(background.weights[:, None])
-        self.base_value = self.magnitude = background.weights @ self._outputs
 
     def weighted_terms(self, weights: Floats) -> TermSum:
-        """The game for background weights of shape (n_background, 1)."""
-        term = Term(
-            self._others, weights * self._outputs, "log-linear", self._exponent.weights[:, 0]
-        )
+        """The game for background weights of shape (n_background, 1).
+
+        f(b) goes in as a logarithm, since it may underflow where its hybrids do not.
+        """
+        log_scales = _linear_output(self._exponent, self._others)[:, 0] - np.log(self.magnitude)
+        rates = self._exponent.weights[:, 0]
+        term = Term(self._others, weights * self.magnitude, "log-linear", rates, log_scales)
         return TermSum((term,), self._roster, None)
 
     def predict(self, rows: Matrix, workers: Workers) -> Floats:

@@ -59,6 +59,7 @@ class NamedKernelGames:
             rates=rates,
             players=roster.column_members,
             tiles=np.zeros(0) if self._is_sparse else _as_tiles(centres[padded]),
+            offsets=np.full(n_centres, -term.log_scales)[padded],
             output_starts=np.append(0, np.cumsum(is_used.sum(axis=1))),
             outputs=np.nonzero(is_used)[1].copy(),
             coefficients=by_block[is_used].ravel(),
