@@ -58,7 +58,7 @@ def test_the_sample_is_bounded_and_small_calls_stay_watched():
     explainer = sq.Explainer(model(seen=seen))
     explainer(ROWS)
     assert seen == [32]
-    for row in ROWS[:100]:
+    for row in ROWS[:300]:
         explainer(row)
     assert seen == [32, 1, 1, 1]
     explainer(ROWS[0].astype(np.float32))  # another kind of input is not trusted yet

@@ -170,3 +170,6 @@ def test_outputs_that_mirror_each_other_are_enumerated():
         np.testing.assert_allclose(explainer(rows).values, twins.values(worth), atol=1e-12)
         np.testing.assert_allclose(explainer.predict(rows), worth[-1], atol=1e-12)
         np.testing.assert_allclose(explainer.gradient(rows, 0.0).value, worth[0], atol=1e-12)
+        assert type(explainer._engine.game).__name__ == "MirroredGame"
+    losses = sq.explain(trees, rows, rows[::-1], output="log_loss", y=np.eye(3, 2))
+    np.testing.assert_allclose(losses.totals, (worth[-1] - np.eye(3, 2)) ** 2, atol=1e-9)

@@ -41,9 +41,11 @@ class Settings:
             reasons.append(_RESCALED.format(scale=scale, how=how))
         is_one_loss = output == "log_loss" and engine.n_outputs == 1
         names = None if is_one_loss else reading.output_names
+        # Results show two class outputs as one, which is right only if they are one target's.
+        is_two_targets = reading.form.n_outputs == 2 and len(reading.classes or ()) != 2
         fields = {
             "output_names": None if names is None else list(names),
-            "is_classifier": reading.is_classifier and not is_one_loss,
+            "is_classifier": reading.is_classifier and not is_one_loss and not is_two_targets,
             "game": engine.game.name,
             "output": output,
             "scale": scale,

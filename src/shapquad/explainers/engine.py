@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Matrix
 from shapquad.explainers.features import Features, Layout
+from shapquad.explainers.forms import build_game
 from shapquad.explainers.game import Background, Game, Solver
 from shapquad.explainers.guard import Guard
 from shapquad.explainers.responses import response_of
@@ -106,19 +107,8 @@ class Engine:
 
     @cached_property
     def game(self) -> Game:
-        # Imported here, so that `import shapquad` does not load Numba.
-        form, players, n_players = (
-            self.reading.form,
-            self.features.of_column,
-            self.features.n_players,
-        )
-        if isinstance(form, TreeEnsemble):
-            from shapquad.explainers.trees import build_game as build_tree_game
-
-            return build_tree_game(form, players, n_players, self._background)
-        from shapquad.explainers.products import build_game
-
-        return build_game(form, players, n_players, self._background, self._tolerance)
+        players, n_players = self.features.of_column, self.features.n_players
+        return build_game(self.reading.form, players, n_players, self._background, self._tolerance)
 
     @property
     def n_outputs(self) -> int:

@@ -19,6 +19,7 @@ from shapquad.explainers.subsets import aggregate as aggregate_orders
 from shapquad.explainers.workers import thread_count
 from shapquad.indices import Index, Shapley, require_index
 from shapquad.readers import read_model
+from shapquad.readers.reading import Reading
 from shapquad.results.explanation import Explanation
 from shapquad.results.gradients import CreditCurve, Gradient, Ranking
 from shapquad.results.interactions import Interactions
@@ -104,6 +105,11 @@ class Explainer:
         """The columns that the model was fitted on, if it knows their names."""
         names = self._engine.reading.input_names
         return None if names is None else list(names)
+
+    @property
+    def reading(self) -> Reading | None:
+        """The model as it was read; None if that is not in the caller's columns but transformed."""
+        return self._engine.reading if self._read is as_table else None
 
     @property
     def output_names(self) -> list[Hashable] | None:
@@ -240,7 +246,7 @@ class Explainer:
     def predict(
         self, X: Any, *, y: ArrayLike | None = None, offset: ArrayLike | None = None
     ) -> Floats:
-        """The output that is explained, `(n,)` or `(n, k)`, from shapquad's reading of the model."""
+        """The output that is explained, `(n,)` or `(n, k)`, from our reading of the model."""
         return self._call(X, _SHAPLEY, offset, y).predict()
 
     def gradient(self, X: Any, probabilities: ArrayLike = 0.5) -> Gradient:

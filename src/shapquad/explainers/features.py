@@ -72,7 +72,7 @@ class Features:
             return {}
         if not isinstance(groups, Mapping):
             raise TypeError("groups must map each group's name to its columns, as a dict does.")
-        spell = self._reading.spell_name
+        spell, inputs = self._reading.spell_name, range(self._reading.n_inputs)
         position_of = {spell(name): at for at, name in enumerate(self.input_names or ())}
         group_of: dict[int, Hashable] = {}
         resolved: dict[Hashable, list[int]] = {}
@@ -80,7 +80,7 @@ class Features:
             is_single = isinstance(members, str) or not isinstance(members, Iterable)
             for member in [members] if is_single else members:
                 position = position_of.get(spell(member), member)
-                if not isinstance(position, Integral) or not 0 <= position < self._reading.n_inputs:
+                if not isinstance(position, Integral) or position not in inputs:
                     known = _listing(self.input_names or [f"0 to {self._reading.n_inputs - 1}"])
                     raise ValueError(
                         f"The group {name!r} names {member!r}, which is not among the model's "

@@ -15,7 +15,7 @@ from shapquad.tables import Table
 _ROWS_PER_CHECK = 32
 # Small calls are all checked until this many rows of their kind have passed, then one in so many.
 _ROWS_TO_TRUST = 32
-_CALLS_BETWEEN_CHECKS = 32
+_CALLS_BETWEEN_CHECKS = 100
 # Room for rounding, in epsilons of the library's float type, times the game's magnitude. In
 # float64 the floor applies: libraries take short cuts there, such as expanding squared distances.
 _EPSILONS = 16

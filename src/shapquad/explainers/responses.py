@@ -25,7 +25,7 @@ _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
 
 def _chord_slope(function: Callable[[Floats], Floats], start: Floats, end: Floats) -> Floats:
-    """(f(end) - f(start)) / (end - start) for each element, or the slope there if they are close."""
+    """(f(end) - f(start)) / (end - start) for each element, or f' if the two are close."""
     middle, is_close = (start + end) / 2, abs(end - start) < _SHORTEST_CHORD
     start = np.where(is_close, middle - _SHORTEST_CHORD / 2, start)
     end = np.where(is_close, middle + _SHORTEST_CHORD / 2, end)

@@ -6,8 +6,9 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, Self, TypeVar
 
@@ -90,6 +91,15 @@ class Workers:
         n_runs = self.n_threads * max(1, -(-n_rows // (at_most * self.n_threads)))
         size = multiple * max(1, -(-n_rows // (n_runs * multiple)))
         return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
+
+    @contextmanager
+    def in_passes(self, passes: int) -> Iterator[None]:
+        """Within this block, a row must be advanced `passes` times as often to count as much."""
+        self._passes *= passes
+        try:
+            yield
+        finally:
+            self._passes //= passes
 
     def advance(self, rows: float) -> None:
         """Count work worth `rows` whole rows as done."""

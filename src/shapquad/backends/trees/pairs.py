@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, Ints, Whole
 from shapquad.backends.compiling import compiled, inlined
 from shapquad.backends.trees.routing import Bits
 from shapquad.backends.trees.splits import Splits
@@ -52,7 +52,7 @@ class Scratch(NamedTuple):
 
 
 @inlined
-def _running_credit(scratch: Scratch, level: int, bits: Bits) -> Vector:
+def _running_credit(scratch: Scratch, level: Whole, bits: Bits) -> Vector:
     """The totals so far of the rows that first fail the player on this level's edge."""
     lanes = lanes_of(bits)
     losses = load(scratch.totals, (len(scratch.totals) - 1) * lanes, lanes)
@@ -63,7 +63,7 @@ def _running_credit(scratch: Scratch, level: int, bits: Bits) -> Vector:
 
 
 @inlined
-def _follow_edge(scratch: Scratch, level: int, earlier: int, obeyed: int) -> int:
+def _follow_edge(scratch: Scratch, level: Whole, earlier: int, obeyed: int) -> Whole:
     """List the pairs that stay alive, and their forks, without a branch that depends on them."""
     n_live = n_forks = np.uint64(0)
     for entry in range(scratch.path[_N_LIVE, level - np.uint64(1)]):
@@ -83,7 +83,9 @@ def _follow_edge(scratch: Scratch, level: int, earlier: int, obeyed: int) -> int
 
 
 @inlined
-def _reach_leaf(scratch: Scratch, level: int, value: float, payoffs: Floats, weights: Any) -> None:
+def _reach_leaf(
+    scratch: Scratch, level: Whole, value: float, payoffs: Floats, weights: Any
+) -> None:
     """Pay each live pair. An entry with rows left joins the queue again, which saves a branch."""
     n_queued, losses = scratch.path[_N_LIVE, level], len(scratch.totals) - 1
     for entry in range(n_queued):

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from shapquad.arrays import Bools, Floats, Ints
+from shapquad.arrays import Bools, Floats, Ints, Whole
 from shapquad.backends.compiling import compiled
 
 SPLIT = np.dtype(
@@ -113,7 +113,7 @@ def link(splits: Splits, path: Ints, last_depth: Ints, last_tree: Ints) -> None:
     `path` is (2, deepest path + 1) scratch. `last_depth` holds a 0 for each player, and
     `last_tree` a -1 for each condition.
     """
-    n_open = 0
+    n_open: Whole = 0
     for position in range(len(splits) + 1):
         depth = np.int64(splits[position].depth) if position < len(splits) else 0
         while n_open > depth:

@@ -13,7 +13,7 @@ which take d 2^d steps for all sets at once.
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, Ints, Whole
 from shapquad.backends.compiling import compiled
 from shapquad.backends.trees.lookup import MOST_BITS, WIDTH
 from shapquad.backends.trees.splits import Splits
@@ -63,7 +63,7 @@ def fill_tables(
             # The ranks that each pattern fails.
             for bit in range(MOST_BITS):
                 path[_FAILED_IF_CLEAR, bit] = path[_FAILED_IF_SET, bit] = 0
-            is_right = leaf_is_right
+            is_right: Whole = leaf_is_right
             for level in range(depth, -1, -1):
                 above = splits[path[_SPLIT_AT_LEVEL, level]]
                 when = _FAILED_IF_CLEAR + (np.int64(above.turned) ^ is_right)

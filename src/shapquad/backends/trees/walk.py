@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, Ints, Whole
 from shapquad.backends.compiling import compiled, inlined
 from shapquad.backends.trees.routing import Bits
 from shapquad.backends.trees.soft_tree import ascend, descend, partner_factors, presence
@@ -35,7 +35,7 @@ def _surprise(share: float, obeyed: int, obeyed_left: int, scale: float, bits: B
 
 @inlined
 def _presence(
-    presences: Floats, node: int, offset: int, z: float, probabilities: Any, at: int, bits: Bits
+    presences: Floats, node: int, offset: Whole, z: float, probabilities: Any, at: int, bits: Bits
 ) -> tuple[Vector, Vector]:
     """u and du: worked out beforehand for a quadrature node, or here for the rows' own t."""
     lanes = lanes_of(bits)

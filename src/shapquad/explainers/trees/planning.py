@@ -84,7 +84,7 @@ def _table_stages(job: Job, roots: Ints) -> list[TableStage]:
     shares = np.maximum(
         forest.piece_sizes(roots) / SPLITS_PER_STAGE, costs.table_bytes / _TABLE_BYTES_PER_STAGE
     )
-    stages = []
+    stages: list[TableStage] = []
     for n_bits in np.unique(costs.n_bits).tolist():
         alike = np.flatnonzero(costs.n_bits == n_bits)
         for run in runs_within(shares[alike], 1.0):

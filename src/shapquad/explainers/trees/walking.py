@@ -166,7 +166,7 @@ class WalkStage(Stage):
 class SweepStage(WalkStage):
     """Takes the rows one at a time, which is faster for one or two."""
 
-    def run(self, task: Task, prepared: None) -> None:
+    def run(self, task: Task, prepared: Floats | None) -> None:
         _, n_targets, lanes = task.out.shape
         for row in range(task.rows.stop - task.rows.start):
             block, lane = divmod(row, lanes)

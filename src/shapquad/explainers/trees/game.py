@@ -1,0 +1,98 @@
+"""The path-dependent and the interventional game on trees."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.explainers.game import Background, Game, Solver
+from shapquad.explainers.trees.forest import Forest
+from shapquad.explainers.trees.planning import plan, walk_stages
+from shapquad.explainers.trees.stages import Job, Stage, run_stages
+from shapquad.explainers.trees.walking import PAIR_LANES, GradientStage, PredictStage
+from shapquad.explainers.workers import Workers
+from shapquad.indices import Banzhaf, Index
+from shapquad.models.trees import TreeEnsemble
+
+_FEW_LANES = 8  # the narrowest mask
+_MANY_LANES = 32  # four AVX-512 registers: enough to hide each step's scalar work
+
+
+class TreeGame(Game):
+    """The path-dependent game or, with a background, the interventional one."""
+
+    def __init__(
+        self, trees: TreeEnsemble, players: Ints, n_players: int, background: Background | None
+    ) -> None:
+        self._forest, self._background = Forest(trees, players, n_players), background
+        self.magnitude = self._forest.magnitude
+        if background is None:
+            self.name, self.base_value = "path-dependent", self._forest.mean
+        else:
+            self.name = "interventional"
+            self.base_value = background.weights @ self.predict(background.rows, Workers())
+
+    @property
+    def longest_product(self) -> int:
+        return self._forest.most_players
+
+    def predict(self, rows: Matrix, workers: Workers) -> Floats:
+        forest = self._forest
+        leaves = run_stages(self._predicting, rows, forest.n_outputs, _MANY_LANES, workers)
+        return forest.constant + leaves
+
+    def count_subsets(self, order: int) -> int:
+        return len(self._forest.subsets(order))
+
+    def solver(self, index: Index, order: int, n_rows: int) -> Solver:
+        lanes = _FEW_LANES if n_rows <= _FEW_LANES else _MANY_LANES
+        if self._background is not None and order == 1:
+            lanes = PAIR_LANES
+        return _TreeSolver(Job(self._forest, self._background, index, order, lanes), n_rows)
+
+    def gradient(
+        self, rows: Matrix, probabilities: Floats, workers: Workers
+    ) -> tuple[Floats, Floats]:
+        forest, used = self._forest, self._forest.subsets(1)[:, 0]
+        n_targets = (len(used) + 1) * forest.n_outputs
+        sums = run_stages(
+            self._differentiating, rows, n_targets, _FEW_LANES, workers, probabilities
+        )
+        sums = sums.reshape(len(rows), len(used) + 1, forest.n_outputs)
+        gradient = np.zeros((len(rows), forest.n_players, forest.n_outputs))
+        gradient[:, used] = sums[:, :-1]
+        return forest.constant + sums[:, -1, ::-1], gradient
+
+    @cached_property
+    def _predicting(self) -> list[Stage]:
+        job = Job(self._forest, None, Banzhaf(), 1, _MANY_LANES)
+        return walk_stages(job, self._forest.roots, PredictStage)
+
+    @cached_property
+    def _differentiating(self) -> list[Stage]:
+        # Banzhaf's single node, of weight 1, is the one that the probabilities replace.
+        job = Job(self._forest, self._background, Banzhaf(), 1, _FEW_LANES)
+        return walk_stages(job, self._forest.roots, GradientStage)
+
+
+class _TreeSolver(Solver):
+    def __init__(self, job: Job, n_rows: int) -> None:
+        self._job, self._n_rows = job, n_rows
+        self.subsets = job.forest.subsets(job.order)
+
+    def solve(self, rows: Matrix, workers: Workers, pair_weights: Floats | None = None) -> Floats:
+        shape = (len(rows), len(self.subsets), self._job.forest.n_outputs)
+        stages = self._stages if pair_weights is None else self._stages_without_tables
+        sums = run_stages(stages, rows, shape[1] * shape[2], self._job.lanes, workers, pair_weights)
+        return sums.reshape(shape)
+
+    @cached_property
+    def _stages(self) -> list[Stage]:
+        return plan(self._job, self._n_rows)
+
+    @cached_property
+    def _stages_without_tables(self) -> list[Stage]:
+        """Tables sum over the background before the rows arrive, so they cannot weigh pairs."""
+        return plan(self._job, self._n_rows, allow_tables=False)
