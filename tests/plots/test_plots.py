@@ -207,3 +207,12 @@ def test_refusals_leave_no_figure(draw, error, message):
     with pytest.raises(error, match=message):
         draw()
     assert not pyplot.get_fignums()
+
+
+def test_amounts_get_separators_and_a_callers_log_axis_stays():
+    result = applicants(values=1e5 * VALUES)
+    ax = plots.bar(result, ax=plots.bar(result))
+    assert "100,000" in labels(ax.xaxis)
+    _, ax = pyplot.subplots(subplot_kw={"xscale": "log"})
+    data = np.logspace(0, 6, 20)[:, None]
+    assert "10^{2}" in words(plots.dependence(explanation(data, data), 0, ax=ax))

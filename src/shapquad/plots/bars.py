@@ -74,6 +74,7 @@ def _draw(ax: Axes | None, names: Sequence[object], sizes: Floats, outputs: list
     for place, total in enumerate(ends[:, -1]):
         style.write_beside(ax, wording.rounded(total, like=longest), total, place)
     ax.set_xlim(0, 1.14 * longest or 1)
+    style.number_ticks(ax, "x")
     if outputs:
         style.legend(ax, stacks, outputs, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

@@ -60,7 +60,7 @@ def credit_curve(
     title = f"{wording.index_name(shown.index)} value"
     style.legend(ax, lines, names, title, loc="upper left", bbox_to_anchor=(1, 1))
     ax.set_xlim(0, 1)
-    ax.set_ylabel(style.wrapped(f"Marginal credit ({wording.measure(shown)})", 40), **style.PLAIN)
+    style.y_label(ax, "Marginal credit", shown)
     return style.finish(
         ax,
         shown,

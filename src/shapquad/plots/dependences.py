@@ -10,7 +10,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints
 from shapquad.plots import style
 from shapquad.plots.sampling import drawn_rows, sample_note, swarm_offsets
-from shapquad.results import keys
+from shapquad.results import keys, wording
 from shapquad.results.explanation import Explanation
 from shapquad.results.features import MISSING, Column, read_feature
 from shapquad.results.values import dense, descending, take_along
@@ -73,7 +73,9 @@ def dependence(
     else:
         own = Column(shade[1].numbers[rows], shade[1].labels)
         _scatter_by(ax, x, values[rows], own, str(shown.feature_names[shade[0]]), dots)
-    ax.set_ylabel(style.wrapped(style.value_label(shown), 40), **style.PLAIN)
+    style.y_label(ax, f"{wording.index_name(shown.index)} value", shown)
+    if not names:
+        style.number_ticks(ax, "x")
     return style.finish(
         ax,
         shown,
@@ -146,7 +148,8 @@ def _number_axis(ax: Axes, numbers: Floats, names: list[str]) -> tuple[Floats, f
         locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole)
         ticks = np.asarray(locator.tick_values(low, high))
         ticks = ticks[(ticks >= low - 0.04 * span) & (ticks <= high + 0.02 * span)]
-        ax.set_xticks([*ticks, *centres], [*(f"{tick:z,.12g}" for tick in ticks), *names])
+        form = "z,.12g" if max(abs(low), abs(high)) >= 1e4 else "z.12g"  # no comma in a year
+        ax.set_xticks([*ticks, *centres], [*(format(tick, form) for tick in ticks), *names])
         ax.set_xlim(low - 0.04 * span, centres[-1] + 0.075 * span)
         ax.axvspan(
             high + 0.075 * span, centres[-1] + 0.075 * span, color="#F3F3F3", lw=0, zorder=-1
@@ -158,6 +161,8 @@ def _category_axis(ax: Axes, names: list[str]) -> tuple[Floats, float]:
     """Lay out one swarm for each name. Returns their centres and half width."""
     labels = [style.wrapped(name, 20, 2) for name in names]
     crowded = len(names) * (min(20, max(map(len, labels))) + 1) > 60  # letters across the Axes
+    if crowded:  # slanted labels have no room for a second line
+        labels = [style.wrapped(name, 24, 1) for name in names]
     ax.set_xticks(range(len(names)), labels, **(style.SLANTED if crowded else style.PLAIN))
     ax.set_xlim(-0.6, len(names) - 0.4)
     return np.arange(len(names), dtype=np.float64), 0.34

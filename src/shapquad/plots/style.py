@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
@@ -130,6 +130,31 @@ def number(value: float, like: float, sign: str = "-") -> str:
     return wording.rounded(value, like=like, sign=sign).replace("-", "\N{MINUS SIGN}")
 
 
+def number_ticks(ax: Axes, axis: Literal["x", "y"]) -> None:
+    """Keep the ticks of a finished axis apart, and write amounts as 250,000."""
+    from matplotlib.ticker import MaxNLocator, ScalarFormatter
+
+    line = ax.xaxis if axis == "x" else ax.yaxis
+    if line.get_scale() != "linear":  # the caller's own choice
+        return
+    low, high = ax.get_xlim() if axis == "x" else ax.get_ylim()
+    size = max(abs(low), abs(high))
+    # Years are no amounts, and a narrow range needs its decimals.
+    if 1e4 <= size < 1e12 and high - low > 100:
+        n_steps = 6 if size < 1e7 else 3
+        line.set_major_formatter(lambda tick, _: number(tick, size))
+    else:
+        n_steps = 7
+        line.set_major_formatter(ScalarFormatter(useOffset=False))
+    line.set_major_locator(MaxNLocator(n_steps, steps=[1, 2, 2.5, 5, 10]))
+
+
+def y_label(ax: Axes, label: str, result: Result) -> None:
+    """Label the y axis, with the scale and class on a line of their own."""
+    ax.set_ylabel(f"{label}\n({wrapped(wording.measure(result), 38, 2)})", **PLAIN)
+    number_ticks(ax, "y")
+
+
 def value_label(result: Result | SubsetStrengths, noun: str = "value") -> str:
     """Such as "Shapley value (log-odds, class bad)"."""
     return f"{wording.index_name(result.index)} {noun} ({wording.measure(result)})"
@@ -174,5 +199,6 @@ def wrapped(name: object, width: int = 32, max_lines: int = 4) -> str:
     text = wording.printable(name)
     lines = textwrap.wrap(text, width)
     if len(lines) > max_lines:
-        lines[max_lines - 1 :] = ["…" + text[1 - width :]]
+        start = text[: width // 2] if max_lines == 1 else ""
+        lines[max_lines - 1 :] = [f"{start}…{text[len(start) + 1 - width :]}"]
     return "\n".join(lines)

@@ -63,6 +63,7 @@ def beeswarm(
             coloured = ax.scatter(x[known], y[known], **(colours | _DOTS))
         if not known.all():
             crosses = ax.scatter(x[~known], y[~known], **_CROSSES)
+    style.number_ticks(ax, "x")
     for place, column, x in categories:
         _name_categories(ax, place, column, x)
     if coloured is not None:

@@ -51,8 +51,8 @@ def waterfall(
         ax.get_yticklabels()[place].set_fontweight("bold")
     low, high = min(levels.min(), (levels[1:] - reaches).min()), right_ends.max()
     span = high - low or 1.0
-    ax.set_xlim(low - 0.04 * span, high + 0.16 * span)
-    ax.ticklabel_format(axis="x", useOffset=False)
+    ax.set_xlim(low - 0.04 * span, high + 0.2 * span)
+    style.number_ticks(ax, "x")
     return style.finish(
         ax,
         shown,
