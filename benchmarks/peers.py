@@ -1,0 +1,116 @@
+"""The tools that we are timed against, each through its fastest public route.
+
+A peer is a function of (model, threads) that builds an explainer, which is a function from rows
+to values in our layout.
+"""
+
+from itertools import combinations
+
+import numpy as np
+import pandas as pd
+
+
+def _pairs(matrices):
+    """shap's symmetric layout halves each pair."""
+    first, second = np.triu_indices(matrices.shape[1], 1)
+    return 2 * matrices[:, first, second]
+
+
+def xgboost(model, threads, pairs=False):
+    from xgboost import DMatrix
+
+    booster = model.get_booster()
+    booster.set_param(nthread=threads)
+
+    def explain(X):
+        rows = DMatrix(X, nthread=threads, enable_categorical=True)
+        if pairs:
+            return _pairs(booster.predict(rows, pred_interactions=True)[:, :-1, :-1])
+        return np.moveaxis(booster.predict(rows, pred_contribs=True)[..., :-1], -1, 1)
+
+    return explain
+
+
+def lightgbm(model, threads):
+    return lambda X: model.predict(X, pred_contrib=True, num_threads=threads)[:, :-1]
+
+
+def catboost(model, threads):
+    from catboost import Pool
+
+    def explain(X):
+        rows = Pool(X, thread_count=threads)
+        return model.get_feature_importance(rows, "ShapValues", thread_count=threads)[:, :-1]
+
+    return explain
+
+
+def shap_trees(model, threads, background=None):
+    import shap
+
+    masker = None if background is None else shap.maskers.Independent(background, len(background))
+    explainer = shap.TreeExplainer(model, masker)
+    return lambda X: explainer.shap_values(X, check_additivity=False)
+
+
+def shap_kernel(model, threads, background):
+    import shap
+
+    explainer = shap.KernelExplainer(model.predict, background)
+    return lambda X: explainer.shap_values(X, l1_reg=False, silent=True)
+
+
+def _row_by_row(explainer, order=1):
+    def explain(X):
+        subsets = list(combinations(range(X.shape[1]), order))
+        results = [explainer.explain(row).dict_values for row in X]
+        return lambda: np.array([[each.get(s, 0.0) for s in subsets] for each in results])
+
+    return explain
+
+
+def shapiq_trees(model, threads, order=1):
+    import shapiq
+
+    index = "SV" if order == 1 else "SII"
+    return _row_by_row(shapiq.TreeExplainer(model, max_order=order, index=index), order)
+
+
+def shapiq_kernel(model, threads):
+    from shapiq.explainer.product_kernel import ProductKernelExplainer
+
+    return _row_by_row(ProductKernelExplainer(model))
+
+
+def woodelf(model, threads, background=None, pairs=False):
+    from woodelf import WoodelfExplainer
+
+    def frame(X):
+        return pd.DataFrame(X, columns=[f"f{column}" for column in range(X.shape[1])])
+
+    explainer = WoodelfExplainer(model, None if background is None else frame(background))
+
+    def explain(X):
+        if not pairs:
+            return explainer.shap_values(frame(X), verbose=False)
+        options = {"include_interaction_with_itself": False, "verbose": False}
+        matrices = explainer.shap_interaction_values(frame(X), **options)
+        return lambda: _pairs(matrices)
+
+    return explain
+
+
+def exact_rule_in_numpy(model, threads):
+    """An RBF model's values by the exact ceil(d / 2)-node rule, in log space."""
+    centres, coefficients = model.support_vectors_, model.dual_coef_[0]
+    nodes, weights = np.polynomial.legendre.leggauss(-(-centres.shape[1] // 2))
+
+    def explain_row(row):
+        gains = np.expm1(-model._gamma * (row - centres) ** 2)
+        total = np.zeros_like(gains)
+        for t, weight in zip((nodes + 1) / 2, weights / 2, strict=True):
+            logs = np.log1p(t * gains)
+            total += weight * np.exp(logs.sum(axis=1, keepdims=True) - logs)
+        return coefficients @ (gains * total)
+
+    return lambda X: np.array([explain_row(row) for row in X])
