@@ -1,0 +1,142 @@
+"""The rows of a CSV file as text, from the line that names the model's columns on."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator
+from functools import reduce
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from shapquad.cli.header import Header
+from shapquad.readers.reading import Reading
+
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_LINES = 100
+_BLOCK_BYTES = 2**21  # the longest row; Arrow reads up to 32 blocks ahead
+_NUMBER = re.compile(r"\s*([+-]?[\d.,]+(e[+-]?\d+)?|nan)?\s*", re.IGNORECASE)
+_NOT_TEXT = "It is not {} text. Name its encoding, as in --encoding cp1252 or --encoding utf-16."
+
+
+class _Line(NamedTuple):
+    number: int
+    delimiter: str
+    cells: list[str]
+
+
+class CsvFile:
+    """A delimited file, which may be compressed.
+
+    Attributes:
+        names: The header's cells.
+        n_empty: How many rows of nothing but delimiters have been left out so far.
+    """
+
+    def __init__(self, path: Path, reading: Reading, encoding: str) -> None:
+        self._path, self._encoding, self.n_empty = path, codecs.lookup(encoding).name, 0
+        try:
+            with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as text:
+                head = list(islice(text, _MOST_TITLE_LINES))
+        except UnicodeError:
+            raise ValueError(_NOT_TEXT.format(encoding)) from None
+        if any("\0" in line for line in head):
+            raise ValueError(_NOT_TEXT.format(encoding))
+        lines = [
+            _Line(number, delimiter, next(csv.reader([line], delimiter=delimiter)))
+            for number, line in enumerate((line.lstrip("\ufeff") for line in head), start=1)
+            for delimiter in _DELIMITERS
+            if line.strip() and (delimiter in line or delimiter == ",")
+        ]
+        if not lines:
+            raise ValueError("It is empty.")
+        self._skipped, self.delimiter, self.names = max(lines, key=lambda x: _score(x, reading))
+        is_pandas_header = self.names[-reading.n_inputs :] == [*map(str, range(reading.n_inputs))]
+        is_data = all(map(_NUMBER.fullmatch, self.names)) and not is_pandas_header
+        if is_data and reading.input_names is None:
+            self._skipped -= 1
+            self.names = [f"x{position}" for position in range(len(self.names))]
+
+        self._ends_at_header = self._skipped == len(head) < _MOST_TITLE_LINES
+
+    def count_rows(self) -> int:
+        """About how many rows there are, for a progress bar."""
+        with pa.input_stream(self._path) as stream:
+            blocks = iter(lambda: stream.read(_BLOCK_BYTES), b"")
+            return max(0, sum(block.count(b"\n") for block in blocks) - self._skipped)
+
+    def empty(self, columns: list[int]) -> pa.Table:
+        """These columns without rows."""
+        return pa.schema([(str(column), pa.string()) for column in columns]).empty_table()
+
+    def batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
+        """These columns, with nulls for empty cells."""
+        if self._ends_at_header:  # which Arrow takes for an error
+            return
+        names = [str(position) for position in range(len(self.names))]
+        ragged = []
+
+        def on_ragged(row: Any) -> str:
+            if row.text.replace(self.delimiter, "").strip():
+                ragged.append(row)
+                return "error"
+            return "skip"
+
+        try:
+            with pyarrow.csv.open_csv(
+                self._path,
+                pyarrow.csv.ReadOptions(
+                    use_threads=False,
+                    block_size=_BLOCK_BYTES,
+                    skip_rows=self._skipped,
+                    column_names=names,
+                    encoding=self._encoding,
+                ),
+                pyarrow.csv.ParseOptions(
+                    delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=on_ragged
+                ),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(names, pa.string()),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                ),
+            ) as reader:
+                for batch in reader:
+                    yield self._without_empty_rows(batch).select(columns)
+        except (pa.ArrowInvalid, UnicodeError) as error:
+            if ragged:
+                raise ValueError(
+                    f"Line {ragged[0].number:,} has {ragged[0].actual_columns} cells, but the "
+                    f"header has {len(names)}: {ragged[0].text[:80]!r}"
+                ) from None
+            if isinstance(error, UnicodeError) or "UTF8" in str(error):
+                raise ValueError(_NOT_TEXT.format(self._encoding)) from None
+            raise
+
+    def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        if not all(column.null_count for column in batch.columns):
+            return batch
+        kept = batch.filter(reduce(pc.or_, (column.is_valid() for column in batch.columns)))
+        self.n_empty += len(batch) - len(kept)
+        return kept
+
+
+def _score(line: _Line, reading: Reading) -> tuple[int, bool]:
+    """The header is the first line to name the most inputs or, without names, to have enough."""
+    if reading.input_names is None:
+        n_filled = sum(bool(cell.strip()) for cell in line.cells)
+        # Decimal commas also cut a line of data into enough pieces.
+        return min(n_filled, reading.n_inputs), not _holds_delimiter(line)
+    header = Header(line.cells, reading)
+    return sum(bool(header.matches(name)) for name in reading.input_names), True
+
+
+def _holds_delimiter(line: _Line) -> bool:
+    return line.delimiter == "," and any(";" in cell or "\t" in cell for cell in line.cells)

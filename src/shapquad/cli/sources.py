@@ -1,0 +1,154 @@
+"""A data file as batches of the model's inputs and of the columns to keep."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shapquad.batches import rebatch, with_categories
+from shapquad.cli.csv_files import CsvFile
+from shapquad.cli.header import Header
+from shapquad.cli.labels import Labels
+from shapquad.cli.numbers import CellError, Numbers
+from shapquad.readers.reading import Reading
+
+
+@dataclass(frozen=True)
+class CsvOptions:
+    """What the user says about CSV files. `text` names the columns to take just as they are."""
+
+    encoding: str = "utf-8"
+    decimal: str | None = None
+    text: Sequence[str] = ()
+
+
+class Batch(NamedTuple):
+    kept: pa.Table
+    inputs: pa.Table
+
+
+class ParquetFile:
+    """The same interface as `CsvFile`."""
+
+    n_empty = 0
+
+    def __init__(self, path: Path) -> None:
+        # Without these, Arrow holds a whole row group, or all that it has read, in memory.
+        self._file = pq.ParquetFile(path, pre_buffer=False, buffer_size=2**18)
+        self.names: list[str] = self._file.schema_arrow.names
+
+    def count_rows(self) -> int:
+        return self._file.metadata.num_rows
+
+    def empty(self, columns: list[int]) -> pa.Table:
+        return pa.schema([self._file.schema_arrow.field(c) for c in columns]).empty_table()
+
+    def batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
+        names = [self.names[column] for column in columns]
+        n_rows = max(1, min(2**17, 2**23 // len(names)))
+        for batch in self._file.iter_batches(n_rows, columns=names, use_threads=False):
+            yield batch.select(names)  # "a" also selects a column named "a.b"
+
+
+class Source:
+    """A CSV or Parquet file, read for one model. A background need not have the kept columns.
+
+    Attributes:
+        kept_names: The file's own spelling of the columns to keep.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        reading: Reading,
+        options: CsvOptions,
+        keep: Sequence[str],
+        needs_kept: bool = True,
+    ) -> None:
+        self._path, self._reading = path, reading
+        with self._errors_named():
+            self.file = _open(path, reading, options.encoding)
+            header = Header(self.file.names, reading)
+            present = [name for name in keep if needs_kept or header.matches(name)]
+            self._kept = list(dict.fromkeys(map(header.find, present)))
+            inputs = header.inputs(self._kept)
+            self._as_is = set(map(header.find, options.text))
+        self.kept_names = tuple(header.names[column].strip() for column in self._kept)
+        self._inputs = dict(sorted(inputs))
+        self._columns = sorted({*self._kept, *self._inputs})
+        self._numbers = Numbers(options.decimal, getattr(self.file, "delimiter", ","))
+        self._labels = {
+            inputs[position][0]: Labels(known, self._numbers)
+            for position, known in reading.labels.items()
+        }
+        used = {*reading.sources.tolist(), *(i for each in reading.combinations for i in each)}
+        self._unused = {column for at, (column, _) in enumerate(inputs) if at not in used}
+
+    def batches(self, n_rows: int) -> Generator[Batch, None, None]:
+        """Batches of `n_rows` rows, but for the last. A file without rows gives one empty batch."""
+        first_row = 0
+        with self._errors_named():
+            for table in rebatch(self.file.batches(self._columns), n_rows):
+                yield self._batch(table, first_row)
+                first_row += len(table)
+            if not first_row:
+                yield self._batch(self.file.empty(self._columns), 0)
+
+    def whole(self) -> pa.Table:
+        """The model's inputs in all rows."""
+        [batch] = self.batches(sys.maxsize)
+        return batch.inputs
+
+    def _batch(self, table: pa.Table, first_row: int) -> Batch:
+        columns = dict(zip(self._columns, table.columns, strict=True))
+        kept = pa.table([columns[column] for column in self._kept], self.kept_names)
+        if isinstance(self.file, CsvFile):
+            columns |= self._parsed(columns, first_row)
+        inputs = pa.table([columns[column] for column in self._inputs], [*self._inputs.values()])
+        return Batch(kept, with_categories(inputs, self._reading))
+
+    def _parsed(self, columns: dict[int, pa.ChunkedArray], first_row: int) -> dict[int, pa.Array]:
+        texts = {c: columns[c].combine_chunks() for c in self._inputs if c not in self._as_is}
+        self._numbers.learn(
+            cells
+            for c, cells in texts.items()
+            if c not in self._labels or self._labels[c].are_numbers
+        )
+        parsed = {}
+        for column, cells in texts.items():
+            try:
+                values = self._labels.get(column, self._numbers)(cells)
+            except CellError as error:
+                if column in self._unused and column not in self._labels:
+                    continue  # such as an id that the pipeline drops
+                raise ValueError(
+                    f"Data row {first_row + error.row + 1:,}, column {self._inputs[column]!r} "
+                    f"holds {cells[error.row].as_py()!r:.60}, {error}"
+                ) from None
+            # Text may be what the user's own step wants. Otherwise the model refuses it by name.
+            parsed[column] = Labels((), self._numbers)(cells) if values is None else values
+        return parsed
+
+    @contextmanager
+    def _errors_named(self) -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, LookupError, OSError) as error:
+            raise ValueError(f"{self._path}: {error}") from error
+
+
+def _open(path: Path, reading: Reading, encoding: str) -> CsvFile | ParquetFile:
+    with path.open("rb") as file:
+        head = file.read(4)
+    if head == b"PAR1":
+        return ParquetFile(path)
+    if head == b"PK\x03\x04":
+        raise ValueError("It is a workbook or a zip file. Save it as CSV or Parquet.")
+    return CsvFile(path, reading, encoding)

@@ -1,0 +1,178 @@
+import csv
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+import skops.io
+
+import shapquad as sq
+from shapquad import batches, cli
+from shapquad.cli import run
+from tests.cli.loans import FEATURES, assert_matches_library, explained, fitted, loans, saved
+
+
+@pytest.fixture(autouse=True)
+def data(in_empty_folder):
+    loans().to_parquet("data.parquet")
+
+
+def test_options_reach_the_explainer():
+    X = loans()[FEATURES]
+    X[:20].to_csv("background.csv", index=False)
+    result = explained(
+        *(saved("pipeline"), "data.parquet", "--background", "background.csv", "--keep", "id"),
+        *("--index", "beta:4,1", "--class", "fair", "--threads", "2"),
+        *("--reasons", "1", "--direction", "up"),
+    )
+    model = fitted("pipeline")
+    expected = sq.explain(model, X, X[:20], index=sq.BetaShapley(4, 1)).single_output("fair")
+    assert list(result) == ["id", *FEATURES, "base_value", "output", "reason_1", "reason_1_value"]
+    np.testing.assert_allclose(result[FEATURES], expected.values, atol=1e-12)
+    np.testing.assert_allclose(result["output"], model.predict_proba(X)[:, 1], atol=1e-12)
+    assert result["reason_1"].tolist() == expected.reasons(1, direction="up")["reason_1"].tolist()
+
+
+def test_response_scale_of_a_class_that_is_a_number(capsys):
+    from xgboost import XGBClassifier
+
+    X = loans()[FEATURES[:2]]
+    model = XGBClassifier(n_estimators=3).fit(X, X["Age"] % 3)
+    model.save_model("model.ubj")
+    result = explained("model.ubj", "data.parquet", "--scale", "response", "--class", "2")
+    np.testing.assert_allclose(result["output"], model.predict_proba(X)[:, 2], atol=1e-6)
+    assert "Not exact" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("name", "delimiter"), [("out.csv", ","), ("out.TSV", "\t")])
+def test_text_output_loses_nothing(name, delimiter):
+    assert run(["explain", saved("xgboost"), "data.parquet", "-o", name]) == 0
+    result = pd.read_csv(name, sep=delimiter)
+    assert_matches_library(result, "xgboost")
+
+
+def test_no_text_becomes_a_formula():
+    from xgboost import XGBRegressor
+
+    notes = ["=1+1", "+A1", "-A1", "@SUM(1)", " \t=1", "a;=1", "-5", "plain"]
+    frame = pd.DataFrame({"=x": np.arange(8.0), "@note": pd.Categorical(notes)})
+    frame.to_parquet("data.parquet")
+    XGBRegressor(n_estimators=2).fit(frame[["=x"]], frame["=x"]).save_model("model.json")
+    options = ["--keep", "@note", "--reasons", "1"]
+    assert run(["explain", "model.json", "data.parquet", "-o", "out.csv", *options]) == 0
+    with open("out.csv", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header[:2] == ["'@note", "'=x"]
+    escaped = ["'=1+1", "'+A1", "'-A1", "'@SUM(1)", "' \t=1", "a;'=1", "-5", "plain"]
+    assert [row[0] for row in rows] == escaped
+    assert rows[0][4] == "'=x = 0"
+    assert float(rows[0][1]) < 0
+
+
+@pytest.mark.parametrize("command", ["explain", "report"])
+@pytest.mark.parametrize("link", [None, os.link, os.symlink])
+@pytest.mark.parametrize("victim", ["model.csv", "data.parquet", "background.csv"])
+def test_output_never_replaces_an_input(command, link, victim, refusal):
+    Path(saved("xgboost")).rename("model.csv")
+    loans().to_csv("background.csv")
+    output, before = f"./{victim}", Path(victim).read_bytes()
+    if link is not None:
+        link(victim, output := "link.csv")
+    arguments = ["model.csv", "data.parquet", "--background", "background.csv", "-o", output]
+    assert "would replace the input" in refusal(command, *arguments)
+    assert Path(victim).read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ([], "--output"),
+        (["-o", "out.xlsx"], ".parquet"),
+        (["-o", "nowhere/out.csv"], "does not exist"),
+        (["-o", "out.csv", "--frobnicate"], "--frobnicate"),
+        (["-o", "out.csv", "--index", "banzhaf:2"], "--index"),
+        (["-o", "out.csv", "--keep", "name"], "no column 'name'"),
+        (["-o", "out.csv", "--class", "great"], "'bad', 'fair', 'good'"),
+        (["-o", "out.csv", "--background", "gone.csv"], "gone.csv is missing"),
+        (["-o", "out.csv", "--background", "."], "not a regular file"),
+    ],
+)
+def test_errors_are_one_line(options, cause, refusal):
+    assert cause in refusal("explain", saved("pipeline"), "data.parquet", *options)
+
+
+class Touches:
+    def __reduce__(self):
+        return Path.touch, (Path("ran"),)
+
+
+def test_a_pickle_needs_the_flag(refusal):
+    Path("model.json").write_bytes(pickle.dumps(Touches()))
+    assert "--allow-pickle" in refusal("explain", "model.json", "data.parquet", "-o", "out.csv")
+    assert not Path("ran").exists()
+    joblib.dump(fitted("pipeline"), "model.joblib", compress=3)
+    assert_matches_library(explained("model.joblib", "data.parquet", "--allow-pickle"), "pipeline")
+
+
+def test_other_skops_types_are_named(refusal):
+    skops.io.dump(fitted("xgboost"), "model.skops")
+    flags = refusal("explain", "model.skops", "data.parquet", "-o", "out.csv").split(" add ")[1]
+    assert "--trust xgboost.sklearn.XGBRegressor" in flags
+    assert_matches_library(explained("model.skops", "data.parquet", *flags.split()), "xgboost")
+
+
+def test_the_bar_counts_all_rows(capsys, monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_ROWS", 100)
+    explained(saved("xgboost"), "data.parquet", "--progress")
+    assert "240/240" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interruption_leaves_the_old_file(stop):
+    pd.concat([loans()] * 400).to_parquet("data.parquet")
+    Path("out.csv").write_text("old")
+    script = (
+        "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler);"
+        "from shapquad import batches, cli; batches._MOST_ROWS = 10; sys.exit(cli.main())"
+    )
+    arguments = ["explain", saved("xgboost"), "data.parquet", "-o", "out.csv"]
+    with subprocess.Popen([sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE) as p:
+        while p.poll() is None and not list(Path().glob(".shapquad-*/out.csv")):
+            time.sleep(0.02)
+        p.send_signal(stop)
+        assert (p.communicate()[1], p.returncode) == (b"shapquad: interrupted.\n", 130)
+    assert sorted(os.listdir()) == ["data.parquet", "model.json", "out.csv"]
+    assert Path("out.csv").read_text() == "old"
+
+
+def test_report():
+    options = ["--class", "bad", "--title", "Loans & more", "--row", "3"]
+    assert run(["report", saved("pipeline"), "data.parquet", *options]) == 0
+    page = Path("report.html").read_text("utf-8")
+    assert all(part in page for part in ("Loans &amp; more", "240 rows", "class bad"))
+
+
+def test_the_demos_steps_add_up(capsys):
+    assert run(["demo"]) == 0
+    story = capsys.readouterr().out.split("exact share\n\n")[1].split("\n\n")[0]
+    *steps, prediction = (float(line.split()[-1]) for line in story.splitlines())
+    assert sum(steps) == pytest.approx(prediction, abs=0.4)
+    assert "Body mass index" in Path("shapquad-demo.html").read_text("utf-8")
+
+
+def test_without_the_extra_it_says_what_to_install(refusal, monkeypatch):
+    monkeypatch.setattr(cli, "find_spec", lambda name: None)
+    assert 'pip install "shapquad[cli]"' in refusal("demo")
+
+
+def test_no_arguments_show_the_commands(capsys):
+    assert run([]) == 0
+    assert "demo" in capsys.readouterr().out

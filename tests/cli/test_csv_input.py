@@ -1,0 +1,177 @@
+import csv
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import shapquad as sq
+from shapquad import batches
+from shapquad.cli.numbers import Numbers
+from tests.cli.loans import FEATURES, assert_matches_library, explained, inputs_for, loans, saved
+
+KINDS = ["xgboost", "lightgbm", "catboost", "histogram", "pipeline"]
+
+
+def text(frame=None, **options):
+    return (loans() if frame is None else frame).to_csv(index=False, lineterminator="\n", **options)
+
+
+def with_cell(column, cell, row=200, **options):
+    frame = loans().astype({column: object})
+    frame.loc[row, column] = cell
+    Path("data.csv").write_text(text(frame, **options))
+
+
+def with_thousands(marks):
+    frame = loans()
+    spelled = frame["Loan amount"].map(lambda x: f"{x:,.2f}".translate(str.maketrans(",.", marks)))
+    return frame.assign(**{"Loan amount": spelled})
+
+
+SPELLINGS = {
+    "semicolons and decimal commas": lambda: text(sep=";", decimal=","),
+    "quoted decimal commas": lambda: text(decimal=","),
+    "tabs": lambda: text(sep="\t"),
+    "byte-order mark": lambda: "\ufeff" + text(loans().iloc[:, 1:], quoting=csv.QUOTE_ALL),
+    "windows lines": lambda: text().replace("\n", "\r\n"),
+    "title rows": lambda: 'sep=;\n"Loans; Age, Job"\n\n;;;;;\n' + text(sep=";"),
+    "empty rows": lambda: text().replace("\n00007", "\n\n,,,,,\n  \n,,\n00007") + ",,,,,\n",
+    "header case": lambda: text(loans().rename(columns=lambda name: f" {name.upper()} ")),
+    "padded cells": lambda: text().replace(",", " , "),
+    "missing spelled out": lambda: text(na_rep="#N/A"),
+    "thousands": lambda: text(with_thousands(",.")),
+    "german thousands": lambda: text(with_thousands(".,"), sep=";"),
+    "whole labels as floats": lambda: text(loans().astype({"Grade": float})),
+    "a line break in a cell": lambda: text(loans().assign(note='a\n"b", c')),
+}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_files_give_the_librarys_values(kind, suffix):
+    frame = loans() if suffix == "csv" else loans().assign(**inputs_for(kind))
+    getattr(frame, f"to_{suffix}")(f"data.{suffix}", index=False)
+    assert_matches_library(explained(saved(kind), f"data.{suffix}"), kind)
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_spreadsheet_spellings_change_nothing(spelling):
+    Path("data.csv").write_bytes(SPELLINGS[spelling]().encode())
+    assert_matches_library(explained(saved("xgboost"), "data.csv"), "xgboost")
+
+
+def test_other_encodings_need_naming(refusal):
+    model = saved("xgboost")
+    for encoding in ("utf-16", "cp1252"):
+        Path("data.csv").write_text(text(loans().assign(note="Müller")), encoding)
+        assert "--encoding" in refusal("explain", model, "data.csv", "-o", "out.csv")
+        assert_matches_library(explained(model, "data.csv", "--encoding", encoding), "xgboost")
+
+
+def test_compressed_file():
+    Path("data.csv.gz").write_bytes(gzip.compress(text().encode()))
+    assert_matches_library(explained(saved("xgboost"), "data.csv.gz"), "xgboost")
+
+
+def test_ids_keep_their_zeros_and_order_across_batches(monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_ROWS", 50)
+    with_cell("Age", 33.5)  # the column's first fraction
+    result = explained(saved("xgboost"), "data.csv", "--keep", "ID")
+    assert result.pop("id").tolist() == loans()["id"].tolist()
+    X = loans()[FEATURES].astype({"Age": float})
+    X.loc[200, "Age"] = 33.5
+    assert_matches_library(result, "xgboost", X)
+
+
+@pytest.mark.parametrize(
+    ("kind", "column", "cell", "cause"),
+    [
+        ("xgboost", "Age", "forty", "no number"),
+        ("xgboost", "Loan amount", "12,5", "decimal mark"),
+        ("lightgbm", "Branch", "7", "knows '007'"),
+        ("catboost", "Branch", "7", "knows '007'"),
+        ("pipeline", "Branch", "1", "knows '1.0'"),
+        ("histogram", "Job", "Fixed", "knows 'fixed'"),
+        ("lightgbm", "Grade", "A", "no number"),
+    ],
+)
+def test_a_late_bad_cell_is_named(kind, column, cell, cause, refusal, monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_ROWS", 64)
+    with_cell(column, cell)
+    line = refusal("explain", saved(kind), "data.csv", "-o", "out.csv")
+    assert f"row 201, column {column!r} holds {cell!r}" in line
+    assert cause in line
+    assert len(list(Path().iterdir())) == 2
+
+
+def test_text_takes_a_similar_label_as_new():
+    with_cell("Branch", "7")
+    X = loans()[FEATURES].astype({"Branch": object})
+    X.loc[200, "Branch"] = "7"
+    result = explained(saved("pipeline"), "data.csv", "--text", "Branch")
+    assert_matches_library(result, "pipeline", X)
+
+
+def test_unclear_numbers_need_the_mark(refusal):
+    Path("data.csv").write_text("Age;Loan amount;Job;Branch;Grade\n30;1.250;fixed;12;5\n")
+    model = saved("xgboost")
+    assert "--decimal" in refusal("explain", model, "data.csv", "-o", "out.csv")
+    for mark, amount in ((".", 1.25), (",", 1250.0)):
+        X = pd.DataFrame([[30, amount, "fixed", "12", 5]], columns=FEATURES)
+        X = X.astype({"Grade": "category"})
+        assert_matches_library(explained(model, "data.csv", "--decimal", mark), "xgboost", X)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("", "empty"),
+        ("Age,Job\n1,fixed\n", "'Loan amount', 'Branch', 'Grade'"),
+        ("Age,Age,Loan amount,Job,Branch,Grade\n", "both named 'Age'"),
+        ("Age,Loan amount,Job,Branch,Grade\n1,2,fixed,12,5\n1,2,5,fixed,12,5\n", "Line 3 has 6"),
+        ("PK\x03\x04", "workbook"),
+    ],
+)
+def test_broken_files(content, cause, refusal):
+    Path("data.csv").write_text(content)
+    assert cause in refusal("explain", saved("xgboost"), "data.csv", "-o", "out.csv")
+
+
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_a_header_alone_gives_columns_without_rows(ending):
+    Path("data.csv").write_text(",".join(FEATURES) + ending)
+    result = explained(saved("xgboost"), "data.csv")
+    assert (len(result), list(result)) == (0, [*FEATURES, "base_value", "output"])
+
+
+def test_a_model_without_names_goes_by_position(refusal):
+    from xgboost import XGBRegressor
+
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    model = XGBRegressor(n_estimators=3).fit(X, X[:, 0] - X[:, 2])
+    model.save_model("model.json")
+    expected = sq.explain(model, X).values
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    np.savetxt("bare.csv", X, delimiter=",")
+    frame.to_csv("indexed.csv")
+    pd.DataFrame(X).to_csv("numbered.csv", index=False)
+    Path("titled.csv").write_text("Title\n" + text(frame, sep=";", decimal=","))
+    for name in ("bare.csv", "indexed.csv", "numbered.csv", "titled.csv"):
+        np.testing.assert_allclose(explained("model.json", name).iloc[:, :3], expected, atol=1e-12)
+    frame.assign(id=7).to_csv("extra.csv", index=False)
+    assert "by position" in refusal("explain", "model.json", "extra.csv", "-o", "out.csv")
+    result = explained("model.json", "extra.csv", "--keep", "id", "--background", "indexed.csv")
+    np.testing.assert_allclose(result[["a", "b", "c"]], sq.explain(model, X, X).values, atol=1e-12)
+
+
+@given(st.lists(st.floats(allow_nan=False), min_size=1), st.sampled_from(".,"))
+def test_every_float_comes_back_to_the_bit(values, mark):
+    cells = pa.array([f" {value!r} ".replace(".", mark) for value in [*values, 0.5]])
+    numbers = Numbers(None, ";")
+    numbers.learn([cells])
+    assert numbers(cells).to_pylist() == [*values, 0.5]
