@@ -20,7 +20,7 @@ def xgboost(model, threads, pairs=False):
     from xgboost import DMatrix
 
     booster = model.get_booster()
-    booster.set_param(nthread=threads)
+    booster.set_param("nthread", threads)
 
     def explain(X):
         rows = DMatrix(X, nthread=threads, enable_categorical=True)

@@ -12,9 +12,9 @@ XGBOOST = partial(Peer, "XGBoost", peers.xgboost)
 SHAPIQ = partial(Peer, "shapiq", peers.shapiq_trees)
 
 
-def with_background(model, n_rows, n_background, name, build, rows=None):
+def with_background(model, n_rows, n_background, name, build, *limits):
     background = w.hie()[0][-n_background:]
-    peer = Peer(name, partial(build, background=background), rows)
+    peer = Peer(name, partial(build, background=background), *limits)
     return Work(model, w.hie_rows(n_rows), [peer], background)
 
 
@@ -96,7 +96,7 @@ ROWS = {
     ),
     10: (
         "Model 4, 100 background rows; 1,000 rows",
-        lambda: with_background(w.forest(), 1000, 100, "shap", peers.shap_trees, 300),
+        lambda: with_background(w.forest(), 1000, 100, "shap", peers.shap_trees, 300, 0.01),
         (5, 20),
     ),
     11: ("Model 1, all pairs; 5,000 rows", pairs, (25, 50)),

@@ -17,7 +17,8 @@ import shapquad as sq
 
 # Short runs are repeated for this long, at most this often, and their median counts.
 SECONDS_TO_REPEAT, MOST_REPEATS = 2.0, 9
-# Peers work in float32. KernelSHAP only samples, and is held to its own bound.
+# The gap allowed, as a share of the largest value: peers work in float32. KernelSHAP, which samples,
+# and shap with a background, which rounds thresholds to float32, are held to looser bounds.
 AGREEMENT = 1e-4
 
 

@@ -6,18 +6,21 @@ from typing import Any, TypeVar
 
 import numba
 
+from shapquad.backends.caching import DiskCache
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # No fast-math flag is set, so NaN and infinity keep their meaning and sums keep their order.
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+# Python allocates every array, so the loops need no reference counts, which are atomic and slow.
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def compiled(function: Function) -> Function:
     """Compile a loop that Python calls: on first use, cached on disk, and free of the GIL."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    # Numba raises if no cache directory is writable. Each process then compiles for itself.
+    # Without a writable cache directory, each process compiles for itself.
     with suppress(RuntimeError):
-        dispatcher.enable_caching()
+        dispatcher._cache = DiskCache(function)
     return dispatcher
 
 

@@ -122,10 +122,6 @@ def add_values(
     return position, needs_rung
 
 
-# The loop allocates nothing, so it needs no reference counts. They would cost a sixth of its time.
-add_values.targetoptions["_nrt"] = False  # type: ignore[attr-defined]
-
-
 @inlined
 def lowest_rung(ladder: Ladder, degree: int, spread: float, log_scale: float) -> int:
     """The first rung that is exact or certified, or -1. Small products get no looser rule."""
