@@ -46,17 +46,18 @@ def explain_dask(
         n_jobs: The threads of each task. Dask already runs a task on each of a worker's threads.
     """
     import cloudpickle
-    import dask
     import dask.dataframe as dd
+    from dask.dataframe.dispatch import make_meta
+    from dask.delayed import delayed
 
     _require(frame, dd.DataFrame, "Dask")
     job = _job(explainer, index, keep, output_name, reasons, direction)
     inputs, needed = job.needed(list(frame.columns))
     frame = frame[needed]
-    meta = _explain_pandas(job, dd.utils.make_meta(frame), inputs)
+    meta = _explain_pandas(job, make_meta(frame), inputs)
     parcel = _Parcel(job, cloudpickle.dumps)
     # One node of the graph, which each worker fetches once. Scattered data would die with a worker.
-    shared = dask.delayed(parcel, name=f"explainer-{parcel.key}", traverse=False)
+    shared = delayed(parcel, name=f"explainer-{parcel.key}", traverse=False)
     return frame.map_partitions(_dask_task, shared, inputs, thread_count(n_jobs), meta=meta)
 
 

@@ -97,6 +97,7 @@ def test_ids_keep_their_zeros_and_order_across_batches(monkeypatch):
         ("catboost", "Branch", "7", "knows '007'"),
         ("pipeline", "Branch", "1", "knows '1.0'"),
         ("histogram", "Job", "Fixed", "knows 'fixed'"),
+        ("pipeline", "Job", "fixed.", "knows 'fixed'"),
         ("lightgbm", "Grade", "A", "no number"),
     ],
 )
@@ -117,6 +118,29 @@ def test_text_takes_a_similar_label_as_new():
     assert_matches_library(result, "pipeline", X)
 
 
+@pytest.mark.parametrize("kind", ["lightgbm", "pipeline"])
+def test_flags_accents_and_ordered_labels(kind):
+    import joblib
+    from lightgbm import LGBMRegressor
+    from sklearn.compose import make_column_transformer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    rng = np.random.default_rng(0)
+    risk = pd.Categorical.from_codes(rng.integers(0, 3, 90), ["none", "low", "high"], ordered=True)
+    X = pd.DataFrame({"owns": rng.random(90) < 0.5, "risk": risk})
+    y = X["owns"] + risk.codes
+    model = LGBMRegressor(n_estimators=5, min_child_samples=2, verbose=-1)
+    if kind == "pipeline":
+        X["risk"] = risk.rename_categories({"high": "élevé"})
+        encode = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+        model = make_pipeline(make_column_transformer((encode, ["owns", "risk"])), model)
+    joblib.dump(model.fit(X, y), "model.joblib")
+    Path("data.csv").write_text(text(X).replace("True", "TRUE").replace("é", "e\u0301"), "utf-8")
+    result = explained("model.joblib", "data.csv", "--allow-pickle")
+    np.testing.assert_allclose(result[list(X)], sq.explain(model, X).values, atol=1e-12)
+
+
 def test_unclear_numbers_need_the_mark(refusal):
     Path("data.csv").write_text("Age;Loan amount;Job;Branch;Grade\n30;1.250;fixed;12;5\n")
     model = saved("xgboost")
@@ -134,6 +158,8 @@ def test_unclear_numbers_need_the_mark(refusal):
         ("Age,Job\n1,fixed\n", "'Loan amount', 'Branch', 'Grade'"),
         ("Age,Age,Loan amount,Job,Branch,Grade\n", "both named 'Age'"),
         ("Age,Loan amount,Job,Branch,Grade\n1,2,fixed,12,5\n1,2,5,fixed,12,5\n", "Line 3 has 6"),
+        ("id,Age,Loan amount,Job,Branch,Grade\n1,2,3,,,\nTotal,2,3,,,\n,,,,,\n", "row of totals"),
+        ("Age,Loan amount,Job,Branch,Grade\n30,12 EUR,fixed,12,5\n", "'12 EUR'"),
         ("PK\x03\x04", "workbook"),
     ],
 )

@@ -23,6 +23,7 @@ _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100
 _BLOCK_BYTES = 2**21  # the longest row; Arrow reads up to 32 blocks ahead
 _NUMBER = re.compile(r"\s*([+-]?[\d.,]+(e[+-]?\d+)?|nan)?\s*", re.IGNORECASE)
+_TOTALS = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt):?\s*", re.IGNORECASE)
 _NOT_TEXT = "It is not {} text. Name its encoding, as in --encoding cp1252 or --encoding utf-16."
 
 
@@ -42,6 +43,7 @@ class CsvFile:
 
     def __init__(self, path: Path, reading: Reading, encoding: str) -> None:
         self._path, self._encoding, self.n_empty = path, codecs.lookup(encoding).name, 0
+        self._labels = reading.labels.values()
         try:
             with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as text:
                 head = list(islice(text, _MOST_TITLE_LINES))
@@ -81,7 +83,7 @@ class CsvFile:
         if self._ends_at_header:  # which Arrow takes for an error
             return
         names = [str(position) for position in range(len(self.names))]
-        ragged = []
+        ragged, last_start = [], None
 
         def on_ragged(row: Any) -> str:
             if row.text.replace(self.delimiter, "").strip():
@@ -108,8 +110,9 @@ class CsvFile:
                     strings_can_be_null=True,
                 ),
             ) as reader:
-                for batch in reader:
-                    yield self._without_empty_rows(batch).select(columns)
+                for batch in filter(len, map(self._without_empty_rows, reader)):
+                    last_start = batch[0][-1].as_py()
+                    yield batch.select(columns)
         except (pa.ArrowInvalid, UnicodeError) as error:
             if ragged:
                 raise ValueError(
@@ -119,6 +122,8 @@ class CsvFile:
             if isinstance(error, UnicodeError) or "UTF8" in str(error):
                 raise ValueError(_NOT_TEXT.format(self._encoding)) from None
             raise
+        if _TOTALS.fullmatch(last_start or "") and not any(last_start in k for k in self._labels):
+            raise ValueError(f"The last row starts with {last_start!r}. Remove this row of totals.")
 
     def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not all(column.null_count for column in batch.columns):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Container, Hashable, Iterable
 from decimal import Decimal, InvalidOperation
 from functools import lru_cache
 from numbers import Real
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -16,6 +18,7 @@ from shapquad.tables.cells import is_missing
 
 # What a gap becomes when labels are turned into text before training.
 _GAPS_AS_TEXT = ("", "nan", "None", "NA", "NaN", "<NA>")
+_PLAIN_GAPS = ("NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 _LABELS_TO_REMEMBER = 2**16
 
 
@@ -24,7 +27,8 @@ class Labels:
 
     def __init__(self, known: Container[Hashable], numbers: Numbers) -> None:
         self._numbers, self._is_hashed = numbers, not isinstance(known, Iterable)
-        listed = [k for k in known if not is_missing(k)] if isinstance(known, Iterable) else []
+        given = known if isinstance(known, Iterable) else ()
+        listed = [k.item() if isinstance(k, np.generic) else k for k in given if not is_missing(k)]
         self.are_numbers = bool(listed) and all(isinstance(label, Real) for label in listed)
         self._type = pa.array(listed[:1]).type if listed else pa.string()
         self._by_text = {str(label): label for label in listed}
@@ -58,7 +62,7 @@ class Labels:
 
     def _label(self, cell: str) -> Hashable:
         text = cell.strip()
-        for spelling in (cell, text):
+        for spelling in (cell, text, unicodedata.normalize("NFKC", text)):
             if spelling in self._known:
                 return self._by_text.get(spelling, spelling)
         if text.casefold() in MISSING:
@@ -79,17 +83,22 @@ class Labels:
         gist = _gist(text)
         if not self._is_hashed:
             return self._by_gist.get(gist)
-        guesses = [text.lower(), text.upper(), text.title()]
+        guesses = [text.rstrip("."), text.lower(), text.upper(), text.title()]
         if isinstance(gist, Decimal) and abs(gist) < 10**18 and gist == int(gist):
             guesses += [f"{int(gist)}.0", *(f"{int(gist):0{width}}" for width in range(10))]
         return next((guess for guess in guesses if guess in self._known), None)
 
 
+def as_text(cells: pa.Array) -> pa.Array:
+    """A column of which the model tells nothing: as it is, but for the plainest gaps."""
+    return pc.if_else(pc.is_in(cells, pa.array(_PLAIN_GAPS)), None, cells)
+
+
 def _gist(text: str) -> Hashable:
-    """The same for 7, 007 and 7,0, and for Rent and RENT."""
+    """The same for 7, 007 and 7,0, and for Rent, RENT and rent."""
     text = plain(text)
     try:
         number = Decimal({"true": "1", "false": "0"}.get(text, text.replace(",", ".")))
     except InvalidOperation:
-        return text
+        return text.rstrip(".")
     return number if number.is_finite() and "_" not in text else text

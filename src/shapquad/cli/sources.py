@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from shapquad.batches import rebatch, with_categories
 from shapquad.cli.csv_files import CsvFile
 from shapquad.cli.header import Header
-from shapquad.cli.labels import Labels
+from shapquad.cli.labels import Labels, as_text
 from shapquad.cli.numbers import CellError, Numbers
 from shapquad.readers.reading import Reading
 
@@ -133,7 +133,7 @@ class Source:
                     f"holds {cells[error.row].as_py()!r:.60}, {error}"
                 ) from None
             # Text may be what the user's own step wants. Otherwise the model refuses it by name.
-            parsed[column] = Labels((), self._numbers)(cells) if values is None else values
+            parsed[column] = as_text(cells) if values is None else values
         return parsed
 
     @contextmanager
