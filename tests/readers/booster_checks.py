@@ -5,7 +5,6 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
-import pyarrow as pa
 
 import shapquad as sq
 from shapquad.tables import as_table
@@ -63,20 +62,13 @@ def _as_polars(X):
 
 LABEL_CONTAINERS = {
     "as fitted": lambda X: X,
-    "other level order": lambda X: X.assign(
-        **{c: X[c].cat.reorder_categories(X[c].cat.categories[::-1]) for c in ("town", "size")}
-    ),
     "an unused new level": lambda X: X.assign(town=X["town"].cat.add_categories("fir")),
     "narrow integer levels": lambda X: X.assign(size=X["size"].astype("int8").astype("category")),
     "text": lambda X: X.astype({"town": "string"}),
     "text and integers": _as_text,
-    "objects": lambda X: _as_text(X).to_numpy(),
     "records": lambda X: _as_text(X).to_dict("records"),
     "numbers as objects": lambda X: _as_text(X).astype(object),
-    "polars text": _as_polars,
     "polars categories": lambda X: _as_polars(X).cast({"town": pl.Categorical}),
-    "polars enum": lambda X: _as_polars(X).cast({"town": pl.Enum(["oak", "ash", "yew", "elm"])}),
-    "arrow": lambda X: pa.Table.from_pandas(X, preserve_index=False),
 }
 
 

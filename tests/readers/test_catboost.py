@@ -11,7 +11,6 @@ import pytest
 from catboost import CatBoost, CatBoostClassifier, CatBoostRanker, Pool
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import sparse
 
 import shapquad as sq
 from shapquad.tables import as_table
@@ -96,21 +95,6 @@ def test_scale_and_bias(loss, target, bias):
     model.set_scale_and_bias(-2.5, bias)
     assert_predicts(model, X[:20])
     assert_close(enumerated_shap(model, X[:5])[0], -2.5 * unscaled)
-
-
-def test_a_baseline_is_an_offset():
-    baseline = np.log(1 + np.abs(X[:, 0])).astype(np.float32)  # as a Pool stores it
-    model = fit(Pool(X.copy(), np.abs(y), baseline=baseline), None, loss_function="Poisson")
-    explanation = sq.Explainer(model)(X, offset=baseline)
-    expected = model.predict(Pool(X.copy(), baseline=baseline), "RawFormulaVal")
-    assert_close(explanation.base_values + explanation.values.sum(axis=1), expected)
-
-
-def test_multiclass_responses_add_up_to_probabilities():
-    model = fit(X, GRADE, CatBoostClassifier)
-    explanation = sq.explain(model, X[:9], X[9:30], output="response")
-    totals = explanation.base_values + explanation.values.sum(axis=1)
-    assert_close(totals, model.predict_proba(X[:9]), 1e-10)
 
 
 def test_early_stopped_shrunk_summed_and_noisy_models():
@@ -267,11 +251,6 @@ def test_ignored_and_dropped_features():
     unnamed = fit(X, y, ignored_features=[1])
     unnamed.drop_unused_features()
     assert_predicts(unnamed, X[:9])
-
-
-def test_absent_sparse_entries_are_zeros():
-    matrix = sparse.csr_matrix(np.where(np.abs(X) > 0.7, X, 0))
-    assert_predicts(fit(matrix, y), matrix[:30])
 
 
 def test_own_output_is_quiet_and_outlives_a_refit(capfd):

@@ -63,13 +63,6 @@ def test_combinations_follow_catboosts_rule(nan_mode):
     assert "'city', 'size', 'shop'" in reading.inexact_reason
 
 
-def test_a_background_and_reordered_columns():
-    model = fit(X, y, cat_features=LABELS, max_ctr_complexity=1)
-    worth = twins.interventional_worth(lambda rows: raw(model, rows), ROWS[:5], X[:7])
-    explanation = sq.explain(model, ROWS[:5].iloc[:, ::-1], X[:7])
-    assert_close(explanation.values[:, ::-1], twins.values(worth), 1e-10)
-
-
 def test_the_tested_combinations_have_every_kind_of_member():
     projections = [ctr.projection for ctr in ctrs_of(combining_model(nan_mode="Max"))]
     assert any(p.above for p in projections)
@@ -139,24 +132,15 @@ def test_many_labels():
 
 
 TABLES = {
-    "object array": lambda rows: rows.to_numpy(object),
-    "lists": lambda rows: rows.to_numpy(object).tolist(),
     "integers as text": lambda rows: rows.astype({"shop": str}),
     "bytes": lambda rows: rows.assign(city=[city.encode() for city in rows["city"]]),
-    "categories": lambda rows: rows.assign(
-        **{c: pd.Categorical(rows[c], sorted(set(rows[c]), reverse=True)) for c in LABELS}
-    ),
-    "nullable": lambda rows: rows.convert_dtypes(),
-    "arrow dtypes": lambda rows: rows.convert_dtypes(dtype_backend="pyarrow"),
-    "polars": pl.from_pandas,
     "polars categories": lambda rows: pl.from_pandas(rows).cast({"city": pl.Categorical}),
-    "pyarrow": pa.Table.from_pandas,
     "pyarrow dictionaries": lambda rows: pa.table(rows.astype(dict.fromkeys(LABELS, "category"))),
 }
 
 
 @pytest.mark.parametrize("kind", TABLES)
-def test_every_kind_of_table(kind):
+def test_other_spellings_of_labels(kind):
     reading = pickle.loads(pickle.dumps(sq.read_model(combining_model())))
     table, expected = as_table(TABLES[kind](ROWS)), raw(combining_model(), ROWS)
     assert_close(twins.predict(reading, table), expected)

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import shapquad as sq
 from shapquad.errors import UnsupportedModelError
-from shapquad.readers import ubjson
+from shapquad.readers.xgboost import ubjson
 from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import assert_read, codes, labelled_data, numeric_data, target
@@ -185,7 +185,7 @@ def test_deep_nesting_and_huge_counts(content, tmp_path):
         ("split_indices", 0, 3, "feature that does not exist"),
         ("parents", 2, 10**6, "parent does not exist"),
         ("sum_hessian", 1, -1.0, "cover"),
-        ("categories", 0, -1, "categories"),
+        ("categories", 0, -1, "Category codes"),
     ],
 )
 def test_faulty_nodes_are_named(saved, field, node, number, fault, tmp_path):

@@ -511,3 +511,60 @@ def test_other_refusals():
     pipeline[-1].fit(NUMBERS, y)
     with pytest.raises(sq.UnsupportedModelError, match="makes 11 columns"):
         sq.read_model(pipeline)
+
+
+def test_arrow_dates_for_a_scaler_are_refused_by_name():
+    data = X.assign(when=pd.date_range("2020", periods=N, freq="7h"))
+    pipeline = make_pipeline(on(["when"], pp.StandardScaler()), forest()).fit(data, y)
+    with pytest.raises(ValueError, match="column 'when' as numbers"):
+        sq.explain(pipeline, data.convert_dtypes(dtype_backend="pyarrow"))
+
+
+class Demeaned(Silent):
+    def transform(self, X):
+        return X - X.mean()
+
+
+BATCH_STEPS = {
+    "centred": pp.FunctionTransformer(lambda x: x - x.mean()),
+    "standardised": pp.FunctionTransformer(lambda x: (x - x.mean()) / x.std()),
+    "ranked": pp.FunctionTransformer(lambda x: x.rank(ascending=False)),
+    "share": pp.FunctionTransformer(lambda x: x / x.sum()),
+    "own class": Demeaned(),
+    "nested": make_union(pp.StandardScaler(), Demeaned()),
+}
+
+
+@pytest.mark.parametrize("n_rows", [1, 2, 20, N])
+@pytest.mark.parametrize("name", BATCH_STEPS)
+def test_own_code_that_reads_other_rows_is_refused(name, n_rows):
+    steps = make_column_transformer((clone(BATCH_STEPS[name]), ["age"]), ("passthrough", ["kids"]))
+    pipeline = make_pipeline(steps, forest()).fit(X, y)
+    message = r"step 'columntransformer__.*\) makes of column 'age' depends on the other rows"
+    with pytest.raises(sq.UnsupportedModelError, match=message):
+        sq.explain(pipeline, X[:n_rows])
+    result = sq.explain(pipeline, X[:n_rows], columns="transformed")
+    assert_allclose(result.base_values + result.values.sum(axis=1), pipeline.predict(X[:n_rows]))
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_a_lone_row_in_any_container_shows_a_batch_step(container):
+    pipeline = make_pipeline(on(["age"], Demeaned()), forest()).fit(X, y)
+    with pytest.raises(sq.UnsupportedModelError, match="other rows"):
+        sq.explain(pipeline, CONTAINERS[container](X[:1]))
+
+
+def test_a_batch_step_is_found_in_the_background_in_gaps_and_in_sparse_output():
+    filled = pp.FunctionTransformer(lambda x: x.fillna(x.median()))
+    steps = make_column_transformer((filled, ["debt"]), (one_hot(), LABELS), sparse_threshold=1)
+    with pytest.raises(sq.UnsupportedModelError, match="column 'debt'"):
+        sq.Explainer(make_pipeline(steps, Ridge()).fit(X, y), X)
+
+
+def test_own_code_that_works_row_by_row_is_not_refused():
+    squeezed = make_pipeline(pp.FunctionTransformer(np.squeeze), CountVectorizer())
+    assert_exact(make_pipeline(on(["note"], squeezed), forest()).fit(X, y), X)
+    edge = pp.FunctionTransformer(lambda x: np.log(4 - x))  # not defined for a higher number
+    pipeline = make_pipeline(on(["kids"], edge), forest()).fit(X, y)
+    row = X[X.kids == 3][:1]
+    assert_allclose(sq.Explainer(pipeline).predict(row), pipeline.predict(row))

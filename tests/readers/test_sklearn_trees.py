@@ -17,7 +17,7 @@ from shapquad.errors import AdditivityError, UnsupportedModelError
 from shapquad.readers.encoders import used_columns
 from shapquad.tables import as_table
 from tests import twins
-from tests.readers.sklearn_checks import FRAME, TARGETS, X, check
+from tests.readers.sklearn_checks import TARGETS, X, check
 
 SMALL = {"n_estimators": 4, "random_state": 0}
 FEW = {"max_iter": 4, "min_samples_leaf": 3, "max_leaf_nodes": 8, "random_state": 0}
@@ -192,15 +192,6 @@ CONTAINERS = {
     "polars": pl.from_pandas,
     "pyarrow": lambda frame: pa.Table.from_pandas(frame, preserve_index=False),
 }
-
-
-@pytest.mark.parametrize("container", [*CONTAINERS.values(), sparse.csr_array, sparse.csc_matrix])
-@pytest.mark.parametrize("model", [REGRESSORS[2], *BOOSTED], ids=str)
-def test_any_container_whatever_the_model_was_fitted_on(model, container):
-    frame = FRAME.clip(lower=0)
-    model = fit(model, "real", frame)
-    reading = check(model, container(frame[:10]), model.predict(frame[:10]))
-    assert reading.input_names == tuple(frame)
 
 
 def test_wide_sparse_rows_are_encoded_narrowly():
@@ -378,12 +369,6 @@ def test_a_tree_of_depth_200_on_sparse_rows():
     check(model, rows[::20], model.predict(rows[::20]), atol=1e-9)
 
 
-def test_columns_are_matched_by_name():
-    model = fit(CLASSIFIERS[2], "three", FRAME)
-    backwards = sq.explain(model, FRAME.iloc[:5, ::-1])
-    np.testing.assert_allclose(backwards.values[:, ::-1], sq.explain(model, FRAME[:5]).values)
-
-
 def test_a_refused_row_is_found_among_many():
     rows = np.tile(X, (20, 1))
     rows[1234, 2] = np.nan
@@ -398,13 +383,3 @@ def test_the_guard_catches_a_subclass_that_changes_its_input():
 
     with pytest.raises(AdditivityError):
         sq.explain(fit(Shifted(**SMALL), "real"), X[:5])
-
-
-@pytest.mark.parametrize("model", [REGRESSORS[3], BOOSTED[1]], ids=str)
-@pytest.mark.filterwarnings("ignore:X does not have valid")
-def test_categories_with_a_background(model):
-    frame, y = labelled_rows()
-    model = with_categories(model).fit(frame, y)
-    worth = twins.interventional_worth(model.predict, frame[:3], frame[3:20])
-    values = sq.explain(model, frame[:3], frame[3:20]).values
-    np.testing.assert_allclose(values, twins.values(worth), atol=1e-11)

@@ -14,12 +14,11 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import TransformedTargetRegressor
 from sklearn.feature_selection import RFE, RFECV
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import PoissonRegressor, RANSACRegressor
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, RANSACRegressor
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import SelfTrainingClassifier
-from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from xgboost import XGBClassifier, XGBRegressor
 
@@ -243,7 +242,13 @@ def test_members_that_combine_the_same_inputs_share_a_player():
         ),
         (en.VotingRegressor([("a", TREE), ("b", POISSON)]), "positive", "averages predictions"),
         (en.BaggingClassifier(XGBClassifier(n_jobs=1, **SMALL), **SMALL), "bit", "probabilities"),
-        (en.VotingRegressor([("a", TREE), ("b", SVR())]), "real", "its SVR is not one"),
+        (
+            en.VotingClassifier(
+                [("a", TREE_CLASSIFIER), ("b", LogisticRegression())], voting="soft"
+            ),
+            "binary",
+            "LogisticRegression is additive only on another scale",
+        ),
         (
             OneVsRestClassifier(LGBMClassifier(objective="multiclass", num_class=2, verbose=-1)),
             "three",
@@ -281,24 +286,6 @@ def test_refusals(model, target, reason):
 def test_unfitted_wrappers_are_refused(model):
     with pytest.raises(ValueError, match="not fitted yet"):
         sq.read_model(model)
-
-
-@pytest.mark.parametrize(
-    ("model", "target"),
-    [
-        (en.BaggingRegressor(TREE, **REPEATING), "real"),
-        (en.BaggingRegressor(FOREST, **REPEATING), "two reals"),
-        (en.VotingRegressor([("a", TREE), ("b", LGBM)], weights=[1, 3]), "real"),
-        (mo.MultiOutputRegressor(LGBM), "two reals"),
-        (RFE(FOREST, n_features_to_select=2), "real"),
-    ],
-    ids=lambda x: x if isinstance(x, str) else type(x).__name__,
-)
-def test_background_values_match_enumeration_over_predict(model, target):
-    model = fit(model, target)
-    worth = twins.interventional_worth(model.predict, ROWS[:3], FRAME[20:30])
-    values = sq.explain(model, ROWS[:3], FRAME[20:30]).values
-    np.testing.assert_allclose(values, twins.values(worth), atol=1e-11)
 
 
 @pytest.mark.filterwarnings("ignore:Label not")

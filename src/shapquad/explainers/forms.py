@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from shapquad.arrays import Ints
-from shapquad.explainers import products
+from shapquad.explainers import products, sums
 from shapquad.explainers.game import Background, Game
+from shapquad.models.sums import FormSum
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.reading import Form
 
@@ -21,4 +22,24 @@ def build_game(
         from shapquad.explainers import trees  # here, so that `import shapquad` does not load Numba
 
         return trees.build_game(form, players, n_players, background)
+    if isinstance(form, FormSum):
+        return _build_sum(form, players, n_players, background, tolerance)
     return products.build_game(form, players, n_players, background, tolerance)
+
+
+def _build_sum(
+    form: FormSum,
+    players: Ints,
+    n_players: int,
+    background: Background | None,
+    tolerance: float | None,
+) -> Game:
+    if background is None:
+        sums.require_one_game(form)
+    if tolerance:  # shared among the parts, so that their errors together stay within it
+        tolerance /= max(1.0, sums.error_gain(form.parts, [1.0] * len(form.parts)))
+    games = []
+    for part in form.parts:
+        own = background and Background(sums.rows_of(part, background.rows), background.weights)
+        games.append(build_game(part.form, players[part.columns], n_players, own, tolerance))
+    return sums.SumGame(form, games, n_players)

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from shapquad.arrays import Bools, Floats, Ints
+from shapquad.errors import TooLargeError
 
 LEAF = -1  # what `left` holds at a leaf
 CODES_PER_WORD = 32
 # Codes travel as float32 in some libraries, which holds whole numbers exactly up to here.
 CODE_LIMIT = 2**24
+# Half a gigabyte of bit sets. A few bytes of a model file that list a high code ask for 2 MB.
+MAX_CATEGORY_WORDS = 2**27
+_NODES_AT_ONCE = 2**15  # the checks' temporary arrays then stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,17 +39,25 @@ class CategorySets:
     def from_codes(cls, codes_by_node: Mapping[int, ArrayLike]) -> CategorySets:
         """Pack a list of codes for each node."""
         lists = [_whole_numbers("categories", codes) for codes in codes_by_node.values()]
-        codes = np.concatenate([np.zeros(0, np.int64), *lists])
+        return cls.from_runs(
+            _whole_numbers("categories", list(codes_by_node)),
+            np.array([len(codes) for codes in lists], np.int64),
+            np.concatenate([np.zeros(0, np.int64), *lists]),
+        )
+
+    @classmethod
+    def from_runs(cls, nodes: Ints, n_codes: Ints, codes: Ints) -> CategorySets:
+        """Pack `codes`, of which each of the `nodes` in turn owns the next `n_codes`."""
         if ((codes < 0) | (codes >= CODE_LIMIT)).any():
             raise ValueError(f"Category codes must lie between 0 and {CODE_LIMIT - 1}.")
-        owner = np.repeat(np.arange(len(lists)), [len(listed) for listed in lists])
         word, bit = np.divmod(codes, CODES_PER_WORD)
-        n_words = np.zeros(len(lists), np.int64)
-        np.maximum.at(n_words, owner, word + 1)
-        starts = _starts(n_words)
+        n_words, is_filled = np.zeros(len(nodes), np.int64), n_codes > 0
+        n_words[is_filled] = np.maximum.reduceat(word, _starts(n_codes)[:-1][is_filled]) + 1
+        starts = word_starts(n_words)
         words = np.zeros(starts[-1], np.uint32)
-        np.bitwise_or.at(words, starts[owner] + word, (1 << bit).astype(np.uint32))
-        return cls(_whole_numbers("categories", list(codes_by_node)), starts, words)
+        place = np.repeat(starts[:-1], n_codes) + word
+        np.bitwise_or.at(words, place, (1 << bit).astype(np.uint32))
+        return cls(nodes, starts, words)
 
     @classmethod
     def join(cls, sets: Sequence[CategorySets], node_offsets: Iterable[int]) -> CategorySets:
@@ -54,6 +67,19 @@ class CategorySets:
             _starts(np.concatenate([np.diff(s.starts) for s in sets])),
             np.concatenate([s.words for s in sets]),
         )
+
+
+def word_starts(n_words: Ints) -> Ints:
+    """`CategorySets.starts` for sets of these sizes, or a refusal before they are allocated."""
+    starts = _starts(n_words)
+    if starts[-1] > MAX_CATEGORY_WORDS:
+        raise TooLargeError(
+            f"The {len(n_words):,} categorical splits would take {starts[-1] >> 18:,} MiB, one bit "
+            f"for each split and code up to its highest, and the limit is "
+            f"{MAX_CATEGORY_WORDS >> 18} MiB. Number the labels from 0, merge rare ones, or fit "
+            f"smaller trees."
+        )
+    return starts
 
 
 class TreeEnsemble:
@@ -76,6 +102,8 @@ class TreeEnsemble:
             left.
         tree_output: The first output that each tree adds its leaves to. By default 0.
         base_value: A number, or one for each output.
+        copy: False keeps the node arrays without copying them, if their types allow. They must
+            then never be changed, since they are checked only here.
 
     The model has an output axis if `value` has two axes, `base_value` has one, or a tree adds to
     an output above 0.
@@ -96,17 +124,18 @@ class TreeEnsemble:
         categories: Mapping[int, ArrayLike] | CategorySets | None = None,
         tree_output: ArrayLike | None = None,
         base_value: ArrayLike = 0.0,
+        copy: bool = True,
     ) -> None:
-        self.left = _whole_numbers("left", left)
-        self.right = _whole_numbers("right", right)
-        self.feature = _whole_numbers("feature", feature)
-        self.threshold: Floats = np.array(threshold, np.float64)
-        self.cover: Floats = np.array(cover, np.float64)
+        self.left = _whole_numbers("left", left, copy)
+        self.right = _whole_numbers("right", right, copy)
+        self.feature = _whole_numbers("feature", feature, copy)
+        self.threshold: Floats = _array(threshold, np.float64, copy)
+        self.cover: Floats = _array(cover, np.float64, copy)
         n_nodes = len(self.left)
         self.missing_left: Bools = (
-            np.zeros(n_nodes, np.bool_) if missing_left is None else np.array(missing_left, bool)
+            np.zeros(n_nodes, bool) if missing_left is None else _array(missing_left, bool, copy)
         )
-        values = np.array(value, np.float64, order="C")
+        values = _array(value, np.float64, copy)
         self.value: Floats = values[:, None] if values.ndim == 1 else values
         sizes = _whole_numbers("tree_sizes", [n_nodes] if tree_sizes is None else tree_sizes)
         self.tree_starts = _starts(sizes)
@@ -118,9 +147,9 @@ class TreeEnsemble:
         self.categories = categories
         self._check_shapes()
 
-        is_split = self.left != LEAF
-        highest = int(self.feature.max(where=is_split, initial=-1))
-        self.n_features = highest + 1 if n_features is None else int(n_features)
+        if n_features is None:
+            n_features = int(self.feature.max(where=self.left != LEAF, initial=-1)) + 1
+        self.n_features = int(n_features)
         base = np.array(base_value, np.float64)
         n_written = int(self.tree_output.max(initial=0)) + self.value.shape[1]
         if base.ndim > 1 or (base.ndim == 1 and len(base) < n_written):
@@ -129,8 +158,13 @@ class TreeEnsemble:
             )
         self.has_output_axis = values.ndim == 2 or base.ndim == 1 or n_written > 1
         self.base_value: Floats = base if base.ndim else np.full(n_written, base)
-        self._check_links(is_split)
-        self._check_numbers(is_split)
+        for starts in self._blocks():
+            nodes = slice(starts[0], starts[-1])
+            splits = starts[0] + np.flatnonzero(self.left[nodes] != LEAF)
+            self._check_links(starts, splits)
+            self._check_numbers(nodes, splits)
+        if not np.isfinite(self.base_value).all():
+            raise ValueError("base_value must be finite.")
 
     @property
     def n_trees(self) -> int:
@@ -182,48 +216,63 @@ class TreeEnsemble:
         ):
             raise ValueError("categories refers to nodes or codes that do not exist.")
 
-    def _check_links(self, is_split: Bools) -> None:
+    def _blocks(self) -> Iterator[Ints]:
+        """Runs of whole trees, each as its part of `tree_starts`."""
+        cuts = np.searchsorted(self.tree_starts, np.arange(0, len(self.left), _NODES_AT_ONCE))
+        for first, end in pairwise(dict.fromkeys([*cuts.tolist(), self.n_trees])):
+            yield self.tree_starts[first : end + 1]
+
+    def _check_links(self, starts: Ints, splits: Ints) -> None:
         """If no node has two parents and the root has none, what the root reaches is a tree."""
-        sizes = np.diff(self.tree_starts)
-        first, size = np.repeat(self.tree_starts[:-1], sizes), np.repeat(sizes, sizes)
-        for child in (self.left, self.right):
-            self._refuse(
-                is_split & ((child < 1) | (child >= size)),
-                "has a child that is out of range, or is the root, which makes a cycle",
-            )
-        children = np.concatenate([(child + first)[is_split] for child in (self.left, self.right)])
+        n_splits = np.diff(np.searchsorted(splits, starts))
+        size, root = np.repeat(np.diff(starts), n_splits), np.repeat(starts[:-1], n_splits)
+        children = np.stack([self.left[splits], self.right[splits]])
         self._refuse(
-            np.bincount(children, minlength=len(first)) > 1,
+            splits[((children < 1) | (children >= size)).any(axis=0)],
+            "has a child that is out of range, or is the root, which makes a cycle",
+        )
+        children += root - starts[0]
+        self._refuse(
+            starts[0] + np.flatnonzero(np.bincount(children.ravel()) > 1),
             "has more than one parent, so the arrays hold a cycle or a shared branch",
         )
 
-    def _check_numbers(self, is_split: Bools) -> None:
-        is_numeric = is_split.copy()
-        is_numeric[self.categories.nodes] = False
+    def _check_numbers(self, nodes: slice, splits: Ints) -> None:
+        feature, cover = self.feature[splits], self.cover[nodes]
         self._refuse(
-            is_split & ((self.feature < 0) | (self.feature >= self.n_features)),
+            splits[(feature < 0) | (feature >= self.n_features)],
             f"splits on a feature that is out of range: there are {self.n_features}",
         )
-        self._refuse(is_numeric & np.isnan(self.threshold), "has a NaN threshold")
-        self._refuse(~is_split & ~np.isfinite(self.value).all(axis=1), "has a non-finite value")
+        if (is_nan := np.isnan(self.threshold[nodes])).any():
+            without = splits[is_nan[splits - nodes.start]]
+            self._refuse(without[~np.isin(without, self.categories.nodes)], "has a NaN threshold")
+        if not (is_finite := np.isfinite(self.value[nodes])).all():
+            is_faulty = (self.left[nodes] == LEAF) & ~is_finite.all(axis=1)
+            self._refuse(nodes.start + np.flatnonzero(is_faulty), "has a non-finite value")
         self._refuse(
-            ~(np.isfinite(self.cover) & (self.cover >= 0)), "has a negative or non-finite cover"
+            nodes.start + np.flatnonzero(~(np.isfinite(cover) & (cover >= 0))),
+            "has a negative or non-finite cover",
         )
-        if not np.isfinite(self.base_value).all():
-            raise ValueError("base_value must be finite.")
 
-    def _refuse(self, faulty: Bools, fault: str) -> None:
-        if faulty.any():
-            node = int(faulty.argmax())
+    def _refuse(self, faulty_nodes: Ints, fault: str) -> None:
+        if len(faulty_nodes):
+            node = faulty_nodes[0]
             tree = int(np.searchsorted(self.tree_starts, node, side="right")) - 1
             raise ValueError(f"Node {node - self.tree_starts[tree]} of tree {tree} {fault}.")
 
 
-def _whole_numbers(name: str, values: Any) -> NDArray[np.int64]:
+def _array(values: Any, dtype: DTypeLike, copy: bool) -> NDArray[Any]:
+    """Contiguous, aligned and writable, as the compiled loops take it."""
+    if copy:
+        return np.array(values, dtype, order="C")
+    return np.require(values, dtype, ["C", "A", "W", "E"])
+
+
+def _whole_numbers(name: str, values: Any, copy: bool = True) -> NDArray[np.int64]:
     given = np.asarray(values)
     if given.ndim == 1 and given.dtype.kind in "iuf":
         with np.errstate(invalid="ignore"):
-            whole = given.astype(np.int64)
+            whole = _array(given, np.int64, copy)
         if given.dtype.kind == "i" or (whole == given).all():
             return whole
     raise ValueError(f"{name} must be a one-dimensional array of whole numbers.")

@@ -16,7 +16,7 @@ from shapquad.readers.encoders import ColumnEncoder
 from shapquad.readers.products import product_reading
 from shapquad.readers.reading import Form, Reading
 
-# Each of these packages has a module of the same name here, with a function `read(model)`.
+# Each of these packages has a package of the same name here, with a function `read(model)`.
 _LIBRARIES = ("xgboost", "lightgbm", "catboost", "sklearn")
 _registered: dict[type, Callable[[Any], Reading | Form]] = {}
 
@@ -47,16 +47,22 @@ def read_model(model: Any) -> Reading:
         library = ancestor.__module__.partition(".")[0]
         if library in _LIBRARIES:
             return import_module(f"shapquad.readers.{library}").read(model)
-    raise unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
+    raise no_reader(model)
 
 
 def unsupported(model: object, reason: str, instead: str = "") -> UnsupportedModelError:
-    """The refusal of a model: its name, why, and the ways out."""
+    """The refusal of a model, given itself or a name for it: why, and the ways out."""
+    name = model if isinstance(model, str) else type(model).__name__
     return UnsupportedModelError(
-        f"Cannot explain this {type(model).__name__} exactly: {reason}. "
+        f"Cannot explain this {name} exactly: {reason}. "
         + (f"{instead}. " if instead else "")
         + "For sampled values with standard errors, use sq.estimate(model.predict, X, background)."
     )
+
+
+def no_reader(model: object) -> UnsupportedModelError:
+    """The refusal of a kind of model that we do not know."""
+    return unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
 
 
 def not_fitted(model: object) -> ValueError:

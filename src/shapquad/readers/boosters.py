@@ -1,22 +1,24 @@
-"""What the readers of XGBoost and LightGBM share: labels, the guard's rows and faulty models."""
+"""What the readers of the boosting libraries share.
+
+All three describe an objective and report a faulty model in the same way. XGBoost and LightGBM also
+share how labels become codes, and how rows are handed to the library for the guard.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints, Matrix
-from shapquad.errors import UnsupportedModelError
+from shapquad.errors import TooLargeError, UnsupportedModelError
 from shapquad.models.links import Identity, Link, NoResponse
-from shapquad.readers.encoders import Categories
+from shapquad.readers.encoders import Categories, Recoding
 from shapquad.tables import FrameTable, Table, is_sparse
-
-Recoding: TypeAlias = Callable[[Table, int], Floats]  # one input's labels to codes
 
 
 @dataclass(frozen=True)
@@ -157,7 +159,7 @@ def faults_reported(subject: str) -> Iterator[None]:
     try:
         with np.errstate(all="ignore"):  # the form refuses the non-finite numbers that result
             yield
-    except UnsupportedModelError:
+    except (TooLargeError, UnsupportedModelError):
         raise
     except (
         ArithmeticError,

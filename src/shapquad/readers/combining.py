@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.models.sums import FormSum, Part
 from shapquad.models.trees import CategorySets, TreeEnsemble
-from shapquad.readers.reading import Encoder, Reading
-from shapquad.tables import Table
+from shapquad.readers.products import NumberEncoder
+from shapquad.readers.reading import Encoder, Form, Reading
+from shapquad.tables import Table, is_sparse
 
 
 def on_inputs(
@@ -30,6 +32,7 @@ def on_inputs(
         n_inputs=n_inputs,
         input_names=None,
         spell_name=str,
+        labels={int(inputs[column]): known for column, known in reading.labels.items()},
         own_output=own_output and _OnView(own_output, view, inputs),
         exact_response=response and on_inputs(response, inputs, n_inputs, view),
         combinations=tuple(
@@ -41,10 +44,11 @@ def on_inputs(
 def add_readings(
     members: Sequence[Reading], weights: Sequence[Floats], *, has_output_axis: bool
 ) -> Reading:
-    """The sum of `output of members[i] @ weights[i]`, for tree readings of the same inputs.
+    """The sum of `output of members[i] @ weights[i]`, for readings of the same inputs.
 
     Each weight matrix has a row for each output of its member and a column for each output of the
-    sum. The caller says what the sum means: its scale, link, output names and own output.
+    sum. All trees are joined into one ensemble. The caller says what the sum means: its scale,
+    link, output names and own output.
     """
     n_inputs = members[0].n_inputs
     if any(member.n_inputs != n_inputs for member in members):
@@ -52,24 +56,70 @@ def add_readings(
     # Members that combine the same inputs share that player.
     combinations = tuple(dict.fromkeys(c for member in members for c in member.combinations))
     player_of = {combination: n_inputs + i for i, combination in enumerate(combinations)}
-    sources = [
-        np.array([*range(n_inputs), *map(player_of.get, member.combinations)])[member.sources]
-        if member.combinations
-        else member.sources
-        for member in members
+    readers, columns = _share_columns(members)
+    sources = np.concatenate(
+        [
+            np.array([*range(n_inputs), *map(player_of.get, member.combinations)])[member.sources]
+            if member.combinations
+            else member.sources
+            for member in readers
+        ]
+    )
+    parts = [
+        Part(part.form, own_columns[part.columns], part.weights @ weight)
+        for member, own_columns, weight in zip(members, columns, weights, strict=True)
+        for part in _parts(member.form)
     ]
     named = next((member for member in members if member.input_names), members[0])
     return Reading(
-        form=_add_trees([member.form for member in members], weights, has_output_axis),
-        encode=_SideBySide(tuple(member.encode for member in members)),
-        sources=np.concatenate(sources),
+        form=_add_parts(parts, len(sources), has_output_axis),
+        encode=_SideBySide(tuple(member.encode for member in readers)),
+        sources=sources,
         n_inputs=n_inputs,
         input_names=named.input_names,
         spell_name=named.spell_name,
+        labels={column: known for member in members for column, known in member.labels.items()},
         precision=min((np.dtype(member.precision) for member in members), key=lambda t: t.itemsize),
         combinations=combinations,
         inexact_reason=next((m.inexact_reason for m in members if m.inexact_reason), None),
     )
+
+
+def _share_columns(members: Sequence[Reading]) -> tuple[list[Reading], list[Ints]]:
+    """The members whose columns are laid side by side, and where each member finds its own.
+
+    Linear and kernel members mostly read their inputs alike, and one copy then serves them all.
+    """
+    readers: list[Reading] = []
+    columns: list[Ints] = []
+    shared: dict[NumberEncoder, Ints] = {}
+    n_columns = 0
+    for member in members:
+        own = n_columns + np.arange(len(member.sources))
+        encode = member.encode
+        columns.append(shared.setdefault(encode, own) if isinstance(encode, NumberEncoder) else own)
+        if columns[-1] is own:
+            readers.append(member)
+            n_columns += len(own)
+    return readers, columns
+
+
+def _parts(form: Form) -> tuple[Part, ...]:
+    if isinstance(form, FormSum):
+        return form.parts
+    return (Part(form, np.arange(form.n_features), np.eye(form.n_outputs)),)
+
+
+def _add_parts(parts: Sequence[Part], n_columns: int, has_axis: bool) -> Form:
+    trees = [part for part in parts if isinstance(part.form, TreeEnsemble)]
+    others = [part for part in parts if not isinstance(part.form, TreeEnsemble)]
+    if trees:
+        joined = _add_trees([p.form for p in trees], [p.weights for p in trees], has_axis)
+        if not others:
+            return joined
+        columns = np.concatenate([part.columns for part in trees])
+        others.append(Part(joined, columns, np.eye(joined.n_outputs)))
+    return FormSum(tuple(others), n_columns, has_axis)
 
 
 def _add_trees(forms: Sequence[Any], weights: Sequence[Floats], has_axis: bool) -> TreeEnsemble:
@@ -94,6 +144,7 @@ def _add_trees(forms: Sequence[Any], weights: Sequence[Floats], has_axis: bool) 
         ),
         tree_output=tree_output,
         base_value=base_value if has_axis else base_value[0],
+        copy=False,
     )
 
 
@@ -148,4 +199,9 @@ class _SideBySide:
     encoders: tuple[Encoder, ...]
 
     def __call__(self, table: Table) -> Matrix:
-        return np.concatenate([encode(table) for encode in self.encoders], axis=1)
+        blocks = [encode(table) for encode in self.encoders]
+        if not any(map(is_sparse, blocks)):
+            return np.concatenate(blocks, axis=1)
+        from scipy.sparse import csr_array, hstack
+
+        return hstack([csr_array(block) for block in blocks], format="csr", dtype=np.float64)

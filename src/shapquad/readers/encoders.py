@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from shapquad.arrays import Bools, Floats, Ints, Matrix
 from shapquad.tables import SparseTable, Table
+
+Recoding: TypeAlias = Callable[[Table, int], Floats]  # one input's labels to codes
 
 
 def used_columns(feature: Ints, is_split: Bools) -> tuple[Ints, Ints]:
@@ -29,7 +32,7 @@ def used_columns(feature: Ints, is_split: Bools) -> tuple[Ints, Ints]:
 
 @dataclass(frozen=True, eq=False)
 class Categories:
-    """Turns one input's labels into the codes that a model gave them.
+    """The usual `Recoding`: turns one input's labels into the codes that a model gave them.
 
     Attributes:
         codes: The code of each label that the model knows.
@@ -67,7 +70,7 @@ class ColumnEncoder:
     sources: Ints
     dtype: DTypeLike = np.float64
     absent: float = 0.0
-    categories: Mapping[int, Categories] = field(default_factory=dict)
+    categories: Mapping[int, Recoding] = field(default_factory=dict)
 
     def __call__(self, table: Table) -> Matrix:
         if not self.categories:

@@ -9,9 +9,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from shapquad.readers import lightgbm, ubjson, xgboost
+from shapquad.readers import lightgbm, xgboost
 from shapquad.readers.boosters import faults_reported
 from shapquad.readers.reading import Reading
+from shapquad.readers.xgboost import ubjson
 
 _HEAD_BYTES = 256  # enough to tell every format, so that no other file is read whole
 _LIGHTGBM = re.compile(rb"tree\r?\n")
@@ -19,7 +20,7 @@ _CATBOOST = re.compile(rb"CBM1")
 _UBJSON = re.compile(rb"\{[iUIlL]")
 _JSON = re.compile(rb'\s*\{\s*"')
 # Protocols 2 to 5; protocols 0 and 1; and zlib, gzip, bzip2, xz and lz4, which joblib uses.
-_PICKLE = re.compile(
+PICKLE = re.compile(
     rb'\x80[\x02-\x05]|c[\w.]+\n\w+\n|\x78[\x01\x5e\x9c\xda]|\x1f\x8b|BZh|\xfd7zXZ|\x04"M\x18'
 )
 
@@ -45,7 +46,7 @@ def read(path: str | os.PathLike[str]) -> Reading:
                 return xgboost.read_saved(document, content)
         if "features_info" in document:
             return _read_catboost(file)
-    if _PICKLE.match(head):
+    if PICKLE.match(head):
         raise ValueError(
             f"{subject} is a pickle or a compressed file. Loading a pickle can run any code, so "
             f"shapquad does not. If you trust it, load it yourself (joblib.load or pickle.load) "

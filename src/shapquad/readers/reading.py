@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Container, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -12,10 +12,11 @@ from numpy.typing import ArrayLike, DTypeLike
 from shapquad.arrays import Ints, Matrix
 from shapquad.models.links import Identity, Link, NoResponse
 from shapquad.models.products import ProductForm
+from shapquad.models.sums import FormSum
 from shapquad.models.trees import TreeEnsemble
 from shapquad.tables import Table
 
-Form: TypeAlias = TreeEnsemble | ProductForm
+Form: TypeAlias = TreeEnsemble | ProductForm | FormSum
 Encoder: TypeAlias = Callable[[Table], Matrix]
 
 
@@ -29,13 +30,15 @@ class Reading:
     order, and must be picklable and safe to call from several threads.
 
     Attributes:
-        form: The trees or products.
+        form: The trees, the products, or a sum of such forms.
         encode: Turns a table of inputs into the form's columns.
         sources: For each of the form's columns, the input that it is made from. The number
             `n_inputs + i` stands for `combinations[i]`.
         n_inputs: How many inputs there are.
         input_names: Their names, if the model knows them.
         spell_name: How the library spells a column's name in `input_names`.
+        labels: For each input that is known to hold labels, those that the model knows: a
+            collection or, if it keeps only hashes, a mere container. It tells how to read text.
         own_output: The library's own raw output for a table, `(n,)` or `(n, k)`, which the guard
             compares with. None if there is no library to ask.
         precision: The float type in which the library adds up that output.
@@ -60,6 +63,7 @@ class Reading:
     n_inputs: int
     input_names: tuple[str, ...] | None = None
     spell_name: Callable[[Hashable], str] = str
+    labels: Mapping[int, Container[Hashable]] = field(default_factory=dict)
     own_output: Callable[[Table], ArrayLike] | None = None
     precision: DTypeLike = np.float64
     scale: str = "prediction"

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
-from shapquad.errors import UnsupportedModelError
 from shapquad.models.trees import LEAF, TreeEnsemble
 from shapquad.readers import not_fitted, unsupported
 from shapquad.readers.boosters import check, faults_reported
@@ -17,6 +16,7 @@ from shapquad.readers.catboost.cbm import MAGIC, Core, Field
 from shapquad.readers.catboost.encoder import Encoder
 from shapquad.readers.catboost.features import Features, read_features
 from shapquad.readers.catboost.json_files import json_to_cbm
+from shapquad.readers.catboost.labels import known_labels
 from shapquad.readers.catboost.nodes import read_nodes
 from shapquad.readers.catboost.outputs import read_outputs
 from shapquad.readers.catboost.own_output import OwnOutput
@@ -54,7 +54,8 @@ def _read_cbm(data: bytes, is_classifier: bool = False) -> Reading:
     core = Core.parse(data)
     for field, kind in _UNREAD_FEATURES.items():
         if len(core.records(field)):
-            raise _refusal(
+            raise unsupported(
+                "CatBoost model",
                 f"it has {kind} features, which shapquad does not read",
                 "Turn them into numeric or categorical columns before fitting",
             )
@@ -76,6 +77,7 @@ def _read_cbm(data: bytes, is_classifier: bool = False) -> Reading:
         sources=np.array([combined.get(m, m[0]) for m in encoder.members], np.int64),
         n_inputs=n_inputs,
         input_names=features.names,
+        labels=known_labels(features),
         own_output=own_output if find_spec("catboost") else None,
         combinations=combinations,
         inexact_reason=_inexact_reason(encoder.mixed_inputs, features.names),
@@ -114,6 +116,7 @@ def _read_trees(core: Core, features: Features) -> tuple[TreeEnsemble, Ints]:
         tree_sizes=nodes.tree_sizes,
         n_features=len(used),
         base_value=bias if has_output_axis else bias[0],
+        copy=False,
     )
     return form, used
 
@@ -125,7 +128,9 @@ def _read_leaves(core: Core) -> tuple[Floats, Floats, Floats]:
         core.vector(field, "<f8") for field in (Field.LEAF_VALUES, Field.LEAF_WEIGHTS, Field.BIASES)
     )
     if len(values) and not len(weights):
-        raise _refusal("it was saved without the weights of its leaves", "Fit it again")
+        raise unsupported(
+            "CatBoost model", "it was saved without the weights of its leaves", "Fit it again"
+        )
     check(
         0 < n_outputs <= max(len(values), len(bias), 1)
         and len(values) == n_outputs * len(weights)
@@ -146,11 +151,4 @@ def _inexact_reason(mixed_inputs: list[int], names: tuple[str, ...] | None) -> s
         f"The model splits on combinations of columns ({', '.join(listed)}). As in CatBoost's own "
         f"SHAP, a combination is one player, whose value goes in equal parts to its CTR columns "
         f"and not to its numeric or one-hot ones. Fit with max_ctr_complexity=1 for exact values."
-    )
-
-
-def _refusal(reason: str, instead: str) -> UnsupportedModelError:
-    return UnsupportedModelError(
-        f"Cannot explain this CatBoost model exactly: {reason}. {instead} or, for sampled values "
-        f"with standard errors, use sq.estimate(model.predict, X, background)."
     )

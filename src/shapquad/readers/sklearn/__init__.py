@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from shapquad.readers import unsupported
+from shapquad.readers import no_reader, unsupported
 from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import library_class, require_fitted
 
@@ -70,7 +70,7 @@ def read(model: Any) -> Reading:
     subpackage = ancestor.__module__.split(".")[1]
     reader = _READER_OF.get(ancestor.__name__) or _READER_OF.get(subpackage)
     if reader is None:
-        raise unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
+        raise no_reader(model)
     _refuse_overrides(model, ancestor)
     if ancestor.__name__ != "FixedThresholdClassifier":  # it predicts if its estimator is fitted
         require_fitted(model)

@@ -80,11 +80,13 @@ def _read_histogram(model: Any) -> Reading:
             tree_sizes=[len(tree.nodes) for tree in trees],
             n_features=len(sources),
             **_outputs(model._baseline_prediction, len(trees)),
+            copy=False,
         ),
         encode=ColumnEncoder(sources, categories=categories),
         sources=sources,
         n_inputs=n_inputs(model),
         input_names=input_names(model),
+        labels={source: recoding.codes for source, recoding in categories.items()},
         own_output=_HistogramOutput(model, "_raw_predict", categories),
         **_meaning(model, model.n_trees_per_iteration_),
     )

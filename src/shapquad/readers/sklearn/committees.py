@@ -24,6 +24,7 @@ from shapquad.readers.sklearn.estimators import (
     input_names,
     library_class,
     n_inputs,
+    pair_names,
     target_class_names,
 )
 from shapquad.tables import Table, as_table
@@ -37,14 +38,16 @@ def read(model: Any) -> Reading:
         return _read_bagging(model)
     if name.startswith("Voting"):
         return _read_voting(model)
-    return _read_multi_output(model) if name.startswith("MultiOutput") else _read_one_vs_rest(model)
+    if name.startswith("MultiOutput"):
+        return _read_multi_output(model, _read_members(model))
+    return _read_one_vs_rest(model)
 
 
 def _read_bagging(model: Any) -> Reading:
     estimators, columns = model.estimators_, model.estimators_features_
     if all(trees.is_plain_tree(e) and not labels.categories(e) for e in estimators):
         return trees.read_mean(model, estimators, columns)
-    members = _read_members(model)
+    members = _averaged_members(model)
     first = members[0]
     method, meaning = _averaged_output(model, members)
     identity = np.eye(len(model.classes_) if method == "predict_proba" else first.form.n_outputs)
@@ -69,7 +72,7 @@ def _array_columns(table: Table, inputs: Ints) -> Table:
 def _read_voting(model: Any) -> Reading:
     if getattr(model, "voting", None) == "hard":
         raise unsupported(model, "a majority of labels is not a sum", 'Fit it with voting="soft"')
-    members = _read_members(model)
+    members = _averaged_members(model)
     method, meaning = _averaged_output(model, members)
     weights = np.ones(len(model.estimators)) if model.weights is None else np.array(model.weights)
     weights = weights[[estimator != "drop" for _, estimator in model.estimators]]
@@ -96,11 +99,12 @@ def _averaged_output(model: Any, members: Sequence[Reading]) -> tuple[str, dict[
     if hasattr(model, "decision_function") and all(
         len(estimator.classes_) == len(model.classes_) for estimator in model.estimators_
     ):
-        return "decision_function", {
-            "scale": members[0].scale,
-            "link": NoResponse("it averages its members' probabilities, not their scores"),
-            **class_outputs(model, has_output_axis=members[0].form.has_output_axis),
-        }
+        first = members[0]
+        outputs = class_outputs(model, has_output_axis=first.form.has_output_axis)
+        if _scores_pairs(first):
+            outputs["output_names"] = pair_names(outputs["classes"])
+        link = NoResponse("it averages its members' probabilities, not their scores")
+        return "decision_function", {"scale": first.scale, "link": link, **outputs}
     name, scale = bent[0]
     averaged = "probabilities" if is_classifier(model) else "predictions"
     raise unsupported(
@@ -110,17 +114,28 @@ def _averaged_output(model: Any, members: Sequence[Reading]) -> tuple[str, dict[
     )
 
 
+def _scores_pairs(member: Reading) -> bool:
+    return member.output_names == pair_names(member.classes or ())
+
+
 def _is_probabilities(member: Reading) -> bool:
     return member.scale == "probability" and member.form.has_output_axis
 
 
-def _read_multi_output(model: Any) -> Reading:
-    members = _read_members(model)
+def _read_multi_output(model: Any, members: Sequence[Reading]) -> Reading:
     total = _side_by_side(members, [np.eye(member.form.n_outputs) for member in members])
     if not is_classifier(model):
-        return replace(total, own_output=_own_output(model, "predict", members))
+        responses = [member.exact_response for member in members if member.exact_response]
+        is_exact = len(responses) == len(members)
+        return replace(
+            total,
+            own_output=_own_output(model, "predict", members),
+            exact_response=_read_multi_output(model, responses) if is_exact else None,
+        )
     classes = [
-        estimator.classes_[-member.form.n_outputs :]
+        pair_names(estimator.classes_)
+        if _scores_pairs(member)
+        else estimator.classes_[-member.form.n_outputs :]
         for estimator, member in zip(model.estimators_, members, strict=True)
     ]
     return replace(
@@ -150,11 +165,11 @@ def _read_one_vs_rest(model: Any) -> Reading:
     )
     if model.multilabel_:
         return replace(total, classes=None)
-    link = (
-        OneVersusRest(total.link.steepness)
-        if isinstance(total.link, Sigmoid)
-        else NoResponse("it divides its members' probabilities by their sum, which can be 0")
-    )
+    link = total.link
+    if isinstance(link, Sigmoid):
+        link = OneVersusRest(link.steepness)
+    elif isinstance(link, Link):
+        link = NoResponse("it divides its members' probabilities by their sum, which can be 0")
     return replace(total, scale=f"one-vs-rest {total.scale}", link=link)
 
 
@@ -185,17 +200,15 @@ def _side_by_side(members: Sequence[Reading], picks: Sequence[Floats]) -> Readin
 
 
 def _read_members(model: Any) -> list[Reading]:
-    members = []
-    for estimator in model.estimators_:
-        is_constant = type(estimator).__name__ == "_ConstantPredictor"
-        members.append(_read_constant(estimator) if is_constant else read_model(estimator))
-        if not isinstance(members[-1].form, TreeEnsemble):
-            raise unsupported(
-                model,
-                f"only tree models can be added up, and its {type(estimator).__name__} is not one",
-                _EACH_MEMBER,
-            )
-    return members
+    return [
+        _read_constant(each) if type(each).__name__ == "_ConstantPredictor" else read_model(each)
+        for each in model.estimators_
+    ]
+
+
+def _averaged_members(model: Any) -> list[Reading]:
+    """A log-link linear model's prediction is a form of its own, so it can be averaged too."""
+    return [member.exact_response or member for member in _read_members(model)]
 
 
 def _read_constant(estimator: Any) -> Reading:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import combinations
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -55,6 +56,11 @@ def class_outputs(model: Any, *, has_output_axis: bool = True) -> dict[str, Any]
         "classes": classes,
         "response_scale": "probability",
     }
+
+
+def pair_names(classes: Iterable[Any]) -> tuple[str, ...]:
+    """Names for a support vector classifier's one-vs-one scores."""
+    return tuple(f"{first} vs {second}" for first, second in combinations(classes, 2))
 
 
 def target_class_names(classes_by_target: Iterable[Iterable[Any]]) -> tuple[str, ...]:

@@ -13,7 +13,7 @@ import numpy as np
 from shapquad.arrays import Floats, Matrix
 from shapquad.models.links import NoResponse
 from shapquad.models.products import LinearModel, ProductModel
-from shapquad.readers import not_fitted, unsupported
+from shapquad.readers import no_reader, not_fitted, unsupported
 from shapquad.readers.products import product_reading
 from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import (
@@ -22,6 +22,7 @@ from shapquad.readers.sklearn.estimators import (
     class_labels,
     input_names,
     library_class,
+    pair_names,
 )
 from shapquad.readers.sklearn.kernel_sums import Product, expand_kernel, not_a_product
 from shapquad.tables import Table, is_sparse
@@ -36,7 +37,7 @@ def read(model: Any) -> Reading:
     if kind == "GaussianProcessClassifier":
         return _read_process_classifier(model)
     if not hasattr(model, "support_vectors_"):
-        raise unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
+        raise no_reader(model)
     return _read_support_vector_machine(model, kind)
 
 
@@ -58,7 +59,7 @@ def _read_support_vector_machine(model: Any, kind: str) -> Reading:
         if len(classes) > 2:
             coefficients = _one_vs_one(dual, model.n_support_)
             own_output.model.decision_function_shape = "ovo"
-            facts["output_names"] = tuple(f"{a} vs {b}" for a, b in combinations(classes, 2))
+            facts["output_names"] = pair_names(classes)
     centres = model.support_vectors_
     form: ProductModel | LinearModel = (
         LinearModel.from_centres(centres, coefficients, model.intercept_)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shapquad.arrays import Floats, Ints
-from shapquad.models.trees import CODES_PER_WORD, LEAF, CategorySets, TreeEnsemble
+from shapquad.models.trees import CODES_PER_WORD, LEAF, CategorySets, TreeEnsemble, word_starts
 from shapquad.readers import unsupported
 from shapquad.readers.encoders import CheckingEncoder, ColumnEncoder, used_columns
 from shapquad.readers.reading import Reading
@@ -25,7 +25,6 @@ _FIELDS = {
     "missing_left": "missing_go_to_left",
 }
 _NUMERIC, _BITSET, _HASH = range(3)  # a node's `split_kind`
-_MAX_WORDS = 2**27  # half a gigabyte of bit sets, which take about a minute to hash
 _HASHES_AT_ONCE = 2**16  # stays in the processor's cache
 
 
@@ -62,6 +61,7 @@ def read_trees(
     """Read a model whose `method` adds up `value` over the leaves that a row reaches in `trees`.
 
     Args:
+        value: An array that the reading may keep.
         allow_nan, allow_infinity: Whether the model passes such numbers on to its trees.
         inputs_of_trees: For each tree, the input behind each of its columns, if they differ.
         meaning: Further fields of the `Reading`.
@@ -90,11 +90,13 @@ def read_trees(
             n_features=len(sources),
             tree_output=tree_output,
             base_value=base_value,
+            copy=False,
         ),
         encode=CheckingEncoder(encoder, allow_nan, allow_infinity),
         sources=sources,
         n_inputs=n_inputs(model),
         input_names=input_names(model),
+        labels={source: recoding.codes for source, recoding in categories.items()},
         own_output=(
             labels.OwnOutputOnLabels(model, method, categories)
             if categories
@@ -115,13 +117,7 @@ def _category_sets(
         raise unsupported(model, "it has a kind of split that shapquad does not know")
     words_of_input = np.zeros(n_inputs(model), np.int64)
     words_of_input[list(n_codes)] = [-(-count // CODES_PER_WORD) for count in n_codes.values()]
-    starts = np.concatenate([[0], np.cumsum(words_of_input[feature])])
-    if starts[-1] > _MAX_WORDS:
-        raise unsupported(
-            model,
-            f"its {len(nodes):,} categorical splits have too many labels to list",
-            "Fit smaller trees, or merge rare labels",
-        )
+    starts = word_starts(words_of_input[feature])
     words = np.zeros(starts[-1], np.uint32)
     for source in np.unique(feature):
         n_words = words_of_input[source]

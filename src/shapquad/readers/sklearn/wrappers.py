@@ -14,20 +14,31 @@ from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import as_input, input_names, library_class, n_inputs
 from shapquad.tables import Table, as_table
 
+# Wrappers that hand their input on unchanged, and the attributes that may hold the model inside.
+_TRANSPARENT = {
+    "BaseSearchCV": ("best_estimator_",),
+    "TunedThresholdClassifierCV": ("estimator_",),
+    "FixedThresholdClassifier": ("estimator_", "estimator"),  # it need not be fitted itself
+    "FrozenEstimator": ("estimator",),
+}
+
+
+def wrapped(model: Any) -> Any:
+    """The model to which this one hands its input unchanged, or None."""
+    kinds = [c.__name__ for c in type(model).__mro__ if c.__module__.startswith("sklearn.")]
+    attributes = (name for kind in kinds for name in _TRANSPARENT.get(kind, ()))
+    return next((vars(model)[name] for name in attributes if name in vars(model)), None)
+
 
 def read(model: Any) -> Reading:
+    if (inner := wrapped(model)) is not None:
+        return read_model(inner)
     match library_class(model).__name__:
-        case "FrozenEstimator":
-            return read_model(model.estimator)
-        case "FixedThresholdClassifier" | "TunedThresholdClassifierCV":
-            return read_model(getattr(model, "estimator_", model.estimator))
         case "RFE" | "RFECV":
             return _read_on_columns(model, np.flatnonzero(model.support_))
         case "SelfTrainingClassifier" | "RANSACRegressor":
             return _read_on_columns(model, np.arange(n_inputs(model)))
-    if not hasattr(model, "best_estimator_"):
-        raise unsupported(model, "it kept no best estimator", "Search with refit=True")
-    return read_model(model.best_estimator_)
+    raise unsupported(model, "it kept no best estimator", "Search with refit=True")
 
 
 def _same_columns(table: Table, inputs: Ints) -> Table:

@@ -17,6 +17,7 @@ from shapquad.errors import UnsupportedModelError
 from shapquad.readers import read_model, unsupported
 from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import input_names, require_fitted
+from shapquad.readers.sklearn.pipelines.batches import RowByRowEncoder
 from shapquad.readers.sklearn.pipelines.lineage import CONSTANT, FIRST_MIXED, output_names
 from shapquad.readers.sklearn.pipelines.structure import flatten, plain_class, unwrap
 from shapquad.readers.sklearn.pipelines.transform import Transform
@@ -90,16 +91,21 @@ def _over_raw_columns(inner: Reading, transform: Transform, pipeline: Any) -> Re
         player_of[position] = (
             raw[0] if len(raw) == 1 else combinations.setdefault(raw, n_inputs + len(combinations))
         )
-    response = inner.exact_response
+    labels: dict[int, Any] = {int(transform.sources[c]): known for c, known in inner.labels.items()}
+    labels |= transform.lineage.needs.labels
+    response, sources = inner.exact_response, player_of[inner.sources]
     return replace(
         inner,
-        encode=_AfterTransform(transform, inner.encode),
+        encode=RowByRowEncoder(transform, inner.encode, sources)
+        if transform.own_steps
+        else _AfterTransform(transform, inner.encode),
         own_output=inner.own_output and _AfterTransform(transform, inner.own_output),
-        sources=player_of[inner.sources],
+        sources=sources,
         combinations=tuple(combinations),
         n_inputs=n_inputs,
         input_names=transform.names,
         spell_name=str,
+        labels={raw: known for raw, known in labels.items() if raw >= 0 and known is not None},
         exact_response=response and _over_raw_columns(response, transform, pipeline),
     )
 

@@ -35,11 +35,13 @@ class InputNeeds:
     Attributes:
         needs: A `Need` for each raw column.
         gaps: For columns where it was not NaN, what stood for a missing label: None or pandas' NA.
+        labels: For columns that an encoder reads, its labels; None if a step changes them first.
     """
 
     def __init__(self, n_inputs: int) -> None:
         self.needs = np.full(n_inputs, Need.NOTHING)
         self.gaps: dict[int, Any] = {}
+        self.labels: dict[int, list[Any] | None] = {}
         self.has_unknown_step = False
 
     def add_unknown_step(self, sources: Ints) -> None:
@@ -54,6 +56,7 @@ class InputNeeds:
         elif hasattr(step, "categories_"):
             self._add(Need.LABELS, sources)
             for source, labels in zip(sources.tolist(), step.categories_, strict=True):
+                self.labels.setdefault(source, labels.tolist())
                 last = labels[-1]  # encoders put missing labels last, and NaN after None
                 if is_missing(last) and not isinstance(last, float | np.floating):
                     self.gaps.setdefault(source, last)
@@ -62,6 +65,8 @@ class InputNeeds:
 
     def _add(self, need: Need, sources: Ints) -> None:
         raw = sources[sources >= 0]
+        if need in (Need.NUMBERS, Need.UNKNOWN):
+            self.labels = dict.fromkeys(raw.tolist()) | self.labels
         self.needs[raw[self.needs[raw] == Need.NOTHING]] = need
 
     def presentations(self, table: Table, names: tuple[str, ...] | None) -> Iterator[Any]:
@@ -123,7 +128,11 @@ class InputNeeds:
     ) -> Any:
         """A column as the steps need it, or None if it is so in `view`, the table in pandas."""
         need, is_numpy = self.needs.item(column), isinstance(dtype, np.dtype)
-        if dtype.kind in "mM" or (need == Need.UNKNOWN and (is_pandas or dtype.kind != "O")):
+        # scikit-learn reads NumPy's and pandas' dates as numbers. Arrow's get a refusal below.
+        is_arrow_for_numbers = need in (Need.NUMBERS, Need.FLOATS) and "[pyarrow]" in dtype.name
+        if dtype.kind in "mM" and not is_arrow_for_numbers:
+            return None
+        if need == Need.UNKNOWN and (is_pandas or dtype.kind != "O"):
             return None
         if need in (Need.NUMBERS, Need.FLOATS):
             if is_numpy and dtype.kind in ("f" if need == Need.FLOATS else "biuf"):

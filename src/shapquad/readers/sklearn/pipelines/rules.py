@@ -60,16 +60,15 @@ def _one_hot(step: Any) -> Ints:
     return _repeated(step, counts)
 
 
-def _function(step: Any) -> Ints | None:
-    function = step.func
+def is_elementwise(function: Any) -> bool:
+    """Whether a FunctionTransformer's function is known to map each number on its own."""
     is_ufunc = isinstance(function, np.ufunc) and function.nout == 1 and not function.signature
-    is_elementwise = is_ufunc or any(function is known for known in _ELEMENTWISE)
-    return _repeated(step) if function is None or is_elementwise else None
+    return function is None or is_ufunc or any(function is known for known in _ELEMENTWISE)
 
 
 _RULES: dict[str, Callable[[Any], Ints | None]] = {
     **dict.fromkeys(NUMERIC_ONE_TO_ONE, _repeated),
-    "FunctionTransformer": _function,
+    "FunctionTransformer": lambda s: _repeated(s) if is_elementwise(s.func) else None,
     "KBinsDiscretizer": lambda s: _repeated(s, 1 if s.encode == "ordinal" else s.n_bins_),
     "MissingIndicator": lambda s: s.features_,
     "OneHotEncoder": _one_hot,

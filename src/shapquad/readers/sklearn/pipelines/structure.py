@@ -5,17 +5,9 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
+from shapquad.readers.sklearn.wrappers import wrapped
+
 _LIBRARY_MODULES = ("sklearn.", "imblearn.pipeline")
-# The attribute that holds the model to which each of these wrappers hands its input unchanged.
-_WRAPPED = {
-    "GridSearchCV": "best_estimator_",
-    "RandomizedSearchCV": "best_estimator_",
-    "HalvingGridSearchCV": "best_estimator_",
-    "HalvingRandomSearchCV": "best_estimator_",
-    "TunedThresholdClassifierCV": "estimator_",
-    "FixedThresholdClassifier": "estimator_",
-    "FrozenEstimator": "estimator",
-}
 
 
 def plain_class(step: Any) -> str | None:
@@ -40,8 +32,8 @@ def plain_class(step: Any) -> str | None:
 
 def unwrap(model: Any) -> Any:
     """The model behind any search wrappers and `FrozenEstimator`s."""
-    while (attribute := _WRAPPED.get(plain_class(model) or "")) and hasattr(model, attribute):
-        model = getattr(model, attribute)
+    while plain_class(model) and (inner := wrapped(model)) is not None:
+        model = inner
     return model
 
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sized
+from collections.abc import Iterator, Sized
 from typing import Any
 
 import numpy as np
 import sklearn
 
-from shapquad.readers.sklearn.estimators import input_names
+from shapquad.readers.sklearn.estimators import input_names, library_class
+from shapquad.readers.sklearn.pipelines import rules
 from shapquad.readers.sklearn.pipelines.lineage import Lineage
 from shapquad.readers.sklearn.pipelines.structure import active_steps, plain_class, unwrap
 from shapquad.tables import ArrayTable, Table, as_table, is_sparse
@@ -22,6 +23,7 @@ class Transform:
         n_inputs: The number of raw columns. None if the first step takes no table, or does not say.
         names: Their names, if it was fitted on any.
         lineage, sources: The raw column behind each transformed one.
+        own_steps: The steps that run code from outside scikit-learn, as messages name them.
     """
 
     def __init__(self, steps: list[tuple[str, Any]], width: int | None) -> None:
@@ -29,6 +31,7 @@ class Transform:
         for step in self.steps:
             _run_in_this_thread(step)
         self.width = width
+        self.own_steps = list(_own_steps(steps))
         # scikit-learn keeps its settings for each thread, and ours must see the caller's.
         self.container = sklearn.get_config()["transform_output"]
         first = _first_fitted(self.steps[0])
@@ -105,22 +108,31 @@ class Transform:
         return table.select(np.array([position[name] for name in self.names]))
 
 
-def _members(step: Any) -> list[Any]:
-    """The fitted steps directly inside this one."""
+def _members(step: Any) -> list[tuple[str, Any]]:
+    """The named, fitted steps directly inside this one."""
     kind = plain_class(step)
     if kind == "Pipeline":
         named = active_steps(step)
     else:
         attribute = {"ColumnTransformer": "transformers_", "FeatureUnion": "transformer_list"}
         named = getattr(step, attribute[kind]) if kind in attribute else []
-    return [unwrap(entry[1]) for entry in named if not isinstance(entry[1], str)]
+    return [(entry[0], unwrap(entry[1])) for entry in named if not isinstance(entry[1], str)]
+
+
+def _own_steps(steps: list[tuple[str, Any]], path: str = "") -> Iterator[str]:
+    for name, wrapper in steps:
+        kind = plain_class(step := unwrap(wrapper))
+        is_own_function = kind == "FunctionTransformer" and not rules.is_elementwise(step.func)
+        if is_own_function or kind is None or not hasattr(library_class(step), "transform"):
+            yield f"{path + name!r} ({type(step).__name__})"
+        yield from _own_steps(_members(step), f"{path}{name}__")
 
 
 def _first_fitted(step: Any) -> Any:
     """The step that recorded the raw columns. Containers ask a member even if it was dropped."""
     if hasattr(step, "n_features_in_"):
         return step
-    members = _members(unwrap(step))
+    members = [member for _, member in _members(unwrap(step))]
     firsts = map(_first_fitted, members[:1] if plain_class(step) == "Pipeline" else members)
     return next((first for first in firsts if hasattr(first, "n_features_in_")), step)
 
@@ -129,5 +141,5 @@ def _run_in_this_thread(step: Any) -> None:
     """We have threads of our own, and a pool of processes for each chunk would only cost."""
     if plain_class(step) in ("ColumnTransformer", "FeatureUnion"):
         step.n_jobs = 1
-    for member in _members(step):
+    for _, member in _members(step):
         _run_in_this_thread(member)

@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import Exp, Sigmoid, SignedSquare, Softmax, Softplus
 from shapquad.readers import boosters, not_fitted, unsupported
 from shapquad.readers.boosters import Objective, check
-from shapquad.readers.lightgbm_inputs import LightGBMEncoder
-from shapquad.readers.lightgbm_trees import ModelText, Rule, read_trees
+from shapquad.readers.lightgbm.encoder import LightGBMEncoder
+from shapquad.readers.lightgbm.nodes import ModelText, Rule, read_trees
 from shapquad.readers.reading import Reading
 from shapquad.tables import Table
 
@@ -95,11 +94,8 @@ def _export(booster: Any) -> ModelText:
 def _read_text(text: ModelText, classes: Sequence[Hashable] | None, is_wrapper: bool) -> Reading:
     check(text.trees != [], "it holds no trees")
     if any(int(tree.get("is_linear", 0)) for tree in text.trees):
-        raise UnsupportedModelError(
-            "Cannot explain this LightGBM model exactly: its leaves are linear models "
-            "(linear_tree). Fit it with linear_tree=False or, for sampled values with standard "
-            "errors, use sq.estimate(model.predict, X, background)."
-        )
+        reason = "its leaves are linear models (linear_tree)"
+        raise unsupported("LightGBM model", reason, "Fit it with linear_tree=False")
     names = tuple(text.header["feature_names"].split(" "))
     ranges = text.header["feature_infos"].split(" ")
     check(len(names) == len(ranges) == text.n_inputs, "it has a wrong number of feature names")
@@ -126,6 +122,7 @@ def _read_text(text: ModelText, classes: Sequence[Hashable] | None, is_wrapper: 
         n_inputs=text.n_inputs,
         input_names=names if has_names else None,
         spell_name=_spell_name,
+        labels=encoder.placed_labels(),
         own_output=None if find_spec("lightgbm") is None else own_score,
         **objective.reading_fields(form.n_outputs, classes),
     )
@@ -135,10 +132,8 @@ def _objective(line: str) -> Objective:
     """The objective of a header line such as "binary sigmoid:1" or "regression sqrt"."""
     name, *words = line.split()
     if name not in _OBJECTIVES:
-        raise UnsupportedModelError(
-            f"Cannot explain this LightGBM model: shapquad does not know the link of its objective "
-            f"{name!r}. Upgrade shapquad, or use sq.estimate for sampled values."
-        )
+        reason = f"shapquad does not know the link of its objective {name!r}"
+        raise unsupported("LightGBM model", reason, "Upgrade shapquad")
     objective, options = _OBJECTIVES[name], dict(word.partition(":")[::2] for word in words)
     if "sqrt" in options and objective == Objective() and name != "huber":
         return _ROOT

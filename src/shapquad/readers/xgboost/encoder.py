@@ -11,8 +11,8 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.readers import boosters
-from shapquad.readers.boosters import Recoding, check
-from shapquad.readers.encoders import ColumnEncoder
+from shapquad.readers.boosters import check
+from shapquad.readers.encoders import ColumnEncoder, Recoding
 from shapquad.tables import Table
 
 # Earlier releases measured pandas labels in characters but cut them out of their UTF-8 bytes.
@@ -61,8 +61,7 @@ class XGBoostEncoder:
     has_lowest_threshold: bool
 
     def __call__(self, table: Table) -> Matrix:
-        recodings: Any = self.recodings(table)
-        columns = ColumnEncoder(self.sources, np.float32, np.nan, recodings)(table)
+        columns = ColumnEncoder(self.sources, np.float32, np.nan, self.recodings(table))(table)
         if not np.isnan(self.missing):
             columns[columns == np.float32(self.missing)] = np.nan
         if self.has_lowest_threshold:

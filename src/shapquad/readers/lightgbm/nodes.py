@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Floats, Ints
-from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble
+from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble, word_starts
 from shapquad.readers.boosters import check
 from shapquad.readers.encoders import used_columns
 
@@ -163,6 +163,7 @@ def read_trees(text: ModelText) -> tuple[TreeEnsemble, Ints, Ints]:
         ),
         tree_output=np.arange(len(trees)) % n_outputs,
         base_value=np.zeros(n_outputs) if n_outputs > 1 else 0.0,
+        copy=False,
     )
     return form, sources, rules
 
@@ -189,7 +190,7 @@ def _category_sets(
     check((n_words >= 0) & ((position > 0) | (bounds[first_bound] == 0)), fault)
     n_tree_words = np.bincount(tree, n_words, len(trees)).astype(np.int64)
     words = _numbers(trees, "cat_threshold", n_tree_words, np.uint32)
-    return CategorySets(nodes, np.concatenate([[0], np.cumsum(n_words)]), words)
+    return CategorySets(nodes, word_starts(n_words), words)
 
 
 def _numbers(

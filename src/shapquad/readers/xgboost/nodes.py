@@ -8,14 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Bools, Floats, Ints
-from shapquad.errors import UnsupportedModelError
-from shapquad.models.trees import CODE_LIMIT, CODES_PER_WORD, LEAF, CategorySets, TreeEnsemble
+from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble
+from shapquad.readers import unsupported
 from shapquad.readers.boosters import check
 from shapquad.readers.encoders import used_columns
-from shapquad.readers.ubjson import Column, Columns
-
-# A few bytes that list a high code ask for a bit set of 2 MB. This many words are 256 MB in all.
-_MAX_CATEGORY_WORDS = 2**26
+from shapquad.readers.xgboost.ubjson import Column, Columns
 
 
 def read_trees(
@@ -65,6 +62,7 @@ def read_trees(
         categories=sets,
         tree_output=outputs,
         base_value=base_value if len(base_value) > 1 else base_value[0],
+        copy=False,
     )
     check(form.n_outputs == len(base_value), "a tree adds to an output that does not exist")
     return form, sources
@@ -113,9 +111,10 @@ def _leaf_values(trees: Columns, condition: NDArray[Any], right: Ints, is_split:
     if widths[0] == 1:
         return condition.astype(np.float64)[:, None]
     if "leaf_weights" not in trees or "sum_hessian" not in trees:
-        raise UnsupportedModelError(
-            "Cannot explain this XGBoost model: its vector leaves (multi_output_tree) come from a "
-            "release that saves no covers for them. Fit it again with XGBoost 3.2 or newer."
+        raise unsupported(
+            "XGBoost model",
+            "its vector leaves (multi_output_tree) come from a release that saves no covers",
+            "Fit it again with XGBoost 3.2 or newer",
         )
     width, stored = int(widths[0]), trees["leaf_weights"]
     n_rows, sizes = stored.counts // width, trees["left_children"].counts
@@ -136,16 +135,9 @@ def _category_sets(trees: Columns, sizes: Ints) -> CategorySets:
     check((fields[1].counts == n_sets) & (fields[2].counts == n_sets), fault)
     tree = np.repeat(np.arange(len(sizes)), n_sets)
     check((node >= 0) & (node < sizes[tree]) & (n_codes > 0) & (n_codes <= len(code)), fault)
-    check((code >= 0) & (code < CODE_LIMIT), fault)
     first_code = np.cumsum(n_codes) - n_codes
     check(first_code == segment + (np.cumsum(n_tree_codes) - n_tree_codes)[tree], fault)
     check(np.bincount(tree, n_codes, len(sizes)) == n_tree_codes, fault)
     node += (np.cumsum(sizes) - sizes)[tree]
     check(np.diff(node) > 0, fault)
-
-    word, bit = np.divmod(code, CODES_PER_WORD)
-    starts = np.concatenate([[0], np.cumsum(np.maximum.reduceat(word, first_code) + 1)])
-    check(starts[-1] <= _MAX_CATEGORY_WORDS, "its category codes would take over 256 MB")
-    words = np.zeros(starts[-1], np.uint32)
-    np.bitwise_or.at(words, np.repeat(starts[:-1], n_codes) + word, (1 << bit).astype(np.uint32))
-    return CategorySets(node, starts, words)
+    return CategorySets.from_runs(node, n_codes, code)

@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Ints, Matrix
 from shapquad.readers import boosters
-from shapquad.readers.boosters import Recoding
-from shapquad.readers.encoders import ColumnEncoder
-from shapquad.readers.lightgbm_trees import ZERO_BAND, Rule
+from shapquad.readers.encoders import ColumnEncoder, Recoding
+from shapquad.readers.lightgbm.nodes import ZERO_BAND, Rule
 from shapquad.tables import FrameTable, Table
 
 
@@ -36,15 +34,20 @@ class LightGBMEncoder:
     narrowed_kinds: str
 
     def __call__(self, table: Table) -> Matrix:
-        recodings: Any = self.recodings(table)
         dtype = np.float32 if self.is_narrowed(table) else np.float64
-        columns = ColumnEncoder(self.sources, dtype, 0.0, recodings)(table)
+        columns = ColumnEncoder(self.sources, dtype, 0.0, self.recodings(table))(table)
         columns = columns.astype(np.float64, copy=False)
         if (which := self.rules == Rule.ZERO_IS_MISSING).any():
             columns[which & (np.abs(columns) <= ZERO_BAND)] = np.nan
         if (which := self.rules == Rule.WHOLE_PART).any():
             columns[:, which] = np.trunc(columns[:, which])
         return columns
+
+    def placed_labels(self) -> dict[int, Sequence[Hashable]]:
+        """`labels` by input, if the model alone tells which inputs they belong to."""
+        if self.labels is None or len(self.labels) != len(self.categorical):
+            return {}
+        return dict(zip(sorted(self.categorical), self.labels, strict=True))
 
     def is_narrowed(self, table: Table) -> bool:
         """Whether LightGBM would round this table to float32."""

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shapquad.arrays import Floats, Ints
-from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import Exp, NoResponse, Sigmoid, Softmax
-from shapquad.readers import boosters, not_fitted, ubjson, unsupported, xgboost_trees
+from shapquad.readers import boosters, not_fitted, unsupported
 from shapquad.readers.boosters import Objective, check
 from shapquad.readers.reading import Reading
-from shapquad.readers.xgboost_inputs import XGBoostEncoder, read_labels
+from shapquad.readers.xgboost import nodes, ubjson
+from shapquad.readers.xgboost.encoder import XGBoostEncoder, read_labels
 from shapquad.tables import Table
 
 _EPSILON = np.float32(1e-6)  # XGBoost's kRtEps, by which it keeps base scores off their limits
@@ -117,7 +117,7 @@ def read_saved(document: dict[str, Any], content: bytes) -> Reading:
     if trees := _stored_trees(document["learner"])[1]:
         if own_margin.n_rounds:  # XGBoost loads the later trees too, so they must be as sound
             _read_document(document, content, False, np.nan, None)
-        xgboost_trees.check_for_native_loader(trees, reading.n_inputs, reading.form.n_outputs)
+        nodes.check_for_native_loader(trees, reading.n_inputs, reading.form.n_outputs)
     if find_spec("xgboost") is None:
         return replace(reading, own_output=None)
     own_margin.load()  # now, so that what only XGBoost finds is reported as a fault of the file
@@ -149,13 +149,13 @@ def _read_document(
     if trees:
         dart = stored.get("weight_drop", learner["gradient_booster"].get("weight_drop", ()))
         weights = np.asarray(dart if len(dart) else np.ones(n_stored), np.float32)[:n_trees]
-        used = trees if n_trees is None else xgboost_trees.first_trees(trees, n_trees)
-        form, sources = xgboost_trees.read_trees(
+        used = trees if n_trees is None else nodes.first_trees(trees, n_trees)
+        form, sources = nodes.read_trees(
             used, outputs[:n_trees], weights.astype(np.float64), base_value, n_inputs
         )
         has_lowest = bool((trees["split_conditions"].values == -np.inf).any())
     else:
-        (form, sources), has_lowest = xgboost_trees.no_trees(base_value), False
+        (form, sources), has_lowest = nodes.no_trees(base_value), False
 
     version = tuple(int(part) for part in document["version"])
     labelled = read_labels(stored.get("cats", _NO_CATEGORIES), version, n_inputs)
@@ -175,6 +175,7 @@ def _read_document(
         n_inputs=n_inputs,
         input_names=names or None,
         spell_name=_spell_name,
+        labels={column: getattr(by, "codes", ()) for column, (by, _) in labelled.items()},
         own_output=own_margin,
         precision=np.float32,
         offset_replaces_base=True,
@@ -187,10 +188,10 @@ def _stored_trees(learner: dict[str, Any]) -> tuple[dict[str, Any], ubjson.Colum
     """The object that holds the trees, and their columns."""
     booster = learner["gradient_booster"]
     if booster["name"] not in ("gbtree", "dart"):
-        raise UnsupportedModelError(
-            f"Cannot explain this XGBoost model exactly: its booster is {booster['name']!r}, and "
-            f"shapquad reads trees. Fit it with booster='gbtree', or use sq.estimate for sampled "
-            f"values."
+        raise unsupported(
+            "XGBoost model",
+            f"its booster is {booster['name']!r}, and shapquad reads trees",
+            "Fit it with booster='gbtree'",
         )
     stored = (booster["gbtree"] if booster["name"] == "dart" else booster)["model"]
     if isinstance(stored["trees"], list):
@@ -202,9 +203,10 @@ def _objective(learner: dict[str, Any]) -> tuple[Objective, Floats]:
     """The objective, and the margin that the trees add to."""
     name, parameters = learner["objective"]["name"], learner["learner_model_param"]
     if name not in _OBJECTIVES:
-        raise UnsupportedModelError(
-            f"Cannot explain this XGBoost model: shapquad does not know the base score and link of "
-            f"its objective {name!r}. Upgrade shapquad, or use sq.estimate for sampled values."
+        raise unsupported(
+            "XGBoost model",
+            f"shapquad does not know the base score and link of its objective {name!r}",
+            "Upgrade shapquad",
         )
     counts = int(parameters["num_class"]), int(parameters.get("num_target", 1))
     n_outputs = max(*counts, 1)

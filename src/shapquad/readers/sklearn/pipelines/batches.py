@@ -1,0 +1,107 @@
+"""Checks that a pipeline's own code makes the same of a row, whichever rows come with it.
+
+`x - x.mean()` or a rank does not. A row then has no output of its own to explain, and the guard
+cannot always tell, as it asks the pipeline about the very batch that was explained.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from shapquad.arrays import Ints, Matrix
+from shapquad.readers import unsupported
+from shapquad.readers.reading import Encoder
+from shapquad.readers.sklearn.pipelines.transform import Transform
+from shapquad.tables import ArrayTable, FrameTable, Table, as_table, is_sparse
+from shapquad.tables.cells import objects
+
+_ROWS_IN_A_PROBE = 1024  # enough to meet the rare rows that a clip at a quantile changes
+# Of a column's largest number: a float32 matrix product may round differently in another batch.
+_TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True, eq=False)
+class RowByRowEncoder:
+    """Transforms and encodes a table, and some of its rows again in other company.
+
+    Attributes:
+        sources: The raw column behind each encoded one.
+    """
+
+    transform: Transform
+    encode: Encoder
+    sources: Ints
+
+    def __call__(self, table: Table) -> Matrix:
+        encoded = self.encode(self.transform.of_inputs(table))
+        for rows in _runs(table.n_rows):
+            try:
+                with np.errstate(all="ignore"):
+                    probe = table.rows(rows) if table.n_rows > 1 else _with_companion(table)
+                    made = self.transform.of_inputs(probe)
+            except Exception:
+                continue  # as `squeeze` fails on one row: that is loud, and says nothing of others
+            expected = encoded[rows]
+            try:
+                again = self.encode(made.rows(slice(expected.shape[0])))
+            except ValueError as error:  # such as the NaN of one row's standard deviation
+                raise self._refusal("a column") from error
+            if len(differing := _differing_columns(expected, again)):
+                source = self.sources[differing[0]]
+                is_raw = source < table.n_columns  # and no combination of several
+                raise self._refusal(table.describe_column(source) if is_raw else "a column")
+        return encoded
+
+    def _refusal(self, column: str) -> Exception:
+        return unsupported(
+            "Pipeline",
+            f"what its step {' or '.join(self.transform.own_steps)} makes of {column} depends on "
+            f"the other rows in the batch, or on chance, so a row has no output of its own",
+            "Learn means, ranks and the like in fit, as StandardScaler and QuantileTransformer "
+            'do, or pass columns="transformed" to explain this batch as the last step receives it',
+        )
+
+
+def _runs(n_rows: int) -> list[slice]:
+    """The first row on its own, and some rows from each half."""
+    ends = sorted({0, min(1, n_rows), (n_rows + 1) // 2, n_rows})
+    return [slice(start, min(end, start + _ROWS_IN_A_PROBE)) for start, end in pairwise(ends)]
+
+
+def _with_companion(row: Table) -> Table:
+    """A lone row, followed by a copy with other numbers."""
+    twice = row.rows(np.zeros(2, np.int64))
+    if isinstance(twice, FrameTable):
+        frame = nw.maybe_reset_index(twice.frame)
+        numeric = [frame.get_column(n) for n, kind in frame.schema.items() if kind.is_numeric()]
+        changed = [column.scatter(1, _another(column.item(0))) for column in numeric]
+        return as_table(frame.with_columns(changed).to_native())
+    if isinstance(twice, ArrayTable):
+        cells = twice.native.copy()
+        cells[1] = objects([_another(cell) for cell in cells[1]])
+        return ArrayTable(cells)
+    return twice
+
+
+def _another(cell: Any) -> Any:
+    """A number next to this one that fits its type, even int8. Other cells stay as they are."""
+    if isinstance(cell, bool) or not isinstance(cell, int | float | np.integer | np.floating):
+        return cell
+    return cell + 1 if cell < np.iinfo(np.int8).max else cell - 1
+
+
+def _differing_columns(first: Any, second: Any) -> Ints:
+    if is_sparse(first) or is_sparse(second):
+        from scipy.sparse import csr_array
+
+        first, second = csr_array(first), csr_array(second)
+        size, gap = (abs(m).max(axis=0).toarray().ravel() for m in (first, first - second))
+        return np.flatnonzero(gap > _TOLERANCE * size)
+    size = np.abs(first).max(axis=0, initial=0, where=np.isfinite(first))
+    is_same = np.isclose(first, second, rtol=0, atol=_TOLERANCE * size, equal_nan=True)
+    return np.flatnonzero(~is_same.all(axis=0))
