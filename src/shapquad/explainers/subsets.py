@@ -16,6 +16,10 @@ def distinct_subsets(subsets: Ints, n_players: int) -> Ints:
 
 def find_subsets(listed: Ints, subsets: Ints, n_players: int) -> Ints:
     """The position of each of `subsets` in the sorted list `listed`, which holds them all."""
+    if listed.shape[1] == 1:
+        position = np.empty(n_players, np.intp)
+        position[listed[:, 0]] = np.arange(len(listed))
+        return position[subsets[:, 0]]
     return np.searchsorted(_keys(listed, n_players), _keys(subsets, n_players))
 
 

@@ -201,6 +201,8 @@ class Forest:
 
     def subsets(self, order: int) -> Ints:
         """The subsets of this size whose players share a path. All others are worth 0."""
+        if order == 1 and order not in self._subsets:
+            self._subsets[1] = np.flatnonzero(np.bincount(self.splits["player"]))[:, None]
         if order not in self._subsets:
             n_terms = subsets_per_split(self.splits["n_players"] - 1, order).sum()
             require_memory(
@@ -215,5 +217,5 @@ class Forest:
     def targets(self, splits: Splits, terms: Terms) -> Ints:
         """Where each term goes in a row of results, which is subsets by outputs."""
         listed = self.subsets(terms.players.shape[1])
-        outputs = np.repeat(splits["output"], np.diff(terms.starts))
+        outputs = np.repeat(splits["output"], np.diff(terms.starts)) if self.n_outputs > 1 else 0
         return find_subsets(listed, terms.players, self.n_players) * self.n_outputs + outputs

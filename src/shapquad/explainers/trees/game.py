@@ -7,11 +7,12 @@ from functools import cached_property
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.backends.trees import pairs
 from shapquad.explainers.game import Background, Game, Solver
 from shapquad.explainers.trees.forest import Forest
 from shapquad.explainers.trees.planning import plan, walk_stages
 from shapquad.explainers.trees.stages import Job, Stage, run_stages
-from shapquad.explainers.trees.walking import PAIR_LANES, GradientStage, PredictStage
+from shapquad.explainers.trees.walking import GradientStage, PredictStage
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Banzhaf, Index
 from shapquad.models.trees import TreeEnsemble
@@ -49,7 +50,7 @@ class TreeGame(Game):
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
         lanes = _FEW_LANES if n_rows <= _FEW_LANES else _MANY_LANES
         if self._background is not None and order == 1:
-            lanes = PAIR_LANES
+            lanes = pairs.LANES
         return _TreeSolver(Job(self._forest, self._background, index, order, lanes), n_rows)
 
     def gradient(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.backends.alignment import aligned_zeros
+from shapquad.backends.trees import pairs
 from shapquad.backends.trees.routing import Bits, route
 from shapquad.explainers.game import Background
 from shapquad.explainers.trees.forest import Forest, Pieces
@@ -23,15 +24,6 @@ SPLITS_PER_STAGE = 2**16
 _MOST_ROWS_PER_TASK = 2048
 # Tasks this long make a thread switch negligible, and still let Ctrl-C through promptly.
 _NANOSECONDS_PER_TASK = 5e7
-_CACHE_LINE = 64
-
-
-def aligned_zeros(*shape: int) -> Floats:
-    """Zeros that start on a cache line, so that no vector straddles two."""
-    size = math.prod(shape)
-    buffer = np.zeros(size + _CACHE_LINE // 8)
-    start = -buffer.__array_interface__["data"][0] % _CACHE_LINE // 8
-    return buffer[start : start + size].reshape(shape)
 
 
 def to_blocks(rows: Matrix, lanes: int) -> Floats:
@@ -66,6 +58,15 @@ class Job:
     order: int
     lanes: int
 
+    @property
+    def n_background(self) -> int:
+        return 0 if self.background is None else len(self.background.weights)
+
+    @property
+    def follows_pairs(self) -> bool:
+        """Whether pieces without tables go to the pair walk, which has blocks of its own width."""
+        return self.background is not None and self.lanes == pairs.LANES
+
 
 @dataclass(frozen=True, eq=False)
 class Task:
@@ -93,10 +94,15 @@ class Stage(ABC):
 
     def __init__(self, job: Job, pieces: Pieces, cost: float) -> None:
         self._job, self.pieces, self.cost, forest = job, pieces, cost, job.forest
-        used, position = np.unique(pieces.splits["condition"], return_inverse=True)
-        by_column = np.argsort(forest.conditions["column"][used], kind="stable")
-        self.conditions = forest.conditions.take(used[by_column])
-        pieces.splits["condition"] = np.argsort(by_column)[position]
+        is_used, read = np.zeros(len(forest.conditions), np.bool_), pieces.splits["condition"]
+        is_used[read] = True
+        used = np.flatnonzero(is_used)
+        if forest.words is not None:  # so that a column's codes are worked out once
+            used = used[np.argsort(forest.conditions["column"][used], kind="stable")]
+        self.conditions = forest.conditions.take(used)
+        position = np.empty(len(is_used), np.uint32)
+        position[used] = np.arange(len(used))
+        read[:] = position[read]
 
     def route(self, columns: Floats) -> Bits:
         """The bits of blocks of rows."""

@@ -8,11 +8,12 @@ from functools import partial
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
+from shapquad.backends.alignment import aligned_zeros
 from shapquad.backends.trees.lookup import MOST_BITS, WIDTH, Literals, count_patterns, look_up
 from shapquad.backends.trees.routing import Bits
 from shapquad.backends.trees.subset_sums import PATH_ROWS, fill_tables
 from shapquad.explainers.trees.forest import Pieces, Terms, starts_of
-from shapquad.explainers.trees.stages import Job, Stage, Task, aligned_zeros, runs_within, to_blocks
+from shapquad.explainers.trees.stages import Job, Stage, Task, runs_within, to_blocks
 from shapquad.explainers.trees.walking import SoftWalk, moments
 from shapquad.explainers.workers import Workers
 
@@ -82,6 +83,11 @@ class TableStage(Stage):
         )
         splits["condition"] = bit
         splits["turned"] |= is_merged
+
+    @property
+    def directory(self) -> tuple[Literals, Ints, Ints]:
+        """How rows find their way in the tables: `look_up`'s literals, table starts and targets."""
+        return self._literals, self._table_starts, self._targets
 
     @property
     def table_bytes(self) -> int:

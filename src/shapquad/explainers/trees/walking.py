@@ -8,21 +8,18 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
-from shapquad.backends.trees.pairs import Scratch, walk_pairs
+from shapquad.backends.alignment import aligned_zeros
+from shapquad.backends.trees.pairs import allocate_scratch, walk_pairs
 from shapquad.backends.trees.predict import add_leaves
 from shapquad.backends.trees.routing import Bits
 from shapquad.backends.trees.sweep import NODES_AT_ONCE, sweep
 from shapquad.backends.trees.walk import Partners, walk
 from shapquad.explainers.game import Background
 from shapquad.explainers.trees.forest import Pieces, Terms
-from shapquad.explainers.trees.stages import Job, Stage, Task, aligned_zeros, to_blocks
+from shapquad.explainers.trees.stages import Job, Stage, Task, to_blocks
 from shapquad.indices import Index
 from shapquad.memory import require_memory
 from shapquad.quadrature import exact_node_count
-
-PAIR_LANES = 64  # the widest mask: each live entry then stands for the most rows
-# Two words of background rows keep the running totals of a block near the first-level cache.
-_BACKGROUND_ROWS_AT_ONCE = 128
 
 
 def moments(index: Index, n_players: int) -> Floats:
@@ -191,33 +188,33 @@ class PairStage(Stage):
         terms = Terms.of(pieces.splits, 1, job.forest.n_players)
         self._targets = job.forest.targets(pieces.splits, terms)
         means = moments(job.index, int(pieces.most_players.max()))
-        self._payoffs = np.zeros((*means.shape, 2))
-        self._payoffs[1:, :, 0], self._payoffs[:, 1:, 1] = means[:-1], -means[:, :-1]
+        self._payoffs = np.zeros((2, *means.shape))
+        self._payoffs[0, 1:], self._payoffs[1, :, 1:] = means[:-1], -means[:, :-1]
 
     def run(self, task: Task, prepared: Floats | None) -> None:
-        n_background = len(self._background.weights)
-        for start in range(0, n_background, _BACKGROUND_ROWS_AT_ONCE):
-            others = slice(start, start + _BACKGROUND_ROWS_AT_ONCE)
-            columns = to_blocks(self._background.rows[others], PAIR_LANES)
-            background_bits = np.ascontiguousarray(self.route(columns).T).view(np.int64)
-            n_others = len(self._background.weights[others])
-            scratch = Scratch.allocate(self.pieces.n_levels, n_others, PAIR_LANES)
-            weights = np.empty((self._job.forest.n_outputs, n_others, PAIR_LANES))
-            weights[:] = self._background.weights[others, None]
-            for block, first in enumerate(range(task.rows.start, task.rows.stop, PAIR_LANES)):
-                n_rows = min(PAIR_LANES, task.rows.stop - first)
+        background, scratch = self._background, allocate_scratch(self.pieces.n_levels)
+        lanes = self._job.lanes
+        weights = np.empty((self._job.forest.n_outputs, lanes, lanes))
+        for start in range(0, len(background.weights), lanes):
+            others = slice(start, start + lanes)
+            [other_bits] = self.route(to_blocks(background.rows[others], lanes))
+            n_others = len(background.weights[others])
+            weights[:, :n_others] = background.weights[others, None]
+            for block, first in enumerate(range(task.rows.start, task.rows.stop, lanes)):
+                n_rows = min(lanes, task.rows.stop - first)
                 if prepared is not None:
-                    weights[:, :, :n_rows] = prepared[first : first + n_rows, others].T
+                    weights[:, :n_others, :n_rows] = prepared[first : first + n_rows, others].T
                 walk_pairs(
                     self.pieces.splits,
                     self.pieces.starts,
                     self._targets,
                     self._payoffs,
                     task.bits[block],
-                    -1 if n_rows == PAIR_LANES else (1 << n_rows) - 1,
-                    background_bits,
-                    weights,
+                    n_rows,
+                    other_bits,
+                    n_others,
+                    weights.reshape(len(weights), -1),
                     scratch,
                     task.out[block],
                 )
-                task.advance(n_others / n_background / len(task.bits))
+                task.advance(n_others / len(background.weights) / len(task.bits))

@@ -1,0 +1,17 @@
+"""Arrays for vectors to be loaded from."""
+
+import math
+
+import numpy as np
+
+from shapquad.arrays import Floats
+
+_CACHE_LINE = 64
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    size = math.prod(shape)
+    buffer = np.zeros(size + _CACHE_LINE // 8)
+    start = -buffer.__array_interface__["data"][0] % _CACHE_LINE // 8
+    return buffer[start : start + size].reshape(shape)

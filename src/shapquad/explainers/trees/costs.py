@@ -1,0 +1,108 @@
+"""What a piece of a tree costs, by each way of solving it.
+
+Costs are nanoseconds, fitted on one AVX-512 core. Only their ratios matter, and a poor fit costs
+time but never accuracy.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from shapquad.arrays import Bools, Floats, Ints
+from shapquad.backends.trees.lookup import MOST_BITS, WIDTH
+from shapquad.backends.trees.splits import Splits
+from shapquad.explainers.trees.forest import subsets_per_split
+from shapquad.explainers.trees.stages import Job
+
+_WALK_PER_SPLIT = 0.2  # and row
+_WALK_PER_NODE = 0.12  # and split and row
+_WALK_PER_TERM = 0.1  # of an interaction, and row
+_WALK_PER_FACTOR = 0.03  # of a term, and node and row
+_PAIR_PER_SPLIT = 0.025  # and pair of an explained row and a background row
+_PAIR_PER_LEAF = 2.0  # and pair that reaches it
+_PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that outlive one more player on the path
+_LOOK_UP_PER_TABLE = 0.9  # and row
+_LOOK_UP_PER_LITERAL = 0.04  # and row
+_COUNT_PER_PIECE = 0.9  # and background row
+_FILL_PER_PATTERN = 30.0  # and table: fresh memory, and moving it
+_FILL_PER_SET = 12.0  # of a leaf's players, and table
+_SET_UP_PER_SPLIT = 120.0  # in a piece with tables
+
+# With fewer rows and no background, tables never pay, so nobody waits for them to be priced.
+FEWEST_ROWS_FOR_TABLES = 64
+
+
+class TableCosts(NamedTuple):
+    """The tables of the piece rooted at each of some splits.
+
+    Attributes:
+        n_bits, merges_path: As `TableStage` takes them.
+        look_up: For each row.
+        fill: Once; infinite if the pattern would be too long.
+    """
+
+    n_bits: Ints
+    merges_path: Bools
+    n_bytes: Floats
+    look_up: Floats
+    fill: Floats
+
+
+def terms_per_split(job: Job, roots: Splits) -> Floats:
+    """At most how many subsets a split of each piece adds to."""
+    return subsets_per_split(roots["most_players"] - 1, job.order)
+
+
+def soft_walk_costs(job: Job, roots: Splits) -> Floats:
+    """Walking the soft tree of each piece for one row."""
+    is_one_node = len(job.index.rule(2).nodes) == 1
+    n_nodes = 1 if is_one_node else np.maximum(1, (roots["most_players"] - job.order + 2) // 2)
+    per_split = _WALK_PER_SPLIT + _WALK_PER_NODE * n_nodes
+    if job.order > 1:
+        per_term = _WALK_PER_TERM + _WALK_PER_FACTOR * job.order * n_nodes
+        per_split = per_split + terms_per_split(job, roots) * per_term
+    return (roots["size"] + roots["depth"].astype(np.float64)) * per_split
+
+
+def walk_costs(job: Job, trees: Splits) -> Floats:
+    """Solving the piece at each split of some whole trees for one row, without tables."""
+    if not job.follows_pairs:
+        return soft_walk_costs(job, trees) * max(1, job.n_background)
+    survivors = _PAIRS_LEFT_PER_PLAYER ** np.arange(trees["n_players"].max() + 1)
+    leaves = np.cumsum((2 - trees["n_subtrees"]) * survivors[trees["n_players"]])
+    leaves = leaves[np.arange(len(trees)) + trees["size"] - 1] - np.append(0.0, leaves[:-1])
+    n_splits = trees["size"] + trees["depth"].astype(np.float64)
+    return _PAIR_PER_LEAF * job.n_background * leaves + (
+        _PAIR_PER_SPLIT * max(job.lanes, job.n_background) * n_splits
+    )
+
+
+def table_costs(job: Job, roots: Splits) -> TableCosts:
+    """Solving each piece by tables."""
+    size = roots["size"].astype(np.int64)
+    n_splits, by_player = size + roots["depth"], size + roots["path_bits"]
+    merges_path = (roots["depth"] > 0) | (by_player < roots["n_conditions"])
+    n_bits = np.where(merges_path, by_player, roots["n_conditions"])
+    n_patterns = 1 << np.minimum(n_bits, MOST_BITS)
+    n_players = np.minimum(np.minimum(n_bits, MOST_BITS), roots["n_players"] - 1 + size)
+    n_targets = np.minimum(
+        subsets_per_split(n_players, job.order + 1), n_splits * terms_per_split(job, roots)
+    )
+    n_tables = np.ceil(n_targets / WIDTH)
+    finding = _LOOK_UP_PER_LITERAL * np.where(merges_path, n_splits, n_bits)
+    if job.background is None:
+        solving = np.maximum(n_patterns, job.lanes) * soft_walk_costs(job, roots)
+    else:
+        n_sets = 1 << np.minimum(roots["most_players"], MOST_BITS)
+        solving = (size + 1) * n_tables * (_FILL_PER_SET * n_sets + 2 * n_patterns)
+        solving += job.n_background * (_COUNT_PER_PIECE + finding)
+    fill = solving + _FILL_PER_PATTERN * n_tables * n_patterns + _SET_UP_PER_SPLIT * n_splits
+    return TableCosts(
+        n_bits,
+        merges_path,
+        n_tables * n_patterns * WIDTH * 8,
+        _LOOK_UP_PER_TABLE * n_tables + finding,
+        np.where(n_bits <= MOST_BITS, fill, np.inf),
+    )
