@@ -9,14 +9,16 @@ import pytest
 import xgboost
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 import shapquad as sq
 from tests import twins
+from tests.random_trees import chain, random_ensemble, random_rows
 
 WORKED = sq.TreeEnsemble(
     left=[1, 3, 5, -1, -1, -1, -1],
@@ -46,26 +48,9 @@ def test_worked_table():
     assert "C: -40/3" in repr(audit.leaves[2])
 
 
-@given(st.integers(0, 10_000), st.integers(0, 12))
-def test_agrees_with_enumeration(seed, n_splits):
-    """With repeated features, empty nodes, missing values and trees of one leaf."""
-    rng, n_nodes = np.random.default_rng(seed), 2 * n_splits + 1
-    left = np.full(n_nodes, -1)
-    for child in range(1, n_nodes, 2):
-        left[rng.choice(np.flatnonzero(left[:child] < 0))] = child
-    trees = sq.TreeEnsemble(
-        left=left,
-        right=left + 1,
-        feature=rng.integers(4, size=n_nodes),
-        threshold=rng.integers(3, size=n_nodes),
-        value=rng.normal(size=n_nodes),
-        cover=rng.integers(4, size=n_nodes) / 3,
-        missing_left=rng.random(n_nodes) < 0.5,
-        categories={0: [1, 40]},
-        n_features=4,
-        base_value=0.1,
-    )
-    row = rng.choice([0, 1, 2, 40, np.nan], (1, 4))
+@given(st.integers(0, 10_000))
+def test_agrees_with_enumeration(seed):
+    trees, row = random_ensemble(seed, n_features=4, depth=4), random_rows(seed, 1, 4)
     for groups, players in ((None, None), ({"pair": [1, 3]}, [0, 1, 2, 1])):
         audit = sq.audit(trees, row, groups=groups)
         worth = twins.path_dependent_worth(trees, row, players)
@@ -74,29 +59,12 @@ def test_agrees_with_enumeration(seed, n_splits):
         assert audit.base_value + sum(audit.values.values()) == audit.output
 
 
-def chain(depth, n_features):
-    """Each split has a leaf on its right, and the rest of the tree on its left."""
-    rng, n_nodes = np.random.default_rng(0), 2 * depth + 1
-    left, cover = np.full(n_nodes, -1), rng.integers(1, 4, n_nodes)
-    left[:-1:2] = np.arange(2, n_nodes, 2)
-    cover[::2] = np.cumsum(np.append(cover[1::2], 1)[::-1])[::-1]
-    return sq.TreeEnsemble(
-        left=left,
-        right=left - 1,
-        feature=np.arange(n_nodes) // 2 % n_features,
-        threshold=np.full(n_nodes, 0.5),
-        value=rng.normal(size=n_nodes),
-        cover=cover,
-        n_features=n_features,
-    )
-
-
 @pytest.mark.parametrize(
-    ("depth", "n_features", "share_of_ones"), [(210, 210, 0), (220, 220, 0.5), (300, 70, 0.03)]
+    ("depth", "n_features", "share_of_zeros"), [(210, 210, 0), (220, 220, 0.5), (300, 70, 0.03)]
 )
-def test_explain_is_exact_on_deep_trees(depth, n_features, share_of_ones):
+def test_explain_is_exact_on_deep_trees(depth, n_features, share_of_zeros):
     trees = chain(depth, n_features)
-    row = (np.random.default_rng(1).random(n_features) < share_of_ones) * 1.0
+    row = (np.random.default_rng(1).random(n_features) >= share_of_zeros) * 1.0
     audit, explanation = sq.audit(trees, row), sq.explain(trees, row)
     assert audit.base_value + sum(audit.values.values()) == audit.output
     np.testing.assert_allclose(explanation.values[0], floats(audit), rtol=0, atol=1e-13)
@@ -169,6 +137,15 @@ def test_outputs_and_trees_can_be_chosen(model):
     assert first.leaves == [leaf for leaf in audit.leaves if leaf.tree == 1]
     with pytest.raises(ValueError, match="output_name"):
         sq.audit(model, X[0])
+
+
+def test_pipeline_conditions_name_the_label_behind_a_dummy():
+    X, y = customers()
+    prepare = make_column_transformer((OneHotEncoder(), ["town", "job"]))
+    pipeline = make_pipeline(prepare, DecisionTreeRegressor(max_depth=1)).fit(X, y)
+    leaf = sq.audit(pipeline, X[:1]).leaves[1]
+    assert leaf.conditions == ("encoded(job_nurse) > 0.5",)
+    assert list(leaf.parts) == ["job"]
 
 
 def test_gaps_are_worded_and_frames_keep_their_library():

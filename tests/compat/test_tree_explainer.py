@@ -15,6 +15,7 @@ from matplotlib import pyplot
 from sklearn import ensemble, svm, tree
 
 import shapquad as sq
+from tests import twins
 
 matplotlib.use("Agg")
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -74,23 +75,26 @@ def test_path_dependent_results_match_shap(family, target):
     pairs = ours.shap_interaction_values(ROWS)
     assert_same(ours(ROWS, interactions=True).values, pairs)
     assert_same(pairs.sum(axis=2), mine.values)
-    if family != "catboost":  # whose own interactions are defined otherwise
-        assert_same(pairs, theirs.shap_interaction_values(ROWS))
+    their_pairs = theirs.shap_interaction_values(ROWS)
+    assert_same(pairs, np.stack(their_pairs, -1) if isinstance(their_pairs, list) else their_pairs)
 
 
-@pytest.mark.parametrize(("family", "target"), [case for case in CASES if case[0] != "catboost"])
+@pytest.mark.parametrize(("family", "target"), CASES[:-1])  # shap crashes on the last
 @pytest.mark.parametrize("perturbation", ["auto", "interventional", "tree_path_dependent"])
 def test_results_with_data_match_shap(family, target, perturbation):
-    data = X if perturbation == "tree_path_dependent" else BACKGROUND  # shap needs every leaf met
-    masker = shap.maskers.Independent(data, max_samples=len(data))
-    ours, theirs = both(fitted(family, target), masker, feature_perturbation=perturbation)
+    # XGBoost's thresholds are values of the data, on which shap's loops take the wrong branch.
+    data = X + 1 / 64 if family == "xgboost" else X
+    if perturbation != "tree_path_dependent":
+        data = data[200:260]
+    elif family == "catboost":
+        pytest.skip("shap refuses CatBoost's empty leaves")
+    model, masker = fitted(family, target), shap.maskers.Independent(data, max_samples=len(data))
+    ours, theirs = both(model, masker, feature_perturbation=perturbation)
     assert ours.feature_perturbation == theirs.feature_perturbation
-    rows = ROWS + 1 / 64  # off the thresholds, where shap's loops can take the wrong branch
-    if family == "xgboost":  # whose thresholds are values of the data
-        masker = shap.maskers.Independent(data + 1 / 64, max_samples=len(data))
-        ours, theirs = both(fitted(family, target), masker, feature_perturbation=perturbation)
-    assert_same_values((ours, theirs), rows)
-    assert_same(ours.expected_value, theirs.expected_value)
+    assert_same_values((ours, theirs), ROWS + 1 / 64)
+    assert np.shape(ours.expected_value) == np.shape(theirs.expected_value)
+    # shap's own drops CatBoost's bias and, in older releases, XGBoost's base score for each class.
+    assert_same(ours.expected_value, twins.predict(model, data).mean(axis=0))
 
 
 def test_data_can_recount_the_covers():

@@ -168,7 +168,7 @@ class TreeExplainer:
         rows, offset = read_rows(X, self._library)
         y = y if self._output == "log_loss" else None
         if is_checked and tree_limit is not None:  # only the whole model has an output to compare
-            first = None if y is None else np.asarray(y)[:_ROWS_TO_CHECK]
+            first = None if y is None else np.atleast_1d(y)[:_ROWS_TO_CHECK]
             self._explainer(None, True).predict(rows.rows(slice(_ROWS_TO_CHECK)), y=first)
         result = self._explainer(tree_limit, is_checked)(rows, y=y, offset=offset, sparse=sparse)
         if not self._is_doubled:

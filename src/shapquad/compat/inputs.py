@@ -53,7 +53,8 @@ def _from_dmatrix(matrix: Any) -> tuple[Table, Any]:
     if names is None:
         return stored, matrix.get_base_margin()
     numbers = stored.numbers(np.arange(stored.n_columns), np.float32, absent=np.nan)
-    levels = matrix.get_categories(export_to_arrow=True) if "c" in kinds else None
+    has_labels = "c" in kinds and hasattr(matrix, "get_categories")  # older releases keep none
+    levels = matrix.get_categories(export_to_arrow=True) if has_labels else None
     if levels is None or levels.empty():
         return ArrayTable(numbers, tuple(names)), matrix.get_base_margin()
     import pandas as pd

@@ -21,7 +21,7 @@ from shapquad.results.audit import Audit, AuditLeaf
 from shapquad.tables import as_table
 
 # The sums' denominators grow with every leaf, so adding up takes time quadratic in the leaves.
-MOST_LEAVES = 10_000
+MOST_LEAVES = 50_000
 # A leaf at depth d takes d^2 operations on long integers. This admits a chain of 330 splits.
 MOST_SQUARED_DEPTHS = 12_500_000
 
@@ -175,7 +175,7 @@ def _require_small(form: TreeEnsemble, chosen: Ints) -> None:
     n_leaves, squared_depths = len(chosen), 0
     for depth, (splits, *children) in enumerate(paths.levels(form, chosen), 1):
         n_leaves += len(splits)
-        squared_depths += depth**2 * np.count_nonzero(form.left[np.concatenate(children)] == LEAF)
+        squared_depths += depth**2 * int((form.left[np.concatenate(children)] == LEAF).sum())
         if n_leaves > MOST_LEAVES or squared_depths > MOST_SQUARED_DEPTHS:
             raise TooLargeError(
                 f"These trees are too large to audit in fractions. The limit is {MOST_LEAVES:,} "

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ class Wording:
         self._inputs = inputs
         self._names = inputs.names or reading.input_names
         self._n_plain, self._recodings = _see_through(reading, inputs)
+        self._made_names = _transformed_names(reading)
         self._set_of = {node: at for at, node in enumerate(self._form.categories.nodes.tolist())}
         self._texts: dict[tuple[int, bool], str] = {}
 
@@ -42,7 +43,8 @@ class Wording:
         name, labels = self._name(source), self._labels(source)
         is_set = node in self._set_of
         if column >= self._n_plain or (source in self._recodings and not labels):
-            name = f"encoded({name})"
+            made = self._made_names[column] if self._made_names else ""
+            name = f"encoded({made if name in made else name})"
         threshold = self._form.threshold[node]
         if not is_set and not labels:
             return f"{name} {'<=' if is_left else '>'} {threshold:.10g}"
@@ -63,7 +65,7 @@ class Wording:
         # A model that kept no labels takes the frame's own codes.
         return {} if recoding is None else dict(enumerate(self._inputs.levels(source) or ()))
 
-    def _codes(self, node: int) -> list[float]:
+    def _codes(self, node: int) -> Sequence[float]:
         sets, at = self._form.categories, self._set_of[node]
         words = sets.words[sets.starts[at] : sets.starts[at + 1]].astype("<u4")
         return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little")).tolist()
@@ -72,8 +74,8 @@ class Wording:
 def _see_through(reading: Reading, inputs: Table) -> tuple[int, Mapping[int, Any]]:
     """How many leading columns are inputs as they are or their labels' codes, and the recodings."""
     from shapquad.readers.catboost.encoder import Encoder as CatBoostEncoder
-    from shapquad.readers.lightgbm_inputs import LightGBMEncoder
-    from shapquad.readers.xgboost_inputs import XGBoostEncoder
+    from shapquad.readers.lightgbm.encoder import LightGBMEncoder
+    from shapquad.readers.xgboost.encoder import XGBoostEncoder
 
     match reading.encode:
         case CheckingEncoder(encoder=plain) | (ColumnEncoder() as plain):
@@ -84,3 +86,16 @@ def _see_through(reading: Reading, inputs: Table) -> tuple[int, Mapping[int, Any
             numeric = {(source,) for source in catboost.float_inputs.values()}
             return sum(members in numeric for members in catboost.members), {}
     return 0, {}
+
+
+def _transformed_names(reading: Reading) -> list[str]:
+    """A pipeline's name for each of the form's columns, such as "Job_freelance", if it has them."""
+    encoder = getattr(reading.encode, "then", None)
+    columns = getattr(getattr(encoder, "encoder", encoder), "sources", None)
+    if columns is None:
+        return []
+    from shapquad.readers.sklearn.pipelines.lineage import output_names
+
+    names = output_names(vars(reading.encode)["transform"].steps)
+    # A ColumnTransformer puts its step's name and two underscores first.
+    return [names[column].split("__", 1)[-1] for column in columns] if names else []

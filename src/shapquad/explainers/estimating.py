@@ -14,12 +14,7 @@ from shapquad.arrays import Bools, Floats, Ints
 from shapquad.errors import TooLargeError
 from shapquad.explainers.engine import _shares
 from shapquad.explainers.estimating_design import FEWEST_DRAWS, plan
-from shapquad.explainers.estimating_fit import (
-    ARRAYS_PER_COLUMN,
-    MOST_FITTED_PLAYERS,
-    Fit,
-    Profiles,
-)
+from shapquad.explainers.estimating_fit import ARRAYS_PER_COLUMN, MOST_FITTED_PLAYERS, Fit
 from shapquad.explainers.estimating_rows import Hybrids
 from shapquad.explainers.features import Features, Groups
 from shapquad.explainers.workers import Workers
@@ -80,6 +75,7 @@ def estimate(
     fields = sampler.run(hybrids, table.n_rows, features.count, weights, progress)
     return Explanation(
         **fields,
+        **_class_fields(predict, fields["values"]),
         data=layout.data(table),
         feature_names=list(layout.feature_names),
         feature_columns=layout.feature_columns,
@@ -106,7 +102,9 @@ def estimate_game(
     """
     _require_at_least("n_players", n_players, 1)
     _require_few(n_players)
-    names = [f"x{at}" for at in range(n_players)] if player_names is None else list(player_names)
+    names: list[Hashable] = [f"x{at}" for at in range(n_players)]
+    if player_names is not None:
+        names = list(player_names)
     if not len(names) == len(set(names)) == n_players:
         raise ValueError(f"player_names must be {n_players} distinct names.")
     # A coalition is a hybrid of a row of all True and a background row of all False.
@@ -123,10 +121,17 @@ def _features_of(table: Table, background: Table, groups: Groups | None) -> Feat
     names = table.names
     if names is None and background.n_columns == table.n_columns:
         names = background.names
-    spelled = None if table.names is None else tuple(map(repr, table.names))
-    if names and all(isinstance(name, str) for name in names):
-        return Features(replace(nothing, input_names=table.names), groups, names)  # type: ignore[arg-type]
-    return Features(replace(nothing, input_names=spelled, spell_name=repr), groups, names)
+    spelled = None if table.names is None else tuple(map(str, table.names))
+    return Features(replace(nothing, input_names=spelled), groups, names)
+
+
+def _class_fields(predict: Any, values: Floats) -> dict[str, Any]:
+    """What the outputs are, if the function is a classifier's `predict_proba`."""
+    classes = getattr(getattr(predict, "__self__", None), "classes_", ())
+    if getattr(predict, "__name__", "") != "predict_proba" or values.shape[2:] != (len(classes),):
+        return {}
+    names = np.asarray(classes).tolist()
+    return {"output_names": names, "is_classifier": True, "scale": "probability"}
 
 
 @dataclass(eq=False)
@@ -210,7 +215,7 @@ class _Sampler:
         n_calls = min(self.n_calls, 2**d * len(weights))
         n_profiles = min(_MOST_PROFILES, n_calls // (2 * _UNITS_PER_PROFILE))
         is_fitted = d <= MOST_FITTED_PLAYERS
-        profiles: Profiles = hybrids.profiles(players, weights, n_profiles * is_fitted)
+        profiles = hybrids.profiles(players, weights, n_profiles * is_fitted)
         n_arrays = ARRAYS_PER_COLUMN * (d + len(profiles.players)) if is_fitted else 3 * d
         require_memory(
             4 * n_calls * (n_arrays + 16 * n_outputs),  # a unit is two calls, of 8 bytes

@@ -61,7 +61,8 @@ def plan(index: Index, d: int, weights: Floats, n_calls: int, seed: int | None) 
     n_units = n_calls // (2 if is_paired else 1)
     listed = _sizes_to_list(counts, chances, len(weights), n_units)
 
-    present, donors, shares = [np.zeros((0, d), np.bool_)], [np.zeros(0, np.intp)], [np.zeros(0)]
+    donors: list[Ints] = [np.zeros(0, np.intp)]
+    present, shares = [np.zeros((0, d), np.bool_)], [np.zeros(0)]
     for size in listed:
         # In lexical order, the first half of the middle size holds one of each pair.
         members = np.array(list(islice(combinations(range(d), size), counts[size])))

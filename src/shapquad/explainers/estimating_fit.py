@@ -21,7 +21,7 @@ from shapquad.explainers.estimating_design import Design
 # an exactly additive game to one in which a fit hardly helps. Each row takes what suits it best.
 _PENALTIES = ((1e-7, 1e-8), (0.02, 0.002), (0.2, 0.02), (2.0, 0.05), (50.0, 0.01), (50.0, 1.0))
 MOST_FITTED_PLAYERS = 1000  # the fit's cost grows with their square
-ARRAYS_PER_COLUMN = 2 * len(_PENALTIES) + 6  # of one float for each unit and column of the fit
+ARRAYS_PER_COLUMN = 4 * len(_PENALTIES) + 6  # of one float for each unit and column of the fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +65,16 @@ class Fit:
         own *= self._roots
         shared = np.hstack([own, own[:, profiles.players] * profiles.values[design.donors]])
         blocks = _blocks(design.donors, weights, own) if 1 < len(weights) <= n_units / 2 else []
+        scores = self._coefficients / self._roots
         self._ridges = [
-            _Ridge(blocks, shared, targets, d * own_penalty, d * shared_penalty)
+            _Ridge(
+                blocks,
+                shared,
+                targets,
+                scores[design.n_listed :],
+                d * own_penalty,
+                d * shared_penalty,
+            )
             for own_penalty, shared_penalty in _PENALTIES
         ]
 
@@ -81,11 +89,7 @@ class Fit:
             return known.reshape(shape), np.zeros(shape)
         candidates = [] if self._ridges else [_total_and_variance(coefficients, flat[drawn])]
         for ridge in self._ridges:
-            scaled = flat * self._roots
-            # Leaving a draw out moves the fit's values by its influence times its residual.
-            pulls = coefficients / self._roots[drawn] - ridge.influence[drawn] / n_drawn
-            total, variance = _total_and_variance(pulls, ridge.left_out_residuals(scaled)[drawn])
-            candidates.append((ridge.influence.T @ scaled + total, variance))
+            candidates.append(ridge.estimate(flat * self._roots))
         totals, variances = (
             np.reshape(each, (-1, *shape)) for each in zip(*candidates, strict=True)
         )
@@ -142,8 +146,7 @@ class _Ridge:
     If M y is what the own parts leave of y, and X holds the shared columns, the residuals are
     R y with R = M - M X (X' M X + penalty)^-1 X' M. Unit i's, if left out, is (R y)[i] / R[i, i].
 
-    Attributes:
-        influence: (units, players), whose product with y is the values of the fitted games.
+    `scores` are the coefficients of the draws, which are the last units.
     """
 
     def __init__(
@@ -151,6 +154,7 @@ class _Ridge:
         blocks: list[_Block],
         shared: Floats,
         targets: Floats,
+        scores: Floats,
         own_penalty: float,
         shared_penalty: float,
     ) -> None:
@@ -170,12 +174,35 @@ class _Ridge:
         self._basis = left_over @ whitening
         shared_targets = -shared.T @ own_influence
         shared_targets[: len(targets)] += targets  # the profiles have mean 0, so they add nothing
-        self.influence: Floats = own_influence + self._basis @ (whitening.T @ shared_targets)
+        self._influence: Floats = own_influence + self._basis @ (whitening.T @ shared_targets)
         diagonal -= (self._basis**2).sum(axis=1)
         self._diagonal = np.maximum(diagonal, np.finfo(np.float64).eps)[:, None]
 
-    def left_out_residuals(self, y: Floats) -> Floats:
-        return (self._without_own_parts(y) - self._basis @ (self._basis.T @ y)) / self._diagonal
+        # Leaving a draw out moves the fit's values by its influence times its residual.
+        self._drawn = drawn = slice(len(shared) - len(scores), None)
+        self._pulls = scores - self._influence[drawn] / len(scores)
+        # What a unit's noise does to the estimate: through the fit, and through all residuals.
+        spread = np.zeros_like(self._influence)
+        spread[drawn] = self._pulls / self._diagonal[drawn]
+        self._gains = ((self._influence + self._residuals(spread)) ** 2 * self._diagonal)[drawn]
+        # Student's t raises a 95% interval's variance by about 2.5 / its degrees of freedom. The
+        # terms are long-tailed, so they are counted as having half of the residuals'.
+        self._widening = 1 + 5 / max(1.0, self._diagonal[drawn].sum())
+
+    def estimate(self, y: Floats) -> tuple[Floats, Floats]:
+        """The values over the drawn sizes, and their variances.
+
+        The spread of the draws' terms misses that their residuals move together where the fit is
+        close. The sandwich (HC2) formula misses what the penalty leaves unfitted. The larger of the
+        two is taken.
+        """
+        left_out = (self._residuals(y) / self._diagonal)[self._drawn]
+        total, variance = _total_and_variance(self._pulls, left_out)
+        variance = np.maximum(variance, self._gains.T @ left_out**2)
+        return self._influence.T @ y + total, self._widening * variance
+
+    def _residuals(self, y: Floats) -> Floats:
+        return self._without_own_parts(y) - self._basis @ (self._basis.T @ y)
 
     def _without_own_parts(self, y: Floats) -> Floats:
         left_over = y.copy()

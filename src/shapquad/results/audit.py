@@ -116,7 +116,7 @@ class Audit:
         table = [["Tree", "Conditions", "Reached", "Value", "Base", *map(str, names)]]
         for tree, path, reached, *numbers in self._lines(self.leaves[:_SHOWN_LEAVES], names):
             if len(path) > _CONDITIONS_WIDTH:
-                path = "..." + path[3 - _CONDITIONS_WIDTH :]
+                path = "... " + path[4 - _CONDITIONS_WIDTH :].split(" and ", 1)[-1]
             lead = ["", path, ""] if tree < 0 else [str(tree), path, "yes" if reached else ""]
             table.append([*lead, *map(_short, numbers)])
         if (n_hidden := len(self.leaves) - _SHOWN_LEAVES) > 0:
