@@ -14,31 +14,41 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from shapquad.arrays import Ints, Matrix
-from shapquad.readers import unsupported
+from shapquad.errors import UnsupportedModelError
 from shapquad.readers.reading import Encoder
 from shapquad.readers.sklearn.pipelines.transform import Transform
 from shapquad.tables import ArrayTable, FrameTable, Table, as_table, is_sparse
 from shapquad.tables.cells import objects
 
 _ROWS_IN_A_PROBE = 1024  # enough to meet the rare rows that a clip at a quantile changes
+# A probe doubles the cost of a one-row call, whose row is in no company that could change it.
+_LONE_ROWS_TO_CHECK = 32
 # Of a column's largest number: a float32 matrix product may round differently in another batch.
 _TOLERANCE = 1e-5
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class RowByRowEncoder:
     """Transforms and encodes a table, and some of its rows again in other company.
 
     Attributes:
         sources: The raw column behind each encoded one.
+        n_lone_rows: How many tables of one row have passed.
     """
 
     transform: Transform
     encode: Encoder
     sources: Ints
+    n_lone_rows: int = 0
 
     def __call__(self, table: Table) -> Matrix:
         encoded = self.encode(self.transform.of_inputs(table))
+        if table.n_rows != 1 or self.n_lone_rows < _LONE_ROWS_TO_CHECK:
+            self._check(table, encoded)
+            self.n_lone_rows += table.n_rows == 1
+        return encoded
+
+    def _check(self, table: Table, encoded: Matrix) -> None:
         for rows in _runs(table.n_rows):
             try:
                 with np.errstate(all="ignore"):
@@ -55,15 +65,15 @@ class RowByRowEncoder:
                 source = self.sources[differing[0]]
                 is_raw = source < table.n_columns  # and no combination of several
                 raise self._refusal(table.describe_column(source) if is_raw else "a column")
-        return encoded
 
-    def _refusal(self, column: str) -> Exception:
-        return unsupported(
-            "Pipeline",
-            f"what its step {' or '.join(self.transform.own_steps)} makes of {column} depends on "
-            f"the other rows in the batch, or on chance, so a row has no output of its own",
-            "Learn means, ranks and the like in fit, as StandardScaler and QuantileTransformer "
-            'do, or pass columns="transformed" to explain this batch as the last step receives it',
+    def _refusal(self, column: str) -> UnsupportedModelError:
+        """It does not point to `sq.estimate`, whose batches of hybrid rows would fare no better."""
+        return UnsupportedModelError(
+            f"Cannot explain this Pipeline: what its step {' or '.join(self.transform.own_steps)} "
+            f"makes of {column} depends on the other rows in the batch, or on chance, so a row has "
+            f"no output of its own. Learn means, ranks and the like in fit, as StandardScaler and "
+            f'QuantileTransformer do, or pass columns="transformed" to explain this batch as the '
+            f"last step receives it."
         )
 
 
