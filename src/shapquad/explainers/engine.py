@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Matrix
+from shapquad.explainers import cuda
 from shapquad.explainers.features import Features, Layout
 from shapquad.explainers.forms import build_game
 from shapquad.explainers.game import Background, Game, Solver
@@ -23,6 +24,7 @@ from shapquad.models.links import Link
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.reading import Reading
 from shapquad.tables import Table, is_sparse
+from shapquad.tables.device import is_on_device
 
 # A chunk's columns and values are each held in up to four layouts at once, beside the tables.
 _BYTES_PER_CHUNK = 24 * 2**20
@@ -74,7 +76,9 @@ class Engine:
         output: str,
         tolerance: float | None,
         is_guarded: bool,
+        device: str,
     ) -> None:
+        self.device, self._is_guarded = device, is_guarded
         self.reading, self.features, self._tolerance = reading, features, tolerance
         # Where the response is a game of its own, the link only turns offsets into factors.
         self._offset_link: Link | None = None
@@ -108,7 +112,10 @@ class Engine:
     @cached_property
     def game(self) -> Game:
         players, n_players = self.features.of_column, self.features.n_players
-        return build_game(self.reading.form, players, n_players, self._background, self._tolerance)
+        given = self.reading.form, players, n_players, self._background, self._tolerance
+        if self.device == "cuda":
+            return cuda.build_game(*given, self._is_guarded)
+        return build_game(*given)
 
     @property
     def n_outputs(self) -> int:
@@ -161,7 +168,14 @@ class Engine:
             rows = slice(n_rows * number // n_chunks, n_rows * (number + 1) // n_chunks)
             inputs = request.inputs if n_chunks == 1 else request.inputs.rows(rows)
             offset, y = (None if a is None else a[rows] for a in (request.offset, request.y))
-            yield Chunk(rows, inputs, self.reading.encode(inputs), offset, y)
+            yield Chunk(rows, inputs, self._encode(inputs), offset, y)
+
+    def _is_on_device(self, inputs: Table) -> bool:
+        return self.device == "cuda" and is_on_device(inputs.native)
+
+    def _encode(self, inputs: Table) -> Matrix:
+        encode = self.reading.encode
+        return cuda.encode(inputs, encode) if self._is_on_device(inputs) else encode(inputs)
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
         """A solver for chunks of about `n_rows` rows. Calls of a similar size share one."""
@@ -230,7 +244,10 @@ class Engine:
             ours = (
                 self.game.predict(chunk.encoded[sample], Workers()) if raw is None else raw[sample]
             )
-        self._guard.check(chunk.inputs, sample, ours, self.game.magnitude, slack)
+        inputs = chunk.inputs
+        if self._is_on_device(inputs):  # the model's library gets the sample on the host
+            inputs, sample = inputs.rows(sample), np.arange(len(sample))
+        self._guard.check(inputs, sample, ours, self.game.magnitude, slack)
 
     def scaled(self, raw: Floats, offset: Floats | None, y: Floats | None) -> Floats:
         """The explained scale, from (n, m, k) outputs of the game."""

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
-from shapquad.explainers import gradients
+from shapquad.explainers import cuda, gradients
 from shapquad.explainers.calls import Call, Settings
 from shapquad.explainers.engine import Engine
 from shapquad.explainers.features import Features, Groups
@@ -25,6 +25,7 @@ from shapquad.results.gradients import CreditCurve, Gradient, Ranking
 from shapquad.results.interactions import Interactions
 from shapquad.results.strengths import SubsetStrengths
 from shapquad.tables import ArrayTable, Table, as_table
+from shapquad.tables.device import is_on_device, require_cuda
 
 _SHAPLEY = Shapley()
 
@@ -68,8 +69,10 @@ class Explainer:
         progress: bool | None = None,
     ) -> None:
         thread_count(n_jobs)
-        if device != "cpu":
-            raise ValueError(f'device must be "cpu", not {device!r}.')
+        if device not in ("cpu", "cuda"):
+            raise ValueError(f'device must be "cpu" or "cuda", not {device!r}.')
+        if device == "cuda":
+            require_cuda()
         if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
             raise ValueError(f"tolerance must be None or a number from 0 up, not {tolerance!r}.")
         if columns not in ("input", "transformed"):
@@ -90,7 +93,14 @@ class Explainer:
             names = table.names
         features = Features(reading, groups, names)
         self._engine = Engine(
-            reading, features, table, background_weights, output, tolerance, check_additivity
+            reading,
+            features,
+            table,
+            background_weights,
+            output,
+            tolerance,
+            check_additivity,
+            device,
         )
         self._settings = Settings.of(self._engine, reading, output)
         self._feature_names = features.layout(_no_rows(reading.n_inputs)).feature_names
@@ -133,6 +143,10 @@ class Explainer:
 
     def _call(self, X: Any, index: Index, offset: Any = None, y: Any = None) -> Call:
         require_index(index)
+        if self._engine.device == "cuda" and is_on_device(X) and len(X.shape) == 2:
+            if self._read is not as_table:
+                raise ValueError("A pipeline cannot read an array on the GPU. Pass a NumPy array.")
+            X = cuda.as_device_table(X)
         table = self._read(X)
         if table.n_rows == table.n_columns == 0:  # as an empty list is
             table = _no_rows(self._engine.reading.n_inputs)
@@ -284,7 +298,8 @@ def explain(
     **options: Any,
 ) -> Explanation:
     """Build an `Explainer` with these options, and explain `X` with it."""
-    if options.get("groups") is not None and options.get("columns", "input") == "input":
+    has_groups = options.get("groups") is not None
+    if has_groups and options.get("columns", "input") == "input" and not is_on_device(X):
         model, X = read_model(model), as_table(X)
         if model.input_names is None and X.n_columns == model.n_inputs:
             options.setdefault("feature_names", X.names)  # which the groups may refer to

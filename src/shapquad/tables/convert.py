@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.tables import cells
+from shapquad.tables.device import device_view, is_on_device
 from shapquad.tables.frames import FrameTable
 from shapquad.tables.matrices import ArrayTable, SparseTable
 from shapquad.tables.table import Table
@@ -190,6 +191,8 @@ def _list_to_array(values: Any) -> NDArray[Any]:
 
 def _from_other(data: Any) -> Table:
     """Other libraries' data frames go through Arrow, and the rest through NumPy."""
+    if is_on_device(data):
+        return _from_array(device_view(data).copy_to_host())
     import narwhals.stable.v2 as nw
 
     frame = nw.from_native(data, pass_through=True)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints
-from shapquad.backends.compiling import compiled
-from shapquad.backends.vectors import lanes_of, load
+from shapquad.backends.compiling import compiled, inlined
+from shapquad.backends.vectors import Vector, lanes_of, load
 
 CONDITION = np.dtype(
     [
@@ -65,6 +65,33 @@ def number_conditions(
     return n_distinct
 
 
+@inlined
+def is_at_most(condition: Any, x: Vector) -> Any:
+    """A numeric condition's mask, for a vector or a number. All devices share these four rules."""
+    return np.int64(x <= condition.threshold)
+
+
+@inlined
+def with_missing(condition: Any, x: Vector, goes_left: Any) -> Any:
+    """`goes_left`, and the missing values if the condition sends them left."""
+    return goes_left | (np.int64(x != x) & condition.missing_left)
+
+
+@inlined
+def locate_code(number: float) -> tuple[int, int]:
+    """The word and the bit of a category's code. What is no code lies beyond every set."""
+    code = int(number) if 0.0 <= number < 2.0**31 else 2**31
+    return code >> 5, 1 << (code & 31)
+
+
+@inlined
+def is_listed(condition: Any, words: Bits, word: int, bit: int) -> Any:
+    """1 if a categorical condition's set holds the code at this word and bit, else 0."""
+    if word < condition.n_words:
+        return np.int64((words[condition.first_word + word] & bit) != 0)
+    return np.int64(0)
+
+
 @compiled
 def route(
     conditions: Conditions, words: Bits | None, columns: Floats, codes: Bits, bits: Bits
@@ -81,14 +108,12 @@ def route(
         for position in range(len(conditions)):
             condition = conditions[position]
             x = load(columns, (block * n_columns + condition.column) * lanes, lanes)
-            goes_left = np.int64(x <= condition.threshold)
+            goes_left = is_at_most(condition, x)
             if words is not None and condition.first_word >= 0:
                 if decoded != condition.column:
                     decoded = condition.column
                     for lane in range(lanes):
-                        number = columns[block, decoded, lane]
-                        code = int(number) if 0.0 <= number < 2.0**31 else 2**31
-                        codes[0, lane], codes[1, lane] = code >> 5, 1 << (code & 31)
+                        codes[0, lane], codes[1, lane] = locate_code(columns[block, decoded, lane])
                 goes_left = np.int64(0)
                 if condition.n_words <= _MOST_WORDS_TO_SCAN:
                     word_of_row, bit_of_row = load(codes, 0, lanes), load(codes, lanes, lanes)
@@ -97,7 +122,6 @@ def route(
                         goes_left |= np.int64((word_of_row == word) & listed)
                 else:
                     for lane in range(lanes):
-                        if codes[0, lane] < condition.n_words:
-                            listed = words[condition.first_word + codes[0, lane]] & codes[1, lane]
-                            goes_left |= np.int64(listed != 0) << lane
-            bits[block, position] = goes_left | (np.int64(x != x) & condition.missing_left)
+                        listed = is_listed(condition, words, codes[0, lane], codes[1, lane])
+                        goes_left |= listed << lane
+            bits[block, position] = with_missing(condition, x, goes_left)

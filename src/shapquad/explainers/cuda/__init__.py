@@ -1,0 +1,60 @@
+"""The games on an NVIDIA GPU. They plan as the CPU's do, and hand the rows to `backends.cuda`.
+
+CUDA is loaded by the modules below, which these functions import on first use.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from shapquad.arrays import Ints, Matrix
+from shapquad.explainers.game import Background, Game
+from shapquad.models.products import ProductModel
+from shapquad.models.trees import TreeEnsemble
+from shapquad.readers.reading import Encoder, Form
+from shapquad.tables import Table
+from shapquad.tables.device import require_cuda
+
+
+def refusal(what: str) -> ValueError:
+    return ValueError(f'device="cuda" does not cover {what}. Use device="cpu".')
+
+
+def build_game(
+    form: Form,
+    players: Ints,
+    n_players: int,
+    background: Background | None,
+    tolerance: float | None,
+    is_guarded: bool,
+) -> Game:
+    """As `forms.build_game`. If it `is_guarded`, a few rows are also solved on the CPU."""
+    require_cuda()
+    if isinstance(form, TreeEnsemble):
+        from shapquad.explainers.cuda.trees import DeviceTreeGame
+        from shapquad.explainers.trees.mirroring import MirroredGame, last_of_two
+
+        half = last_of_two(form)
+        game = DeviceTreeGame(half[0] if half else form, players, n_players, background, is_guarded)
+        return MirroredGame(game, half[1]) if half else game
+    if isinstance(form, ProductModel):
+        from shapquad.explainers.cuda.products import DeviceKernelGame
+        from shapquad.explainers.products.roster import Roster
+
+        return DeviceKernelGame(form, Roster(players, n_players), background, tolerance, is_guarded)
+    raise refusal("linear models, or committees that hold other members than trees")
+
+
+def as_device_table(data: Any) -> Table:
+    """View a two-dimensional array on the device as a table that stays there."""
+    from shapquad.explainers.cuda.inputs import DeviceTable
+
+    return DeviceTable(data)
+
+
+def encode(table: Table, encoder: Encoder) -> Matrix:
+    """`encoder(table)` for a table on the device, in a form that only the games here can read."""
+    from shapquad.explainers.cuda.inputs import DeviceRows, DeviceTable
+
+    assert isinstance(table, DeviceTable)
+    return DeviceRows(table, encoder)

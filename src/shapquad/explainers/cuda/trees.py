@@ -1,0 +1,178 @@
+"""Trees on the device: walks for the path-dependent game, and tables for the interventional one."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.backends.cuda.formulas import partner_factors, presence
+from shapquad.backends.cuda.launching import DeviceArray, free_bytes, upload
+from shapquad.backends.cuda.trees import add_leaves, look_up, walk_kernel
+from shapquad.backends.trees.cutting import choose_pieces
+from shapquad.backends.trees.lookup import MOST_BITS, Literals
+from shapquad.explainers.cuda import refusal
+from shapquad.explainers.cuda.running import ROWS_TO_CHECK, DeviceSolver, Step, run_steps
+from shapquad.explainers.game import Background, Solver
+from shapquad.explainers.trees.forest import Forest, Pieces, Terms, subsets_per_split
+from shapquad.explainers.trees.game import TreeGame
+from shapquad.explainers.trees.planning import plan
+from shapquad.explainers.trees.stages import SPLITS_PER_STAGE, Job, runs_within
+from shapquad.explainers.trees.tabulating import TableStage
+from shapquad.explainers.workers import Workers
+from shapquad.indices import Index
+from shapquad.models.trees import TreeEnsemble
+from shapquad.quadrature import Rule, exact_node_count
+
+_MOST_SPLITS_PER_PIECE = 256  # so that even one large tree can be shared among blocks
+_MOST_NODES_AT_ONCE = 4
+# The driver reserves a whole stack for each thread that the card can hold: 5 kB for the usual
+# levels with four nodes at once, and 32 kB for the most levels with one.
+_USUAL_LEVELS, _MOST_LEVELS = 64, 1024
+# The CPU fills the tables and the device looks rows up, so a row counts for less in the plan.
+_ROWS_PER_CPU_ROW = 32
+_TABLE_LANES = 32  # in which the CPU routes the background
+_MOST_TABLE_BYTES = 10**9  # which also bounds the time in which the CPU fills them
+
+
+class DeviceTreeGame(TreeGame):
+    """The CPU's game, with the rows taken through the trees on the device."""
+
+    def __init__(
+        self,
+        trees: TreeEnsemble,
+        players: Ints,
+        n_players: int,
+        background: Background | None,
+        is_guarded: bool,
+    ) -> None:
+        self._is_guarded = is_guarded
+        super().__init__(trees, players, n_players, background)
+
+    def predict(self, rows: Matrix, workers: Workers) -> Floats:
+        forest, step = self._forest, self._adding_leaves
+        leaves = run_steps(lambda _: [step], len(forest.roots), rows, forest.n_outputs, workers)
+        return forest.constant + leaves
+
+    def solver(self, index: Index, order: int, n_rows: int) -> Solver:
+        on_cpu = super().solver(index, order, ROWS_TO_CHECK)
+        job = Job(self._forest, self._background, index, order, _TABLE_LANES)
+        way = _Walks(job, *self._routing) if self._background is None else _Tables(job, n_rows)
+        return DeviceSolver(way.run, on_cpu, self.magnitude, self._is_guarded)
+
+    def gradient(
+        self, rows: Matrix, probabilities: Floats, workers: Workers
+    ) -> tuple[Floats, Floats]:
+        raise refusal("gradients, credit curves or rankings")
+
+    @cached_property
+    def _routing(self) -> tuple[DeviceArray, DeviceArray]:
+        return upload(self._forest.conditions), _upload_words(self._forest)
+
+    @cached_property
+    def _adding_leaves(self) -> Step:
+        trees = upload(self._forest.splits), upload(self._forest.roots, np.int64)
+        return Step(add_leaves, (*self._routing, *trees), 1.0)
+
+
+def _upload_words(forest: Forest) -> DeviceArray:
+    return upload([0] if forest.words is None else forest.words, np.uint32)
+
+
+def _count_targets(job: Job) -> int:
+    return len(job.forest.subsets(job.order)) * job.forest.n_outputs
+
+
+class _Walks:
+    """Pieces that take the same rule, and all that does not depend on the rows, on the device."""
+
+    def __init__(self, job: Job, conditions: DeviceArray, words: DeviceArray) -> None:
+        self._job, forest = job, job.forest
+        splits = forest.splits
+        if (depth := int(splits["depth"].max(initial=0)) + 1) >= _MOST_LEVELS:
+            raise refusal(f"paths of {_MOST_LEVELS:,} splits or more, and this has {depth:,}")
+        players, which = np.unique(splits["most_players"], return_inverse=True)
+        counts = [len(job.index.rule(exact_node_count(n, job.order))[0]) for n in players.tolist()]
+        n_nodes = np.array(counts, np.int64)[which]
+        sizes = forest.piece_sizes(np.arange(len(splits)))
+        cost = np.where(splits["size"] > _MOST_SPLITS_PER_PIECE, np.inf, sizes * (1.0 + n_nodes))
+        is_root = np.empty(len(splits), np.bool_)
+        choose_pieces(splits, cost, is_root)
+        roots = np.flatnonzero(is_root & (splits["most_players"] >= job.order))
+
+        self._steps, self._n_items = [], len(roots)
+        for count in np.unique(n_nodes[roots]).tolist():
+            alike = roots[n_nodes[roots] == count]
+            # A launch cannot be interrupted, and its terms and constants pass through the host.
+            terms_per_split = subsets_per_split(splits["most_players"][alike] - 1, job.order)
+            work = sizes[alike] * np.maximum(1, count * terms_per_split / 8)
+            for run in runs_within(work, SPLITS_PER_STAGE):
+                kernel, arguments = self._lay_out(forest.cut(alike[run]), job.index.rule(count))
+                share = sizes[alike[run]].sum() / sizes[roots].sum()
+                self._steps.append(Step(kernel, (conditions, words, *arguments), share))
+
+    def run(self, rows: Matrix, workers: Workers, pair_weights: Floats | None) -> Floats:
+        n_targets = _count_targets(self._job)
+        return run_steps(lambda _: self._steps, self._n_items, rows, n_targets, workers)
+
+    def _lay_out(self, pieces: Pieces, rule: Rule) -> tuple[Any, list[DeviceArray]]:
+        forest, order, n_nodes = self._job.forest, self._job.order, len(rule.nodes)
+        n_levels = _USUAL_LEVELS if pieces.n_levels <= _USUAL_LEVELS else _MOST_LEVELS
+        n_groups = -(-n_nodes // (_MOST_NODES_AT_ONCE if n_levels == _USUAL_LEVELS else 1))
+        width = -(-n_nodes // n_groups)
+        spare = (0, n_groups * width - n_nodes)
+        t, weights = np.pad(rule.nodes, spare, "edge"), np.pad(rule.weights, spare)
+
+        shares = np.ascontiguousarray(pieces.splits["share"])
+        z = pieces.edge_shares(shares)[:, None]
+        constants = list(presence(z, t))
+        if order > 1:
+            constants += [partner_factors(z * w[:, None], t)[0] for w in (shares, 1.0 - shares)]
+        terms = Terms.of(pieces.splits, order, forest.n_players)
+        return walk_kernel(width, n_levels, order > 1), [
+            upload(pieces.splits),
+            upload(pieces.starts, np.int64),
+            upload([weights, partner_factors(1.0, t)[1]]),
+            upload(np.stack(constants, axis=1)),
+            upload(terms.starts, np.int64),
+            upload(terms.levels, np.int32),
+            upload(forest.targets(pieces.splits, terms), np.int64),
+        ]
+
+
+class _Tables:
+    """The CPU plans and fills the tables, once, and the device looks the rows up in them."""
+
+    def __init__(self, job: Job, n_rows: int) -> None:
+        self._job, self._steps = job, list[Step]()
+        stages = plan(job, max(1, n_rows // _ROWS_PER_CPU_ROW), most_to_walk=0)
+        self._stages = [stage for stage in stages if isinstance(stage, TableStage)]
+        room = min(_MOST_TABLE_BYTES, free_bytes() / 2)
+        if len(self._stages) < len(stages) or sum(s.table_bytes for s in self._stages) > room:
+            raise refusal(
+                f"a background for paths as long as this model's, with up to "
+                f"{job.forest.most_players} features: their tables do not fit in {MOST_BITS} bits "
+                f"and {room / 10**6:,.0f} MB"
+            )
+
+    def run(self, rows: Matrix, workers: Workers, pair_weights: Floats | None) -> Floats:
+        if pair_weights is not None:  # tables sum over the background before the rows arrive
+            raise refusal('trees with both a background and another output than "raw"')
+        steps = self._steps = self._steps or [self._fill(stage, workers) for stage in self._stages]
+        n_items = max((len(stage.pieces) for stage in self._stages), default=0)
+        return run_steps(lambda _: steps, n_items, rows, _count_targets(self._job), workers)
+
+    def _fill(self, stage: TableStage, workers: Workers) -> Step:
+        stage.keeps_tables = False  # on the host
+        literals, table_starts, targets = stage.directory
+        arguments = (
+            upload(stage.conditions),
+            _upload_words(self._job.forest),
+            Literals(*(upload(field, np.int64) for field in literals)),
+            upload(table_starts, np.int64),
+            upload(targets, np.int64),
+            upload(stage.prepare(workers, None)),
+        )
+        return Step(look_up, arguments, 1 / len(self._stages))

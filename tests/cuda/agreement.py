@@ -1,0 +1,299 @@
+"""The device against the CPU: on a GPU, or with NUMBA_ENABLE_CUDASIM=1 in the simulator."""
+
+import os
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from catboost import CatBoostRegressor
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from lightgbm import LGBMRegressor
+from numba import cuda
+from scipy.sparse import csr_array
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC, SVR
+from sklearn.tree import DecisionTreeRegressor
+from xgboost import XGBClassifier, XGBRegressor
+
+import shapquad as sq
+from shapquad.backends.cuda import launching
+from shapquad.errors import AdditivityError, TooLargeError
+from shapquad.explainers import engine
+from shapquad.explainers.cuda import products, running, trees
+from shapquad.models.links import Sigmoid
+from shapquad.readers import read_model
+from tests.random_trees import chain, random_ensemble, random_rows
+
+# The simulator computes with NumPy's numbers, which warn where a device's do not.
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+
+IS_SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
+INDICES = [sq.Shapley(), sq.Banzhaf(0.3), sq.BetaShapley(4, 0.7)]
+RNG = np.random.default_rng(0)
+X = RNG.normal(size=(60, 4)).round(1)
+Y = X[:, 0] * X[:, 1] + X[:, 2] - abs(X[:, 3])
+WITH_GAPS = np.where(RNG.random(X.shape) < 0.15, np.nan, X)
+
+
+class SimulatedArray:
+    """The simulator has no CUDA array interface. Like CuPy's arrays, this is no NumPy array."""
+
+    def __init__(self, array):
+        self.array, self.shape = array, array.shape
+        self.__cuda_array_interface__ = array.__array_interface__
+
+    def __getitem__(self, rows):
+        return SimulatedArray(self.array[rows])
+
+
+def on_device(array):
+    return SimulatedArray(array) if IS_SIMULATED else cuda.to_device(array)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def small_grids():
+    """A simulated thread is a thread of Python's, so there must be few."""
+    with pytest.MonkeyPatch.context() as patch:
+        if IS_SIMULATED:
+            patch.setattr(launching, "THREADS_PER_BLOCK", 2)
+            patch.setattr(launching, "THREADS_TO_FILL", 12)
+            patch.setattr(launching, "LEAST_BLOCKS", 1)
+            view = cuda.devicearray.FakeCUDAArray
+            patch.setattr(cuda, "as_cuda_array", lambda data: view(data.array), raising=False)
+        yield
+
+
+def assert_agrees(
+    model, rows, background=None, *, index=INDICES[0], order=1, given=None, **options
+):
+    """`given` is what the device gets in place of `rows`."""
+    found = []
+    for device, data in (("cpu", rows), ("cuda", rows if given is None else given)):
+        explainer = sq.Explainer(model, background, device=device, **options)
+        found.append(
+            explainer.interactions(data, order, index) if order > 1 else explainer(data, index)
+        )
+    cpu, gpu = found
+    assert order == 1 or gpu.subsets == cpu.subsets
+    np.testing.assert_allclose(gpu.values, cpu.values, rtol=0, atol=1e-10, strict=True)
+    np.testing.assert_allclose(gpu.base_values, cpu.base_values, rtol=0, atol=1e-10)
+    return gpu
+
+
+def kernel_model(kernel="rbf", n_features=4, n_centres=3, gamma=0.4, outputs=()):
+    rng = np.random.default_rng(1)
+    centres = rng.random((n_centres, n_features))
+    rates = gamma * (0.5 + rng.random(n_features))
+    weights = rng.normal(size=(n_centres, *outputs))
+    return sq.ProductModel(centres, weights, kernel, gamma=rates, intercept=0.3)
+
+
+@settings(max_examples=24)
+@given(st.integers(0, 1000), st.sampled_from(INDICES), st.integers(1, 3), st.booleans())
+def test_random_trees(seed, index, order, has_background):
+    model = random_ensemble(seed, n_trees=3, depth=5, width=2 if seed % 3 == 0 else None)
+    background = random_rows(seed + 1, 4) if has_background else None
+    assert_agrees(model, random_rows(seed, 3), background, index=index, order=order)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize(("depth", "n_features"), [(8, 8), (13, 13), (62, 5), (63, 5), (270, 4)])
+def test_long_paths_take_their_nodes_in_groups(depth, n_features, order):
+    rows = np.ones((2, n_features))
+    rows[1, -1] = 0
+    assert_agrees(chain(depth, n_features), rows, order=order)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_trees_are_cut_into_pieces(order, monkeypatch):
+    monkeypatch.setattr(trees, "_MOST_SPLITS_PER_PIECE", 3)
+    monkeypatch.setattr(trees, "SPLITS_PER_STAGE", 30)
+    assert_agrees(random_ensemble(4, n_trees=2), random_rows(0, 3), order=order)
+
+
+def test_trees_without_splits_and_calls_without_rows():
+    assert_agrees(random_ensemble(0, depth=0), random_rows(0, 2))
+    assert_agrees(random_ensemble(0, depth=0), random_rows(0, 2), random_rows(1, 2))
+    assert_agrees(chain(2), np.ones((2, 2)), groups={"all": [0, 1]})
+    assert_agrees(chain(3), np.ones((0, 3)))
+    assert_agrees(kernel_model(), np.ones((0, 4)))
+
+
+def test_frames_with_labels_groups_and_responses():
+    frame = pd.DataFrame(WITH_GAPS, columns=list("abcd"))
+    frame["e"] = pd.Categorical(np.array(list("xyz"))[np.digitize(Y, [-1, 0])])
+    model = XGBClassifier(n_estimators=2, max_depth=3, enable_categorical=True)
+    model.fit(frame, np.digitize(Y + X[:, 0], [-1, 0]))
+    rows = frame.iloc[:3, ::-1]
+    assert_agrees(model, rows, groups={"ab": ["a", "b"]})
+    assert_agrees(model, rows, output="response")
+    assert_agrees(model, rows, frame.iloc[5:8], background_weights=[1, 2, 3])
+
+
+def test_a_binary_forest_in_a_pipeline():
+    forest = RandomForestClassifier(2, max_depth=3, random_state=0)
+    assert_agrees(make_pipeline(StandardScaler(), forest).fit(X, Y > 0), X[:3], order=2)
+
+
+@pytest.mark.parametrize("index", INDICES)
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "chi2"])
+def test_kernels_in_both_games(kernel, index):
+    rows = abs(X[:3])
+    assert_agrees(kernel_model(kernel), rows, index=index)
+    assert_agrees(kernel_model(kernel), rows, rows[1:], index=index, background_weights=[1, 3])
+
+
+@pytest.mark.parametrize("tolerance", [None, 0])
+def test_wide_kernels_take_their_nodes_in_groups(tolerance):
+    model = kernel_model(n_features=50, n_centres=2, gamma=2.0)
+    assert_agrees(model, RNG.random((2, 50)), tolerance=tolerance)
+
+
+def test_sums_of_kernels_with_groups_and_far_rows():
+    model = kernel_model(outputs=(2,)) + kernel_model("laplacian", outputs=(2,))
+    rows = np.array([[0.1, 0.2, 0.3, 0.4], [1e3, 0, 0, 0], [0, 1e200, 0, 1]])
+    assert_agrees(model, rows, groups={"odd": [3, 1]})
+    assert_agrees(model, rows, rows[::-1], groups={"odd": [3, 1]})
+
+
+def test_support_vector_machines():
+    sparse = csr_array(np.where(abs(X) > 0.7, X, 0)[:8])
+    assert_agrees(SVR().fit(sparse, Y[:8]), sparse[:2], sparse[2:4])
+    assert_agrees(SVC().fit(X[:7], np.arange(7) % 3), X[:2])
+
+
+def test_kernels_weigh_each_pair_for_a_response():
+    reading = replace(read_model(kernel_model()), link=Sigmoid())
+    assert_agrees(reading, X[:3], X[3:5], output="response")
+
+
+@pytest.mark.parametrize("place", [np.asarray, on_device])
+def test_rows_go_in_chunks_and_batches_that_fit(place, monkeypatch):
+    monkeypatch.setattr(engine, "_BYTES_PER_CHUNK", 300)
+    monkeypatch.setattr(running, "free_bytes", lambda: 4 * 150)
+    monkeypatch.setattr(products, "FACTORS_PER_LAUNCH", 16)
+    assert_agrees(chain(4), X[:7], given=place(X[:7]))
+    assert_agrees(kernel_model(), X[:7], X[7:9], given=place(X[:7]))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "model",
+    [
+        XGBRegressor(n_estimators=2, max_depth=3, missing=0.1),
+        LGBMRegressor(n_estimators=2, min_child_samples=4, zero_as_missing=True, verbose=-1),
+        CatBoostRegressor(2, depth=3, verbose=0, allow_writing_files=False),
+        DecisionTreeRegressor(max_depth=4, random_state=0),
+        HistGradientBoostingRegressor(max_iter=2, min_samples_leaf=6),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_device_arrays_are_read_as_the_model_reads_them(model, dtype):
+    model.fit(WITH_GAPS, Y)
+    thresholds = sq.Explainer(model).reading.form.threshold
+    edges = thresholds[np.isfinite(thresholds) & (abs(thresholds) < 10)][:2, None] * (1 + 1e-9)
+    rows = np.vstack([WITH_GAPS[:2], np.array([[0.1], [0], [np.nan], *edges]).repeat(4, axis=1)])
+    rows = np.asfortranarray(rows, dtype)
+    assert_agrees(model, rows, given=on_device(rows))
+
+
+def test_device_arrays_hold_category_codes():
+    codes = np.column_stack([np.arange(60) % 4, X[:, 1]])
+    model = LGBMRegressor(n_estimators=2, min_child_samples=2, min_data_per_group=2, verbose=-1)
+    model.fit(codes, codes[:, 0] % 2, categorical_feature=[0])
+    rows = np.array([[-0.5, 0], [1.9, 0], [-1, 0], [1e30, 0]])
+    assert_agrees(model, rows, given=on_device(rows))
+
+
+def test_a_device_array_stays_on_the_device(monkeypatch):
+    model, rows = DecisionTreeRegressor(max_depth=2).fit(X, Y), on_device(X[:40])
+    copied, kind = [], type(cuda.device_array(1))
+    to_host = kind.copy_to_host
+    monkeypatch.setattr(kind, "copy_to_host", lambda a: copied.append(a.shape) or to_host(a))
+    explained = assert_agrees(model, X[:40], given=rows, groups={"both": [0, 1]})
+    assert explained.data is rows
+    assert (32, 4) in copied  # the guard's sample
+    assert (40, 4) not in copied
+    np.testing.assert_array_equal(explained[3:5].data, X[3:5])
+    np.testing.assert_allclose(
+        sq.Explainer(model, device="cuda").predict(rows), model.predict(X[:40])
+    )
+
+
+def test_a_background_on_the_device_is_copied():
+    cpu = sq.explain(chain(4), X[:2], X[2:5])
+    gpu = sq.explain(chain(4), on_device(X[:2]), on_device(X[2:5]), device="cuda")
+    np.testing.assert_allclose(gpu.values, cpu.values, rtol=0, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("model", "value", "message"),
+    [
+        (DecisionTreeRegressor(max_depth=1).fit(X, X[:, 0]), 1e39, "too large for float32"),
+        (kernel_model(), np.nan, "NaN or infinity"),
+        (kernel_model("chi2"), -1.0, "negative"),
+        (make_pipeline(StandardScaler(), DecisionTreeRegressor()).fit(X, Y), 0, "NumPy array"),
+    ],
+)
+def test_device_arrays_that_the_model_cannot_read(model, value, message):
+    rows = np.ones((3, 4))
+    rows[1, 3] = value
+    with pytest.raises(ValueError, match=message):
+        sq.explain(model, on_device(rows), device="cuda", check_additivity=False)
+
+
+def test_device_arrays_must_hold_floats():
+    with pytest.raises(TypeError, match="float32 or float64"):
+        sq.explain(chain(2), on_device(np.ones((2, 2), int)), device="cuda")
+
+
+def test_what_is_not_covered_is_refused():
+    def explainer(model, *background, **options):
+        return sq.Explainer(model, *background, device="cuda", **options)
+
+    classifier = XGBClassifier(n_estimators=1, max_depth=1).fit(X, Y > 0)
+    custom = sq.ProductModel(X[:2], [1, 2], lambda row, centres: row * centres)
+    requests = {
+        "linear models": lambda: explainer(Ridge().fit(X, Y), X[:2]),
+        "Python function": lambda: explainer(custom),
+        "interactions of kernel": lambda: explainer(kernel_model()).interactions(X[:1]),
+        "gradients": lambda: explainer(chain(4)).gradient(X[:1]),
+        "rankings": lambda: explainer(kernel_model()).rank(X[:1]),
+        "up to 30 features": lambda: explainer(chain(30), np.ones((1, 30)))(np.ones((1, 30))),
+        "this has 1,024": lambda: explainer(chain(1024, 4))(X[:1]),
+        "another output": lambda: explainer(classifier, X[:2], output="response")(X[:1]),
+    }
+    for message, request in requests.items():
+        with pytest.raises(ValueError, match=f'does not cover .*{message}.*device="cpu"'):
+            request()
+
+
+def test_a_full_device_is_an_error(monkeypatch):
+    monkeypatch.setattr(launching, "free_bytes", lambda: 10**6)
+    with pytest.raises(TooLargeError, match="1 MB free"):
+        sq.Explainer(kernel_model(n_centres=50_000), device="cuda")
+
+
+def test_the_guard_catches_values_that_add_up_but_are_wrong(monkeypatch):
+    collect = running.collect
+    monkeypatch.setattr(running, "collect", lambda sums: collect(sums)[:, ::-1])
+    with pytest.raises(AdditivityError, match="differ from the CPU's"):
+        sq.explain(chain(4), X[:3], device="cuda")
+
+
+def test_the_guard_compares_with_the_model():
+    reading = replace(read_model(chain(4)), own_output=lambda table: table.native[:, 0])
+    with pytest.raises(AdditivityError, match="model's own"):
+        sq.explain(reading, on_device(X[:3]), device="cuda")
+
+
+def test_an_explainer_pickles_and_repeats_its_bits():
+    explainer, rows = sq.Explainer(random_ensemble(1, depth=3), device="cuda"), random_rows(0, 2)
+    values = explainer(rows).values
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(explainer))(rows).values, values)

@@ -1,0 +1,109 @@
+"""Compiles each kernel for the very types that the explainer launches it with. Needs no GPU.
+
+Host arrays stand in for device arrays, and nothing runs. With `pytest -s`, it prints the registers
+and local memory that each takes on an H100.
+"""
+
+import re
+import subprocess
+from importlib.metadata import files
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numba import cuda
+from numba.cuda import dispatcher
+
+import shapquad as sq
+from shapquad.backends.cuda import launching
+from shapquad.backends.cuda.trees import walk_kernel
+from shapquad.explainers.cuda import inputs, running
+from tests.random_trees import chain
+
+H100 = (9, 0)
+
+
+class HostArray(np.ndarray):
+    def copy_to_host(self):
+        return np.array(self)
+
+
+class CallersArray:
+    def __init__(self, array):
+        self.array, self.shape = array, array.shape
+        self.__cuda_array_interface__ = array.__array_interface__
+
+
+def assemble(ptx, folder):
+    """The report of the assembler that comes with the extra."""
+    found = [file for file in files("nvidia-cuda-nvcc-cu12") if file.stem == "ptxas"]
+    (folder / "kernel.ptx").write_text(ptx)
+    command = [found[0].locate(), "-v", "-arch=sm_90", "kernel.ptx"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
+
+
+@pytest.fixture
+def compiled(monkeypatch, tmp_path):
+    """The names of the kernels that have been launched, once for each specialisation."""
+    names = {}
+
+    def compile_instead(kernel, n_rows, n_parts, *arguments):
+        signature = tuple(kernel.typeof_pyval(argument) for argument in arguments)
+        if (kernel, signature) in names:
+            return
+        ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=H100, abi="numba")
+        assert ".entry" in ptx
+        assert "atom." not in ptx
+        report = assemble(ptx, tmp_path)
+        registers, local, spilled = (
+            int(re.search(rf"(\d+) {what}", report)[1])
+            for what in ("registers", "bytes stack frame", "bytes spill stores")
+        )
+        fixed = [cell.cell_contents for cell in kernel.py_func.__closure__ or ()]
+        print(kernel.py_func.__name__, *fixed, f"{registers} registers, {local} bytes local")
+        assert spilled == 0
+        assert registers * launching.THREADS_PER_BLOCK <= 2**16  # or else it cannot be launched
+        names[kernel, signature] = kernel.py_func.__name__
+
+    card = SimpleNamespace(compute_capability=H100)
+    monkeypatch.setattr(dispatcher, "get_current_device", lambda: card)
+    monkeypatch.setattr(cuda, "is_available", lambda: True)
+    monkeypatch.setattr(cuda, "to_device", lambda array: np.array(array).view(HostArray))
+    monkeypatch.setattr(cuda, "device_array", lambda *spec: np.zeros(*spec).view(HostArray))
+    monkeypatch.setattr(cuda, "as_cuda_array", lambda data: data.array)
+    memory = SimpleNamespace(get_memory_info=lambda: SimpleNamespace(free=2**30))
+    monkeypatch.setattr(cuda, "current_context", lambda: memory)
+    for module in (launching, running, inputs):
+        monkeypatch.setattr(module, "launch", compile_instead)
+    return names.values()
+
+
+def explainer(model, background=None):
+    return sq.Explainer(model, background, device="cuda", check_additivity=False)
+
+
+def test_trees(compiled):
+    for depth, n_features in [(2, 2), (4, 4), (6, 6), (8, 8), (70, 3)]:
+        explainer(chain(depth, n_features)).interactions(np.ones((2, n_features)))
+    explainer(chain(9)).interactions(np.ones((2, 9)))
+    explainer(chain(3), np.ones((2, 3)))(np.ones((2, 3)))
+    assert set(compiled) == {"walk", "look_up", "add_leaves", "_clear", "_add_parts"}
+    assert list(compiled).count("walk") == walk_kernel.cache_info().currsize == 10
+
+
+def test_kernel_models(compiled):
+    model, rows = sq.ProductModel(np.eye(3), [1, 2, 3]), np.ones((2, 3))
+    explainer(model)(rows)
+    explainer(model, rows)(rows)
+    assert sorted(compiled) == ["_add_parts", "_clear", "add_outputs", "add_values"]
+
+
+def test_device_arrays(compiled):
+    encoder = sq.Explainer(chain(3)).reading.encode
+    for dtype in (np.float32, np.float64):
+        wide = np.ones((4, 6), dtype)
+        for array in (wide[:, :3].copy(), np.asfortranarray(wide[:, :3]), wide[:, ::2]):
+            table = inputs.DeviceTable(CallersArray(array))
+            table.rows(np.arange(2))
+            inputs.DeviceRows(table, encoder).columns()
+    assert sorted(compiled) == ["encode"] * 6 + ["take_rows"] * 6

@@ -1,0 +1,85 @@
+"""numba-cuda chooses between simulator and driver on import, so each runs in its own process."""
+
+import os
+import subprocess
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import shapquad as sq
+from tests.random_trees import chain
+
+needs_extra = pytest.mark.skipif(find_spec("numba_cuda") is None, reason="needs the cuda extra")
+
+
+def python(*arguments, **variables):
+    """Runs Python in the project's folder, and returns what it printed."""
+    done = subprocess.run(
+        [sys.executable, *arguments],
+        env={**os.environ, "NUMBA_ENABLE_CUDASIM": "0", **variables},
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def run_checks(name, **variables):
+    python("-m", "pytest", "-q", "-p", "no:cacheprovider", f"tests/cuda/{name}.py", **variables)
+
+
+@cache
+def has_gpu():
+    return "True" in python("-c", "from numba import cuda; print(cuda.is_available())")
+
+
+@needs_extra
+def test_the_simulator_agrees_with_the_cpu():
+    run_checks("agreement", NUMBA_ENABLE_CUDASIM="1")
+
+
+@needs_extra
+def test_the_gpu_agrees_with_the_cpu():
+    if not has_gpu():
+        pytest.skip("needs a GPU")
+    run_checks("agreement")
+
+
+@needs_extra
+def test_every_kernel_compiles():
+    run_checks("compilation")
+
+
+@needs_extra
+def test_no_gpu_is_an_error():
+    script = """
+import pytest, shapquad as sq
+with pytest.raises(ValueError, match="No NVIDIA GPU"):
+    sq.Explainer(sq.ProductModel([[0.0]], [1.0]), device="cuda")
+"""
+    python("-c", script, CUDA_VISIBLE_DEVICES="")
+
+
+def test_no_extra_is_an_error(monkeypatch):
+    monkeypatch.setitem(sys.modules, "numba_cuda", None)
+    with pytest.raises(ValueError, match=r"shapquad\[cuda\]"):
+        sq.Explainer(chain(2), device="cuda")
+
+
+def test_an_unknown_device_is_an_error():
+    with pytest.raises(ValueError, match='"cpu" or "cuda"'):
+        sq.Explainer(chain(2), device="gpu")
+
+
+def test_the_cpu_never_loads_cuda():
+    script = """
+import sys, shapquad as sq
+from tests.random_trees import chain
+sq.explain(chain(2), [[1, 1]])
+print([name for name in sys.modules if name.startswith(("numba.cuda", "cuda."))])
+"""
+    assert python("-c", script).strip() == "[]"
