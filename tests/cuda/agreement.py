@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from lightgbm import LGBMRegressor
 from numba import cuda
 from scipy.sparse import csr_array
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier, VotingRegressor
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -103,7 +103,7 @@ def test_random_trees(seed, index, order, has_background):
 
 
 @pytest.mark.parametrize("order", [1, 2])
-@pytest.mark.parametrize(("depth", "n_features"), [(8, 8), (13, 13), (62, 5), (63, 5), (270, 4)])
+@pytest.mark.parametrize(("depth", "n_features"), [(8, 8), (13, 13), (63, 5), (64, 5), (270, 4)])
 def test_long_paths_take_their_nodes_in_groups(depth, n_features, order):
     rows = np.ones((2, n_features))
     rows[1, -1] = 0
@@ -166,6 +166,14 @@ def test_support_vector_machines():
     sparse = csr_array(np.where(abs(X) > 0.7, X, 0)[:8])
     assert_agrees(SVR().fit(sparse, Y[:8]), sparse[:2], sparse[2:4])
     assert_agrees(SVC().fit(X[:7], np.arange(7) % 3), X[:2])
+
+
+def test_a_committee_of_a_tree_and_a_kernel_model():
+    members = [("tree", DecisionTreeRegressor(max_depth=2)), ("kernel", SVR())]
+    model = VotingRegressor(members).fit(X[:6], Y[:6])
+    assert_agrees(model, X[:2], X[2:4])
+    with pytest.raises(ValueError, match="NumPy array"):
+        sq.explain(model, on_device(X[:2]), X[2:4], device="cuda")
 
 
 def test_kernels_weigh_each_pair_for_a_response():

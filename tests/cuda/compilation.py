@@ -17,7 +17,7 @@ from numba.cuda import dispatcher
 import shapquad as sq
 from shapquad.backends.cuda import launching
 from shapquad.backends.cuda.trees import walk_kernel
-from shapquad.explainers.cuda import inputs, running
+from shapquad.explainers.cuda import encode, inputs, running
 from tests.random_trees import chain
 
 H100 = (9, 0)
@@ -105,5 +105,5 @@ def test_device_arrays(compiled):
         for array in (wide[:, :3].copy(), np.asfortranarray(wide[:, :3]), wide[:, ::2]):
             table = inputs.DeviceTable(CallersArray(array))
             table.rows(np.arange(2))
-            inputs.DeviceRows(table, encoder).columns()
+            encode(table, encoder).columns()
     assert sorted(compiled) == ["encode"] * 6 + ["take_rows"] * 6

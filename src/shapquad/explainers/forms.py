@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from shapquad.arrays import Ints
 from shapquad.explainers import products, sums
 from shapquad.explainers.game import Background, Game
@@ -23,16 +25,17 @@ def build_game(
 
         return trees.build_game(form, players, n_players, background)
     if isinstance(form, FormSum):
-        return _build_sum(form, players, n_players, background, tolerance)
+        return build_sum(form, players, n_players, background, tolerance, build_game)
     return products.build_game(form, players, n_players, background, tolerance)
 
 
-def _build_sum(
+def build_sum(
     form: FormSum,
     players: Ints,
     n_players: int,
     background: Background | None,
     tolerance: float | None,
+    build_part: Callable[..., Game],
 ) -> Game:
     if background is None:
         sums.require_one_game(form)
@@ -41,5 +44,5 @@ def _build_sum(
     games = []
     for part in form.parts:
         own = background and Background(sums.rows_of(part, background.rows), background.weights)
-        games.append(build_game(part.form, players[part.columns], n_players, own, tolerance))
+        games.append(build_part(part.form, players[part.columns], n_players, own, tolerance))
     return sums.SumGame(form, games, n_players)

@@ -5,11 +5,14 @@ CUDA is loaded by the modules below, which these functions import on first use.
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from shapquad.arrays import Ints, Matrix
+from shapquad.explainers.forms import build_sum
 from shapquad.explainers.game import Background, Game
 from shapquad.models.products import ProductModel
+from shapquad.models.sums import FormSum
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.reading import Encoder, Form
 from shapquad.tables import Table
@@ -42,7 +45,10 @@ def build_game(
         from shapquad.explainers.products.roster import Roster
 
         return DeviceKernelGame(form, Roster(players, n_players), background, tolerance, is_guarded)
-    raise refusal("linear models, or committees that hold other members than trees")
+    if isinstance(form, FormSum):
+        build_part = partial(build_game, is_guarded=is_guarded)
+        return build_sum(form, players, n_players, background, tolerance, build_part)
+    raise refusal("linear models, alone or in a committee")
 
 
 def as_device_table(data: Any) -> Table:
@@ -54,7 +60,7 @@ def as_device_table(data: Any) -> Table:
 
 def encode(table: Table, encoder: Encoder) -> Matrix:
     """`encoder(table)` for a table on the device, in a form that only the games here can read."""
-    from shapquad.explainers.cuda.inputs import DeviceRows, DeviceTable
+    from shapquad.explainers.cuda.inputs import DeviceRows, DeviceTable, recipe_of
 
     assert isinstance(table, DeviceTable)
-    return DeviceRows(table, encoder)
+    return DeviceRows(table, encoder, recipe_of(encoder, table.n_columns))

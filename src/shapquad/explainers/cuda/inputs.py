@@ -63,6 +63,7 @@ class DeviceRows:
 
     table: DeviceTable
     encoder: Encoder
+    recipe: encoding.Recipe
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -72,20 +73,20 @@ class DeviceRows:
     def __getitem__(self, which: slice | Ints) -> Matrix:
         rows = self.table.rows(which)
         if isinstance(rows, DeviceTable):
-            return DeviceRows(rows, self.encoder)
+            return DeviceRows(rows, self.encoder, self.recipe)
         return self.encoder(rows)
 
     def columns(self) -> DeviceArray:
         """The form's columns, (n_columns, n_rows)."""
-        recipe = _recipe(self.encoder, self.table.n_columns)
-        columns, refused = allocate(len(recipe.sources), self.table.n_rows), upload([-1], np.int64)
-        launch(encoding.encode, self.table.n_rows, 1, self.table.view, recipe, columns, refused)
+        recipe, n_rows = self.recipe, self.table.n_rows
+        columns, refused = allocate(len(recipe.sources), n_rows), upload([-1], np.int64)
+        launch(encoding.encode, n_rows, 1, self.table.view, recipe, columns, refused)
         if (row := refused.copy_to_host())[0] >= 0:
             self.encoder(self.table.rows(row))  # raises, with the model's own reason
         return columns
 
 
-def _recipe(encoder: Encoder, n_inputs: int) -> encoding.Recipe:
+def recipe_of(encoder: Encoder, n_inputs: int) -> encoding.Recipe:
     """What the encoder does to an array of floats."""
     steps: dict[str, Any] = {}
     zero_bands: Any = -1.0
