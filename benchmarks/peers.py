@@ -32,7 +32,11 @@ def xgboost(model, threads, pairs=False):
 
 
 def lightgbm(model, threads):
-    return lambda X: model.predict(X, pred_contrib=True, num_threads=threads)[:, :-1]
+    def explain(X):
+        values = model.predict(X, pred_contrib=True, num_threads=threads)
+        return lambda: values[:, :-1]
+
+    return explain
 
 
 def catboost(model, threads):

@@ -135,16 +135,12 @@ def main():
         work = make()
         (own, theirs), (own_on_two, theirs_on_two) = work.compare(1), work.compare(2)
         micro = 1e6 / work.X.shape[0]
-        listed = [
-            f"{peer.name} {number(theirs[peer.name] * micro)}{'*' if peer.rows else ''}"
-            for peer in work.peers
-        ]
         ratios = [
             f"{number(min(times.values()) / ours)}x" if times else ""
             for ours, times in ((own, theirs), (own_on_two, theirs_on_two))
         ]
         aims = "{:,} / {:,}".format(*targets) if targets else ""
-        print_row(row, title, number(own * micro), "; ".join(listed), *ratios, aims)
+        print_row(row, title, number(own * micro), work.listing(theirs, micro), *ratios, aims)
 
 
 if __name__ == "__main__":

@@ -22,10 +22,10 @@ SECONDS_TO_REPEAT, MOST_REPEATS = 2.0, 9
 AGREEMENT = 1e-4
 
 
-def seconds(function):
+def seconds(function, repeats=None):
     """The median wall time of `function`, and its result."""
     times = []
-    while sum(times) < SECONDS_TO_REPEAT and len(times) < MOST_REPEATS:
+    while len(times) < (repeats or MOST_REPEATS) and (repeats or sum(times) < SECONDS_TO_REPEAT):
         result = None  # so that two results never compete for memory
         start = time.perf_counter()
         result = function()
@@ -91,6 +91,15 @@ class Work:
                     f"{peer.name} differs by {gap:.1e} of the largest value"
                 )
         return own, theirs
+
+    def listing(self, times, unit):
+        """The peers' times for a table's cell."""
+        n_rows = self.X.shape[0]
+        return "; ".join(
+            f"{peer.name} {number(times[peer.name] * unit)}"
+            + "*" * ((peer.rows or n_rows) < n_rows)
+            for peer in self.peers
+        )
 
 
 def _values(result):

@@ -58,6 +58,12 @@ def flights():
     return X.astype(labelled), frame["arr_delay"].fillna(0)
 
 
+def as_codes(frame):
+    """An array of plain numbers: codes for the categories, and -1 for the gaps."""
+    codes = frame.apply(lambda column: column.cat.codes if column.dtype == "category" else column)
+    return np.ascontiguousarray(codes.fillna(-1), np.float64)
+
+
 @cache
 def documents(n_rows=4000, n_words=20_000):
     """TF-IDF of made-up texts of 100 Zipf-distributed words each, and a label that they predict."""

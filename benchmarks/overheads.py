@@ -1,0 +1,113 @@
+"""Start-up, compiling, threads, memory and categories: `python -m benchmarks.overheads`."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import numpy as np
+from lightgbm import LGBMRegressor
+from xgboost import XGBRegressor
+
+import shapquad as sq
+from benchmarks import workloads as w
+from benchmarks.timing import number, print_header, print_machine, print_row, seconds
+
+SCRIPT = """
+import numpy, xgboost, {library} as library
+model = xgboost.XGBRegressor()
+model.load_model("model.ubj")
+library.TreeExplainer(model).shap_values(numpy.load("rows.npy")[:{n_rows}])
+"""
+
+
+def start_up():
+    print_header("A new process imports, loads model 1 and explains", "Seconds")
+    with tempfile.TemporaryDirectory() as folder:
+        w.xgboost_model().save_model(Path(folder, "model.ubj"))
+        np.save(Path(folder, "rows.npy"), w.hie_rows(20_000))
+
+        def run(library, n_rows, cache):
+            command = [sys.executable, "-c", SCRIPT.format(library=library, n_rows=n_rows)]
+            environment = {**os.environ, "NUMBA_CACHE_DIR": str(Path(folder, cache))}
+            subprocess.run(command, cwd=folder, env=environment, check=True)
+
+        for n_rows in (100, 20_000):
+            elapsed, _ = seconds(lambda n=n_rows: run("shapquad", n, f"empty{n}"), repeats=1)
+            print_row(f"{n_rows:,} rows, the first call ever", number(elapsed))
+        run("shap", 100, "empty100")
+        own, theirs = (
+            seconds(lambda name=name: run(name, 100, "empty100"), repeats=7)[0]
+            for name in ("shapquad", "shap")
+        )
+        print_row("100 rows, later", number(own))
+        print_row("The same with shap", f"{number(theirs)} ({number(theirs / own)}x)")
+
+
+def threads_and_memory():
+    X, standard = w.hie()[0], w.standardised_hie()[0]
+    cases = {
+        "Model 1; 20,000 rows": (w.xgboost_model(), w.hie_rows(20_000), None),
+        "Model 1; 1,000,000 rows": (w.xgboost_model(), w.hie_rows(10**6), None),
+        "Model 3; 20,000 rows": (w.xgboost_model(100, 12), X[:20_000], None),
+        "Model 4; 2,000 rows": (w.forest(), X[:2000], None),
+        "Model 1, 10,000 background rows; 200,000 rows": (
+            w.xgboost_model(),
+            w.hie_rows(200_000),
+            X[-10_000:],
+        ),
+        "Model 3, 1,000 background rows; 5,000 rows": (
+            w.xgboost_model(100, 12),
+            X[:5000],
+            X[-1000:],
+        ),
+        "Model 4, 100 background rows; 1,000 rows": (w.forest(), X[:1000], X[-100:]),
+        "Model 13; 5,000 rows": (w.hie_svr(), standard[:5000], None),
+    }
+    print_header("Work", "Two threads over one", "Peak memory beyond the result, MB")
+    for title, arguments in cases.items():
+
+        def explain(threads, arguments=arguments):
+            return sq.explain(*arguments, n_jobs=threads, progress=False)
+
+        explain(2)
+        one, two = (seconds(lambda n=n: explain(n), repeats=3)[0] for n in (1, 2))
+        tracemalloc.start()  # NumPy reports to it, and the compiled loops allocate nothing
+        found = explain(2)
+        extra = tracemalloc.get_traced_memory()[1] - found.values.nbytes - found.base_values.nbytes
+        tracemalloc.stop()
+        print_row(title, f"{one / two:.2f}x", round(extra / 2**20))
+
+
+def categories():
+    print_header("Nanoseconds a split and row", "Frame with categories and gaps", "Codes", "Ratio")
+    models = {
+        "XGBoost": lambda: XGBRegressor(n_estimators=300, enable_categorical=True),
+        "LightGBM": lambda: LGBMRegressor(n_estimators=300, num_leaves=63, verbose=-1),
+    }
+    for data in (w.diamonds, w.flights):
+        frame, y = (part[:50_000] for part in data())
+        for name, make in models.items():
+            times = []
+            for X in (frame, w.as_codes(frame)):
+                model = make().fit(X, y)
+                n_splits = (sq.read_model(model).form.left >= 0).sum()
+                sq.explain(model, X)
+                elapsed, _ = seconds(lambda model=model, X=X: sq.explain(model, X, n_jobs=1))
+                times.append(1e9 * elapsed / n_splits / len(X))
+            print_row(f"{name}, {data.__name__}", *map(number, times), f"{times[0] / times[1]:.2f}")
+
+
+def main():
+    warnings.simplefilter("ignore")
+    print_machine("shap")
+    for part in (start_up, threads_and_memory, categories):
+        if part.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            part()
+
+
+if __name__ == "__main__":
+    main()
