@@ -15,6 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -44,10 +45,16 @@ def write_rows(path, n_rows):
             writer.write_table(random_rows(min(ROWS_PER_GROUP, n_rows - start), seed=start + 1))
 
 
+def cpu_seconds():
+    """Of this process and the workers that it started."""
+    me = psutil.Process()
+    return sum(sum(process.cpu_times()[:4]) for process in [me, *me.children(recursive=True)])
+
+
 def timed(work):
-    wall, cpu = time.perf_counter(), time.process_time()
+    wall, cpu = time.perf_counter(), cpu_seconds()
     work()
-    return time.perf_counter() - wall, time.process_time() - cpu
+    return time.perf_counter() - wall, cpu_seconds() - cpu
 
 
 def best(work, repeats):
@@ -81,6 +88,7 @@ def time_spark(explainer, data, threads, repeats):
 
     os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
     settings = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"}
+    settings["spark.ui.showConsoleProgress"] = "false"
     with SparkSession.builder.master(f"local[{threads}]").config(map=settings).getOrCreate() as s:
         frame = s.read.parquet(str(data))
         return best(lambda: explain_spark(explainer, frame).agg({"output": "sum"}).first(), repeats)
@@ -123,8 +131,8 @@ def main():
             times["Command, CSV"] = time_command(arguments, repeats)
         explainer = sq.Explainer(model)
         for library, measure in (("dask", time_dask), ("spark", time_spark)):
-            if library in options.also:  # their CPU time is in other processes
-                times[f"explain_{library}"] = measure(explainer, data, threads, repeats)[0], np.nan
+            if library in options.also:
+                times[f"explain_{library}"] = measure(explainer, data, threads, repeats)
 
         print(f"{options.rows:,} rows, {threads} threads\n")
         print("| Interface | Seconds | CPU seconds | Against the library |\n|---|---|---|---|")

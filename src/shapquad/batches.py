@@ -46,13 +46,14 @@ class BatchExplainer:
         return max(1, min(_MOST_ROWS, _VALUES_PER_BATCH // width))
 
     def needed(self, names: Sequence[Hashable]) -> tuple[list[Hashable], list[Hashable]]:
-        """Among a table's columns: those for the model, and those with the kept ones as well."""
+        """Among a table's columns: the model's, in its order, and those with the kept ones."""
         by_name(list(self.keep), names, "column")
         reading = self.explainer.reading
         inputs = list(names)
         if reading is not None and reading.input_names is not None:
-            wanted = set(reading.input_names)
+            wanted = {name: place for place, name in enumerate(reading.input_names)}
             named = [name for name in names if reading.spell_name(name) in wanted]
+            named.sort(key=lambda name: wanted[reading.spell_name(name)])
             # If any is missing, the explainer says so, and shows all the columns that there are.
             inputs = named if len(named) >= len(wanted) else inputs
         elif reading is not None and len(names) > reading.n_inputs:

@@ -151,7 +151,7 @@ def _dask_task(rows: Any, parcel: _Parcel, inputs: list[Hashable], n_jobs: int) 
 
 
 def _explain_pandas(job: BatchExplainer, rows: Any, inputs: list[Hashable]) -> Any:
-    result = job(rows[inputs]).to_pandas(split_blocks=True).set_axis(rows.index)
+    result = job(rows[inputs]).to_pandas().set_axis(rows.index)
     for position, name in enumerate(job.keep):
         result.insert(position, name, rows[name].array)
     return result

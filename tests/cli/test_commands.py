@@ -10,6 +10,8 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import skops.io
 
@@ -38,6 +40,20 @@ def test_options_reach_the_explainer():
     np.testing.assert_allclose(result[FEATURES], expected.values, atol=1e-12)
     np.testing.assert_allclose(result["output"], model.predict_proba(X)[:, 1], atol=1e-12)
     assert result["reason_1"].tolist() == expected.reasons(1, direction="up")["reason_1"].tolist()
+
+
+@pytest.mark.parametrize("kind", ["xgboost", "pipeline"])
+def test_row_groups_may_have_their_own_categories(kind, monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_ROWS", 100)
+    table = pq.read_table("data.parquet")
+    with pq.ParquetWriter("groups.parquet", table.schema) as writer:
+        for start in range(0, 240, 30):
+            group = table[start : start + 30]
+            jobs = group["Job"].cast(pa.string()).dictionary_encode().cast(group["Job"].type)
+            writer.write_table(group.set_column(3, "Job", jobs))
+    result = explained(saved(kind), "groups.parquet", "--keep", "Job")
+    assert result.pop("Job").tolist() == loans()["Job"].tolist()
+    assert_matches_library(result.rename(columns={"Job_": "Job"}), kind)
 
 
 def test_response_scale_of_a_class_that_is_a_number(capsys):
@@ -98,6 +114,7 @@ def test_output_never_replaces_an_input(command, link, victim, refusal):
         (["-o", "nowhere/out.csv"], "does not exist"),
         (["-o", "out.csv", "--frobnicate"], "--frobnicate"),
         (["-o", "out.csv", "--index", "banzhaf:2"], "--index"),
+        (["-o", "out.csv", "--index", "banzhaf", "--reasons", "1"], "--class"),
         (["-o", "out.csv", "--keep", "name"], "no column 'name'"),
         (["-o", "out.csv", "--class", "great"], "'bad', 'fair', 'good'"),
         (["-o", "out.csv", "--background", "gone.csv"], "gone.csv is missing"),

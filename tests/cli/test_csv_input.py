@@ -42,6 +42,8 @@ SPELLINGS = {
     "title rows": lambda: 'sep=;\n"Loans; Age, Job"\n\n;;;;;\n' + text(sep=";"),
     "empty rows": lambda: text().replace("\n00007", "\n\n,,,,,\n  \n,,\n00007") + ",,,,,\n",
     "header case": lambda: text(loans().rename(columns=lambda name: f" {name.upper()} ")),
+    "column order": lambda: text(loans().iloc[:, ::-1]),
+    "a null byte in a note": lambda: text(loans().assign(note="a?")).replace("?", "\0"),
     "padded cells": lambda: text().replace(",", " , "),
     "missing spelled out": lambda: text(na_rep="#N/A"),
     "thousands": lambda: text(with_thousands(",.")),

@@ -1,5 +1,6 @@
 import os
 
+import cloudpickle
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -33,7 +34,7 @@ def test_it_matches_the_command_line(client, tmp_path, monkeypatch):
     rows = loans().set_axis(np.arange(240) * 3)
     rows.to_parquet("data.parquet")
     expected = explained(saved("pipeline"), "data.parquet", "--keep", "id", "--reasons", "2")
-    frame = dd.from_pandas(rows, npartitions=5)
+    frame = dd.from_pandas(rows.iloc[:, ::-1], npartitions=5)
     lazy = explain_dask(sq.Explainer(fitted("pipeline")), frame, keep="id", reasons=2)
     result = client.compute(lazy).result()
     assert lazy.divisions == frame.divisions
@@ -64,6 +65,13 @@ def test_empty_partitions_and_another_index():
     result = lazy.compute(scheduler="sync")
     np.testing.assert_allclose(result[FEATURES], explainer(X[100:], sq.Banzhaf()), atol=1e-12)
     np.testing.assert_allclose(result["output"], fitted("xgboost").predict(X[100:]), atol=1e-5)
+
+
+def test_one_task_of_the_graph_holds_the_explainer():
+    explainer = sq.Explainer(fitted("xgboost"))
+    explainer.ballast = np.random.default_rng(0).bytes(10**6)
+    graph = explain_dask(explainer, dd.from_pandas(loans(), npartitions=8)).optimize().dask
+    assert sum(len(cloudpickle.dumps(task)) > 10**6 for task in dict(graph).values()) == 1
 
 
 def test_each_worker_unpacks_once_and_may_die(client, tmp_path):

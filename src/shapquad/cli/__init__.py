@@ -51,5 +51,5 @@ def _describe(error: Exception) -> str:
     if hasattr(error, "format_message"):  # a usage error
         return f"{error.format_message()} See --help."
     if isinstance(error, ValueError | TypeError | OSError | ImportError):
-        return str(error)
+        return str(error).replace("with output_name=", "with --class")
     return f"{type(error).__name__}: {error}"

@@ -49,7 +49,7 @@ class CsvFile:
                 head = list(islice(text, _MOST_TITLE_LINES))
         except UnicodeError:
             raise ValueError(_NOT_TEXT.format(encoding)) from None
-        if any("\0" in line for line in head):
+        if head and "\0" in head[0]:  # as in UTF-16
             raise ValueError(_NOT_TEXT.format(encoding))
         lines = [
             _Line(number, delimiter, next(csv.reader([line], delimiter=delimiter)))

@@ -81,7 +81,7 @@ class Source:
             inputs = header.inputs(self._kept)
             self._as_is = set(map(header.find, options.text))
         self.kept_names = tuple(header.names[column].strip() for column in self._kept)
-        self._inputs = dict(sorted(inputs))
+        self._inputs = dict(inputs)
         self._columns = sorted({*self._kept, *self._inputs})
         self._numbers = Numbers(options.decimal, getattr(self.file, "delimiter", ","))
         self._labels = {
