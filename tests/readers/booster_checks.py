@@ -62,12 +62,16 @@ def _as_polars(X):
 
 LABEL_CONTAINERS = {
     "as fitted": lambda X: X,
+    "other level order": lambda X: X.assign(
+        **{c: X[c].cat.reorder_categories(X[c].cat.categories[::-1]) for c in ("town", "size")}
+    ),
     "an unused new level": lambda X: X.assign(town=X["town"].cat.add_categories("fir")),
     "narrow integer levels": lambda X: X.assign(size=X["size"].astype("int8").astype("category")),
     "text": lambda X: X.astype({"town": "string"}),
     "text and integers": _as_text,
     "records": lambda X: _as_text(X).to_dict("records"),
     "numbers as objects": lambda X: _as_text(X).astype(object),
+    "polars text": _as_polars,
     "polars categories": lambda X: _as_polars(X).cast({"town": pl.Categorical}),
 }
 
