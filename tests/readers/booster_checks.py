@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 
 import shapquad as sq
 from shapquad.tables import as_table
@@ -73,6 +74,7 @@ LABEL_CONTAINERS = {
     "numbers as objects": lambda X: _as_text(X).astype(object),
     "polars text": _as_polars,
     "polars categories": lambda X: _as_polars(X).cast({"town": pl.Categorical}),
+    "arrow": lambda X: pa.Table.from_pandas(X, preserve_index=False),
 }
 
 
