@@ -82,8 +82,8 @@ def require_gpu():
 
 def main():
     card, threads = require_gpu(), thread_count(None)
-    print_machine("numba-cuda", "xgboost", "scikit-learn")
-    print(f"{card}; the CPU path has {threads} threads.")
+    print_machine("numba-cuda", "scikit-learn")
+    print(f"xgboost {xgboost.__version__}; {card}; the CPU path has {threads} threads.")
     print("Times are microseconds a row, from the model and a NumPy array to a NumPy array.")
     print_header("Work", "shapquad", "XGBoost", "Ratio", "shapquad, CPU", "Ratio")
     for title, make in ROWS.items():
