@@ -25,7 +25,8 @@ def xgboost(model, threads, pairs=False):
     def explain(X):
         rows = DMatrix(X, nthread=threads, enable_categorical=True)
         if pairs:
-            return _pairs(booster.predict(rows, pred_interactions=True)[:, :-1, :-1])
+            matrices = booster.predict(rows, pred_interactions=True)
+            return lambda: _pairs(matrices[:, :-1, :-1])
         return np.moveaxis(booster.predict(rows, pred_contribs=True)[..., :-1], -1, 1)
 
     return explain

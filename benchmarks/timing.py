@@ -17,8 +17,8 @@ import shapquad as sq
 
 # Short runs are repeated for this long, at most this often, and their median counts.
 SECONDS_TO_REPEAT, MOST_REPEATS = 2.0, 9
-# The gap allowed, as a share of the largest value: peers work in float32. KernelSHAP, which samples,
-# and shap with a background, which rounds thresholds to float32, are held to looser bounds.
+# The gap allowed, as a share of the largest value: peers work in float32. KernelSHAP, which
+# samples, and shap with a background, which is less accurate, are held to looser bounds.
 AGREEMENT = 1e-4
 
 
@@ -71,12 +71,12 @@ class Work:
             explain = build(self.model, threads)
             explain(X[:1])
             elapsed, results = seconds(lambda: [explain(X[i : i + 1]) for i in range(n_rows)])
-            return elapsed, np.concatenate([_values(result) for result in results])
+            return elapsed, np.concatenate([values_of(result) for result in results])
         elapsed, result = seconds(lambda: build(self.model, threads)(X[:rows]))
         if rows is not None and rows < n_rows:
             first, _ = seconds(lambda: build(self.model, threads)(X[:1]))
             elapsed = first + (elapsed - first) * (n_rows - 1) / (rows - 1)
-        return elapsed, _values(result)
+        return elapsed, values_of(result)
 
     def compare(self, threads):
         """Our seconds, and each peer's, once it is seen to agree with us."""
@@ -102,7 +102,7 @@ class Work:
         )
 
 
-def _values(result):
+def values_of(result):
     return result() if callable(result) else result
 
 

@@ -87,7 +87,7 @@ def test_ranking_follows_its_definition():
     ("call", "message"),
     [
         (lambda e: e.interactions(ROWS, 6), "from 1 to the 5 features"),
-        (lambda e: e.interactions(ROWS, 2.0), "whole number"),
+        (lambda e: e.interactions(ROWS, 2.0), "positive integer"),
         (lambda e: e.interactions(ROWS, 2, sq.Banzhaf(), aggregate=True), "k-SII"),
         (lambda e: e(ROWS, "banzhaf"), "index must be"),
         (lambda e: e(ROWS, y=[1] * 6), "only with"),

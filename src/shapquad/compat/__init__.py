@@ -70,7 +70,7 @@ class TreeExplainer:
         self._reading = read_model(_at_best_round(model) if self._library == "xgboost" else model)
         if not isinstance(self._reading.form, TreeEnsemble):
             raise UnsupportedModelError(
-                f"This {type(model).__name__} has no trees. Use sq.Explainer, which takes it."
+                f"This {type(model).__name__} is not all trees. Use sq.Explainer, which takes it."
             )
         if feature_names is not None and len(feature_names) != self._reading.n_inputs:
             raise ValueError(f"feature_names must be {self._reading.n_inputs} names.")

@@ -52,7 +52,7 @@ def audit(
     form = reading.form
     if not isinstance(form, TreeEnsemble):
         raise UnsupportedModelError(
-            f"An audit goes leaf by leaf, and this {type(model).__name__} has no trees. Use "
+            f"An audit goes leaf by leaf, and this {type(model).__name__} is not all trees. Use "
             f"sq.explain."
         )
     if table.n_rows != 1:

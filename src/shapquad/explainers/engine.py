@@ -14,13 +14,14 @@ from shapquad.arrays import Floats, Matrix
 from shapquad.explainers import cuda
 from shapquad.explainers.features import Features, Layout
 from shapquad.explainers.forms import build_game
-from shapquad.explainers.game import Background, Game, Solver
+from shapquad.explainers.game import Background, Game, Solver, background_shares
 from shapquad.explainers.guard import Guard
 from shapquad.explainers.responses import response_of
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Index
 from shapquad.memory import require_memory
 from shapquad.models.links import Link
+from shapquad.models.products import ProductForm
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.reading import Reading
 from shapquad.tables import Table, is_sparse
@@ -96,7 +97,7 @@ class Engine:
                 raise ValueError("background_weights were given without a background.")
             return
         inputs = features.layout(background, "background").inputs(background)
-        shares = _shares(weights, inputs.n_rows)
+        shares = background_shares(weights, inputs.n_rows)
         if not shares.all():
             inputs, shares = inputs.rows(np.flatnonzero(shares)), shares[shares > 0]
         if isinstance(self.reading.form, TreeEnsemble):
@@ -153,7 +154,7 @@ class Engine:
     def chunk_rows(self, request: Request, numbers_per_row: int) -> int:
         """How many rows to take at once, if each gives `numbers_per_row` for each raw output."""
         n_columns, native = len(self.reading.sources), request.inputs.native
-        if is_sparse(native) and not isinstance(self.reading.form, TreeEnsemble):
+        if is_sparse(native) and isinstance(self.reading.form, ProductForm):  # stays sparse
             n_columns = 2 * native.nnz // max(1, request.table.n_rows)
         if self.response is not None:
             numbers_per_row += 4 * len(self._references[1])  # slopes, and what they are made from
@@ -262,17 +263,3 @@ class Engine:
             return self.scaled(self.game.base_value[None, None], offset, y)[:, 0]
         references, weights = self._references
         return np.einsum("b,nbk->nk", weights, self.scaled(references[None], offset, y))
-
-
-def _shares(weights: ArrayLike | None, n_rows: int) -> Floats:
-    if n_rows == 0:
-        raise ValueError("The background has no rows. Give it some, or leave it out.")
-    given = np.ones(n_rows) if weights is None else np.asarray(weights, np.float64)
-    if given.shape != (n_rows,):
-        raise ValueError(
-            f"background_weights has shape {given.shape}, but the background has {n_rows} rows."
-        )
-    if not (np.isfinite(given).all() and given.min() >= 0 and given.max() > 0):
-        raise ValueError("background_weights must be finite, not negative and not all zero.")
-    scaled = given / given.max()  # so that the sum cannot overflow
-    return scaled / scaled.sum()

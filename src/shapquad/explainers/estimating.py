@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.errors import TooLargeError
-from shapquad.explainers.engine import _shares
 from shapquad.explainers.estimating_design import FEWEST_DRAWS, plan
 from shapquad.explainers.estimating_fit import ARRAYS_PER_COLUMN, MOST_FITTED_PLAYERS, Fit
 from shapquad.explainers.estimating_rows import Hybrids
 from shapquad.explainers.features import Features, Groups
+from shapquad.explainers.game import background_shares
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Index, Shapley, require_index
 from shapquad.memory import require_memory
@@ -69,7 +69,7 @@ def estimate(
     features = _features_of(table, others, groups)
     layout = features.layout(table)
     others = features.layout(others, "background").inputs(others)
-    weights = _shares(background_weights, others.n_rows)
+    weights = background_shares(background_weights, others.n_rows)
     others, weights = others.rows(np.flatnonzero(weights)), weights[weights > 0]
     hybrids = Hybrids(table, others, features.of_input, X)
     fields = sampler.run(hybrids, table.n_rows, features.count, weights, progress)

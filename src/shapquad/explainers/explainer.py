@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from shapquad.readers.reading import Reading
 from shapquad.results.explanation import Explanation
 from shapquad.results.gradients import CreditCurve, Gradient, Ranking
 from shapquad.results.interactions import Interactions
+from shapquad.results.keys import require_count
 from shapquad.results.strengths import SubsetStrengths
 from shapquad.tables import ArrayTable, Table, as_table
 from shapquad.tables.device import is_on_device, require_cuda
@@ -196,7 +197,7 @@ class Explainer:
         add up to the output.
         """
         call = self._call(X, index, offset, y)
-        _require_count("order", order, call.n_features)
+        _require_order(order, call.n_features)
         if aggregate and not index.is_efficient:
             raise ValueError("aggregate=True gives k-SII, which is defined for sq.Shapley() only.")
         has_diagonal = order == 2 and not aggregate
@@ -237,8 +238,8 @@ class Explainer:
     ) -> SubsetStrengths:
         """The `top` subsets by mean absolute interaction index. It never holds all rows' values."""
         call = self._call(X, index, offset, y)
-        _require_count("order", order, call.n_features)
-        _require_count("top", top)
+        _require_order(order, call.n_features)
+        require_count("top", top)
         [subsets] = call.plan([order], "Use a lower order, or fewer features with groups=", False)
         fields, totals = call.fields(), np.zeros(len(subsets))
         # A binary classifier's two probabilities mirror each other, so one stands for both.
@@ -272,7 +273,7 @@ class Explainer:
 
     def credit_curve(self, X: Any, index: Index = _SHAPLEY, *, points: int = 41) -> CreditCurve:
         """Each feature's marginal credit as everyone's probability runs from 0 to 1."""
-        _require_count("points", points)
+        require_count("points", points)
         return gradients.credit_curve(self._call(X, index), points)
 
     def rank(self, X: Any, *, steps: int = 100, rate: float = 5.0) -> Ranking:
@@ -280,7 +281,7 @@ class Explainer:
 
         `rate` multiplies the gradient, so it suits outputs of about the size of a probability.
         """
-        _require_count("steps", steps)
+        require_count("steps", steps)
         if not (isinstance(rate, Real) and 0 < rate < math.inf):
             raise ValueError(f"rate must be a positive number, not {rate!r}.")
         return gradients.rank(self._call(X, _SHAPLEY), steps, float(rate))
@@ -310,9 +311,7 @@ def _no_rows(n_columns: int) -> Table:
     return ArrayTable(np.empty((0, n_columns)))
 
 
-def _require_count(name: str, value: object, at_most: float = math.inf) -> None:
-    if not isinstance(value, Integral) or isinstance(value, bool):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if not 1 <= int(value) <= at_most:
-        limit = "at least 1" if at_most == math.inf else f"from 1 to the {at_most} features"
-        raise ValueError(f"{name} must be {limit}, not {value}.")
+def _require_order(order: int, n_features: int) -> None:
+    require_count("order", order)
+    if order > n_features:
+        raise ValueError(f"order must be from 1 to the {n_features} features, not {order}.")

@@ -5,6 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Index
@@ -16,6 +19,21 @@ class Background:
 
     rows: Matrix
     weights: Floats
+
+
+def background_shares(weights: ArrayLike | None, n_rows: int) -> Floats:
+    """The caller's weights for a background, checked and scaled to sum to 1."""
+    if n_rows == 0:
+        raise ValueError("The background has no rows. Give it some, or leave it out.")
+    given = np.ones(n_rows) if weights is None else np.asarray(weights, np.float64)
+    if given.shape != (n_rows,):
+        raise ValueError(
+            f"background_weights has shape {given.shape}, but the background has {n_rows} rows."
+        )
+    if not (np.isfinite(given).all() and given.min() >= 0 and given.max() > 0):
+        raise ValueError("background_weights must be finite, not negative and not all zero.")
+    scaled = given / given.max()  # so that the sum cannot overflow
+    return scaled / scaled.sum()
 
 
 class Solver(ABC):

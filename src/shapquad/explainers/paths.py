@@ -52,19 +52,12 @@ def levels(trees: TreeEnsemble, chosen: Ints) -> Iterator[tuple[Ints, Ints, Ints
 
 def _left_bits(trees: TreeEnsemble, rows: Matrix) -> Ints:
     """Bit r % 32 of [r // 32, node] is set if row r goes left there. A leaf's bits mean nothing."""
-    from shapquad.backends.trees.routing import CONDITION, route  # which loads Numba
+    # Imported here, so that `import shapquad` does not load Numba.
+    from shapquad.explainers.trees.forest import conditions_of
+    from shapquad.explainers.trees.stages import route_blocks, to_blocks
 
-    sets, n_blocks = trees.categories, -(-len(rows) // _LANES)
-    conditions = np.zeros(len(trees.left), CONDITION)
-    conditions["threshold"] = trees.threshold
-    conditions["column"] = trees.feature * (trees.left != LEAF)
-    conditions["missing_left"] = -trees.missing_left.astype(np.int32)
-    conditions["first_word"] = -1
-    conditions["first_word"][sets.nodes] = sets.starts[:-1]
-    conditions["n_words"][sets.nodes] = np.diff(sets.starts)
-    padded = np.zeros((n_blocks * _LANES, max(1, rows.shape[1])))
-    padded[: len(rows), : rows.shape[1]] = rows
-    columns = padded.reshape(n_blocks, _LANES, -1).transpose(0, 2, 1).copy()
-    bits, codes = np.empty((n_blocks, len(conditions)), np.uint32), np.empty((2, _LANES), np.uint32)
-    route(conditions, sets.words if len(sets.nodes) else None, columns, codes, bits)
+    is_split, columns = trees.left != LEAF, to_blocks(rows, _LANES)
+    words = trees.categories.words if len(trees.categories.nodes) else None
+    bits = np.zeros((len(columns), len(is_split)), np.uint32)
+    bits[:, is_split] = route_blocks(conditions_of(trees, is_split), words, columns)
     return bits

@@ -71,7 +71,7 @@ def _running_credit(totals: Floats, edge: Any) -> Vector:
 
 @inlined
 def _reach_leaf(
-    scratch: Scratch, level: int, others: int, value: float, payoffs: Floats, weights: Floats
+    scratch: Scratch, level: int, others: Any, value: float, payoffs: Floats, weights: Floats
 ) -> None:
     """Pay each live pair. An entry with rows left joins the queue again, which saves a branch."""
     queue, totals, head, tail = scratch.queue, scratch.totals, 0, 0
@@ -131,7 +131,8 @@ def walk_pairs(
         while level:
             split, edge = splits[_at(position)], path[_at(level)]
             edge.split, edge.side = position, side
-            value, live_others = split.right_value if side else split.left_value, 0
+            value = split.right_value if side else split.left_value
+            live_others = np.int64(0)
             if side < split.n_subtrees or value != 0.0:
                 flip, earlier = -(np.int64(split.turned) ^ side), path[split.earlier]
                 edge.rows_obey = earlier.rows_obey & (np.int64(row_bits[split.condition]) ^ flip)

@@ -59,7 +59,7 @@ def soft_walk_costs(job: Job, roots: Splits) -> Floats:
     """Walking the soft tree of each piece for one row."""
     is_one_node = len(job.index.rule(2).nodes) == 1
     n_nodes = 1 if is_one_node else np.maximum(1, (roots["most_players"] - job.order + 2) // 2)
-    per_split = _WALK_PER_SPLIT + _WALK_PER_NODE * n_nodes
+    per_split: float | Floats = _WALK_PER_SPLIT + _WALK_PER_NODE * n_nodes
     if job.order > 1:
         per_term = _WALK_PER_TERM + _WALK_PER_FACTOR * job.order * n_nodes
         per_split = per_split + terms_per_split(job, roots) * per_term
@@ -71,8 +71,8 @@ def walk_costs(job: Job, trees: Splits) -> Floats:
     if not job.follows_pairs:
         return soft_walk_costs(job, trees) * max(1, job.n_background)
     survivors = _PAIRS_LEFT_PER_PLAYER ** np.arange(trees["n_players"].max() + 1)
-    leaves = np.cumsum((2 - trees["n_subtrees"]) * survivors[trees["n_players"]])
-    leaves = leaves[np.arange(len(trees)) + trees["size"] - 1] - np.append(0.0, leaves[:-1])
+    totals = np.cumsum((2 - trees["n_subtrees"]) * survivors[trees["n_players"]])
+    leaves = totals[np.arange(len(trees)) + trees["size"] - 1] - np.append(0.0, totals[:-1])
     n_splits = trees["size"] + trees["depth"].astype(np.float64)
     return _PAIR_PER_LEAF * job.n_background * leaves + (
         _PAIR_PER_SPLIT * max(job.lanes, job.n_background) * n_splits

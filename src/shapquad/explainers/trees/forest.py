@@ -11,7 +11,7 @@ import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.backends.trees.cutting import copy_pieces
-from shapquad.backends.trees.routing import CONDITION, RECENT_BITS, number_conditions
+from shapquad.backends.trees.routing import CONDITION, RECENT_BITS, Conditions, number_conditions
 from shapquad.backends.trees.splits import (
     SPLIT,
     Splits,
@@ -39,6 +39,21 @@ def subsets_per_split(n_others: Ints, order: int) -> Floats:
     """C(n_others, order - 1): how many subsets a split adds to. Floats, since these can be huge."""
     counts = [min(math.comb(n, order - 1), 10**30) for n in range(n_others.max(initial=0) + 1)]
     return np.array(counts, np.float64)[n_others]
+
+
+def conditions_of(trees: TreeEnsemble, is_split: Bools) -> Conditions:
+    """What each split asks, in the order of the nodes."""
+    nodes, sets = np.flatnonzero(is_split), trees.categories
+    conditions = np.zeros(len(nodes), CONDITION)
+    conditions["threshold"], conditions["column"] = trees.threshold[nodes], trees.feature[nodes]
+    conditions["missing_left"] = -trees.missing_left[nodes].astype(np.int32)
+    conditions["first_word"] = -1
+    has_split = is_split[sets.nodes]
+    positions = np.searchsorted(nodes, sets.nodes[has_split])
+    conditions["threshold"][positions] = 0.0
+    conditions["first_word"][positions] = sets.starts[:-1][has_split]
+    conditions["n_words"][positions] = np.diff(sets.starts)[has_split]
+    return conditions
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,21 +177,12 @@ class Forest:
 
     def _number_conditions(self, trees: TreeEnsemble, is_split: Bools) -> Ints:
         """Keep the distinct conditions, and return each split's position among them."""
-        conditions = np.zeros(np.count_nonzero(is_split), CONDITION)
-        conditions["threshold"] = trees.threshold[is_split]
-        conditions["column"] = trees.feature[is_split]
-        conditions["missing_left"] = -trees.missing_left[is_split].astype(np.int32)
-        conditions["first_word"] = -1
-        sets = trees.categories
-        if len(sets.nodes):
-            has_split = is_split[sets.nodes]
-            positions = (np.cumsum(is_split) - 1)[sets.nodes[has_split]]
-            conditions["threshold"][positions] = 0.0
-            conditions["first_word"][positions] = sets.starts[:-1][has_split]
-            conditions["n_words"][positions] = np.diff(sets.starts)[has_split]
+        conditions = conditions_of(trees, is_split)
         numbers, distinct = np.empty((2, len(conditions)), np.int32)
         recent = np.full(2**RECENT_BITS, -1, np.int32)
-        n_distinct = number_conditions(conditions, sets.words, recent, numbers, distinct)
+        n_distinct = number_conditions(
+            conditions, trees.categories.words, recent, numbers, distinct
+        )
         self.conditions = conditions.take(distinct[:n_distinct])
         return numbers
 

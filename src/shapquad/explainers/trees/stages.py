@@ -13,7 +13,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.backends.alignment import aligned_zeros
 from shapquad.backends.trees import pairs
-from shapquad.backends.trees.routing import Bits, route
+from shapquad.backends.trees.routing import Bits, Conditions, route
 from shapquad.explainers.game import Background
 from shapquad.explainers.trees.forest import Forest, Pieces
 from shapquad.explainers.workers import Workers
@@ -36,6 +36,14 @@ def to_blocks(rows: Matrix, lanes: int) -> Floats:
     if n_left:
         by_row[n_full, :n_left] = rows[n_full * lanes :]
     return blocks
+
+
+def route_blocks(conditions: Conditions, words: Bits | None, columns: Floats) -> Bits:
+    """(blocks, conditions): a bit for each row of `to_blocks`, set if it goes left."""
+    n_blocks, _, lanes = columns.shape
+    bits = np.empty((n_blocks, len(conditions)), f"u{lanes // 8}")
+    route(conditions, words, columns, np.empty((2, lanes), np.uint32), bits)
+    return bits
 
 
 def runs_within(costs: Ints | Floats, budget: float) -> Iterator[slice]:
@@ -106,11 +114,7 @@ class Stage(ABC):
 
     def route(self, columns: Floats) -> Bits:
         """The bits of blocks of rows."""
-        n_blocks, _, lanes = columns.shape
-        bits = np.empty((n_blocks, len(self.conditions)), f"u{lanes // 8}")
-        codes = np.empty((2, lanes), np.uint32)
-        route(self.conditions, self._job.forest.words, columns, codes, bits)
-        return bits
+        return route_blocks(self.conditions, self._job.forest.words, columns)
 
     def prepare(self, workers: Workers, by_row: Floats | None) -> Any:
         """What `run` needs beyond its task. By default that is the call's own data for each row."""
