@@ -4,17 +4,14 @@ import copy
 import json
 import os
 import sys
-from functools import partial
 
 import xgboost
 
-import shapquad as sq
 from benchmarks import peers
 from benchmarks import workloads as w
 from benchmarks.timing import (
     Peer,
     Work,
-    _all_subsets,
     number,
     print_header,
     print_machine,
@@ -24,16 +21,6 @@ from shapquad.explainers.workers import thread_count
 from shapquad.tables.device import require_cuda
 
 AGREEMENT_WITH_CPU = 1e-10
-
-
-class OnGpu(Work):
-    def ours(self, model, threads):
-        explainer = sq.Explainer(
-            model, self.background, n_jobs=threads, device="cuda", progress=False
-        )
-        if self.order == 1:
-            return lambda X: explainer(X).values
-        return lambda X: partial(_all_subsets, explainer.interactions(X, self.order))
 
 
 def beside_xgboost(model, n_rows, order=1):

@@ -54,9 +54,11 @@ class Work:
     order: int = 1
     one_row_a_call: bool = False
     sparse: bool = False
+    device: str = "cpu"
 
     def ours(self, model, threads):
-        explainer = sq.Explainer(model, self.background, n_jobs=threads, progress=False)
+        options = {"n_jobs": threads, "device": self.device, "progress": False}
+        explainer = sq.Explainer(model, self.background, **options)
         if self.order == 1:
             return lambda X: explainer(X, sparse=self.sparse).values
         return lambda X: partial(_all_subsets, explainer.interactions(X, self.order))

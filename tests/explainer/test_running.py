@@ -116,6 +116,23 @@ def test_two_processes_compile_at_once_and_import_no_model_library(tmp_path):
     assert list(tmp_path.rglob("*.nbc"))
 
 
+WARM_SCRIPT = """
+import numpy as np, shapquad as sq
+from tests.random_trees import random_ensemble, random_rows
+rows, kernels = random_rows(0, 3000), sq.ProductModel(np.eye(5), np.ones(5))
+for model, X in ((random_ensemble(0), rows), (kernels, np.eye(5))):
+    for explainer in (sq.Explainer(model), sq.Explainer(model, X[:3])):
+        results = explainer(X), explainer(X[0]), explainer.interactions(X), explainer.gradient(X)
+        print([result.values.sum() for result in results], sq.product_game([2, 3]))
+"""
+
+
+def test_cached_code_runs_in_a_process_that_compiles_nothing():
+    first, second = (run_python(WARM_SCRIPT).communicate()[0] for _ in range(2))
+    assert first == second
+    assert first.count("[2. 3.]") == 4
+
+
 def test_it_works_without_a_writable_cache(tmp_path):
     (tmp_path / "file").touch()  # no directory can be made below a file, even by root
     child = run_python(

@@ -9,9 +9,16 @@ from shapquad.arrays import Floats
 _CACHE_LINE = 64
 
 
-def aligned_zeros(*shape: int) -> Floats:
-    """Zeros that start on a cache line, so that no vector straddles two."""
+def aligned_empty(*shape: int) -> Floats:
+    """An array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
-    buffer = np.zeros(size + _CACHE_LINE // 8)
+    buffer = np.empty(size + _CACHE_LINE // 8)
     start = -buffer.__array_interface__["data"][0] % _CACHE_LINE // 8
     return buffer[start : start + size].reshape(shape)
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """The zeros are written, since adding to an untouched page faults twice and stalls threads."""
+    array = aligned_empty(*shape)
+    array.fill(0.0)
+    return array

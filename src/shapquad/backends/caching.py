@@ -48,3 +48,10 @@ class DiskCache(FunctionCache):
         super().__init__(function)
         sources = _digest_of_sources(Path(inspect.getfile(function)).parent)
         self._cache_file = _FileForEachVariant(self.cache_path, self._impl.filename_base, sources)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """As Numba's, but without importing its whole library first, which takes 0.2 s.
+
+        Only compiling needs that library, and compiling loads it for itself.
+        """
+        return self._load_overload(signature, context)

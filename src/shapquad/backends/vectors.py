@@ -14,10 +14,19 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Vector: TypeAlias = Any  # for annotating compiled helpers
+
+
+def doubles_per_register() -> int:
+    """8 if Numba compiles for AVX-512, else 4: AVX2 has that, and NEON twice the registers of 2."""
+    features = config.CPU_FEATURES
+    if features is None:
+        features = get_host_cpu_features()
+    return 8 if "+avx512f" in features else 4
 
 
 class VectorType(types.Type):

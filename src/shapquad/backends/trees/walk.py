@@ -27,10 +27,60 @@ class Partners(NamedTuple):
 
 
 @inlined
+def _obeyed(split: Any, path: Ints, bits: Bits, block: int) -> tuple[int, int]:
+    """The masks of o and of o * goes_left."""
+    obeyed = path[0, split.earlier]
+    return obeyed, obeyed & (bits[block, split.condition] ^ -np.int64(split.turned))
+
+
+@inlined
 def _surprise(share: float, obeyed: int, obeyed_left: int, scale: float, bits: Bits) -> Vector:
     """scale * s, where s = o * (goes_left - w) and the masks hold o and o * goes_left."""
     goes_right = select(obeyed, splat(-share * scale, lanes_of(bits)), 0.0)
     return select(obeyed_left, (1.0 - share) * scale, goes_right)
+
+
+@inlined
+def _above_leaves(
+    split: Any, share: float, path: Ints, bits: Bits, block: int
+) -> tuple[Vector, float]:
+    """Above two leaves G_left - G_right is one number. Returns s times it, and G where u is 0."""
+    obeyed, obeyed_left = _obeyed(split, path, bits, block)
+    gap = split.left_value - split.right_value
+    return _surprise(share, obeyed, obeyed_left, gap, bits), split.right_value + share * gap
+
+
+@inlined
+def _twig(
+    twig: Any, s_high: Vector, mean_high: float, stack: Floats, presences: Floats, bits: Bits
+) -> tuple[Vector, Vector, Vector]:
+    """Down and up a split and its children, which are above leaves. Returns the three totals.
+
+    `s_high` is None if the right child is itself a leaf.
+    """
+    here, n_nodes, own, share, s, s_low, mean_low = twig
+    lanes, low, high = lanes_of(bits), own + np.uint64(1), own + np.uint64(2)
+    total = total_low = total_high = splat(0.0, lanes)
+    for node in range(n_nodes):
+        reach = load(stack, here + node * lanes, lanes)
+        chance_left = fma(s, presences[0, node, own], share)
+        reach_left, reach_right = descend(reach, chance_left)
+        right = splat(mean_high, lanes)
+        if s_high is not None:
+            right = fma(s_high, presences[0, node, high], right)
+            total_high = fma(reach_right, presences[1, node, high], total_high)
+        expected, gap = ascend(chance_left, fma(s_low, presences[0, node, low], mean_low), right)
+        store(stack, here + node * lanes, expected)
+        total = fma(reach * gap, presences[1, node, own], total)
+        total_low = fma(reach_left, presences[1, node, low], total_low)
+    return total, total_low, total_high
+
+
+@inlined
+def _add(out: Floats, block: int, target: int, surprise: Vector, total: Vector, bits: Bits) -> None:
+    lanes = lanes_of(bits)
+    at = (block * out.shape[1] + target) * lanes
+    store(out, at, fma(surprise, total, load(out, at, lanes)))
 
 
 @inlined
@@ -61,8 +111,7 @@ def _credit(
     """Add a split's terms, without their factor s in `factors[0]` and summed in `total`."""
     lanes = lanes_of(bits)
     if partners is None:
-        at = (block * out.shape[1] + targets[np.uint64(position)]) * lanes
-        store(out, at, fma(surprise, total, load(out, at, lanes)))
+        _add(out, block, targets[np.uint64(position)], surprise, total, bits)
     else:
         for entry in range(partners.starts[position], partners.starts[position + 1]):
             joint = splat(0.0, lanes)
@@ -72,8 +121,7 @@ def _credit(
                     level = partners.levels[np.uint64(entry), partner]
                     term *= load(factors, (level * n_nodes + node) * lanes, lanes)
                 joint += term
-            at = (block * out.shape[1] + targets[np.uint64(entry)]) * lanes
-            store(out, at, fma(surprise, joint, load(out, at, lanes)))
+            _add(out, block, targets[np.uint64(entry)], surprise, joint, bits)
 
 
 @compiled
@@ -125,12 +173,12 @@ def walk(
             for node in range(n_nodes):
                 store(stack, node * lanes, splat(rules[n_nodes, 1, node], lanes))
             path[0, 0] = -1
-            for position in range(first, end):
+            position = first
+            while position < end:
                 split = splits[np.uint64(position)]
                 depth, share = np.int64(split.depth), shares[np.uint64(position)]
                 path[0, depth] = path[split.is_right, depth]
-                obeyed = path[0, split.earlier]
-                obeyed_left = obeyed & (bits[block, split.condition] ^ -np.int64(split.turned))
+                obeyed, obeyed_left = _obeyed(split, path, bits, block)
                 here = (2 * depth + split.is_right) * slot_size
                 local, own_z = np.uint64(position - first), z[np.uint64(position)]
                 own_t = (block * n_players + split.player) * lanes
@@ -144,7 +192,11 @@ def walk(
                         factor = select(path[0, depth], if_obeyed, splat(if_not, lanes))
                         store(factors, depth * slot_size + node * lanes, factor)
 
-                if split.n_subtrees:  # on the way down
+                # The last two levels take one step, which keeps their c and G in registers.
+                low, high = np.uint64(position + 1), np.uint64(position + split.n_subtrees)
+                is_twig = partners is None and probabilities is None and split.n_subtrees > 0
+                is_twig = is_twig and (splits[low].n_subtrees | splits[high].n_subtrees) == 0
+                if split.n_subtrees and not is_twig:  # on the way down
                     path[0, depth + 1], path[1, depth + 1] = obeyed_left, obeyed ^ obeyed_left
                     path[2, depth] = position
                     s = _surprise(share, obeyed, obeyed_left, 1.0, bits)
@@ -156,23 +208,40 @@ def walk(
                         store(stack, left + node * lanes, reach_left)
                         if has_right:
                             store(stack, left + slot_size + node * lanes, reach_right)
+                    position += 1
                     continue
 
-                # Above two leaves G_left - G_right is one number, which is folded into s.
-                gap = split.left_value - split.right_value
-                mean = split.right_value + share * gap
-                s = _surprise(share, obeyed, obeyed_left, gap, bits)
                 total = splat(0.0, lanes)
-                for node in range(n_nodes):
-                    u, du = _presence(presences, node, local, own_z, probabilities, own_t, bits)
-                    reach = load(stack, here + node * lanes, lanes)
-                    store(stack, here + node * lanes, fma(s, u, mean))
-                    total = fma(reach, du, total)
-                    if partners is not None:
-                        store(factors, node * lanes, reach * du)
+                if is_twig:
+                    s = _surprise(share, obeyed, obeyed_left, 1.0, bits)
+                    path[0, depth + 1] = obeyed_left
+                    s_low, mean_low = _above_leaves(splits[low], shares[low], path, bits, block)
+                    twig = here, n_nodes, local, share, s, s_low, mean_low
+                    if high == low:
+                        total, total_low, _ = _twig(
+                            twig, None, split.right_value, stack, presences, bits
+                        )
+                    else:
+                        path[0, depth + 1] = obeyed ^ obeyed_left
+                        s_high, mean = _above_leaves(splits[high], shares[high], path, bits, block)
+                        total, total_low, total_high = _twig(
+                            twig, s_high, mean, stack, presences, bits
+                        )
+                        _add(out, block, targets[high], s_high, total_high, bits)
+                    _add(out, block, targets[low], s_low, total_low, bits)
+                else:
+                    s, mean = _above_leaves(split, share, path, bits, block)
+                    for node in range(n_nodes):
+                        u, du = _presence(presences, node, local, own_z, probabilities, own_t, bits)
+                        reach = load(stack, here + node * lanes, lanes)
+                        store(stack, here + node * lanes, fma(s, u, mean))
+                        total = fma(reach, du, total)
+                        if partners is not None:
+                            store(factors, node * lanes, reach * du)
                 _credit(position, s, total, targets, partners, factors, n_nodes, out, block, bits)
+                position += 1 + split.n_subtrees
 
-                next_depth = splits[np.uint64(position + 1)].depth if position + 1 < end else 0
+                next_depth = splits[np.uint64(position)].depth if position < end else 0
                 while depth > next_depth:  # on the way up
                     depth -= 1
                     above = path[2, np.uint64(depth)]

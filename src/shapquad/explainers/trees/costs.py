@@ -16,8 +16,8 @@ from shapquad.backends.trees.splits import Splits
 from shapquad.explainers.trees.forest import subsets_per_split
 from shapquad.explainers.trees.stages import Job
 
-_WALK_PER_SPLIT = 0.2  # and row
-_WALK_PER_NODE = 0.12  # and split and row
+_WALK_PER_SPLIT = 0.15  # and row
+_WALK_PER_NODE = 0.11  # and split and row
 _WALK_PER_TERM = 0.1  # of an interaction, and row
 _WALK_PER_FACTOR = 0.03  # of a term, and node and row
 _PAIR_PER_SPLIT = 0.025  # and pair of an explained row and a background row
@@ -26,7 +26,7 @@ _PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that outlive one more player
 _LOOK_UP_PER_TABLE = 0.9  # and row
 _LOOK_UP_PER_LITERAL = 0.04  # and row
 _COUNT_PER_PIECE = 0.9  # and background row
-_FILL_PER_PATTERN = 30.0  # and table: fresh memory, and moving it
+_FILL_PER_PATTERN = 45.0  # and table: fresh memory, and moving it
 _FILL_PER_SET = 12.0  # of a leaf's players, and table
 _SET_UP_PER_SPLIT = 120.0  # in a piece with tables
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.backends.trees import pairs
+from shapquad.backends.vectors import doubles_per_register
 from shapquad.explainers.game import Background, Game, Solver
 from shapquad.explainers.trees.forest import Forest
 from shapquad.explainers.trees.planning import plan, walk_stages
@@ -18,7 +19,8 @@ from shapquad.indices import Banzhaf, Index
 from shapquad.models.trees import TreeEnsemble
 
 _FEW_LANES = 8  # the narrowest mask
-_MANY_LANES = 32  # four AVX-512 registers: enough to hide each step's scalar work
+# Four registers hide each step's scalar work, and with more the step's vectors no longer fit.
+_MANY_LANES = 4 * doubles_per_register()
 
 
 class TreeGame(Game):

@@ -23,6 +23,8 @@ _MOST_SPLITS_TO_WALK = 2048
 # Tables in use and tables kept for later each stay well under the 256 MB that a call may add.
 _TABLE_BYTES_PER_STAGE = 48 * 2**20
 _TABLE_BYTES_TO_KEEP = 64 * 2**20
+# Shorter patterns share one stage, since their tables cost less than a stage of their own.
+_FEWEST_BITS = 4
 # This many terms of an interaction take the memory and the time of one split.
 _TERMS_PER_SPLIT = 8
 
@@ -84,8 +86,9 @@ def _table_stages(job: Job, roots: Ints) -> list[TableStage]:
         forest.piece_sizes(roots) / SPLITS_PER_STAGE, tables.n_bytes / _TABLE_BYTES_PER_STAGE
     )
     stages: list[TableStage] = []
-    for n_bits in np.unique(tables.n_bits).tolist():
-        alike = np.flatnonzero(tables.n_bits == n_bits)
+    lengths = np.maximum(tables.n_bits, _FEWEST_BITS)
+    for n_bits in np.unique(lengths).tolist():
+        alike = np.flatnonzero(lengths == n_bits)
         for run in runs_within(shares[alike], 1.0):
             which = alike[run]
             pieces, cost = forest.cut(roots[which]), tables.look_up[which].sum()

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
-from shapquad.backends.alignment import aligned_zeros
+from shapquad.backends.alignment import aligned_empty, aligned_zeros
 from shapquad.backends.trees.lookup import MOST_BITS, WIDTH, Literals, count_patterns, look_up
 from shapquad.backends.trees.routing import Bits
 from shapquad.backends.trees.subset_sums import PATH_ROWS, fill_tables
@@ -96,9 +96,14 @@ class TableStage(Stage):
     def prepare(self, workers: Workers, by_row: Floats | None) -> Floats:
         tables = self._tables
         if tables is None:
-            tables = aligned_zeros(len(self._targets), self._n_patterns, WIDTH)
+            tables = aligned_empty(len(self._targets), self._n_patterns, WIDTH)
             sizes = np.diff(self._table_starts) * self._n_patterns
-            self._fill(tables, list(runs_within(sizes, _TABLE_ROWS_PER_TASK)), workers)
+            runs = list(runs_within(sizes, _TABLE_ROWS_PER_TASK))
+            # Threads that first touch the same huge page wait for each other, so they start apart.
+            apart = -(-len(runs) // workers.n_threads)
+            self._fill(
+                tables, [run for first in range(apart) for run in runs[first::apart]], workers
+            )
             self._tables = tables if self.keeps_tables else None
         return tables
 
@@ -153,7 +158,7 @@ class InterventionalTables(TableStage):
     def _fill(self, tables: Floats, runs: list[slice], workers: Workers) -> None:
         background = self._job.background
         assert background is not None
-        histograms = np.zeros((len(self.pieces), self._n_patterns))
+        histograms = aligned_zeros(len(self.pieces), self._n_patterns)
 
         def count(bits: Bits, weights: Floats, run: slice) -> None:
             literals = self._literals._replace(starts=self._literals.starts[run.start :])
@@ -171,6 +176,7 @@ class InterventionalTables(TableStage):
         means = moments(self._job.index, int(self.pieces.most_players.max()))
 
         def fill(run: slice) -> None:
+            tables[self._table_starts[run.start] : self._table_starts[run.stop]] = 0.0
             fill_tables(
                 self.pieces.splits,
                 self.pieces.starts[run.start :],

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
-from shapquad.backends.alignment import aligned_zeros
+from shapquad.backends.alignment import aligned_empty, aligned_zeros
 from shapquad.backends.trees.pairs import allocate_scratch, walk_pairs
 from shapquad.backends.trees.predict import add_leaves
 from shapquad.backends.trees.routing import Bits
@@ -65,7 +65,7 @@ class SoftWalk:
             f"Walking a tree of depth {n_levels - 1}",
             "Use fewer players with groups=, or sq.Banzhaf(), which needs a single node",
         )
-        scratch = aligned_zeros(3 * n_levels, *slot)
+        scratch = aligned_empty(3 * n_levels, *slot)
         walk(
             self._pieces.splits,
             self._pieces.starts[run.start :],
