@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import sys
+from dataclasses import replace
 
 import xgboost
 
@@ -77,7 +78,7 @@ def main():
         work = make()
         on_cpu = Peer("CPU", work.ours, agreement=AGREEMENT_WITH_CPU)
         work.ours(work.model, threads)(work.X)  # compiles
-        on_gpu = OnGpu(work.model, work.X, [*work.peers, on_cpu], work.background, work.order)
+        on_gpu = replace(work, peers=[*work.peers, on_cpu], device="cuda")
         own, theirs = on_gpu.compare(threads)
         micro, cells = 1e6 / len(work.X), []
         for elapsed in (theirs.get("XGBoost"), theirs["CPU"]):
