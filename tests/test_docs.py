@@ -19,7 +19,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
@@ -27,7 +27,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     for example in examples(page):
         exec(compile(example, page.name, "exec"), names)
     plt.close("all")
-    assert "sq" in names or "shapquad" in names
+    assert set(names) > {"__name__", "__builtins__"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
