@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
-from shapquad.explainers.estimating_design import Design
+from shapquad.explainers.estimating.design import Design
 
 # Ratios of noise to signal, for a background row's own part and for the shared parts. They run from
 # an exactly additive game to one in which a fit hardly helps. Each row takes what suits it best.

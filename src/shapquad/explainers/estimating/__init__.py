@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.errors import TooLargeError
-from shapquad.explainers.estimating_design import FEWEST_DRAWS, plan
-from shapquad.explainers.estimating_fit import ARRAYS_PER_COLUMN, MOST_FITTED_PLAYERS, Fit
-from shapquad.explainers.estimating_rows import Hybrids
+from shapquad.explainers.estimating.design import FEWEST_DRAWS, plan
+from shapquad.explainers.estimating.fit import ARRAYS_PER_COLUMN, MOST_FITTED_PLAYERS, Fit
+from shapquad.explainers.estimating.rows import Hybrids
 from shapquad.explainers.features import Features, Groups
 from shapquad.explainers.game import background_shares
 from shapquad.explainers.workers import Workers

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
-from shapquad.explainers.estimating_fit import Profiles
+from shapquad.explainers.estimating.fit import Profiles
 from shapquad.results.features import Column, read_column
 from shapquad.tables import FrameTable, SparseTable, Table, as_table, is_sparse
 
