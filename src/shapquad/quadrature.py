@@ -26,6 +26,23 @@ class Rule(NamedTuple):
     weights: Floats
 
 
+class WideRule(NamedTuple):
+    """A rule whose nodes and weights all have small relative errors, for steep integrands.
+
+    Attributes:
+        offsets: Each node less the nearer end of [0, 1]: t, or else t - 1.
+        mantissas, exponents: The weights are mantissa * 2^exponent, which cannot underflow.
+    """
+
+    offsets: Floats
+    mantissas: Floats
+    exponents: Ints
+
+
+def widen(rule: Rule) -> WideRule:
+    return WideRule(rule.nodes - (rule.nodes > 0.5), *np.frexp(rule.weights))
+
+
 def exact_node_count(n_players: int, order: int = 1) -> int:
     """The fewest Gauss nodes that are exact for a product over `n_players` players.
 
@@ -37,18 +54,17 @@ def exact_node_count(n_players: int, order: int = 1) -> int:
 @lru_cache(maxsize=512)
 def gauss_rule(n_nodes: int, alpha: float = 1.0, beta: float = 1.0) -> Rule:
     """The Gauss rule for the density proportional to t^(beta - 1) (1 - t)^(alpha - 1)."""
-    nodes, mantissas, exponents = wide_gauss_rule(n_nodes, alpha, beta)
+    offsets, mantissas, exponents = wide_gauss_rule(n_nodes, alpha, beta)
+    nodes = np.minimum(offsets + (offsets < 0), np.nextafter(1, 0))
     rule = Rule(nodes, np.ldexp(mantissas, exponents))
-    rule.weights.flags.writeable = False
+    for array in rule:
+        array.flags.writeable = False
     return rule
 
 
 @lru_cache(maxsize=16)
-def wide_gauss_rule(n_nodes: int, alpha: float, beta: float) -> tuple[Floats, Floats, Ints]:
-    """The nodes of `gauss_rule`, and its weights as mantissa * 2^exponent, which cannot underflow.
-
-    Even the smallest weight has a small relative error, so a steep integrand does no harm.
-    """
+def wide_gauss_rule(n_nodes: int, alpha: float, beta: float) -> WideRule:
+    """`gauss_rule` before it is rounded."""
     larger = max(alpha, beta)
     clipped = min(max(larger, _PARAMETER_RANGE[0]), _PARAMETER_RANGE[1])
     if clipped != larger:
@@ -63,11 +79,10 @@ def wide_gauss_rule(n_nodes: int, alpha: float, beta: float) -> tuple[Floats, Fl
         is_near.astype(np.intp),
         np.stack([from_far, from_near], axis=1),
     )
-    nodes = np.where(is_near == (beta <= alpha), distances, 1 - distances)
-    ascending = np.argsort(nodes, kind="stable")
+    offsets = np.where(is_near == (beta <= alpha), distances, -distances)
+    ascending = np.lexsort((offsets, offsets < 0))
     mantissas /= np.ldexp(mantissas, exponents).sum()
-    nodes = np.minimum(nodes[ascending], np.nextafter(1, 0))
-    rule = nodes, mantissas[ascending], exponents[ascending]
+    rule = WideRule(offsets[ascending], mantissas[ascending], exponents[ascending])
     for array in rule:
         array.flags.writeable = False
     return rule

@@ -63,6 +63,13 @@ def test_partial_products_out_of_range(present, absent, index):
     )
 
 
+@pytest.mark.parametrize(("alpha", "beta"), [(1, 1e12), (1e-9, 2), (1e-18, 1e-18), (1e15, 1)])
+def test_measures_that_crowd_at_either_end(alpha, beta):
+    index, present, absent = sq.BetaShapley(alpha, beta), [0, 1e-9, 3, 2], [1e20, 1e9, 0, 1]
+    expected = exact_values(present, absent, index)
+    assert_allclose(sq.product_game(present, absent, index=index), expected, rtol=1e-13)
+
+
 def test_ten_thousand_players():
     rng = np.random.default_rng(0)
     scales = np.r_[np.full(5000, 2.0**600), np.full(5000, 2.0**-600)]

@@ -45,7 +45,8 @@ def test_rules_are_exact(n, log_alpha, log_beta):
 
 @pytest.mark.parametrize(("n", "alpha", "beta"), [(5001, 1.0, 1.0), (700, 2000.0, 0.25)])
 def test_even_weights_that_underflow_have_small_relative_errors(n, alpha, beta):
-    nodes, mantissas, exponents = wide_gauss_rule(n, alpha, beta)
+    _, mantissas, exponents = wide_gauss_rule(n, alpha, beta)
+    nodes = gauss_rule(n, alpha, beta).nodes
     for k, m in ((2 * n - 1, 0), (0, 2 * n - 1), (n, n - 1), (3, 0)):
         logs = np.log(mantissas) + exponents * np.log(2) + k * np.log(nodes) + m * np.log1p(-nodes)
         expected = float(mpmath.log(moment(k, m, alpha, beta)))

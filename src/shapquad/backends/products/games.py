@@ -35,7 +35,7 @@ _WIDEST = EXPONENT_BIAS - 1
 def add_game_values(
     present: Floats,
     absent: Floats,
-    nodes: Floats,
+    offsets: Floats,
     weight_mantissas: Floats,
     weight_exponents: Ints,
     subsets: Ints,
@@ -45,22 +45,19 @@ def add_game_values(
 ) -> None:
     """Add each subset's index in each game to `out`, (n_games, n_subsets).
 
-    The factors are (n_games, n_players), and the rule is padded to a multiple of `NODE_LANES`.
-    `mantissas` and `exponents` are scratch for n_players * NODE_LANES numbers.
+    The factors are (n_games, n_players), and the `WideRule` is padded to a multiple of
+    `NODE_LANES`. `mantissas` and `exponents` are scratch for n_players * NODE_LANES numbers.
     """
     n_games, n_players = present.shape
     for game in range(n_games):
-        for node in range(0, len(nodes), NODE_LANES):
-            t = load(nodes, node, NODE_LANES)
+        for node in range(0, len(offsets), NODE_LANES):
+            offset = load(offsets, node, NODE_LANES)
             product, power = _split(load(weight_mantissas, node, NODE_LANES))
             power += load(weight_exponents, node, NODE_LANES)
             for player in range(n_players):
                 o, z, shift = _near_one(present[game, player], absent[game, player])
-                # From the nearer end, where t or t - 1 is exact and a zero factor stays zero.
-                is_low = t < 0.5
-                factor, factor_power = _split(
-                    fma(select(is_low, t, t - 1.0), o - z, select(is_low, z, o))
-                )
+                # From the nearer end, so that a factor that vanishes there keeps its digits.
+                factor, factor_power = _split(fma(offset, o - z, select(offset < 0.0, o, z)))
                 change, change_power = _split(o - z)
                 store(mantissas, player * NODE_LANES, change / factor)
                 store(exponents, player * NODE_LANES, change_power - factor_power)

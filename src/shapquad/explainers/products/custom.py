@@ -14,6 +14,7 @@ from shapquad.explainers.products.ladders import FIRST_HEIGHT
 from shapquad.explainers.products.query import Query
 from shapquad.explainers.products.roster import Roster, as_dense
 from shapquad.models.products import FeatureKernel, Term, finite_numbers
+from shapquad.quadrature import Rule, widen
 
 _NUMBERS_AT_ONCE = 2**18  # factors or values in one array: 2 MB, which the caches hold
 
@@ -54,8 +55,7 @@ class CustomKernelGames:
                         0.0 if probabilities is None else probabilities[row] * (present - absent)
                     )
                     o, z = present + shift, absent + shift
-                    nodes, node_weights = _certified_rule(query, o, z)
-                    rule = nodes, *np.frexp(node_weights)
+                    rule = widen(_certified_rule(query, o, z))
                     values = game_values(o, z, rule, query.subsets, lambda: advance(0))
                     out[row] += np.einsum("ck,cs->ks", coefficients * weights, values)
                 advance(len(centres) / n_centres)
@@ -77,7 +77,7 @@ class CustomKernelGames:
         return finite_numbers("The product of a group's kernel factors", products)
 
 
-def _certified_rule(query: Query, present: Floats, absent: Floats) -> tuple[Floats, Floats]:
+def _certified_rule(query: Query, present: Floats, absent: Floats) -> Rule:
     """The smallest rule that suffices for all of these games."""
     larger = np.maximum(np.maximum(np.abs(present), np.abs(absent)), np.finfo(float).tiny)
     spread = np.abs(present / larger - absent / larger).sum(axis=1).max()
@@ -88,4 +88,4 @@ def _certified_rule(query: Query, present: Floats, absent: Floats) -> tuple[Floa
         height += 1
     ladder = query.ladder(height)
     chosen = slice(*ladder.starts[rung : rung + 2])
-    return ladder.nodes[chosen], ladder.weights[chosen]
+    return Rule(ladder.nodes[chosen], ladder.weights[chosen])

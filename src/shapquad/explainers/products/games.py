@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +11,7 @@ from numpy.typing import ArrayLike
 from shapquad.arrays import Floats, Ints
 from shapquad.indices import BetaShapley, Index, Shapley, require_index
 from shapquad.models.products import finite_numbers
-from shapquad.quadrature import exact_node_count, wide_gauss_rule
+from shapquad.quadrature import WideRule, exact_node_count, wide_gauss_rule, widen
 
 _SHAPLEY = Shapley()
 # Players and subsets times nodes in one compiled call: under 0.1 s, so Ctrl-C is prompt.
@@ -77,11 +76,11 @@ def product_game(
 def game_values(
     present: Floats,
     absent: Floats,
-    rule: tuple[Floats, Floats, Ints],
+    rule: WideRule,
     subsets: Ints,
     after_each_call: Callable[[], None] = lambda: None,
 ) -> Floats:
-    """The index of `subsets` in each game, (n_games, n_subsets), for a `wide_gauss_rule`."""
+    """The index of `subsets` in each game, (n_games, n_subsets)."""
     from shapquad.backends.products.games import NODE_LANES, add_game_values
 
     n_games, n_players = present.shape
@@ -89,25 +88,24 @@ def game_values(
         np.require(factors, requirements=["C", "W"]) for factors in (present, absent)
     )
     padding = np.zeros(-len(rule[0]) % NODE_LANES, np.int64)
-    nodes, mantissas, exponents = (np.append(part, padding) for part in rule)
+    offsets, mantissas, exponents = (np.append(part, padding) for part in rule)
     scratch = np.empty(n_players * NODE_LANES), np.empty(n_players * NODE_LANES, np.int64)
     steps_per_node = n_players + subsets.size
     nodes_per_call = NODE_LANES * max(1, _STEPS_PER_CALL // (steps_per_node * NODE_LANES))
-    games_per_call = max(1, nodes_per_call // len(nodes))
+    games_per_call = max(1, nodes_per_call // len(offsets))
     values = np.zeros((n_games, len(subsets)))
     for game in range(0, n_games, games_per_call):
-        for node in range(0, len(nodes), nodes_per_call):
+        for node in range(0, len(offsets), nodes_per_call):
             games, some = slice(game, game + games_per_call), slice(node, node + nodes_per_call)
-            part: tuple[Any, Any, Any] = nodes[some], mantissas[some], exponents[some]
+            part = offsets[some], mantissas[some], exponents[some]
             add_game_values(present[games], absent[games], *part, subsets, *scratch, values[games])
             after_each_call()
     return values
 
 
-def _wide_rule(index: Index, n_nodes: int) -> tuple[Floats, Floats, Ints]:
+def _wide_rule(index: Index, n_nodes: int) -> WideRule:
     if not isinstance(index, Shapley | BetaShapley):
-        nodes, weights = index.rule(n_nodes)
-        return nodes, *np.frexp(weights)
+        return widen(index.rule(n_nodes))
     if n_nodes > _MOST_NODES:
         raise ValueError(
             f"This game's rule would have {n_nodes:,} nodes, and the limit is {_MOST_NODES:,}. "
