@@ -33,7 +33,7 @@ def assert_honest(results, exact):
     """95% intervals cover at about that rate, and the mean over the seeds shows no bias."""
     errors = np.array([result.values - exact for result in results])
     spreads = np.array([result.standard_errors for result in results])
-    assert 0.89 <= np.mean(abs(errors) <= 1.96 * spreads) <= 0.985
+    assert 0.92 <= np.mean(abs(errors) <= 1.96 * spreads) <= 0.985
     bias = errors.mean(axis=0) / np.sqrt((spreads**2).mean(axis=0) / len(results))
     assert np.sqrt(np.mean(bias**2)) < 1.5
 

@@ -20,6 +20,9 @@ from shapquad.explainers.estimating.design import Design
 # Ratios of noise to signal, for a background row's own part and for the shared parts. They run from
 # an exactly additive game to one in which a fit hardly helps. Each row takes what suits it best.
 _PENALTIES = ((1e-7, 1e-8), (0.02, 0.002), (0.2, 0.02), (2.0, 0.05), (50.0, 0.01), (50.0, 1.0))
+# Student's t raises a 95% interval's variance by about 2.5 / its degrees of freedom. The terms are
+# long-tailed, so they are counted as having half as many.
+_WIDENING = 5.0
 MOST_FITTED_PLAYERS = 1000  # the fit's cost grows with their square
 ARRAYS_PER_COLUMN = 4 * len(_PENALTIES) + 6  # of one float for each unit and column of the fit
 
@@ -185,9 +188,11 @@ class _Ridge:
         spread = np.zeros_like(self._influence)
         spread[drawn] = self._pulls / self._diagonal[drawn]
         self._gains = ((self._influence + self._residuals(spread)) ** 2 * self._diagonal)[drawn]
-        # Student's t raises a 95% interval's variance by about 2.5 / its degrees of freedom. The
-        # terms are long-tailed, so they are counted as having half of the residuals'.
-        self._widening = 1 + 5 / max(1.0, self._diagonal[drawn].sum())
+        # A player's variance rests on the few draws that weigh most for it, so it has far fewer
+        # degrees of freedom than the residuals: Satterthwaite's (sum g)^2 / sum(g^2 / R[i, i]).
+        shares = self._gains / (self._gains.sum(axis=0) + np.finfo(np.float64).tiny)
+        freedom = 1 / np.clip((shares**2 / self._diagonal[drawn]).sum(axis=0), 1 / len(scores), 1)
+        self._widening = 1 + _WIDENING / freedom[:, None]
 
     def estimate(self, y: Floats) -> tuple[Floats, Floats]:
         """The values over the drawn sizes, and their variances.
