@@ -17,34 +17,41 @@ from benchmarks import workloads as w
 from benchmarks.timing import number, print_header, print_machine, print_row, seconds
 
 SCRIPT = """
-import numpy, xgboost, {library} as library
+import time, numpy, xgboost
 model = xgboost.XGBRegressor()
 model.load_model("model.ubj")
-library.TreeExplainer(model).shap_values(numpy.load("rows.npy")[:{n_rows}])
+rows = numpy.load("rows.npy")[:{n_rows}]
+start = time.perf_counter()
+import {library}
+{library}.TreeExplainer(model).shap_values(rows)
+print(time.perf_counter() - start)
 """
 
 
 def start_up():
-    print_header("A new process imports, loads model 1 and explains", "Seconds")
+    print_header("Seconds in a new process", "Import, build, explain", "The whole process")
     with tempfile.TemporaryDirectory() as folder:
         w.xgboost_model().save_model(Path(folder, "model.ubj"))
         np.save(Path(folder, "rows.npy"), w.hie_rows(20_000))
 
-        def run(library, n_rows, cache):
+        def run(library, n_rows):
             command = [sys.executable, "-c", SCRIPT.format(library=library, n_rows=n_rows)]
-            environment = {**os.environ, "NUMBA_CACHE_DIR": str(Path(folder, cache))}
-            subprocess.run(command, cwd=folder, env=environment, check=True)
+            environment = {**os.environ, "NUMBA_CACHE_DIR": str(Path(folder, f"cache{n_rows}"))}
+            environment.pop("PYTHONDONTWRITEBYTECODE", None)
+            whole, own = seconds(
+                lambda: subprocess.check_output(command, cwd=folder, env=environment), repeats=1
+            )
+            return float(own), whole
 
         for n_rows in (100, 20_000):
-            elapsed, _ = seconds(lambda n=n_rows: run("shapquad", n, f"empty{n}"), repeats=1)
-            print_row(f"{n_rows:,} rows, the first call ever", number(elapsed))
-        run("shap", 100, "empty100")
-        own, theirs = (
-            seconds(lambda name=name: run(name, 100, "empty100"), repeats=7)[0]
-            for name in ("shapquad", "shap")
+            title = f"shapquad, {n_rows:,} rows, the first call ever"
+            print_row(title, *map(number, run("shapquad", n_rows)))
+        own, theirs = np.median(
+            [[run("shapquad", 100), run("shap", 100)] for _ in range(9)], axis=0
         )
-        print_row("100 rows, later", number(own))
-        print_row("The same with shap", f"{number(theirs)} ({number(theirs / own)}x)")
+        print_row("shapquad, 100 rows, later", *map(number, own))
+        print_row("shap, 100 rows", *map(number, theirs))
+        print_row("Ratio", *(f"{ratio:.2f}x" for ratio in theirs / own))
 
 
 def threads_and_memory():

@@ -116,6 +116,12 @@ class Stage(ABC):
         """The bits of blocks of rows."""
         return route_blocks(self.conditions, self._job.forest.words, columns)
 
+    def rows_per_task(self, n_targets: int) -> int:
+        """The most rows that one thread should take at once."""
+        return max(
+            self._job.lanes, int(min(_MOST_ROWS_PER_TASK, _NANOSECONDS_PER_TASK / self.cost))
+        )
+
     def prepare(self, workers: Workers, by_row: Floats | None) -> Any:
         """What `run` needs beyond its task. By default that is the call's own data for each row."""
         return by_row
@@ -153,8 +159,7 @@ def run_stages(
         )
 
     for stage in stages:
-        at_most = int(min(_MOST_ROWS_PER_TASK, max(lanes, _NANOSECONDS_PER_TASK / stage.cost)))
-        runs = workers.split_rows(n_rows, at_most, lanes)
+        runs = workers.split_rows(n_rows, stage.rows_per_task(n_targets), lanes)
         workers.map(partial(run_task, stage, stage.prepare(workers, by_row)), runs)
     if not stages:
         workers.advance(n_rows)

@@ -21,6 +21,9 @@ from shapquad.indices import Index
 from shapquad.memory import require_memory
 from shapquad.quadrature import exact_node_count
 
+# Each piece passes over all of a task's results, so those should stay in the second-level cache.
+_CACHED_RESULT_BYTES = 2**19
+
 
 def moments(index: Index, n_players: int) -> Floats:
     """M[a, b], the mean of t^a (1 - t)^b under the index, for a + b below `n_players`."""
@@ -126,6 +129,10 @@ class WalkStage(Stage):
         super().__init__(job, pieces, cost)
         terms = Terms.of(pieces.splits, job.order, job.forest.n_players)
         self._walk = SoftWalk(pieces, terms, job.forest.targets(pieces.splits, terms), job.index)
+
+    def rows_per_task(self, n_targets: int) -> int:
+        in_cache = max(2 * self._job.lanes, _CACHED_RESULT_BYTES // (8 * n_targets))
+        return min(super().rows_per_task(n_targets), in_cache)
 
     def run(self, task: Task, prepared: Floats | None) -> None:
         self._run(task, pair_weights=prepared)
