@@ -3,6 +3,7 @@
 import os
 import pickle
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from lightgbm import LGBMRegressor
 from numba import cuda
 from scipy.sparse import csr_array
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier, VotingRegressor
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, SVR
@@ -168,8 +169,35 @@ def test_support_vector_machines():
     assert_agrees(SVC().fit(X[:7], np.arange(7) % 3), X[:2])
 
 
-def test_a_committee_of_a_tree_and_a_kernel_model():
-    members = [("tree", DecisionTreeRegressor(max_depth=2)), ("kernel", SVR())]
+@pytest.mark.parametrize("output", ["raw", "response"])
+def test_linear_models(output):
+    model = LogisticRegression().fit(X, np.digitize(Y, [-1, 0]))
+    options = {"output": output, "groups": {"odd": [3, 0]}, "background_weights": [1, 3]}
+    assert_agrees(model, X[:3], X[3:5], given=on_device(X[:3]), **options)
+    assert_agrees(model, csr_array(X[:3]), csr_array(X[3:5]), index=INDICES[1], **options)
+    assert_agrees(model, X[:3], X[3:5], order=2, **options)
+
+
+@pytest.mark.parametrize("index", INDICES)
+@pytest.mark.parametrize("n_features", [4, 40])
+def test_log_linear_models(index, n_features):
+    rng = np.random.default_rng(2)
+    rows = rng.normal(size=(60, n_features))
+    model = PoissonRegressor().fit(rows, rng.poisson(np.exp(1 + rows[:, 0] / 2)))
+    options = {"output": "response", "groups": {"odd": [3, 0]}, "background_weights": [1, 3]}
+    assert_agrees(model, 2 * rows[:2], rows[2:4], index=index, **options)
+
+
+def test_a_log_linear_model_that_overflows_is_an_error():
+    model = PoissonRegressor().fit(X, np.exp(X[:, 0]) / 100)
+    explainer = sq.Explainer(model, X[:2], output="response", device="cuda", check_additivity=False)
+    for call in (explainer, explainer.predict):
+        with pytest.raises(ValueError, match="overflows"):
+            call([[1e6, 0, 0, 0]])
+
+
+def test_a_committee_of_every_form():
+    members = [("tree", DecisionTreeRegressor(max_depth=2)), ("kernel", SVR()), ("line", Ridge())]
     model = VotingRegressor(members).fit(X[:6], Y[:6])
     assert_agrees(model, X[:2], X[2:4])
     with pytest.raises(ValueError, match="NumPy array"):
@@ -268,7 +296,6 @@ def test_what_is_not_covered_is_refused():
     classifier = XGBClassifier(n_estimators=1, max_depth=1).fit(X, Y > 0)
     custom = sq.ProductModel(X[:2], [1, 2], lambda row, centres: row * centres)
     requests = {
-        "linear models": lambda: explainer(Ridge().fit(X, Y), X[:2]),
         "Python function": lambda: explainer(custom),
         "interactions of kernel": lambda: explainer(kernel_model()).interactions(X[:1]),
         "gradients": lambda: explainer(chain(4)).gradient(X[:1]),
@@ -286,6 +313,16 @@ def test_a_full_device_is_an_error(monkeypatch):
     monkeypatch.setattr(launching, "free_bytes", lambda: 10**6)
     with pytest.raises(TooLargeError, match="1 MB free"):
         sq.Explainer(kernel_model(n_centres=50_000), device="cuda")
+
+
+def test_dropped_arrays_count_as_free_memory(monkeypatch):
+    dropped = [10**8, 10**8]
+    card = SimpleNamespace(
+        memory_manager=SimpleNamespace(deallocations=dropped),
+        get_memory_info=lambda: SimpleNamespace(free=10**9 - sum(dropped)),
+    )
+    monkeypatch.setattr(cuda, "current_context", lambda: card)
+    assert launching.free_bytes() == 10**9
 
 
 def test_the_guard_catches_values_that_add_up_but_are_wrong(monkeypatch):

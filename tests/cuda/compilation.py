@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from numba import cuda
 from numba.cuda import dispatcher
+from sklearn.linear_model import PoissonRegressor
 
 import shapquad as sq
 from shapquad.backends.cuda import launching
@@ -78,8 +79,8 @@ def compiled(monkeypatch, tmp_path):
     return names.values()
 
 
-def explainer(model, background=None):
-    return sq.Explainer(model, background, device="cuda", check_additivity=False)
+def explainer(model, background=None, output="raw"):
+    return sq.Explainer(model, background, output=output, device="cuda", check_additivity=False)
 
 
 def test_trees(compiled):
@@ -95,7 +96,16 @@ def test_kernel_models(compiled):
     model, rows = sq.ProductModel(np.eye(3), [1, 2, 3]), np.ones((2, 3))
     explainer(model)(rows)
     explainer(model, rows)(rows)
+    explainer(model).predict(rows)
     assert sorted(compiled) == ["_add_parts", "_clear", "add_outputs", "add_values"]
+
+
+def test_linear_models(compiled):
+    rows = np.eye(3)
+    model = PoissonRegressor().fit(rows, [1, 2, 3])
+    explainer(model, rows)(rows)
+    explainer(model, rows, "response")(rows)
+    assert sorted(compiled)[2:] == ["add_linear_values", "add_values"]
 
 
 def test_device_arrays(compiled):

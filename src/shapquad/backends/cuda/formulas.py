@@ -11,6 +11,7 @@ from numba import cuda
 
 from shapquad.backends.products import centres, factors
 from shapquad.backends.trees import routing, soft_tree
+from shapquad.backends.vector_maths import LEAST_DECAY
 
 device_function = cuda.jit(device=True)
 
@@ -28,6 +29,8 @@ def _select(condition: bool, if_true: float, if_false: float) -> float:
 @device_function
 def _decay(y: float) -> tuple[float, float]:
     """e^-y and 1 - e^-y. NaN counts as infinity."""
+    if y <= LEAST_DECAY:  # where the CPU's overflows, which is just before `exp` does
+        return math.inf, -math.inf
     y = math.inf if math.isnan(y) else y
     return math.exp(-y), -math.expm1(-y)
 

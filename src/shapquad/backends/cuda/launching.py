@@ -20,7 +20,12 @@ _ALWAYS_FITS = 2**20  # bytes, for which the driver is not asked
 
 
 def free_bytes() -> float:
-    return cuda.current_context().get_memory_info().free
+    """numba-cuda holds dropped arrays back, up to a fifth of the card, so those are freed first."""
+    context = cuda.current_context()
+    # The simulator and other memory managers, such as RMM's, may have no such queue.
+    if dropped := getattr(getattr(context, "memory_manager", None), "deallocations", None):
+        dropped.clear()
+    return context.get_memory_info().free
 
 
 def _require_room(n_bytes: int) -> None:

@@ -1,4 +1,4 @@
-"""Kernels over the centres of a named kernel. `backends.products.factors` has the formulas.
+"""Kernels for named kernels and linear models. `backends.products.factors` has the formulas.
 
 A thread has too little memory for a row's factors, so it works them out again in each pass. One of
 a player's two scaled factors is 1, so b(t) >= min(t, 1 - t) > 0, and the product of the other
@@ -19,6 +19,7 @@ from shapquad.backends.cuda.formulas import (
     scaled_factors,
 )
 from shapquad.backends.cuda.launching import DeviceArray
+from shapquad.backends.vector_maths import LEAST_DECAY
 
 _NODES_AT_ONCE = 12  # enough for most models in one pass, and few enough for registers
 
@@ -29,6 +30,7 @@ class Centres(NamedTuple):
     Attributes:
         kernel: One of `factors.KERNEL_CODES`.
         points, coefficients: (n_centres, n_columns) and (n_centres, n_outputs).
+        offsets: A distance that each centre has from every row, on top of its columns'.
         rates: Each column's gamma.
         player_starts: Player i has the columns `by_player[player_starts[i]:player_starts[i + 1]]`.
     """
@@ -36,6 +38,7 @@ class Centres(NamedTuple):
     kernel: int
     points: DeviceArray
     coefficients: DeviceArray
+    offsets: DeviceArray
     rates: DeviceArray
     by_player: DeviceArray
     player_starts: DeviceArray
@@ -90,11 +93,12 @@ def add_values(
     weights_row = row % len(pair_weights)
     for game in range(first_game + part, end_game, len(sums)):
         other, centre = game // len(term.points), game % len(term.points)
-        distance = spread = 0.0
+        distance, spread = term.offsets[centre], 0.0
         for player in range(n_players):
             _, _, size, nearer = _factors(term, centre, player, columns, row, others, other)
             distance, spread = distance + nearer, spread + size
-        rung = lowest_rung(ladder, n_players - 1, spread, 0.0)
+        # Any rung will do for a product that overflows.
+        rung = lowest_rung(ladder, n_players - 1, spread, -max(distance, LEAST_DECAY))
         scale, end = common_factor(distance), ladder.starts[rung + 1]
         for first in range(ladder.starts[rung], end, _NODES_AT_ONCE):
             n_nodes = end - first
@@ -127,10 +131,32 @@ def add_outputs(
     if row >= columns.shape[1]:
         return
     for centre in range(first_centre + part, end_centre, len(sums)):
-        distance = 0.0
+        distance = term.offsets[centre]
         for column in range(len(columns)):
             rate, point = term.rates[column], term.points[centre, column]
             distance = add_distance(distance, term.kernel, rate, columns[column, row], point)
         similarity = common_factor(distance)
         for output in range(term.coefficients.shape[1]):
             sums[part, output, row] += term.coefficients[centre, output] * similarity
+
+
+@cuda.jit
+def add_linear_values(
+    columns: DeviceArray,
+    sums: DeviceArray,
+    weights: DeviceArray,
+    players: DeviceArray,
+    others: DeviceArray,
+    pair_weights: DeviceArray,
+) -> None:
+    """As `add_values`, for the game in which a column adds weight * (x - b) to its player."""
+    row, part = cuda.grid(2)
+    if row >= columns.shape[1]:
+        return
+    n_outputs, weights_row = weights.shape[1], row % len(pair_weights)
+    for other in range(part, len(others), len(sums)):
+        for column in range(len(columns)):
+            gap = columns[column, row] - others[other, column]
+            for output in range(n_outputs):
+                weight = pair_weights[weights_row, other, output] * weights[column, output]
+                sums[part, players[column] * n_outputs + output, row] += weight * gap

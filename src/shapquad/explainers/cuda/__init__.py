@@ -11,7 +11,6 @@ from typing import Any
 from shapquad.arrays import Ints, Matrix
 from shapquad.explainers.forms import build_sum
 from shapquad.explainers.game import Background, Game
-from shapquad.models.products import ProductModel
 from shapquad.models.sums import FormSum
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.reading import Encoder, Form
@@ -40,15 +39,12 @@ def build_game(
         half = last_of_two(form)
         game = DeviceTreeGame(half[0] if half else form, players, n_players, background, is_guarded)
         return MirroredGame(game, half[1]) if half else game
-    if isinstance(form, ProductModel):
-        from shapquad.explainers.cuda.products import DeviceKernelGame
-        from shapquad.explainers.products.roster import Roster
-
-        return DeviceKernelGame(form, Roster(players, n_players), background, tolerance, is_guarded)
     if isinstance(form, FormSum):
         build_part = partial(build_game, is_guarded=is_guarded)
         return build_sum(form, players, n_players, background, tolerance, build_part)
-    raise refusal("linear models, alone or in a committee")
+    from shapquad.explainers.cuda import products
+
+    return products.build_game(form, players, n_players, background, tolerance, is_guarded)
 
 
 def as_device_table(data: Any) -> Table:
