@@ -317,3 +317,13 @@ def test_legacy_and_interaction_plots():
     shap.plots.scatter(explainer(ROWS, interactions=True)[:, 0, 1], show=False)
     assert pyplot.gcf().axes
     pyplot.close("all")
+
+
+@pytest.mark.parametrize("container", [pd.DataFrame.copy, np.array, scipy.sparse.csr_matrix])
+def test_later_changes_to_the_model_and_the_background_are_not_seen(container):
+    model, background = xgboost.XGBRegressor(**SMALL).fit(X, SCORE), container(BACKGROUND)
+    explainer = sq.TreeExplainer(model, background)
+    expected = sq.TreeExplainer(model, background).shap_values(ROWS, tree_limit=2)
+    model.fit(X, -SCORE)
+    background *= -1
+    np.testing.assert_array_equal(explainer.shap_values(ROWS, tree_limit=2), expected)

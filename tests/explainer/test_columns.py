@@ -1,11 +1,15 @@
 """Matching columns, groups, and the shapes that results take."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from sklearn.decomposition import PCA
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeRegressor
 
 import shapquad as sq
 from tests import twins
@@ -71,6 +75,7 @@ def test_a_group_is_one_player(model, members):
         ({"g": ["a", "q"]}, "names 'q'"),
         ({"g": [5]}, "names 5"),
         ({"g": ["a"], "h": ["a", "b"]}, "both the groups"),
+        ({"g": [True, False, True, False, False]}, "names True"),
         ({"g": []}, "no columns"),
         ({"c": ["a", "b"]}, "name of a column outside it"),
     ],
@@ -78,6 +83,78 @@ def test_a_group_is_one_player(model, members):
 def test_faulty_groups_are_refused(groups, message):
     with pytest.raises(ValueError, match=message):
         sq.Explainer(NAMED, groups=groups)
+
+
+def test_numbers_in_groups_are_never_both_names_and_positions():
+    numbered, groups = FRAME.set_axis([1, 2, 3, 4, 5], axis=1), {"both": [2, 4]}
+    expected = twins.values(twins.path_dependent_worth(TREES, FRAME, [0, 1, 2, 1, 3]))
+    named = sq.Explainer(TREES, groups=groups, feature_names=numbered.columns)
+    for found in (sq.explain(TREES, numbered, groups=groups), named(numbered)):
+        assert found.feature_names == [1, "both", 3, 5]
+        np.testing.assert_allclose(found.values, expected, atol=1e-13)
+    with pytest.raises(ValueError, match="groups hold positions"):
+        sq.Explainer(TREES, groups=groups)(numbered)
+    with pytest.raises(ValueError, match="names 0"):
+        sq.explain(TREES, numbered, groups={"both": [0, 2]})
+
+
+NUMBERS = pd.Series([0.1, 0.2, 0.3, 0.4], index=FRAME.index)
+BY_ROW = {
+    "offset": lambda X, given: sq.explain(TREES, X, offset=given).base_values,
+    "y": lambda X, given: sq.explain(TREES, X, output="log_loss", y=given).values,
+    "background_weights": lambda X, given: sq.explain(TREES, X, X, background_weights=given).values,
+}
+
+
+@pytest.mark.parametrize("name", BY_ROW)
+def test_a_series_must_not_contradict_the_rows(name):
+    call, plain = BY_ROW[name], NUMBERS.reset_index(drop=True)
+    expected = call(FRAME, NUMBERS.to_numpy())
+    unlabelled = FRAME.reset_index(drop=True)
+    for X, given in ((FRAME, NUMBERS), (FRAME, plain), (unlabelled, NUMBERS)):
+        np.testing.assert_array_equal(call(X, given), expected)
+    for X, given in (
+        (FRAME, NUMBERS[::-1]),
+        (FRAME, NUMBERS.set_axis(list("stuv"))),
+        (unlabelled[::-1], plain),
+    ):
+        with pytest.raises(ValueError, match=f"labels of {name}"):
+            call(X, given)
+
+
+def test_labelled_probabilities_must_not_contradict_the_features_or_the_rows():
+    explainer, p = sq.Explainer(NAMED), pd.Series(np.linspace(0, 1, 5), index=FRAME.columns)
+    by_row = pd.DataFrame([p] * 4, index=FRAME.index)
+    expected = explainer.gradient(FRAME, p.to_numpy()).values
+    for given in (p, by_row):
+        np.testing.assert_array_equal(explainer.gradient(FRAME, given).values, expected)
+    for given in (p[::-1], by_row[::-1], by_row.iloc[:, ::-1]):
+        with pytest.raises(ValueError, match="labels of probabilities"):
+            explainer.gradient(FRAME, given)
+
+
+def test_the_row_index_outlives_a_transformation():
+    X = pd.DataFrame(np.eye(4), index=FRAME.index)
+    model = make_pipeline(PCA(2), DecisionTreeRegressor()).fit(X, NUMBERS)
+    explainer = sq.Explainer(model, X[:3], columns="transformed")
+    assert (explainer.model_name, explainer.background_size) == ("Pipeline", 3)
+    assert list(explainer(X).row_index) == list("wxyz")
+    with pytest.raises(ValueError, match="labels of offset"):
+        explainer(X, offset=NUMBERS[::-1])
+
+
+def test_changing_a_result_leaves_the_explainer_as_it_was():
+    reading = replace(sq.read_model(random_ensemble(0, width=2)), output_names=("u", "v"))
+    explainer = sq.Explainer(reading, groups={"both": [0, 1]})
+    first = explainer(FRAME)
+    before = copy.deepcopy(first)
+    for names in (first.feature_names, first.feature_columns, first.output_names):
+        names.reverse()
+    explainer.output_names.reverse()
+    first.values[:], first.base_values[:], explainer.base_value[:] = 0, 0, 0
+    again = explainer(FRAME)
+    for name in ("feature_names", "feature_columns", "output_names", "values", "base_values"):
+        np.testing.assert_equal(getattr(again, name), getattr(before, name))
 
 
 def test_a_combination_shares_its_value_equally():

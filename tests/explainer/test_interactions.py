@@ -50,6 +50,8 @@ def test_requests_too_large_for_memory_are_refused_with_their_size():
     explainer = sq.Explainer(chain(200))
     with pytest.raises(sq.TooLargeError, match=r"GB.*lower order"):
         explainer.interactions(np.ones(200), order=9)
+    with pytest.raises(sq.TooLargeError, match="of order 100"):
+        explainer.interactions(np.ones(200), order=100, aggregate=True)
     many = np.broadcast_to(np.ones(200), (2 * 10**7, 200))
     with pytest.raises(sq.TooLargeError, match=r"GB.*strongest_interactions"):
         explainer.interactions(many)

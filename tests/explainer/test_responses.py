@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import shapquad as sq
@@ -112,3 +113,11 @@ def test_what_cannot_be_rescaled_is_refused():
         explainer(ROWS)
     with pytest.raises(ValueError, match="y holds 'z'"):
         explainer(ROWS, y=["z"] * 70)
+
+
+def test_targets_may_be_a_frame_of_nullable_columns():
+    explainer, y = sq.Explainer(random_ensemble(5, width=2), output="log_loss"), np.eye(70, 2)
+    expected = (twins.predict(random_ensemble(5, width=2), ROWS) - y) ** 2
+    np.testing.assert_allclose(explainer.predict(ROWS, y=pd.DataFrame(y).astype("Int64")), expected)
+    with pytest.raises(ValueError, match="finite numbers"):
+        explainer.predict(ROWS, y=pd.DataFrame(y).astype("Int64").shift())

@@ -15,6 +15,7 @@ import pytest
 
 import shapquad as sq
 from shapquad.explainers import engine, workers
+from shapquad.lazy import cached_property
 from tests.random_trees import chain, random_ensemble, random_rows
 
 TREES, ROWS = random_ensemble(0, n_trees=20, depth=9, width=3), random_rows(0, 9001)
@@ -47,6 +48,40 @@ def test_a_used_explainer_works_in_a_child_process(method):
     expected = explainer(ROWS).values
     with multiprocessing.get_context(method).Pool(1) as pool:
         np.testing.assert_array_equal(pool.apply_async(explainer, [ROWS]).get(120).values, expected)
+
+
+def test_no_lock_is_held_while_an_attribute_is_computed():
+    class Slow:
+        def __init__(self, barrier):
+            self.barrier = barrier
+
+        @cached_property
+        def arrival(self):
+            return self.barrier.wait(10)
+
+    both = threading.Barrier(2)
+    with ThreadPoolExecutor(2) as pool:
+        found = pool.map(lambda slow: (slow.arrival, slow.arrival), [Slow(both), Slow(both)])
+        assert sorted(found) == [(0, 0), (1, 1)]
+
+
+CAPPED_SCRIPT = """
+import resource, scipy.sparse, shapquad as sq
+from tests.random_trees import random_ensemble
+explainer, rows = sq.Explainer(random_ensemble(1, 100_000), n_jobs=1), scipy.sparse.csr_array
+explainer(rows((1, 100_000)))
+cap = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize() + 2**29
+resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
+try:
+    explainer(rows((2**29 // 800_000, 100_000)))
+except sq.TooLargeError:
+    print("refused", explainer(rows((100, 100_000))).values.shape)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_memory_that_is_in_use_counts_against_a_cap():
+    assert run_python(CAPPED_SCRIPT).communicate()[0] == "refused (100, 100000)\n"
 
 
 def test_a_pickle_holds_no_tables():
@@ -92,7 +127,10 @@ def test_ctrl_c_stops_the_work_and_its_threads(n_jobs, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         explainer(np.broadcast_to(np.ones(200), (500_000, 200)))
     assert sum(done) < 250_000
-    assert not [thread for thread in threading.enumerate() if thread.name.startswith("shapquad")]
+    # One that was interrupted while it was being started ends by itself, a moment later.
+    for thread in [each for each in threading.enumerate() if each.name.startswith("shapquad")]:
+        thread.join(10)
+        assert not thread.is_alive()
 
 
 def run_python(code, **environment):

@@ -83,7 +83,13 @@ class TreeExplainer:
         self._is_doubled = (
             model_output == "predict_proba" and not self._reading.form.has_output_axis
         )
-        self._background, self._weights = read_background(data, self._library)
+        # Other explainers are built on demand, so all that they need is read or copied now.
+        self._background, self._weights = copy.deepcopy(read_background(data, self._library))
+        self._all_rounds, self._n_rounds = self._reading, 1
+        if self._library == "xgboost":
+            self._n_rounds = _booster(model).num_boosted_rounds()
+            if _booster(model).attr("best_iteration") is not None:  # a limit may reach past it
+                self._all_rounds = read_model(_at_best_round(model, keep_all=True))
         self.data = None if self._background is None else self._background.native
         self._explainers: dict[tuple[int | None, bool], Explainer] = {}
         self.expected_value: Any = self.expected_value_at(None)
@@ -219,15 +225,13 @@ class TreeExplainer:
 
     def _limited(self, tree_limit: int) -> Reading:
         """The model's first trees, counted as shap counts them. Below 1, all of them."""
-        reading, count = self._reading, tree_limit
-        if self._library == "xgboost":  # a limit may reach past the best round
-            reading = read_model(_at_best_round(self.model, keep_all=True))
+        reading, count = self._all_rounds, tree_limit
         form = reading.form
         assert isinstance(form, TreeEnsemble)
         if self.data is None and self._library == "lightgbm":
             count *= form.n_outputs
         elif self.data is None and self._library == "xgboost" and count > 0:
-            count -= count % max(1, form.n_trees // _booster(self.model).num_boosted_rounds())
+            count -= count % max(1, form.n_trees // self._n_rounds)
             if not count:
                 raise ValueError(f"tree_limit={tree_limit} is less than one round of boosting.")
         if not 0 < count < form.n_trees:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -44,7 +44,7 @@ class Settings:
         # Results show two class outputs as one, which is right only if they are one target's.
         is_two_targets = reading.form.n_outputs == 2 and len(reading.classes or ()) != 2
         fields = {
-            "output_names": None if names is None else list(names),
+            "output_names": names,
             "is_classifier": reading.is_classifier and not is_one_loss and not is_two_targets,
             "game": engine.game.name,
             "output": output,
@@ -52,6 +52,12 @@ class Settings:
             "inexact_reason": "; ".join(filter(None, reasons)) or None,
         }
         return cls(fields, reading.form.has_output_axis and not is_one_loss)
+
+    @property
+    def output_names(self) -> list[Hashable] | None:
+        """A list of the caller's own."""
+        names = self.fields["output_names"]
+        return None if names is None else list(names)
 
     def shaped(self, values: Floats) -> Floats:
         """`values` without their last axis, if the model has no output axis."""
@@ -86,7 +92,8 @@ class Call:
     def plan(self, orders: Sequence[int], way_out: str = "", keeps_rows: bool = True) -> list[Ints]:
         """Get ready for these orders, and return the subsets of features that each will fill."""
         engine = self.engine
-        n_subsets = sum(engine.game.count_subsets(order) for order in orders)
+        # The highest order first, which is the one to be refused before any other is listed.
+        n_subsets = sum(engine.game.count_subsets(order) for order in reversed(orders))
         if orders[-1] > 1:
             n_kept = self.n_rows if keeps_rows else 1
             require_memory(
@@ -163,11 +170,12 @@ class Call:
         layout, table = self.request.layout, self.request.table
         return {
             **self.settings.fields,
+            "output_names": self.settings.output_names,
             "base_values": self.settings.shaped(self._base_values),
             "data": layout.data(table),
             "feature_names": list(layout.feature_names),
-            "feature_columns": layout.feature_columns,
-            "row_index": table.row_index,
+            "feature_columns": layout.feature_columns and list(layout.feature_columns),
+            "row_index": self.request.row_index,
             "index": self.index,
             "error_bound": self._error_bound,
         }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Matrix
 from shapquad.explainers import cuda
+from shapquad.explainers.alignment import require_same_order
 from shapquad.explainers.features import Features, Layout
 from shapquad.explainers.forms import build_game
 from shapquad.explainers.game import Background, Game, Solver, background_shares
@@ -19,6 +19,7 @@ from shapquad.explainers.guard import Guard
 from shapquad.explainers.responses import response_of
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Index
+from shapquad.lazy import cached_property
 from shapquad.memory import require_memory
 from shapquad.models.links import Link
 from shapquad.models.products import ProductForm
@@ -38,12 +39,14 @@ class Request:
     """One call's rows.
 
     Attributes:
+        row_index: The pandas index of the caller's rows, or None.
         inputs: The model's inputs, in its order.
         offset: What is added to each row's raw output, (n, 1 or k), or None.
         y: Each row's target, as the response wants it, or None.
     """
 
     table: Table
+    row_index: Any
     layout: Layout
     inputs: Table
     offset: Floats | None
@@ -129,12 +132,15 @@ class Engine:
             return self.game.base_value[None], np.ones(1)
         return self.game.predict(self._background.rows, Workers()), self._background.weights
 
-    def request(self, table: Table, offset: ArrayLike | None = None, y: Any = None) -> Request:
+    def request(self, table: Table, row_index: Any, offset: ArrayLike | None, y: Any) -> Request:
         layout = self.features.layout(table)
+        require_same_order("offset", offset, row_index)
+        require_same_order("y", y, row_index)
         targets = None if self.response is None else self.response.targets(y, table.n_rows)
         if targets is None and y is not None:
             raise ValueError('y is used only with output="log_loss".')
-        return Request(table, layout, layout.inputs(table), self._offset(offset, table), targets)
+        inputs = layout.inputs(table)
+        return Request(table, row_index, layout, inputs, self._offset(offset, table), targets)
 
     def _offset(self, offset: ArrayLike | None, table: Table) -> Floats | None:
         if offset is None:

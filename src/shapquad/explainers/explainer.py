@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from numbers import Real
 from typing import Any
@@ -12,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
 from shapquad.explainers import cuda, gradients
+from shapquad.explainers.alignment import require_same_order, row_labels
 from shapquad.explainers.calls import Call, Settings
 from shapquad.explainers.engine import Engine
 from shapquad.explainers.features import Features, Groups
@@ -51,6 +53,10 @@ class Explainer:
         n_jobs: The number of threads; by default, one for each core that the process may use.
         device: "cpu" or "cuda".
         progress: Whether to show a bar; by default, on long work in a terminal or notebook.
+
+    Attributes:
+        model_name: The model's class, or the name of its file.
+        background_size: The number of background rows, or None.
     """
 
     def __init__(
@@ -79,6 +85,8 @@ class Explainer:
         if columns not in ("input", "transformed"):
             raise ValueError(f'columns must be "input" or "transformed", not {columns!r}.')
         self.n_jobs, self.progress, self.output = n_jobs, progress, output
+        is_file = isinstance(model, str | os.PathLike)
+        self.model_name: str = os.path.basename(model) if is_file else type(model).__name__
         self._read: Callable[[Any], Table] = as_table
         names = None if feature_names is None else tuple(feature_names)
         if columns == "transformed":
@@ -90,8 +98,12 @@ class Explainer:
         if names is not None and not len(names) == len(set(names)) == reading.n_inputs:
             raise ValueError(f"feature_names must be {reading.n_inputs} distinct names.")
         table = None if background is None else self._read(background)
-        if names is None and table is not None and table.n_columns == reading.n_inputs:
-            names = table.names
+        self.background_size = None if table is None else table.n_rows
+        if table is not None:
+            labels = row_labels(background, table)
+            require_same_order("background_weights", background_weights, labels)
+            if names is None and table.n_columns == reading.n_inputs:
+                names = table.names
         features = Features(reading, groups, names)
         self._engine = Engine(
             reading,
@@ -125,7 +137,7 @@ class Explainer:
     @property
     def output_names(self) -> list[Hashable] | None:
         """Class labels or target names."""
-        return self._settings.fields["output_names"]
+        return self._settings.output_names
 
     @property
     def base_value(self) -> float | Floats:
@@ -151,7 +163,7 @@ class Explainer:
         table = self._read(X)
         if table.n_rows == table.n_columns == 0:  # as an empty list is
             table = _no_rows(self._engine.reading.n_inputs)
-        request = self._engine.request(table, offset, y)
+        request = self._engine.request(table, row_labels(X, table), offset, y)
         return Call(self._engine, self._settings, request, index, self.n_jobs, self.progress)
 
     def __call__(

@@ -7,6 +7,7 @@ model's combinations of features, if it has any. Results list features in the ca
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import product
 from numbers import Integral
@@ -29,6 +30,12 @@ _NAMES_IN_A_MESSAGE = 8
 def _listing(names: Sequence[Hashable]) -> str:
     shown = ", ".join(map(repr, names[:_NAMES_IN_A_MESSAGE]))
     return shown + (", ..." if len(names) > _NAMES_IN_A_MESSAGE else "")
+
+
+def _mistakable_for_positions(names: Names) -> list[Hashable]:
+    """The names that are also the position of another column."""
+    positions = {str(at): at for at in range(len(names))}
+    return [name for at, name in enumerate(names) if positions.get(str(name), at) != at]
 
 
 class Features:
@@ -67,20 +74,24 @@ class Features:
         self.of_column = np.concatenate([self.of_input, np.array(further, int)])[reading.sources]
 
     def _resolve(self, groups: Groups | None) -> dict[Hashable, list[int]]:
-        """Each group's inputs. A member is a name or, if it is none, a position."""
+        """Each group's inputs. A member is a name or, where no name looks like one, a position."""
         if groups is None:
             return {}
         if not isinstance(groups, Mapping):
             raise TypeError("groups must map each group's name to its columns, as a dict does.")
         spell, inputs = self._reading.spell_name, range(self._reading.n_inputs)
         position_of = {spell(name): at for at, name in enumerate(self.input_names or ())}
+        takes_positions = not _mistakable_for_positions(self.input_names or ())
         group_of: dict[int, Hashable] = {}
         resolved: dict[Hashable, list[int]] = {}
         for name, members in groups.items():
             is_single = isinstance(members, str) or not isinstance(members, Iterable)
             for member in [members] if is_single else members:
-                position = position_of.get(spell(member), member)
-                if not isinstance(position, Integral) or position not in inputs:
+                is_position = isinstance(member, Integral) and not isinstance(member, bool)
+                position = position_of.get(
+                    spell(member), member if takes_positions and is_position else None
+                )
+                if position is None or int(position) not in inputs:
                     known = _listing(self.input_names or [f"0 to {self._reading.n_inputs - 1}"])
                     raise ValueError(
                         f"The group {name!r} names {member!r}, which is not among the model's "
@@ -131,6 +142,12 @@ class Features:
                 f"{self._reading.n_inputs}" + (f": {_listing(wanted)}." if wanted else ".")
             )
         seen = self.input_names
+        if self.group_names and not seen and (numbers := _mistakable_for_positions(names or ())):
+            raise ValueError(
+                f"The model has no column names, so the groups hold positions, but the {what} has "
+                f"columns named {_listing(numbers)} in other positions. Pass feature_names= to "
+                f"group by those names, or the {what} as an array to group by position."
+            )
         if wanted is None and names and seen and names != seen and set(names) & set(seen):
             moved = [name for name, old in zip(names, seen, strict=False) if name != old]
             if set(moved) & set(seen):
@@ -180,8 +197,9 @@ class Layout:
     def _name_groups(self, among_kept: Ints) -> None:
         for feature, name in self._features.group_names.items():
             self.feature_names[self.place[feature]] = name
+        counts = Counter(self.feature_names)
         for name in self._features.group_names.values():
-            if self.feature_names.count(name) > 1:
+            if counts[name] > 1:
                 raise ValueError(f"The group {name!r} has the name of a column outside it.")
         members: list[list[int]] = [[] for _ in self.feature_names]
         for place, column in zip(self.place[self._features.of_input], among_kept, strict=True):

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
+from shapquad.explainers.alignment import require_same_order
 from shapquad.explainers.calls import Call
 from shapquad.quadrature import exact_node_count
 from shapquad.results.gradients import CreditCurve, Gradient, Ranking
@@ -49,6 +50,9 @@ def gradient(call: Call, probabilities: ArrayLike) -> Gradient:
             f"probabilities must lie from 0 to 1, and be one number or have the shape "
             f"{shape[1:]} or {shape}. These have the shape {given.shape}."
         )
+    require_same_order("probabilities", probabilities, call.request.layout.feature_names, axis=-1)
+    if given.ndim == 2:
+        require_same_order("probabilities", probabilities, call.request.row_index)
     given = np.broadcast_to(given, shape)
     value, values = call.allocate(1, _WAY_OUT), call.allocate(call.n_features, _WAY_OUT)
     for rows, evaluate in _chunks(call, 1):

@@ -68,7 +68,8 @@ class Guard:
             )
         self._passed.clear()  # so that trying again fails again
         raise AdditivityError(
-            f"The explanation does not add up to the model's own raw output: {fault}. The model "
+            f"The explanation does not add up to the model's own raw output: {fault}. If the model "
+            f"was trained further since this explainer was built, build a new one. Otherwise it "
             f"does something that shapquad does not read, as an overridden predict or a newer "
-            f"release of its library may. Please report it, with the library's version."
+            f"release of its library may. Please report that, with the library's version."
         )

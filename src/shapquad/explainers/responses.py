@@ -131,6 +131,8 @@ class _Loss(Response):
             return (places == np.arange(len(classes))[-n_outputs:]).astype(np.float64)
         if self.mixes or given.size != n_rows * n_outputs or given.shape[:1] not in ((), (n_rows,)):
             raise ValueError(f"y has shape {given.shape}, but needs a target for {n_rows} rows.")
+        if given.dtype == object:  # as a frame of nullable columns gives
+            given = np.array(given.tolist())
         if given.dtype.kind not in "biuf" or not np.isfinite(given).all():
             raise ValueError("y must hold finite numbers.")
         return given.astype(np.float64).reshape(n_rows, 1, n_outputs)
