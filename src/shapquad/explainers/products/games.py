@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -97,7 +98,7 @@ def game_values(
     for game in range(0, n_games, games_per_call):
         for node in range(0, len(offsets), nodes_per_call):
             games, some = slice(game, game + games_per_call), slice(node, node + nodes_per_call)
-            part = offsets[some], mantissas[some], exponents[some]
+            part: tuple[Any, Any, Any] = offsets[some], mantissas[some], exponents[some]
             add_game_values(present[games], absent[games], *part, subsets, *scratch, values[games])
             after_each_call()
     return values
