@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shapquad.explainers.explainer import Explainer
 from shapquad.indices import Index
 from shapquad.readers.reading import Reading
 from shapquad.results.columns import Direction, flat_columns
-from shapquad.results.keys import by_name
+from shapquad.results.explanation import Explanation
+from shapquad.results.keys import ALL, by_name
 from shapquad.tables.cells import is_missing
 
 # A call has a fixed cost of some milliseconds, mostly the check against the model's own library.
@@ -30,6 +32,7 @@ class BatchExplainer:
         keep: The input's columns that go before the others, as they are.
         output_name: The class or target; by default all of them.
         reasons, direction: How many top reasons to add, and which.
+        offset: The input's column that holds each row's offset, if any.
     """
 
     explainer: Explainer
@@ -38,6 +41,7 @@ class BatchExplainer:
     output_name: Hashable | None
     reasons: int
     direction: Direction
+    offset: Hashable | None
 
     @property
     def batch_rows(self) -> int:
@@ -46,8 +50,9 @@ class BatchExplainer:
         return max(1, min(_MOST_ROWS, _VALUES_PER_BATCH // width))
 
     def needed(self, names: Sequence[Hashable]) -> tuple[list[Hashable], list[Hashable]]:
-        """Among a table's columns: the model's, in its order, and those with the kept ones."""
-        by_name(list(self.keep), names, "column")
+        """Among a table's columns: the model's, in its order, and all that must be read."""
+        others = [*self.keep, *([] if self.offset is None else [self.offset])]
+        by_name(others, names, "column")
         reading = self.explainer.reading
         inputs = list(names)
         if reading is not None and reading.input_names is not None:
@@ -57,19 +62,26 @@ class BatchExplainer:
             # If any is missing, the explainer says so, and shows all the columns that there are.
             inputs = named if len(named) >= len(wanted) else inputs
         elif reading is not None and len(names) > reading.n_inputs:
-            inputs = [name for name in names if name not in self.keep]
-        return inputs, list(dict.fromkeys([*self.keep, *inputs]))
+            inputs = [name for name in names if name not in others]
+        return inputs, list(dict.fromkeys([*others, *inputs]))
 
-    def __call__(self, inputs: Any) -> pa.Table:
+    def explain(self, inputs: Any, offset: Any = None) -> Explanation:
+        """The explanation of a frame of the model's columns, for all outputs."""
+        explanation, reading = (
+            self.explainer(inputs, self.index, offset=offset),
+            self.explainer.reading,
+        )
+        return explanation if reading is None else replace(explanation, classes=reading.classes)
+
+    def __call__(self, inputs: Any, offset: Any = None) -> pa.Table:
         """The columns that follow the kept ones, for a frame of the model's columns."""
-        explanation = self.explainer(inputs, self.index)
-        output = explanation.outputs
-        if output is None:
-            output = self.explainer.predict(inputs)
-        if self.output_name is not None:
-            axis = explanation.output_axis
-            explanation = explanation.single_output(self.output_name)
-            output = output if axis is None else output[:, axis.index(self.output_name)]
+        explanation, output = self.explain(inputs, offset), None
+        chosen = ALL if self.output_name is None else self.output_name
+        if not self.index.is_efficient:
+            # A class is chosen from the model's outputs just as it is from the base values.
+            predicted = self.explainer.predict(inputs, offset=offset)
+            output = replace(explanation, base_values=predicted).select(outputs=chosen).base_values
+        explanation = explanation.select(outputs=chosen)
         columns = flat_columns(
             explanation,
             output,
@@ -118,8 +130,17 @@ def with_categories(inputs: pa.Table, reading: Reading | None) -> pa.Table:
         are_numbers = isinstance(known, Iterable) and any(_is_number(k) for k in known)
         if are_numbers and column < len(names) and names[column] in spelled:
             at = spelled.index(names[column])
-            inputs = inputs.set_column(at, inputs.field(at).name, inputs[at].dictionary_encode())
+            inputs = inputs.set_column(at, inputs.field(at).name, as_categories(inputs[at]))
     return inputs
+
+
+def as_categories(labels: Any) -> Any:
+    """A column with the category type. New levels are sorted, as plots show them in that order."""
+    if pa.types.is_dictionary(labels.type) or pa.types.is_null(labels.type):
+        return labels.dictionary_encode()
+    labels = labels.combine_chunks() if isinstance(labels, pa.ChunkedArray) else labels
+    levels = labels.unique().drop_null().sort()
+    return pa.DictionaryArray.from_arrays(pc.index_in(labels, levels), levels)
 
 
 def _is_number(label: object) -> bool:

@@ -35,6 +35,7 @@ def explain_dask(
     output_name: Hashable | None = None,
     reasons: int = 0,
     direction: Direction = "both",
+    offset: Hashable | None = None,
     n_jobs: int = 1,
 ) -> Any:
     """A lazy Dask frame with the command line's columns, and `frame`'s index and partitions.
@@ -43,6 +44,7 @@ def explain_dask(
         keep: Columns of `frame` to put first, such as an id.
         output_name: The class or target; by default all of them.
         reasons, direction: How many of each row's top reasons to add, and which.
+        offset: The column of each row's `base_margin`, `init_score` or baseline, on the raw scale.
         n_jobs: The threads of each task. Dask already runs a task on each of a worker's threads.
     """
     import cloudpickle
@@ -51,7 +53,7 @@ def explain_dask(
     from dask.delayed import delayed
 
     _require(frame, dd.DataFrame, "Dask")
-    job = _job(explainer, index, keep, output_name, reasons, direction)
+    job = _job(explainer, index, keep, output_name, reasons, direction, offset)
     inputs, needed = job.needed(list(frame.columns))
     frame = frame[needed]
     meta = _explain_pandas(job, make_meta(frame), inputs)
@@ -70,6 +72,7 @@ def explain_spark(
     output_name: Hashable | None = None,
     reasons: int = 0,
     direction: Direction = "both",
+    offset: Hashable | None = None,
     n_jobs: int | None = None,
 ) -> Any:
     """A lazy Spark frame with the command line's columns. The options are `explain_dask`'s.
@@ -83,7 +86,7 @@ def explain_spark(
 
     _require(frame, DataFrame, "Spark")
     thread_count(n_jobs)
-    job = _job(explainer, index, keep, output_name, reasons, direction)
+    job = _job(explainer, index, keep, output_name, reasons, direction, offset)
     names = frame.columns
     inputs, needed = job.needed(names)
     if repeated := [name for name in needed if names.count(name) > 1]:
@@ -151,7 +154,8 @@ def _dask_task(rows: Any, parcel: _Parcel, inputs: list[Hashable], n_jobs: int) 
 
 
 def _explain_pandas(job: BatchExplainer, rows: Any, inputs: list[Hashable]) -> Any:
-    result = job(rows[inputs]).to_pandas().set_axis(rows.index)
+    offset = None if job.offset is None else rows[job.offset].to_numpy(float, na_value=float("nan"))
+    result = job(rows[inputs], offset).to_pandas().set_axis(rows.index)
     for position, name in enumerate(job.keep):
         result.insert(position, name, rows[name].array)
     return result
@@ -161,7 +165,8 @@ def _explain_arrow(
     job: BatchExplainer, table: pa.Table, names: list[Hashable], inputs: list[Hashable]
 ) -> pa.Table:
     table = table.rename_columns(names)
-    values = job(with_categories(table.select(inputs), job.explainer.reading))
+    offset = None if job.offset is None else table[job.offset].to_numpy()
+    values = job(with_categories(table.select(inputs), job.explainer.reading), offset)
     return side_by_side(table.select(job.keep), values)
 
 

@@ -14,6 +14,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import skops.io
+from sklearn.base import clone
+from sklearn.decomposition import PCA
+from sklearn.ensemble import VotingRegressor
+from sklearn.feature_selection import SelectFromModel
+from sklearn.pipeline import make_pipeline
+from sklearn.tree import DecisionTreeRegressor
 
 import shapquad as sq
 from shapquad import batches, cli
@@ -117,6 +123,9 @@ def test_output_never_replaces_an_input(command, link, victim, refusal):
         (["-o", "out.csv", "--index", "banzhaf", "--reasons", "1"], "--class"),
         (["-o", "out.csv", "--keep", "name"], "no column 'name'"),
         (["-o", "out.csv", "--class", "great"], "'bad', 'fair', 'good'"),
+        (["-o", "out.csv", "--group", "Age,Job"], "NAME=COLUMN"),
+        (["-o", "out.csv", "--offset", "Loan amount"], "no finite offset"),
+        (["-o", "out.csv", "--offset", "id"], "text"),
         (["-o", "out.csv", "--background", "gone.csv"], "gone.csv is missing"),
         (["-o", "out.csv", "--background", "."], "not a regular file"),
     ],
@@ -143,6 +152,51 @@ def test_other_skops_types_are_named(refusal):
     flags = refusal("explain", "model.skops", "data.parquet", "-o", "out.csv").split(" add ")[1]
     assert "--trust xgboost.sklearn.XGBRegressor" in flags
     assert_matches_library(explained("model.skops", "data.parquet", *flags.split()), "xgboost")
+
+
+def test_trees_inside_a_transformer_need_trust(refusal):
+    X = loans()[["Age", "Grade"]].astype(float)
+    select = SelectFromModel(DecisionTreeRegressor(max_depth=2))
+    inner = make_pipeline(select, DecisionTreeRegressor(max_depth=2))
+    model = VotingRegressor([("inner", inner)]).fit(X, X["Age"])
+    skops.io.dump(model, "model.skops")
+    X.to_parquet("data.parquet")
+    bunch = ["--trust", "sklearn.utils._bunch.Bunch"]
+    line = refusal("explain", "model.skops", "data.parquet", "-o", "out.csv", *bunch)
+    assert line.endswith("add --trust sklearn.tree._tree.Tree")
+    result = explained("model.skops", "data.parquet", *bunch, *line.split()[-2:])
+    np.testing.assert_allclose(result["output"], model.predict(X))
+
+
+@pytest.mark.parametrize("index", ["shapley", "banzhaf"])
+def test_the_negative_class_with_offsets_and_groups(index):
+    from xgboost import XGBClassifier
+
+    X = loans()[["Age", "Loan amount", "Grade"]].astype(float)
+    margin = np.linspace(-1, 1, len(X))
+    model = XGBClassifier(n_estimators=4).fit(X.to_numpy(), X["Age"] + 9 * X["Grade"] > 60)
+    model.save_model("model.json")
+    X.assign(margin=margin).to_csv("data.csv", index=False, sep=";", decimal=",")
+    result = explained(
+        *("model.json", "data.csv", "--class", "0", "--scale", "response", "--index", index),
+        *("--offset", "margin", "--group", "Loan=Loan amount,Grade"),
+    )
+    assert list(result) == ["Age", "Loan", "base_value", "output"]
+    expected = model.predict_proba(X.to_numpy(), base_margin=margin)[:, 0]
+    np.testing.assert_allclose(result["output"], expected, atol=1e-6)
+    explainer = sq.Explainer(model, output="response", groups={"Loan": [1, 2]})
+    positive = explainer(X, getattr(sq, index.title())(), offset=margin)
+    np.testing.assert_allclose(result[["Age", "Loan"]], -positive.values, atol=1e-12)
+
+
+def test_a_pipeline_that_mixes_columns(refusal):
+    X = loans()[FEATURES]
+    model = make_pipeline(clone(fitted("pipeline")[0]), PCA(2), DecisionTreeRegressor(max_depth=3))
+    skops.io.dump(model.fit(X, X["Age"]), "model.skops")
+    loans().to_csv("data.csv", index=False)
+    assert "Pass --transformed" in refusal("explain", "model.skops", "data.csv", "-o", "out.csv")
+    expected = sq.explain(model, X, columns="transformed").to_frame()
+    pd.testing.assert_frame_equal(explained("model.skops", "data.csv", "--transformed"), expected)
 
 
 def test_the_bar_counts_all_rows(capsys, monkeypatch):
@@ -174,7 +228,9 @@ def test_report():
     options = ["--class", "bad", "--title", "Loans & more", "--row", "3"]
     assert run(["report", saved("pipeline"), "data.parquet", *options]) == 0
     page = Path("report.html").read_text("utf-8")
-    assert all(part in page for part in ("Loans &amp; more", "240 rows", "class bad"))
+    assert all(
+        part in page for part in ("Loans &amp; more", "240 rows", "class bad", "model.skops")
+    )
 
 
 def test_the_demos_steps_add_up(capsys):

@@ -101,3 +101,10 @@ def test_each_worker_unpacks_once_and_may_die(client, tmp_path):
     processes = log.read_text().split()
     assert died.read_text() in processes
     assert 2 <= len(processes) == len(set(processes))
+
+
+def test_offsets_come_from_a_column():
+    rows = loans().assign(margin=np.arange(240.0))
+    lazy = explain_dask(sq.Explainer(fitted("xgboost")), dd.from_pandas(rows, 2), offset="margin")
+    expected = fitted("xgboost").predict(rows[FEATURES], base_margin=rows["margin"])
+    np.testing.assert_allclose(lazy.compute(scheduler="sync")["output"], expected, atol=1e-4)

@@ -3,6 +3,7 @@ import sys
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from pyspark.sql import SparkSession
 
@@ -68,6 +69,16 @@ def test_odd_names_one_class_and_one_unpacking(spark, tmp_path):
     np.testing.assert_allclose(result["output_"], model.predict_proba(X)[:, 2], atol=1e-12)
     processes = log.read_text().split()
     assert len(processes) == len(set(processes)) < 4
+
+
+def test_offsets_come_from_a_column(spark):
+    rows = loans().assign(margin=np.arange(240.0))
+    frame = spark.createDataFrame(
+        pa.Table.from_pandas(rows.astype({"Job": object, "Branch": object, "Grade": int}))
+    )
+    lazy = explain_spark(sq.Explainer(fitted("xgboost")), frame, keep="id", offset="margin")
+    expected = fitted("xgboost").predict(rows[FEATURES], base_margin=rows["margin"])
+    np.testing.assert_allclose(lazy.toArrow().sort_by("id")["output"], expected, atol=1e-4)
 
 
 def test_it_checks_at_once(spark):

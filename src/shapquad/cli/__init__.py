@@ -10,6 +10,15 @@ from importlib.util import find_spec
 
 _EXTRA = ("typer", "pyarrow")
 _INTERRUPTED = 128 + signal.SIGINT  # as shells report it
+# The library's messages name its own options, which the command spells differently.
+_OPTIONS = {
+    "output_name=": "--class",
+    'columns="transformed"': "--transformed",
+    'output="raw"': "--scale raw",
+    'output="response"': "--scale response",
+    "groups=": "--group",
+    "sq.Banzhaf()": "--index banzhaf",
+}
 
 
 def main() -> int:
@@ -51,5 +60,8 @@ def _describe(error: Exception) -> str:
     if hasattr(error, "format_message"):  # a usage error
         return f"{error.format_message()} See --help."
     if isinstance(error, ValueError | TypeError | OSError | ImportError):
-        return str(error).replace("with output_name=", "with --class")
+        message = str(error)
+        for keyword, option in _OPTIONS.items():
+            message = message.replace(keyword, option)
+        return message
     return f"{type(error).__name__}: {error}"

@@ -49,8 +49,6 @@ class CsvFile:
                 head = list(islice(text, _MOST_TITLE_LINES))
         except UnicodeError:
             raise ValueError(_NOT_TEXT.format(encoding)) from None
-        if head and "\0" in head[0]:  # as in UTF-16
-            raise ValueError(_NOT_TEXT.format(encoding))
         lines = [
             _Line(number, delimiter, next(csv.reader([line], delimiter=delimiter)))
             for number, line in enumerate((line.lstrip("\ufeff") for line in head), start=1)

@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shapquad.batches import as_categories
 from shapquad.cli.header import plain
 from shapquad.cli.numbers import MISSING, CellError, Numbers
 from shapquad.tables.cells import is_missing
@@ -46,7 +47,7 @@ class Labels:
                 labels.append(self._read(cell))
             except ValueError as error:
                 raise CellError(pc.index(cells, cell).as_py(), str(error)) from None
-        return pa.array(labels, self._type).take(encoded.indices).dictionary_encode()
+        return as_categories(pa.array(labels, self._type)).take(encoded.indices)
 
     def _as_numbers(self, cells: pa.Array) -> pa.Array:
         numbers = self._numbers(cells)

@@ -2,27 +2,33 @@
 
 from __future__ import annotations
 
+import io
+import pickle
 import shlex
 from collections.abc import Collection
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from shapquad.readers import read_model
 from shapquad.readers.files import PICKLE
 from shapquad.readers.reading import Reading
 
 _ZIP = b"PK\x03\x04"
+# skops distrusts these because nothing checks their links. Our readers do that before the model
+# predicts, but only for the trees that they explain, and not for those inside a transformer.
+_TREE_TYPES = frozenset(
+    {"sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor", "sklearn.tree._tree.Tree"}
+)
 # What scikit-learn's own models hold beyond skops' defaults. None of it runs code from the file.
-# skops leaves out the two tree types because nothing checks their links; our readers do that
-# before the model predicts.
-_SAFE_TYPES = frozenset(
+_SAFE_TYPES = _TREE_TYPES | frozenset(
     {
         "collections.OrderedDict",
         "functools.partial",  # of a function, which needs trust of its own
         "numpy.dtype",
-        "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
-        "sklearn.tree._tree.Tree",
         "sklearn.utils.validation.check_array",
     }
 )
@@ -35,14 +41,14 @@ _SAFE_MODULES = frozenset(
 )
 
 
-def load_model(path: Path, allow_pickle: bool, trusted: Collection[str]) -> Reading:
-    """Read a native model file, a skops file or, if allowed, a pickle. The content tells which."""
+def load_model(path: Path, allow_pickle: bool, trusted: Collection[str]) -> Any:
+    """The model in a skops file or, if allowed, a pickle. A native file stays a path."""
     with path.open("rb") as file:
         head = file.read(256)
     if head.startswith(_ZIP):
-        return read_model(_load_skops(path, trusted))
+        return _load_skops(path, trusted)
     if not PICKLE.match(head):
-        return read_model(path)
+        return path
     if not allow_pickle:
         raise ValueError(
             f"{path} is a pickle or a compressed file, and loading a pickle can run any code. "
@@ -51,27 +57,75 @@ def load_model(path: Path, allow_pickle: bool, trusted: Collection[str]) -> Read
     import joblib
 
     try:
-        model = joblib.load(path)
+        return joblib.load(path)
     except Exception as error:
         raise ValueError(f"Cannot load the pickle {path}: {error!r}") from error
-    return read_model(model)
+
+
+def raw_inputs(pipeline: Any) -> Reading:
+    """A reading that only tells which columns a file needs, even if the pipeline mixes them."""
+    from shapquad.readers.sklearn.pipelines import split
+
+    if isinstance(pipeline, Path):
+        raise ValueError(f"--transformed needs a scikit-learn Pipeline, unlike {pipeline}.")
+    transform: Any
+    transform, final, _ = split(pipeline)
+    if transform.n_inputs is None:
+        raise ValueError(
+            "This pipeline's first step does not record a table of columns, so the command cannot "
+            "feed it from a file. Explain it in Python."
+        )
+    labels = transform.lineage.needs.labels
+    return replace(
+        read_model(final),
+        n_inputs=transform.n_inputs,
+        input_names=transform.names,
+        spell_name=str,
+        labels={raw: known for raw, known in labels.items() if raw >= 0 and known is not None},
+        sources=np.arange(transform.n_inputs),
+        combinations=(),
+    )
 
 
 def _load_skops(path: Path, trusted: Collection[str]) -> Any:
     import skops.io
+    from sklearn.pipeline import Pipeline
 
     content = path.read_bytes()  # once, so that what is checked is what is loaded
     try:
         types = skops.io.get_untrusted_types(data=content)
     except Exception as error:
         raise ValueError(f"{path} is a zip file, but no skops model: {error}") from error
-    if unknown := [name for name in types if not (name in trusted or _is_safe(name))]:
-        flags = shlex.join(word for name in unknown for word in ("--trust", name))
-        raise ValueError(
-            f"{path} holds types that are not known to be safe to load. If you trust them, "
-            f"add {flags}"
-        )
-    return skops.io.loads(content, trusted=types)
+    unknown = [name for name in types if not _is_safe(name)]
+    _require_trust(unknown, trusted, f"{path} holds types that are not known to be safe to load")
+    model = skops.io.loads(content, trusted=types)
+    steps = [part.steps[:-1] for part in _parts(model) if isinstance(part, Pipeline)]
+    unchecked = sorted(_TREE_TYPES.intersection(map(_type_name, _parts(steps))))
+    _require_trust(unchecked, trusted, f"{path} has a transformer with trees that nothing checks")
+    return model
+
+
+def _require_trust(types: list[str], trusted: Collection[str], why: str) -> None:
+    if flags := [word for name in types if name not in trusted for word in ("--trust", name)]:
+        raise ValueError(f"{why}. If you trust them, add {shlex.join(flags)}")
+
+
+def _parts(root: Any) -> list[Any]:
+    """Every object that `root` holds, as pickle finds them, without a look inside trees."""
+    parts = []
+
+    class Visitor(pickle.Pickler):
+        def persistent_id(self, part: Any) -> str | None:
+            parts.append(part)
+            is_numbers = isinstance(part, np.ndarray) and not part.dtype.hasobject
+            return "" if is_numbers or _type_name(part) in _TREE_TYPES else None
+
+    Visitor(io.BytesIO()).dump(root)
+    return parts
+
+
+def _type_name(part: object) -> str:
+    return f"{type(part).__module__}.{type(part).__name__}"
 
 
 def _is_safe(name: str) -> bool:

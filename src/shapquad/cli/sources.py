@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shapquad.arrays import Floats
 from shapquad.batches import rebatch, with_categories
 from shapquad.cli.csv_files import CsvFile
 from shapquad.cli.header import Header
@@ -32,6 +34,7 @@ class CsvOptions:
 class Batch(NamedTuple):
     kept: pa.Table
     inputs: pa.Table
+    offset: Floats | None
 
 
 class ParquetFile:
@@ -58,7 +61,9 @@ class ParquetFile:
 
 
 class Source:
-    """A CSV or Parquet file, read for one model. A background need not have the kept columns.
+    """A CSV or Parquet file, read for one model.
+
+    A background need not have the kept columns or the offset's, and its offsets are not read.
 
     Attributes:
         kept_names: The file's own spelling of the columns to keep.
@@ -70,19 +75,22 @@ class Source:
         reading: Reading,
         options: CsvOptions,
         keep: Sequence[str],
-        needs_kept: bool = True,
+        offset: str | None,
+        is_background: bool = False,
     ) -> None:
         self._path, self._reading = path, reading
         with self._errors_named():
             self.file = _open(path, reading, options.encoding)
             header = Header(self.file.names, reading)
-            present = [name for name in keep if needs_kept or header.matches(name)]
+            present = [name for name in keep if not is_background or header.matches(name)]
             self._kept = list(dict.fromkeys(map(header.find, present)))
-            inputs = header.inputs(self._kept)
+            self._offset = None if offset is None or is_background else header.find(offset)
+            offsets = [] if offset is None else header.matches(offset)
+            inputs = header.inputs([*self._kept, *offsets])
             self._as_is = set(map(header.find, options.text))
         self.kept_names = tuple(header.names[column].strip() for column in self._kept)
         self._inputs = dict(inputs)
-        self._columns = sorted({*self._kept, *self._inputs})
+        self._columns = sorted({*self._kept, *self._inputs, *offsets})
         self._numbers = Numbers(options.decimal, getattr(self.file, "delimiter", ","))
         self._labels = {
             inputs[position][0]: Labels(known, self._numbers)
@@ -99,12 +107,16 @@ class Source:
                 yield self._batch(table, first_row)
                 first_row += len(table)
             if not first_row:
-                yield self._batch(self.file.empty(self._columns), 0)
+                yield self.no_rows()
 
-    def whole(self) -> pa.Table:
-        """The model's inputs in all rows."""
+    def no_rows(self) -> Batch:
+        """The columns alone."""
+        return self._batch(self.file.empty(self._columns), 0)
+
+    def whole(self) -> Batch:
+        """All rows."""
         [batch] = self.batches(sys.maxsize)
-        return batch.inputs
+        return batch
 
     def _batch(self, table: pa.Table, first_row: int) -> Batch:
         columns = dict(zip(self._columns, table.columns, strict=True))
@@ -112,10 +124,20 @@ class Source:
         if isinstance(self.file, CsvFile):
             columns |= self._parsed(columns, first_row)
         inputs = pa.table([columns[column] for column in self._inputs], [*self._inputs.values()])
-        return Batch(kept, with_categories(inputs, self._reading))
+        offset = None if self._offset is None else self._offsets(columns[self._offset], first_row)
+        return Batch(kept, with_categories(inputs, self._reading), offset)
+
+    def _offsets(self, cells: pa.Array, first_row: int) -> Floats:
+        if cells.type in (pa.string(), pa.large_string()) and len(cells):
+            raise ValueError("The column of offsets holds text, not numbers.")
+        offsets = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+        if (gaps := np.flatnonzero(~np.isfinite(offsets))).size:
+            raise ValueError(f"Data row {first_row + gaps[0] + 1:,} has no finite offset.")
+        return offsets
 
     def _parsed(self, columns: dict[int, pa.ChunkedArray], first_row: int) -> dict[int, pa.Array]:
-        texts = {c: columns[c].combine_chunks() for c in self._inputs if c not in self._as_is}
+        read = [*self._inputs, *([] if self._offset is None else [self._offset])]
+        texts = {c: columns[c].combine_chunks() for c in read if c not in self._as_is}
         self._numbers.learn(
             cells
             for c, cells in texts.items()
@@ -126,10 +148,10 @@ class Source:
             try:
                 values = self._labels.get(column, self._numbers)(cells)
             except CellError as error:
-                if column in self._unused and column not in self._labels:
+                if column in self._unused and column not in (*self._labels, self._offset):
                     continue  # such as an id that the pipeline drops
                 raise ValueError(
-                    f"Data row {first_row + error.row + 1:,}, column {self._inputs[column]!r} "
+                    f"Data row {first_row + error.row + 1:,}, column {self.file.names[column]!r} "
                     f"holds {cells[error.row].as_py()!r:.60}, {error}"
                 ) from None
             # Text may be what the user's own step wants. Otherwise the model refuses it by name.

@@ -36,7 +36,7 @@ def explain_file(job: BatchExplainer, source: Source, output: Path, progress: bo
         reading, writing = pool.submit(next, batches, None), None
         while (batch := reading.result()) is not None:
             reading = pool.submit(next, batches, None)
-            table = side_by_side(batch.kept, job(batch.inputs))
+            table = side_by_side(batch.kept, job(batch.inputs, batch.offset))
             if writing is not None:
                 writing.result()
             writing = pool.submit(writer.write, table)

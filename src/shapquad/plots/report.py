@@ -62,7 +62,7 @@ def report(
     Args:
         rows: The rows that get a waterfall: positions, a slice or a mask. By default those with
             the highest, the median and the lowest output.
-        about: More lines for the list at the top, such as {"Model": "scorecard 3.1"}.
+        about: Lines to add or replace at the top, such as {"Model": "scorecard 3.1"}.
         output_name: The class or target. By default a binary classifier's positive class, or up
             to three outputs that the features move most.
         top: How many features get a dependence plot.
@@ -88,11 +88,13 @@ def report(
             )
     with whole_file(path) as draft, style.detached_figures():
         explanation = explainer(table, index, y=y, offset=offset, sparse=is_sparse(X))
+        if explainer.reading is not None:
+            explanation = replace(explanation, classes=explainer.reading.classes)
         if output_name is not None or not explanation.needs_output_name:
             explanation = explanation.single_output(output_name)
         parts = [
             *map(page.caveat, wording.caveats(explanation)),
-            page.facts([*(about or {}).items(), *_facts(explanation).items()]),
+            page.facts(_facts(explainer, explanation, about or {}).items()),
             *_feature_sections(explanation, top),
         ]
         if interaction_rows is None:
@@ -118,16 +120,22 @@ def _affordable_rows(explanation: Explanation) -> int:
     return int(np.clip(_PAIR_VALUES // max(n_pairs, 1), _FEWEST_PAIR_ROWS, _PAIR_ROWS))
 
 
-def _facts(explanation: Explanation) -> dict[str, str]:
+def _facts(
+    explainer: Explainer, explanation: Explanation, about: Mapping[str, object]
+) -> dict[str, object]:
     from importlib.metadata import version
 
-    facts = {
+    facts: dict[str, object] = {
+        "Model": explainer.model_name,
+        **about,
         "Data": f"{wording.count(len(explanation), 'row')}, "
         f"{wording.count(len(explanation.feature_names), 'feature')}",
         "Explained": wording.measure(explanation),
         "Method": f"{wording.index_name(explanation.index)} values of the {explanation.game} game. "
         + _GAMES.get(explanation.game, ""),
     }
+    if explainer.background_size is not None:
+        facts["Background"] = wording.count(explainer.background_size, "row")
     if explanation.output_axis is None:
         like = explanation.mean_absolute_values.max(initial=0.0)
         for term, numbers in (
@@ -142,7 +150,7 @@ def _facts(explanation: Explanation) -> dict[str, str]:
     if explanation.exact:
         bound = explanation.error_bound
         facts["Accuracy"] = f"Exact to within {bound:.1g}" if bound else "Exact, up to rounding"
-    return facts | {"Made with": f"shapquad {version('shapquad')}"}
+    return facts | {"Made with": f"shapquad {version('shapquad')}", **about}
 
 
 def _feature_sections(explanation: Explanation, top: int) -> Iterator[str]:

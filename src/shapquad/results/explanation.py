@@ -38,6 +38,7 @@ class Explanation(Result):
     other_values: Floats | None = None
 
     _by_row_and_output = ("values", "standard_errors", "other_values")
+    _differences = ("values", "other_values")
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -36,7 +36,7 @@ class CreditCurve(Result):
     weights: Floats
     node_values: Floats
 
-    _by_row_and_output = ("values", "node_values")
+    _by_row_and_output = _differences = ("values", "node_values")
 
     @property
     def areas(self) -> Floats:
@@ -63,6 +63,7 @@ class Gradient(Result):
 
     _by_row = ("probabilities",)
     _by_row_and_output = ("value", "values")
+    _levels = ("base_values", "value")
 
     def _method(self) -> str:
         return "Gradient of the expected output"

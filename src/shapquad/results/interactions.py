@@ -39,7 +39,7 @@ class Interactions(Result):
     aggregated: bool = False
     feature_values: Floats | None = None
 
-    _by_row_and_output = ("values", "feature_values")
+    _by_row_and_output = _differences = ("values", "feature_values")
 
     @property
     def subset_names(self) -> list[tuple[Hashable, ...]]:

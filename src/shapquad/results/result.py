@@ -14,7 +14,13 @@ from shapquad.results import keys, wording
 from shapquad.results.display import Displayed, Summary
 from shapquad.results.keys import ALL, Positions
 from shapquad.results.values import take_along
-from shapquad.tables import as_table
+from shapquad.tables import as_table, is_sparse
+
+# What a binary classifier's outputs for its two classes add up to, on the scales that tell.
+_TOTAL_OF_BOTH_CLASSES = {"probability": 1.0} | dict.fromkeys(
+    ("log-odds", "half log-odds", "decision function", "latent mean", "margin", "weighted vote"),
+    0.0,
+)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -33,6 +39,8 @@ class Result(Displayed):
         output_names: Class labels or target names. Without an output axis, the one class or
             target that is explained, or None.
         is_classifier: Whether `output_names` are class labels.
+        classes: A classifier's labels, until outputs are chosen from an axis. If there are two
+            and no output axis, either can be chosen: one mirrors the other.
         row_index: The pandas index of the rows, or None.
         game: "path-dependent", "interventional" or "factor-dropping".
         index: The index that weighs the coalitions.
@@ -48,6 +56,7 @@ class Result(Displayed):
     feature_columns: list[tuple[int, ...]] | None = None
     output_names: list[Hashable] | None = None
     is_classifier: bool = False
+    classes: tuple[Hashable, ...] | None = None
     row_index: Any = None
     game: str
     index: Index
@@ -59,6 +68,9 @@ class Result(Displayed):
     # The arrays whose first axis is the rows, and those among them whose last is the outputs.
     _by_row: ClassVar[tuple[str, ...]] = ()
     _by_row_and_output: ClassVar[tuple[str, ...]] = ("values",)
+    # The arrays that hold the output itself, and those that hold differences between outputs.
+    _levels: ClassVar[tuple[str, ...]] = ("base_values",)
+    _differences: ClassVar[tuple[str, ...]] = ("values",)
 
     @property
     def exact(self) -> bool:
@@ -71,6 +83,13 @@ class Result(Displayed):
         if self.base_values.ndim == 1:
             return None
         return list(self.output_names or range(self.base_values.shape[1]))
+
+    @property
+    def output_choices(self) -> list[Hashable]:
+        """The names that `single_output` takes."""
+        names, both = self.output_axis or self.output_names or [], list(self.classes or ())
+        mirrors = self.output_axis is None and self.scale in _TOTAL_OF_BOTH_CLASSES
+        return both if mirrors and len(both) == 2 and names and names[0] in both else names
 
     def __len__(self) -> int:
         return len(self.base_values)
@@ -94,6 +113,8 @@ class Result(Displayed):
         rows, features, outputs = parts + [ALL] * (3 - len(parts))
         features = keys.by_name_or_position(features, self.feature_names, "feature")
         if self.output_axis is None:
+            if len(self.output_choices) == 2:  # refuses a label that could be meant as a position
+                keys.by_name_or_position(outputs, self.output_choices, "output")
             return self.select(outputs=outputs).take(rows, features)
         outputs = keys.by_name_or_position(outputs, self.output_axis, "output")
         return self.take(rows, features, outputs)
@@ -105,12 +126,7 @@ class Result(Displayed):
         if not _is_all(outputs) and self.output_axis is not None:
             outputs = keys.by_name(outputs, self.output_axis, "output")
         elif not _is_all(outputs):
-            if (outputs if isinstance(outputs, list) else [outputs]) != self.output_names:
-                raise ValueError(
-                    f"Cannot choose {outputs!r}: there is only one output "
-                    f"({wording.measure(self)})."
-                )
-            outputs = ALL
+            return self._as_output(outputs).take(ALL, features)
         return self.take(ALL, features, outputs)
 
     def take(self, rows: Any = ALL, features: Any = ALL, outputs: Any = ALL) -> Self:
@@ -144,6 +160,23 @@ class Result(Displayed):
         """Whether there are several outputs, none of which can stand for the others."""
         return len(self.output_axis or []) > (2 if self.is_classifier else 1)
 
+    def _as_output(self, key: Any) -> Self:
+        """A result without an output axis, for its own output or for the other of two classes."""
+        chosen, choices = key if isinstance(key, list) else [key], self.output_choices
+        if chosen == self.output_names:
+            return self
+        if len(chosen) != 1 or chosen[0] not in choices:
+            others = f", which can be shown for {keys.listing(choices)}" if choices[1:] else ""
+            raise ValueError(
+                f"Cannot choose {key!r}: there is only one output "
+                f"({wording.measure(self)}){others}."
+            )
+        arrays = {n: _TOTAL_OF_BOTH_CLASSES[self.scale] - getattr(self, n) for n in self._levels}
+        for name in self._differences:
+            if (array := getattr(self, name)) is not None:
+                arrays[name] = -array if is_sparse(array) else 0.0 - array  # never -0.0
+        return replace(self, output_names=[choices[choices.index(chosen[0])]], **arrays)
+
     def _take_rows(self, key: Any) -> Self:
         rows = keys.by_position(key, len(self), "row")
         labelled = self.row_index is not None and hasattr(key, "reindex")  # a pandas Series
@@ -165,7 +198,7 @@ class Result(Displayed):
         is_one = not isinstance(outputs, slice) and np.ndim(key) == 0
         where = int(key) % len(names) if is_one else outputs
         arrays = self._sliced(("base_values", *self._by_row_and_output), -1, where)
-        return replace(self, output_names=chosen, **arrays)
+        return replace(self, output_names=chosen, classes=None, **arrays)
 
     def _take_features(self, features: Positions) -> Self:
         raise TypeError(f"{type(self).__name__} can be sliced by row and output, not by feature.")

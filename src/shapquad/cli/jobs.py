@@ -1,0 +1,122 @@
+"""From the options that `explain` and `report` share to an explainer and its rows."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any, Self
+
+from shapquad.batches import BatchExplainer
+from shapquad.cli.models import load_model, raw_inputs
+from shapquad.cli.outputs import require_not_an_input
+from shapquad.cli.sources import CsvOptions, Source
+from shapquad.explainers.explainer import Explainer
+from shapquad.indices import Banzhaf, BetaShapley, Index, Shapley
+from shapquad.readers import read_model
+from shapquad.results.keys import by_name
+
+_INDICES = {"shapley": Shapley, "banzhaf": Banzhaf, "beta": BetaShapley}
+
+
+@dataclass(frozen=True)
+class SharedOptions:
+    """The parameters that both commands have, as the user gave them."""
+
+    model: Path
+    data: Path
+    output: Path
+    background: Path | None
+    index: str
+    scale: str
+    class_name: str | None
+    keep: list[str] | None
+    offset: str | None
+    group: list[str] | None
+    transformed: bool
+    threads: int | None
+    progress: bool | None
+    encoding: str
+    decimal: str | None
+    text: list[str] | None
+    trust: list[str] | None
+    allow_pickle: bool
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, Any]) -> Self:
+        """Pick them from all of a command's parameters."""
+        return cls(**{field.name: parameters[field.name] for field in fields(cls)})
+
+
+def prepare(given: SharedOptions) -> tuple[BatchExplainer, Source]:
+    """The job, still without reasons, and its rows."""
+    _check_paths(given.output, given.model, given.data, given.background)
+    index, groups = _index(given.index), _groups(given.group or [])
+    options = _csv_options(given.encoding, given.decimal, given.text)
+    model = load_model(given.model, given.allow_pickle, given.trust or ())
+    reading = raw_inputs(model) if given.transformed else read_model(model)
+    how = reading, options, given.keep or (), given.offset
+    source, background = Source(given.data, *how), None
+    if given.background is not None:
+        background = Source(given.background, *how, is_background=True).whole().inputs
+    explainer = Explainer(
+        model if given.transformed else reading,
+        background,
+        output=str(given.scale),
+        groups=groups,
+        columns="transformed" if given.transformed else "input",
+        # For a model without names, so that groups can go by the file's.
+        feature_names=source.no_rows().inputs.column_names
+        if groups and reading.input_names is None and not given.transformed
+        else None,
+        n_jobs=given.threads,
+        progress=given.progress,
+    )
+    job = BatchExplainer(explainer, index, source.kept_names, None, 0, "both", given.offset)
+    if given.class_name is not None:
+        choices = job.explain(source.no_rows().inputs).output_choices
+        job = replace(job, output_name=_output_name(given.class_name, choices))
+    return job, source
+
+
+def _check_paths(output: Path, *inputs: Path | None) -> None:
+    for path in inputs:
+        if path is not None and not path.is_file():
+            raise ValueError(
+                f"{path} {'is not a regular file' if path.exists() else 'is missing'}."
+            )
+    require_not_an_input(output, inputs)
+
+
+def _index(text: str) -> Index:
+    name, _, parameters = text.lower().partition(":")
+    try:
+        numbers = [float(number) for number in parameters.split(",")] if parameters else []
+        return _INDICES[name](*numbers)
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(
+            f"--index takes shapley, banzhaf, banzhaf:P with P between 0 and 1, or "
+            f"beta:ALPHA,BETA with both positive, not {text!r}."
+        ) from None
+
+
+def _csv_options(encoding: str, decimal: str | None, text: list[str] | None) -> CsvOptions:
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal takes a point or a comma, not {decimal!r}.")
+    return CsvOptions(encoding, decimal, text or ())
+
+
+def _groups(texts: list[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for text in texts:
+        name, _, columns = text.partition("=")
+        if not (name.strip() and columns):
+            raise ValueError(f"--group takes NAME=COLUMN,COLUMN, not {text!r}.")
+        groups.setdefault(name.strip(), []).extend(map(str.strip, columns.split(",")))
+    return groups
+
+
+def _output_name(text: str, choices: list[Hashable]) -> Hashable:
+    if not choices:
+        raise ValueError("--class needs a model with classes or with several targets.")
+    return choices[by_name(text, [str(name) for name in choices], "class or target")]
