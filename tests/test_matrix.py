@@ -36,6 +36,7 @@ from sklearn.svm import SVC, SVR
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import shapquad as sq
+from shapquad.releases import is_before
 from tests import twins
 
 # The libraries give these while they fit.
@@ -88,7 +89,8 @@ LABELLED = ("labels", "labels with gaps")
 
 def as_text(frame):
     kinds = {"town": "str", "size": int}
-    return frame.astype({name: kinds[name] for name in frame.select_dtypes("category")})
+    text = frame.astype({name: kinds[name] for name in frame.select_dtypes("category")})
+    return text.where(frame.notna())  # pandas 2 spells a missing label "nan"
 
 
 def other_levels(frame):
@@ -528,6 +530,14 @@ def case_of(name, folder):
     return replace(case, alone=alone)
 
 
+def skip_what_xgboost_does_not_save(name, container="pandas"):
+    if name == "xgboost vector leaves" and is_before("xgboost", "3.2"):
+        pytest.skip("XGBoost saves no covers for vector leaves")
+    has_labels = name in ("xgboost with categories", "xgboost json", "voting with categories")
+    if has_labels and container not in ("pandas", "reordered") and is_before("xgboost", "3.1"):
+        pytest.skip("XGBoost keeps no labels")
+
+
 def total(result):
     return result.base_values + result.values.sum(axis=1)
 
@@ -549,6 +559,7 @@ def state(data):
     ],
 )
 def test_both_games(name, container, folder):
+    skip_what_xgboost_does_not_save(name, container)
     kind, case, which = MODELS[name], case_of(name, folder), ROWS_OF.get(container, ROWS)
     convert = INPUTS[container][1]
     if container in SPARSE:
@@ -581,6 +592,7 @@ def test_both_games(name, container, folder):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_pairs_another_index_and_the_response(name, folder):
+    skip_what_xgboost_does_not_save(name)
     kind, case = MODELS[name], case_of(name, folder)
     close = partial(assert_allclose, rtol=0, atol=4 * kind.atol, strict=True)
     explainer = sq.Explainer(case.given, case.background, groups=case.groups)

@@ -36,6 +36,7 @@ def check(model, rows, raw, response=None, atol=1e-11):
     reading = pickle.loads(pickle.dumps(sq.read_model(model)))
     raw = flat(raw)
     with warnings.catch_warnings(action="error"):
+        warnings.filterwarnings("ignore", ".*(_more_tags|force_all_finite)")  # LightGBM 4.5's own
         outputs = twins.predict(reading, rows), np.asarray(reading.own_output(as_table(rows)))
     for ours in outputs:
         assert ours.shape == raw.shape

@@ -150,6 +150,12 @@ def test_other_spellings_of_labels(kind):
     assert reading.encode(table.rows(slice(0))).shape == (0, reading.form.n_features)
 
 
+def test_unsigned_labels_beyond_the_signed_range():
+    codes = np.arange(60) % 3
+    frame = pd.DataFrame({"id": np.array([1, 2, 2**64 - 5], np.uint64)[codes]})
+    assert_predicts(fit(frame, codes, cat_features=["id"]), frame)
+
+
 def test_boolean_and_sparse_labels():
     rows = np.column_stack([X["shop"], X["sex"] == "f"])
     model = fit(rows, y, cat_features=[0, 1])

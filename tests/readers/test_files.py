@@ -17,13 +17,15 @@ from hypothesis import strategies as st
 import shapquad as sq
 from shapquad.errors import UnsupportedModelError
 from shapquad.readers.xgboost import ubjson
+from shapquad.releases import is_before
 from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import assert_read, codes, labelled_data, numeric_data, target
 
 X, y = numeric_data()
 FRAME, LABELS = labelled_data()
-FORMATS = ["json", "ubj", "vector.json", "vector.ubj", "txt"]
+VECTOR_FORMATS = [] if is_before("xgboost", "3.2") else ["vector.json", "vector.ubj"]
+FORMATS = ["json", "ubj", *VECTOR_FORMATS, "txt"]
 
 
 @pytest.fixture(scope="module")
@@ -230,7 +232,7 @@ def test_flipped_bytes(saved, tmp_path_factory, name, random, n_flips):
 
 @settings(max_examples=300)
 @given(
-    st.sampled_from(["json", "vector.json", "txt"]),
+    st.sampled_from([name for name in FORMATS if not name.endswith("ubj")]),
     st.randoms(use_true_random=True),
     st.sampled_from(["-2", "-1", "0", "1", "7", "0.5", "999999", "2147483647", "1e400", "9" * 30]),
 )

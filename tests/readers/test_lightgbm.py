@@ -9,6 +9,7 @@ import scipy.sparse
 
 import shapquad as sq
 from shapquad.errors import UnsupportedModelError
+from shapquad.releases import is_before
 from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import (
@@ -144,9 +145,13 @@ def test_integers_are_rounded_to_float32_only_where_lightgbm_rounds_them():
     model = lgb.LGBMRegressor(**SMALL).fit(seconds.astype(float), np.sin(np.arange(200) / 9))
     assert not np.allclose(raw(model, seconds), raw(model, seconds.astype(float)))
     rows = seconds[::5]
-    for table in (rows, rows.astype(object), pd.DataFrame(rows), pl.DataFrame(rows)):
+    for table in (rows, rows.astype(object), pd.DataFrame(rows)):
         for reader in (model, model.booster_):
             assert_read(reader, table, raw(reader, table))
+    for table in (pl.DataFrame(rows), pl.DataFrame(rows).to_arrow()):
+        assert_read(model, table, raw(model, table))
+        if not is_before("lightgbm", "4.7"):  # whose boosters take both
+            assert_read(model.booster_, table, raw(model.booster_, table))
 
 
 @pytest.mark.parametrize("zero_as_missing", [False, True])

@@ -8,6 +8,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import sklearn
+import xgboost
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -30,6 +31,7 @@ from sklearn.utils.validation import validate_data
 
 import shapquad as sq
 from shapquad.readers.sklearn import pipelines
+from shapquad.releases import is_before
 from shapquad.tables import as_table
 from tests import twins
 
@@ -340,7 +342,15 @@ CONTAINERS = {
 }
 
 
-@pytest.mark.parametrize("fitted_on", ["pandas", "polars", "numpy"])
+POLARS = pytest.param(
+    "polars",
+    marks=pytest.mark.skipif(
+        is_before("sklearn", "1.7"), reason="scikit-learn cannot stack polars beside sparse output"
+    ),
+)
+
+
+@pytest.mark.parametrize("fitted_on", ["pandas", POLARS, "numpy"])
 @pytest.mark.parametrize("imputes", [False, True])
 def test_any_container_whatever_it_was_fitted_on(fitted_on, imputes):
     labels = [SimpleImputer(strategy="constant")] * imputes + [pp.OneHotEncoder()]
@@ -370,7 +380,7 @@ def test_single_rows_whose_types_were_lost():
         assert_allclose(twins.predict(pipeline, single), pipeline.predict(row))
 
 
-@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("library", ["pandas", POLARS])
 def test_own_functions_get_the_library_that_they_were_written_for(library):
     length = pp.FunctionTransformer(pandas_length if library == "pandas" else polars_length)
     steps = make_column_transformer(
@@ -568,3 +578,29 @@ def test_own_code_that_works_row_by_row_is_not_refused():
     pipeline = make_pipeline(on(["kids"], edge), forest()).fit(X, y)
     row = X[X.kids == 3][:1]
     assert_allclose(sq.Explainer(pipeline).predict(row), pipeline.predict(row))
+
+
+WIDTH_CONTAINERS = {
+    "pandas": lambda frame: frame,
+    "nullable": lambda frame: frame.convert_dtypes(),
+    "arrow dtypes": lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
+    "polars": pl.from_pandas,
+    "pyarrow": pa.Table.from_pandas,
+}
+
+
+@pytest.mark.parametrize("container", WIDTH_CONTAINERS)
+@pytest.mark.parametrize(
+    "first", [pp.FunctionTransformer(np.log1p), SimpleImputer(strategy="most_frequent"), None]
+)
+@pytest.mark.parametrize("second_type", ["float32", "int8"])
+def test_steps_compute_in_the_float_width_that_predict_gives_them(container, first, second_type):
+    """XGBoost's thresholds are training values, so the last bit of a scaled number routes rows."""
+    counts = np.random.default_rng(1).integers(0, 30, (2, N))
+    frame = pd.DataFrame(
+        {"a": (counts[0] * 0.37 + 0.011).astype("float32"), "b": counts[1].astype(second_type)}
+    )
+    rows = WIDTH_CONTAINERS[container](frame)
+    final = xgboost.XGBRegressor(n_estimators=8, max_depth=5, n_jobs=1)
+    pipeline = clone(make_pipeline(first, pp.StandardScaler(), final)).fit(rows, y)
+    assert_allclose(sq.Explainer(pipeline).predict(rows), pipeline.predict(rows), atol=1e-4)

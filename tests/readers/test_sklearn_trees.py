@@ -263,6 +263,15 @@ def test_none_is_a_label_where_training_had_it():
     check(model, rows, model.predict(rows))
 
 
+def test_long_nullable_labels_are_rounded_as_the_model_rounds_them():
+    codes = np.arange(90) % 3
+    frame = pd.DataFrame({"id": pd.array(2**60 + 1 + 4096 * codes, "Int64")})
+    frame.loc[::7, "id"] = pd.NA
+    model = en.HistGradientBoostingRegressor(max_iter=3, categorical_features=[0])
+    model.set_params(min_samples_leaf=2).fit(frame, codes)
+    check(model, frame, model.predict(frame))
+
+
 def test_adaboost_over_trees_with_categories():
     frame, y = labelled_rows()
     stump = with_categories(tr.DecisionTreeClassifier(max_depth=2))

@@ -26,6 +26,7 @@ import shapquad as sq
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import NoResponse
 from shapquad.readers.combining import add_readings
+from shapquad.releases import is_before
 from tests import twins
 from tests.readers.sklearn_checks import FRAME, TARGETS, X, check, flat
 
@@ -121,6 +122,7 @@ def test_soft_voting(target):
     assert reading.output_names == tuple(model.classes_)
 
 
+@pytest.mark.skipif(is_before("xgboost", "3.1"), reason="XGBoost keeps no labels")
 def test_members_keep_their_own_categories():
     frame = FRAME.assign(d=np.array(list("pqrs"))[TARGETS["three codes"]]).astype({"d": "category"})
     members = [

@@ -19,6 +19,7 @@ from sklearn.svm import SVC, SVR
 from sklearn.tree import DecisionTreeRegressor
 
 import shapquad as sq
+from shapquad.releases import is_before
 from tests import twins
 from tests.readers.sklearn_checks import TARGETS, X
 
@@ -46,6 +47,7 @@ def total(result):
     return result.base_values + result.values.sum(axis=1)
 
 
+@pytest.mark.skipif(is_before("sklearn", "1.7"), reason="Bagging cannot fit this member")
 def test_a_nested_sum_with_weights_groups_and_triples():
     model, weights = fit(NESTED, "positive"), np.arange(1.0, 7)
     kinds = [type(part.form) for part in sq.read_model(model).form.parts]

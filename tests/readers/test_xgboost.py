@@ -9,6 +9,7 @@ import xgboost as xgb
 import shapquad as sq
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import NoResponse
+from shapquad.releases import is_before
 from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import (
@@ -115,6 +116,10 @@ ENSEMBLES = {
 def test_ensemble_matches_predict_and_contributions(name):
     estimator, kind, options = ENSEMBLES[name]
     model = estimator(**SMALL, **options).fit(X, target(kind, y))
+    if "vector" in name and is_before("xgboost", "3.2"):
+        with pytest.raises(UnsupportedModelError, match="saves no covers"):
+            sq.read_model(model)
+        return
     assert_read(model, ROWS, margin(model, ROWS))
     rows = ROWS[:4]
     values = twins.values(twins.path_dependent_worth(model, rows))
@@ -208,10 +213,14 @@ def test_names_and_classes():
     assert (labels.classes, labels.output_names) == (None, (0, 1))
 
 
+needs_labels = pytest.mark.skipif(is_before("xgboost", "3.1"), reason="XGBoost keeps no labels")
+
+
 def fit_labelled(frame, labels, **options):
     return xgb.XGBRegressor(**SMALL, enable_categorical=True, **options).fit(frame, labels)
 
 
+@needs_labels
 @pytest.mark.parametrize("one_hot_limit", [1, 10])
 @pytest.mark.parametrize("container", LABEL_CONTAINERS)
 def test_categories_are_matched_by_label(container, one_hot_limit):
@@ -230,6 +239,7 @@ def test_categorical_contributions_with_many_levels():
     assert_explained(model, frame[:8].iloc[:, ::-1], values[:, ::-1])
 
 
+@needs_labels
 def test_plain_numbers_are_codes_where_xgboost_says_so():
     frame, labels = labelled_data()
     model = fit_labelled(frame, labels)
@@ -240,6 +250,7 @@ def test_plain_numbers_are_codes_where_xgboost_says_so():
         twins.predict(model, pd.DataFrame(rows, columns=frame.columns))
 
 
+@needs_labels
 def test_unseen_label_is_refused_as_xgboost_refuses_it():
     frame, labels = labelled_data()
     model = fit_labelled(frame, labels)
@@ -247,10 +258,22 @@ def test_unseen_label_is_refused_as_xgboost_refuses_it():
         twins.predict(model, frame[:2].assign(town=pd.Categorical(["ash", "fir"])))
 
 
+@needs_labels
 def test_numbers_that_could_be_labels_or_codes_are_refused():
     frame, labels = labelled_data(sizes=(1, 2, 3))
     with pytest.raises(ValueError, match=r"'size'.*labels or their codes"):
         twins.predict(fit_labelled(frame, labels), frame.astype({"size": int}))
+
+
+@pytest.mark.skipif(is_before("xgboost", "3.4"), reason="XGBoost cannot save such labels")
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.uint32])
+def test_unsigned_labels_beyond_the_signed_range(dtype, tmp_path):
+    codes = np.arange(60) % 3
+    frame = pd.DataFrame({"zip": pd.Categorical(np.array([1, 2, -5]).astype(dtype)[codes])})
+    model = fit_labelled(frame, codes)
+    model.save_model(tmp_path / "model.json")
+    for given in (model, tmp_path / "model.json"):
+        assert_read(given, frame, margin(model, frame))
 
 
 def test_model_without_labels_takes_a_frame_s_own_codes():
@@ -262,6 +285,7 @@ def test_model_without_labels_takes_a_frame_s_own_codes():
         twins.predict(model, LABEL_CONTAINERS["arrow"](rows))
 
 
+@needs_labels
 @pytest.mark.parametrize("towns", [("c", "b", "éa"), ("Łódź", "Köln", "東京", "Oslo")])
 def test_labels_outside_ascii_are_never_mismatched(towns):
     frame, labels = labelled_data(towns=towns)

@@ -15,6 +15,7 @@ from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.encoders import ColumnEncoder
 from shapquad.readers.products import product_reading
 from shapquad.readers.reading import Form, Reading
+from shapquad.releases import require_supported
 
 # Each of these packages has a package of the same name here, with a function `read(model)`.
 _LIBRARIES = ("xgboost", "lightgbm", "catboost", "sklearn")
@@ -46,8 +47,28 @@ def read_model(model: Any) -> Reading:
             return read_model(_registered[ancestor](model))
         library = ancestor.__module__.partition(".")[0]
         if library in _LIBRARIES:
+            require_supported(library)
+            if library != "sklearn":  # whose nearest class may be a mixin, so its reader checks
+                refuse_overrides(model, ancestor)
             return import_module(f"shapquad.readers.{library}").read(model)
     raise no_reader(model)
+
+
+def refuse_overrides(model: Any, ancestor: type) -> None:
+    """We read what was fitted, which says nothing of what a subclass of `ancestor` does with it."""
+    subclasses = [
+        c
+        for c in type(model).__mro__
+        # The pipeline reader knows how imbalanced-learn's Pipeline predicts.
+        if c not in ancestor.__mro__ and c.__module__ != "imblearn.pipeline"
+    ]
+    for method in ("predict", "predict_proba", "decision_function", "score_samples"):
+        if any(method in vars(subclass) for subclass in subclasses) and hasattr(ancestor, method):
+            raise unsupported(
+                model,
+                f"it replaces the {method} method of {ancestor.__name__}",
+                f"Explain a plain {ancestor.__name__}, or add a reader with sq.register_reader",
+            )
 
 
 def unsupported(model: object, reason: str, instead: str = "") -> UnsupportedModelError:

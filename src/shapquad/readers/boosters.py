@@ -138,10 +138,15 @@ def labelled_rows(table: Table, read: Ints, recodings: Mapping[int, Recoding]) -
         return None
     import pandas as pd
 
+    def labelled(column: int) -> Any:
+        values = table.native.iloc[:, column].array
+        # XGBoost 3.2 ignores the strides of integer levels, such as reversed ones.
+        return values.rename_categories(values.categories.copy(deep=True))
+
     numbers = coded_rows(table, np.setdiff1d(read, list(recodings)), {})
     return pd.DataFrame(
         {
-            column: table.native.iloc[:, column].array if column in recodings else values
+            column: labelled(column) if column in recodings else values
             for column, values in enumerate(numbers.T)
         }
     )

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from shapquad.releases import require_supported
 from shapquad.tables import cells
 from shapquad.tables.device import device_view, is_on_device
 from shapquad.tables.frames import FrameTable
@@ -48,18 +49,21 @@ def _converter(kind: type) -> Callable[[Any], Table]:
     if is_from("pandas", "DataFrame"):
         from shapquad.tables.pandas import PandasTable
 
+        require_supported("pandas")
         return lambda frame: _with_distinct_names(PandasTable(frame))
     if is_from("pandas", "Series"):
         return _from_series
     if is_from("polars", "DataFrame"):
         from shapquad.tables.polars import PolarsTable
 
+        require_supported("polars")
         return PolarsTable
     if is_from("polars", "LazyFrame"):
         return lambda lazy: as_table(lazy.collect())
     if is_from("pyarrow", "Table"):
         from shapquad.tables.pyarrow import ArrowTable
 
+        require_supported("pyarrow")
         return lambda table: _with_distinct_names(ArrowTable(table))
     if is_from("pyarrow", "RecordBatch"):
         return lambda batch: as_table(sys.modules["pyarrow"].Table.from_batches([batch]))

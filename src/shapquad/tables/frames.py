@@ -42,6 +42,12 @@ class FrameTable(Table):
 
         return nw.from_native(self.native, eager_only=True)
 
+    def has_number_types(self) -> list[bool]:
+        """For each column, whether its type is one of numbers or of truth values."""
+        import narwhals.stable.v2 as nw
+
+        return [kind.is_numeric() or kind == nw.Boolean for kind in self.frame.schema.dtypes()]
+
     def rows(self, which: slice | Ints) -> Table:
         if isinstance(which, slice):
             everything = range(self.n_rows)

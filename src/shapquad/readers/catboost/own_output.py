@@ -55,5 +55,8 @@ class OwnOutput:
         rows = np.zeros((table.n_rows, self.positions.max(initial=0) + 1), dtype)
         rows[:, self.positions[self.float_inputs]] = table.numbers(self.float_inputs, np.float64)
         for column in self.label_inputs.tolist():
-            rows[:, self.positions[column]] = table.column(column)
+            labels = table.column(column)
+            # Among objects, CatBoost takes no integer from 2 ** 63, but its text is the same label.
+            is_unsigned = labels.dtype == np.uint64
+            rows[:, self.positions[column]] = labels.astype(str) if is_unsigned else labels
         return rows

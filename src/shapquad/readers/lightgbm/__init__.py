@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from importlib.util import find_spec
 from typing import Any
 
@@ -16,6 +16,7 @@ from shapquad.readers.boosters import Objective, check
 from shapquad.readers.lightgbm.encoder import LightGBMEncoder
 from shapquad.readers.lightgbm.nodes import ModelText, Rule, read_trees
 from shapquad.readers.reading import Reading
+from shapquad.releases import is_before
 from shapquad.tables import Table
 
 # `model_to_string` does all its work twice if the text exceeds 1 MiB, so we ask for less at a time.
@@ -60,7 +61,7 @@ def read(model: Any) -> Reading:
     if not booster.num_trees():
         raise not_fitted(model)
     with boosters.faults_reported(f"The export of this {type(model).__name__}"):
-        return _read_text(_export(booster), classes, is_wrapper=booster is not model)
+        return _read_text(_export(booster), classes, booster is not model, booster)
 
 
 def read_saved(content: bytes) -> Reading:
@@ -69,7 +70,7 @@ def read_saved(content: bytes) -> Reading:
     text = ModelText.parse("\n".join(line.decode() for line in [*content.splitlines(), b""]))
     if "tree_sizes" in text.header:
         check(len(text.header["tree_sizes"].split()) == len(text.trees), "a tree is missing")
-    return _read_text(text, classes=None, is_wrapper=False)
+    return _read_text(text, classes=None, is_wrapper=False, booster=None)
 
 
 def _export(booster: Any) -> ModelText:
@@ -91,7 +92,9 @@ def _export(booster: Any) -> ModelText:
     return replace(text, trees=trees)
 
 
-def _read_text(text: ModelText, classes: Sequence[Hashable] | None, is_wrapper: bool) -> Reading:
+def _read_text(
+    text: ModelText, classes: Sequence[Hashable] | None, is_wrapper: bool, booster: Any
+) -> Reading:
     check(text.trees != [], "it holds no trees")
     if any(int(tree.get("is_linear", 0)) for tree in text.trees):
         reason = "its leaves are linear models (linear_tree)"
@@ -112,9 +115,10 @@ def _read_text(text: ModelText, classes: Sequence[Hashable] | None, is_wrapper: 
         categorical=frozenset(categorical.union(sources[rules == Rule.WHOLE_PART].tolist())),
         # A wrapper turns an array of objects into float64 before the booster can round it.
         narrowed_kinds="iu" if is_wrapper or labels else "iuO",
+        frames_become_arrays=is_wrapper and is_before("lightgbm", "4.7"),
     )
     has_names = names != tuple(f"Column_{position}" for position in range(len(names)))
-    own_score = _OwnScore(text.for_prediction(), encoder, text.n_averaged)
+    own_score = _OwnScore(text, encoder, booster)
     return Reading(
         form=form,
         encode=encoder,
@@ -148,25 +152,32 @@ def _spell_name(name: Hashable) -> str:
     return str(name).replace(" ", "_")
 
 
-@dataclass(eq=False)
 class _OwnScore:
-    """LightGBM's own raw score, from a booster of ours that is loaded on first use."""
+    """LightGBM's own raw score.
 
-    text: str = field(repr=False)
-    encoder: LightGBMEncoder
-    n_averaged: int
-    booster: Any = None
+    Loading the text takes ten times as long as predicting, so the caller's `booster` answers until
+    it is trained further. Then, or if there is none, we load one of our own.
+    """
+
+    def __init__(self, text: ModelText, encoder: LightGBMEncoder, booster: Any = None) -> None:
+        self.text, self.encoder = text, encoder
+        # One attribute, so that another thread never sees half of a change.
+        self._known = None if booster is None else (booster, booster.num_trees())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.text, self.encoder, self.n_averaged)
+        return type(self), (self.text.without_statistics(), self.encoder)
 
-    def __call__(self, table: Table) -> ArrayLike:
-        if self.booster is None:
+    def _booster(self) -> Any:
+        known = self._known
+        if known is None or known[0].num_trees() != known[1]:
             import lightgbm
 
-            booster = lightgbm.Booster(model_str=self.text)
+            booster = lightgbm.Booster(model_str=self.text.for_prediction())
             booster.pandas_categorical = self.encoder.labels
-            self.booster = booster
+            known = self._known = booster, booster.num_trees()
+        return known[0]
+
+    def __call__(self, table: Table) -> ArrayLike:
         sources, recodings = self.encoder.sources, self.encoder.recodings(table)
         rows = boosters.labelled_rows(table, sources, recodings)
         if rows is None:
@@ -174,4 +185,7 @@ class _OwnScore:
         if self.encoder.is_narrowed(table) and not boosters.has_number_type(table):
             rows = rows.astype(object)  # for LightGBM to round
         # One thread, because a thread pool would hang after a fork.
-        return self.booster.predict(rows, raw_score=True, num_threads=1) / self.n_averaged
+        total = self._booster().predict(
+            rows, num_iteration=self.text.n_rounds, raw_score=True, num_threads=1
+        )
+        return total / self.text.n_averaged

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeGuard
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class LightGBMEncoder:
             columns. LightGBM does not record which they were. None if there was no such frame.
         categorical: The inputs that the model is known to split as categories.
         narrowed_kinds: The kinds of NumPy array that LightGBM rounds to float32.
+        frames_become_arrays: Whether it turns polars and PyArrow frames into arrays first.
     """
 
     sources: Ints
@@ -32,6 +34,7 @@ class LightGBMEncoder:
     labels: Sequence[Sequence[Hashable]] | None
     categorical: frozenset[int]
     narrowed_kinds: str
+    frames_become_arrays: bool
 
     def __call__(self, table: Table) -> Matrix:
         dtype = np.float32 if self.is_narrowed(table) else np.float64
@@ -51,6 +54,8 @@ class LightGBMEncoder:
 
     def is_narrowed(self, table: Table) -> bool:
         """Whether LightGBM would round this table to float32."""
+        if self.frames_become_arrays and _is_other_frame(table):
+            return _becomes_integer_array(table)
         if table.names is not None or not isinstance(table.native, np.ndarray):
             return False
         return table.native.dtype.kind in self.narrowed_kinds or table.native.dtype == np.longdouble
@@ -94,8 +99,17 @@ class LightGBMEncoder:
         )
 
 
+def _is_other_frame(table: Table) -> TypeGuard[FrameTable]:
+    return isinstance(table, FrameTable) and not boosters.is_pandas(table)
+
+
+def _becomes_integer_array(table: FrameTable) -> bool:
+    frame = table.frame
+    has_fractions = any(kind.is_float() or kind.is_decimal() for kind in frame.schema.dtypes())
+    is_whole = all(table.has_number_types()) and not has_fractions
+    return is_whole and not frame.null_count().to_numpy().any()
+
+
 def _is_frame_of_codes(table: Table) -> bool:
     """LightGBM takes a polars or Arrow frame of plain numbers as codes, but not a pandas one."""
-    if not isinstance(table, FrameTable) or boosters.is_pandas(table):
-        return False
-    return all(kind.is_numeric() or kind.is_boolean() for kind in table.frame.schema.dtypes())
+    return _is_other_frame(table) and all(table.has_number_types())

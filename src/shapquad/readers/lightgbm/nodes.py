@@ -52,7 +52,7 @@ class ModelText:
         header, *trees = body.split("\nTree=")
         return cls(
             dict(line.partition("=")[::2] for line in header.split("\n")),
-            [dict([line.split("=") for line in t.split("\n")[1:] if line]) for t in trees],
+            [dict([line.split("=", 1) for line in t.split("\n")[1:] if line]) for t in trees],
             footer,
         )
 
@@ -65,9 +65,13 @@ class ModelText:
         return int(self.header["num_tree_per_iteration"])
 
     @property
+    def n_rounds(self) -> int:
+        return len(self.trees) // self.n_outputs
+
+    @property
     def n_averaged(self) -> int:
         """What the sum of the trees is divided by: the number of rounds, in a random forest."""
-        return max(len(self.trees) // self.n_outputs, 1) if "average_output" in self.header else 1
+        return max(self.n_rounds, 1) if "average_output" in self.header else 1
 
     def labels(self) -> list[list[Hashable]] | None:
         """The levels of each category column of the training frame; None without such a frame."""
@@ -80,6 +84,11 @@ class ModelText:
         levels = json.loads(listed)
         return None if levels is None else [[_hashable(v) for v in column] for column in levels]
 
+    def without_statistics(self) -> ModelText:
+        """Only the trees' fields that a prediction may depend on."""
+        trees = [{k: v for k, v in tree.items() if k not in _STATISTICS} for tree in self.trees]
+        return ModelText(self.header, trees, footer="")
+
     def for_prediction(self) -> str:
         """Text for LightGBM's loader, which trusts it: what we have checked, and unknown fields.
 
@@ -91,9 +100,9 @@ class ModelText:
             f"label_index=0\nmax_feature_idx={self.n_inputs - 1}",
             f"feature_names={names}\nfeature_infos={names}",
         ]
-        for position, tree in enumerate(self.trees):
+        for position, tree in enumerate(self.without_statistics().trees):
             lines.append(f"\nTree={position}")
-            lines += [f"{key}={value}" for key, value in tree.items() if key not in _STATISTICS]
+            lines += [f"{key}={value}" for key, value in tree.items()]
         return "\n".join([*lines, "\nend of trees\n\npandas_categorical:null\n"])
 
 
@@ -203,7 +212,16 @@ def _numbers(
     lines = [trees[position][field] for position in filled.tolist()]
     found = np.array([line.count(" ") for line in lines]) + 1
     check((found == counts[filled]).all() and all(lines), f"{field} has the wrong length")
-    return np.loadtxt([" ".join(lines)], dtype, comments=None, delimiter=" ", ndmin=1)
+    joined = " ".join(lines)
+    if dtype is np.float64:
+        return np.loadtxt([joined], dtype, comments=None, delimiter=" ", ndmin=1)
+    # Older NumPy takes "1e3" or too long a number for an integer, which LightGBM reads otherwise.
+    fault = f"{field} holds something other than integers in range"
+    check(not joined.encode().translate(None, b"-0123456789 "), fault)
+    wide = np.loadtxt([joined], np.int64, comments=None, delimiter=" ", ndmin=1)
+    numbers = wide.astype(dtype)
+    check(numbers == wide, fault)
+    return numbers
 
 
 def _hashable(label: Any) -> Hashable:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-from shapquad.readers import no_reader, unsupported
+from shapquad.readers import no_reader, refuse_overrides, unsupported
 from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import library_class, require_fitted
 
@@ -71,24 +71,7 @@ def read(model: Any) -> Reading:
     reader = _READER_OF.get(ancestor.__name__) or _READER_OF.get(subpackage)
     if reader is None:
         raise no_reader(model)
-    _refuse_overrides(model, ancestor)
+    refuse_overrides(model, ancestor)
     if ancestor.__name__ != "FixedThresholdClassifier":  # it predicts if its estimator is fitted
         require_fitted(model)
     return import_module(f"{__name__}.{reader}").read(model)
-
-
-def _refuse_overrides(model: Any, ancestor: type) -> None:
-    """We read the fitted attributes, which say nothing of what a subclass does with them."""
-    subclasses = [
-        c
-        for c in type(model).__mro__
-        # The pipeline reader knows how imbalanced-learn's Pipeline predicts.
-        if c not in ancestor.__mro__ and c.__module__ != "imblearn.pipeline"
-    ]
-    for method in ("predict", "predict_proba", "decision_function", "score_samples"):
-        if any(method in vars(subclass) for subclass in subclasses) and hasattr(ancestor, method):
-            raise unsupported(
-                model,
-                f"it replaces the {method} method of scikit-learn's {ancestor.__name__}",
-                f"Explain a plain {ancestor.__name__}, or add a reader with sq.register_reader",
-            )

@@ -83,7 +83,7 @@ def as_input(table: Table, names: tuple[str, ...] | None) -> Any:
         if not isinstance(table, FrameTable):
             return table.native
         array = table.frame.to_numpy()
-        is_numeric = all(t.is_numeric() or t == nw.Boolean for t in table.frame.schema.dtypes())
+        is_numeric = all(table.has_number_types())
         return as_numbers(table) if is_numeric and array.dtype == object else array
     if isinstance(table, FrameTable):
         renaming = {old: new for old, new in zip(table.names, names, strict=True) if old != new}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,17 @@ from shapquad.arrays import Floats
 from shapquad.readers.encoders import Categories
 from shapquad.readers.sklearn.estimators import OwnOutput
 from shapquad.tables import Table
+
+
+class _FloatCodes(dict[Any, float]):
+    """Labels that the encoder read as floats, as it does nullable integers. Long ones round."""
+
+    def get(self, label: Any, default: Any = None) -> Any:
+        return super().get(_as_float(label), default)
+
+
+def _as_float(label: Any) -> Any:
+    return float(label) if isinstance(label, int | np.integer) else label
 
 
 class _OrdinalCategories(Categories):
@@ -38,19 +49,23 @@ def categories(model: Any) -> dict[int, Categories]:
     _, encoder, _ = model._preprocessor.transformers_[0]
     inputs = np.flatnonzero(model.is_categorical_).tolist()
     return {
-        source: _OrdinalCategories(
-            {label: code for code, label in enumerate(labels) if label == label}
-        )
+        source: _OrdinalCategories(_codes(labels))
         for source, labels in zip(inputs, encoder.categories_, strict=True)
     }
+
+
+def _codes(labels: Any) -> dict[Any, float]:
+    codes: dict[Any, float] = {label: code for code, label in enumerate(labels) if label == label}
+    return _FloatCodes(codes) if labels.dtype.kind == "f" else codes
 
 
 class OwnOutputOnLabels(OwnOutput):
     """For a model whose inputs `labelled` hold labels. It gets an object array, without names."""
 
-    def __init__(self, model: Any, method: str, labelled: Iterable[int]) -> None:
+    def __init__(self, model: Any, method: str, labelled: Mapping[int, Categories]) -> None:
         super().__init__(model, method, dense=True)
         self.labelled = list(labelled)
+        self.as_floats = {c for c, known in labelled.items() if type(known.codes) is _FloatCodes}
         if getattr(model, "_preprocessor", None) is not None:
             outer = self.model._preprocessor = copy.deepcopy(model._preprocessor)
             for step in (outer, *outer.named_transformers_.values()):
@@ -64,6 +79,8 @@ class OwnOutputOnLabels(OwnOutput):
         rows[:, numeric] = table.numbers(numeric, np.float64)
         for column in self.labelled:
             positions, labels = table.labels(column)
+            if column in self.as_floats:
+                labels = list(map(_as_float, labels))
             rows[:, column] = np.array([*labels, np.nan], object)[positions]
             rows[_is_none(table, column), column] = None
         return self.call(rows)

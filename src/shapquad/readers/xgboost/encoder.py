@@ -17,6 +17,8 @@ from shapquad.tables import Table
 
 # Earlier releases measured pandas labels in characters but cut them out of their UTF-8 bytes.
 _FIRST_VERSION_WITH_WHOLE_LABELS = (3, 4)
+# By their "type", the unsigned labels that UBJSON stores as signed ones.
+_UNSIGNED = {12: np.uint16, 14: np.uint32}
 _BAD_LABELS = "its category labels are out of range"
 
 
@@ -106,7 +108,8 @@ def read_labels(
 
 def _labels(entry: dict[str, Any], version: tuple[int, ...]) -> list[Hashable] | GarbledLabels:
     if "offsets" not in entry:
-        return np.asarray(entry["values"]).tolist()
+        values = np.asarray(entry["values"])
+        return values.astype(_UNSIGNED.get(entry.get("type", 0), values.dtype)).tolist()
     text = np.asarray(entry["values"], np.int64).astype(np.uint8).tobytes()
     cuts = np.asarray(entry["offsets"], np.int64)
     check(np.diff(cuts, prepend=0, append=len(text)) >= 0, _BAD_LABELS)

@@ -72,8 +72,10 @@ class InputNeeds:
     def presentations(self, table: Table, names: tuple[str, ...] | None) -> Iterator[Any]:
         """Yield copies of the table to try in turn, since steps with copy=False write to them.
 
-        A fitted pipeline does not record its frame library. scikit-learn's own steps take any, so
-        there is a second copy only if a step that we do not know may want the other library.
+        scikit-learn picks a float width from the container and its column types, and XGBoost's
+        thresholds are training values, so another width sends rows another way. The first copy
+        therefore keeps both if it can. The others serve where the pipeline's own `predict` fails,
+        as when its steps were written for another frame library, which it does not record.
         """
         if isinstance(table, SparseTable) or (names is None and not isinstance(table, FrameTable)):
             if table.native.dtype.kind not in "biuf":
@@ -85,26 +87,40 @@ class InputNeeds:
             rows = as_input(table, names)
             yield rows.copy() if names is None else rows
             return
-        polars_pending = self.has_unknown_step and library == "polars" and names is not None
-        # polars hands on a missing label as None, which only a pipeline trained on it expects.
-        if polars_pending and not self._has_foreign_gaps(table):
-            polars_pending = False
+        is_other_frame = isinstance(table, FrameTable) and library != "pandas" and names is not None
+        is_ready = is_other_frame and self._is_spelled_as_in_training(table, library)
+        if is_ready:
             yield as_input(table, names)
-        frame = self._as_pandas(table, names)
-        if names is None and any(isinstance(name, str) for name in frame.columns):
-            yield frame.to_numpy(copy=True)
+        for keeps_numbers in (True, False):
+            frame = self._as_pandas(table, names, keeps_numbers)
+            has_new_names = names is None and any(isinstance(name, str) for name in frame.columns)
+            yield frame.to_numpy(copy=True) if has_new_names else frame
+        if not self.has_unknown_step or names is None:
             return
-        yield frame
-        if polars_pending:
+        if library == "polars" and not is_ready:
             yield as_input(table, names)
-        elif self.has_unknown_step and library != "polars" and "polars" in sys.modules:
-            yield sys.modules["polars"].from_pandas(self._as_pandas(table, names))
+        elif library != "polars" and "polars" in sys.modules:
+            yield sys.modules["polars"].from_pandas(self._as_pandas(table, names, False))
 
-    def _has_foreign_gaps(self, table: Table) -> bool:
+    def _is_spelled_as_in_training(self, table: Any, library: str) -> bool:
+        """Whether the steps can take a polars or PyArrow frame as it is."""
+        others = [c for c, is_number in enumerate(table.has_number_types()) if not is_number]
+        if np.isin(self.needs[others], (Need.NUMBERS, Need.FLOATS)).any():
+            return False
+        # PyArrow's conversion to NumPy gives a dictionary column's nulls a label.
+        if library == "pyarrow" and any(
+            table.is_categorical(c) and _has_gaps(table, c) for c in others
+        ):
+            return False
+        # A missing label reaches the steps as NaN if all labels are numbers, and otherwise as None.
         labelled = np.flatnonzero(self.needs == Need.LABELS).tolist()
-        return any((table.labels(c)[0] < 0).any() for c in labelled if c not in self.gaps)
+        types = table.frame.schema.dtypes()
+        gap = np.nan if all(types[c].is_numeric() for c in labelled) else None
+        return not any(
+            self.gaps.get(c, np.nan) is not gap and _has_gaps(table, c) for c in labelled
+        )
 
-    def _as_pandas(self, table: Table, names: tuple[str, ...] | None) -> Any:
+    def _as_pandas(self, table: Table, names: tuple[str, ...] | None, keeps_numbers: bool) -> Any:
         import pandas as pd
 
         is_pandas = isinstance(table.native, pd.DataFrame)
@@ -116,6 +132,9 @@ class InputNeeds:
             frame = pd.DataFrame(table.native, copy=True).infer_objects()
         view = as_table(frame)
         for column, dtype in enumerate(frame.dtypes.tolist()):
+            is_for_numbers = self.needs.item(column) in (Need.NUMBERS, Need.FLOATS)
+            if keeps_numbers and is_for_numbers and dtype.kind in "biuf":
+                continue
             values = self._respelled(table, view, column, dtype, is_pandas)
             if values is not None:
                 frame.isetitem(column, pd.Series(values, frame.index, values.dtype, copy=True))
@@ -155,3 +174,7 @@ class InputNeeds:
         if values.dtype.kind != "O":
             return values
         return np.where(sys.modules["pandas"].isna(values), np.array(gap, object), values)
+
+
+def _has_gaps(table: Table, column: int) -> bool:
+    return bool((table.labels(column)[0] < 0).any())

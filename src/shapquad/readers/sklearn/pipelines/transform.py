@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sized
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -66,21 +67,24 @@ class Transform:
         """Transform a table of exactly the raw columns, in order."""
         if not table.n_rows and self.width is not None:  # which scikit-learn refuses
             return ArrayTable(np.empty((0, self.width)))
-        presentations = self.lineage.needs.presentations(table, self.names)
-        rows = next(presentations)
-        try:
-            made = self._run(rows)
-        except Exception as error:
-            try:
-                made = self._run(next(presentations))
-            except Exception:
-                raise error from error.__cause__
+        made = self._run_first_possible(self.lineage.needs.presentations(table, self.names))
         if made.n_rows != table.n_rows:
             raise ValueError(
                 f"The pipeline turned {table.n_rows} rows into {made.n_rows}. Each row must be "
                 f"transformed on its own."
             )
         return made
+
+    def _run_first_possible(self, presentations: Iterator[Any]) -> Table:
+        rows = next(presentations)
+        try:
+            return self._run(rows)
+        except Exception:
+            with suppress(Exception):  # making the next presentation can fail too
+                for rows in presentations:
+                    with suppress(Exception):
+                        return self._run(rows)
+            raise
 
     def _run(self, rows: Any) -> Table:
         with sklearn.config_context(transform_output=self.container):
