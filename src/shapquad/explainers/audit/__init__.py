@@ -11,7 +11,7 @@ import numpy as np
 from shapquad.arrays import Bools, Ints
 from shapquad.errors import TooLargeError, UnsupportedModelError
 from shapquad.explainers import paths
-from shapquad.explainers.audit_wording import Wording
+from shapquad.explainers.audit.wording import Wording
 from shapquad.explainers.features import Features, Groups
 from shapquad.models.trees import LEAF, TreeEnsemble
 from shapquad.readers import read_model
