@@ -15,7 +15,6 @@ from shapquad.explainers.explainer import Explainer
 from shapquad.indices import Index
 from shapquad.readers.reading import Reading
 from shapquad.results.columns import Direction, flat_columns
-from shapquad.results.explanation import Explanation
 from shapquad.results.keys import ALL, by_name
 from shapquad.tables.cells import is_missing
 
@@ -65,17 +64,9 @@ class BatchExplainer:
             inputs = [name for name in names if name not in others]
         return inputs, list(dict.fromkeys([*others, *inputs]))
 
-    def explain(self, inputs: Any, offset: Any = None) -> Explanation:
-        """The explanation of a frame of the model's columns, for all outputs."""
-        explanation, reading = (
-            self.explainer(inputs, self.index, offset=offset),
-            self.explainer.reading,
-        )
-        return explanation if reading is None else replace(explanation, classes=reading.classes)
-
     def __call__(self, inputs: Any, offset: Any = None) -> pa.Table:
         """The columns that follow the kept ones, for a frame of the model's columns."""
-        explanation, output = self.explain(inputs, offset), None
+        explanation, output = self.explainer(inputs, self.index, offset=offset), None
         chosen = ALL if self.output_name is None else self.output_name
         if not self.index.is_efficient:
             # A class is chosen from the model's outputs just as it is from the base values.

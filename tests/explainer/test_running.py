@@ -171,6 +171,31 @@ def test_cached_code_runs_in_a_process_that_compiles_nothing():
     assert first.count("[2. 3.]") == 4
 
 
+FORK_SCRIPT = """
+import os, signal, threading, time
+import shapquad as sq
+from numba.core.compiler_lock import global_compiler_lock
+import shapquad.backends.compiling
+def compile_slowly():
+    with global_compiler_lock:
+        started.set()
+        time.sleep(0.3)
+started = threading.Event()
+threading.Thread(target=compile_slowly).start()
+started.wait()
+if os.fork() == 0:
+    signal.alarm(100)
+    print(sq.product_game([2, 3]), flush=True)
+    os._exit(0)
+os.wait()
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_while_another_thread_compiles_can_compile():
+    assert run_python(FORK_SCRIPT).communicate()[0] == "[2. 3.]\n"
+
+
 def test_it_works_without_a_writable_cache(tmp_path):
     (tmp_path / "file").touch()  # no directory can be made below a file, even by root
     child = run_python(

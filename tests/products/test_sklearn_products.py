@@ -98,6 +98,8 @@ DENSE_MODELS = [
 
 def raw_output(model):
     if isinstance(model, GaussianProcessClassifier):
+        if not hasattr(model, "latent_mean_and_variance"):
+            pytest.skip("needs scikit-learn 1.7")
         return lambda rows: model.latent_mean_and_variance(rows)[0]
     if hasattr(model, "decision_function_shape"):
         model = pickle.loads(pickle.dumps(model)).set_params(decision_function_shape="ovo")
@@ -284,3 +286,28 @@ def test_entries_that_the_model_refuses(entry, fault, to_matrix):
     with pytest.raises(ValueError, match=f"column 2 .*{fault}"):
         reading.encode(as_table(given))
     assert_array_equal(dense(given), rows)
+
+
+def test_unscaled_columns_raise_no_false_alarm_until_predict_itself_is_noise():
+    rng = np.random.default_rng(0)
+    rows = np.column_stack([rng.lognormal(np.log(1e5), 0.5, 200), rng.normal(40, 10, 200)])
+    targets, near = rng.normal(size=200), rows[:50] + np.array([0, 1])
+    model = KernelRidge(kernel="rbf").fit(rows, targets)
+    expected = np.exp(-0.5 * ((near[:, None] - rows) ** 2).sum(axis=2)) @ model.dual_coef_
+    np.testing.assert_allclose(sq.explain(model, near).outputs, expected, atol=1e-13)
+    with pytest.raises(sq.UnsupportedModelError, match="Centre and scale"):
+        sq.Explainer(KernelRidge(kernel="rbf").fit(rows + 1.7e9, targets))
+
+
+@pytest.mark.parametrize(("alpha", "is_exact"), [(1e-8, False), (1.0, True)])
+def test_an_ill_conditioned_process_is_marked_inexact(alpha, is_exact):
+    rng = np.random.default_rng(0)
+    rows, kernel = rng.normal(size=(200, 3)), 1e4 * gp.RBF(30.0)
+    model = GaussianProcessRegressor(kernel, alpha=alpha, optimizer=None).fit(rows, rng.random(200))
+    assert sq.explain(model, rows[:5]).exact == is_exact
+
+
+@pytest.mark.parametrize("factors", [np.ma.array([2.0, 3.0], mask=[0, 1]), [2, 10**400]])
+def test_factors_that_are_no_floats_are_refused(factors):
+    with pytest.raises(ValueError, match="present must"):
+        sq.product_game(factors)

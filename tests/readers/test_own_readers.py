@@ -47,7 +47,7 @@ def test_bit_sets_past_the_limit_are_refused_before_they_are_made():
         ("right", 0, 1, "Node 1 of tree {} has more than one parent"),
         ("feature", 0, 1, "Node 0 of tree {} splits on a feature that is out of range"),
         ("threshold", 0, np.nan, "Node 0 of tree {} has a NaN threshold"),
-        ("value", 2, np.inf, "Node 2 of tree {} has a non-finite value"),
+        ("value", 2, np.inf, "Node 2 of tree {} has a huge or non-finite value"),
         ("cover", 1, -1, "Node 1 of tree {} has a negative"),
     ],
 )

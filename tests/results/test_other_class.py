@@ -17,10 +17,6 @@ def fit(model, labels=("bad", "good"), **options):
     return sq.Explainer(model.fit(X, np.where(IS_BAD, *labels)), X[:10], **options)
 
 
-def named(result, explainer):
-    return replace(result, classes=explainer.reading.classes)
-
-
 def booster():
     return GradientBoostingClassifier(n_estimators=4, max_depth=2, random_state=0)
 
@@ -31,7 +27,7 @@ def booster():
 )
 def test_it_is_the_model_fitted_with_the_classes_swapped(model, output):
     explainer = fit(model, output=output)
-    bad = named(explainer(X), explainer)[:, :2, "bad"]
+    bad = explainer(X)[:, :2, "bad"]
     swapped = fit(model, ("bad", "able"), output=output)(X)[:, :2]
     assert bad.output_names == swapped.output_names == ["bad"]
     for field in ("values", "base_values", "outputs"):
@@ -46,17 +42,17 @@ def test_other_results_are_mirrored_too():
         "credit_curve": ("values", "areas"),
         "rank": ("values",),
     }.items():
-        bad = named(getattr(explainer, call)(X[:5]), explainer).single_output("bad")
+        bad = getattr(explainer, call)(X[:5]).single_output("bad")
         expected = getattr(swapped, call)(X[:5])
         for field in fields:
             np.testing.assert_allclose(getattr(bad, field), getattr(expected, field), atol=1e-9)
-    sparse = named(explainer(X, sparse=True), explainer).single_output("bad")
+    sparse = explainer(X, sparse=True).single_output("bad")
     np.testing.assert_allclose(sparse.values.toarray(), swapped(X).values, atol=1e-9)
 
 
 def test_what_is_unclear_is_refused():
     explainer = fit(booster(), (1, 2))
-    result = named(explainer(X), explainer)
+    result = explainer(X)
     with pytest.raises(ValueError, match="a name or a position"):
         result[:, :, 1]
     with pytest.raises(ValueError, match=r"can be shown for \[1, 2\]"):

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import shapquad as sq
 from shapquad.explainers.game import Background
-from shapquad.explainers.trees import build_game, planning
+from shapquad.explainers.trees import build_game, forest, planning
 from shapquad.explainers.workers import Workers
 from tests import twins
 from tests.random_trees import chain, random_ensemble, random_rows
@@ -77,7 +77,7 @@ def test_many_stages_and_dropped_tables_change_nothing(has_background, monkeypat
     expected = sq.explain(trees, rows[:40], background).values
     monkeypatch.setattr(planning, "SPLITS_PER_STAGE", 50)
     monkeypatch.setattr(planning, "_MOST_SPLITS_TO_WALK", 5)
-    monkeypatch.setattr(planning, "_TABLE_BYTES_TO_KEEP", 20_000)
+    monkeypatch.setattr(planning, "_BYTES_TO_KEEP", 20_000)
     explainer = sq.Explainer(trees, background)
     for n_rows in (40, 9000, 9000):
         np.testing.assert_allclose(explainer(rows[:n_rows]).values[:40], expected, atol=1e-12)
@@ -142,6 +142,48 @@ def test_a_deep_path_with_a_background_is_a_sum_of_product_games():
         value = trees.value[min(2 * leaf + 1, 2 * depth), 0]
         expected[: leaf + 1] += value * sq.product_game(present, absent)
     np.testing.assert_allclose(sq.explain(trees, row, other).values[0], expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("has_background", [False, True])
+@pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.parametrize(
+    "index",
+    [
+        *map(sq.Banzhaf, [5e-324, 1e-100, 1e-3, 1 - 1e-12]),
+        *(sq.BetaShapley(*pair) for pair in [(1e-200, 1), (1, 1e-9), (1e-3, 1e-3), (0.02, 30)]),
+    ],
+)
+def test_indices_at_the_ends_of_their_range(index, order, has_background):
+    trees, rows = random_ensemble(0), random_rows(0, 4)
+    background, weights = (random_rows(1, 3), WEIGHTS) if has_background else (None, None)
+    explainer = sq.Explainer(trees, background, background_weights=weights)
+    found = explainer.interactions(rows, order, index)
+    expected = twins.values(worth_of(trees, rows, background), index, found.subsets)
+    np.testing.assert_allclose(found.values, expected, atol=1e-11)
+
+
+def test_terms_listed_a_few_at_a_time_and_not_kept_change_nothing(monkeypatch):
+    trees, rows = random_ensemble(2, depth=8), random_rows(2, 3)
+    monkeypatch.setattr(forest, "TERMS_AT_ONCE", 20)
+    monkeypatch.setattr(planning, "TERMS_AT_ONCE", 20)
+    monkeypatch.setattr(planning, "_BYTES_TO_KEEP", 500)
+    explainer, subsets = sq.Explainer(trees), list(combinations(range(5), 3))
+    for _ in range(2):
+        found = explainer.interactions(rows, 3)
+        assert found.subsets == subsets
+        expected = twins.values(worth_of(trees, rows, None), subsets=subsets)
+        np.testing.assert_allclose(found.values, expected, atol=1e-12)
+
+
+def test_a_path_of_thousands_of_features_takes_many_rows():
+    trees = chain(2500)
+    rows = 1 - np.eye(2500)[[5, 900, 2499] * 4]
+    for background in (None, rows[:2]):
+        found = sq.explain(trees, rows, background)
+        np.testing.assert_allclose(found.totals, trees.value[[11, 1801, 4999] * 4, 0], atol=1e-11)
+        np.testing.assert_allclose(
+            found.values[2], sq.explain(trees, rows[2], background).values[0]
+        )
 
 
 def test_depth_has_no_recursion_limit():

@@ -109,7 +109,7 @@ def explain(
     way: Any = direction.value
     n_rows = explain_file(replace(job, reasons=reasons, direction=way), source, output, progress)
 
-    about = job.explain(source.no_rows().inputs)
+    about = job.explainer(source.no_rows().inputs, job.index)
     about = about if job.output_name is None else about.single_output(job.output_name)
     left_out = wording.count(source.file.n_empty, "empty row")
     say(

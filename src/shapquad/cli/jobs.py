@@ -74,7 +74,7 @@ def prepare(given: SharedOptions) -> tuple[BatchExplainer, Source]:
     )
     job = BatchExplainer(explainer, index, source.kept_names, None, 0, "both", given.offset)
     if given.class_name is not None:
-        choices = job.explain(source.no_rows().inputs).output_choices
+        choices = job.explainer(source.no_rows().inputs, job.index).output_choices
         job = replace(job, output_name=_output_name(given.class_name, choices))
     return job, source
 

@@ -46,6 +46,7 @@ class Settings:
         fields = {
             "output_names": names,
             "is_classifier": reading.is_classifier and not is_one_loss and not is_two_targets,
+            "classes": reading.classes,
             "game": engine.game.name,
             "output": output,
             "scale": scale,

@@ -162,9 +162,12 @@ def finite_numbers(name: str, values: Any) -> Floats:
     given = np.asarray(values)
     if given.dtype.kind not in "biufO":
         raise TypeError(f"{name} must be real numbers, not {given.dtype}.")
-    numbers = np.array(given, np.float64, order="C")
-    if not np.isfinite(numbers).all():
-        raise ValueError(f"{name} must be finite, without NaN or infinity.")
+    try:
+        numbers = np.array(given, np.float64, order="C")
+    except OverflowError as error:
+        raise ValueError(f"{name} must lie within the range of float64.") from error
+    if np.ma.is_masked(values) or not np.isfinite(numbers).all():
+        raise ValueError(f"{name} must be finite, without NaN, infinity or masked entries.")
     return numbers
 
 

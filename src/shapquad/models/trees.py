@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.errors import TooLargeError
 
+_LARGEST = 1e290  # of values and covers, so that no sum of them overflows
 LEAF = -1  # what `left` holds at a leaf
 CODES_PER_WORD = 32
 # Codes travel as float32 in some libraries, which holds whole numbers exactly up to here.
@@ -246,12 +247,12 @@ class TreeEnsemble:
         if (is_nan := np.isnan(self.threshold[nodes])).any():
             without = splits[is_nan[splits - nodes.start]]
             self._refuse(without[~np.isin(without, self.categories.nodes)], "has a NaN threshold")
-        if not (is_finite := np.isfinite(self.value[nodes])).all():
+        if not (is_finite := abs(self.value[nodes]) < _LARGEST).all():
             is_faulty = (self.left[nodes] == LEAF) & ~is_finite.all(axis=1)
-            self._refuse(nodes.start + np.flatnonzero(is_faulty), "has a non-finite value")
+            self._refuse(nodes.start + np.flatnonzero(is_faulty), "has a huge or non-finite value")
         self._refuse(
-            nodes.start + np.flatnonzero(~(np.isfinite(cover) & (cover >= 0))),
-            "has a negative or non-finite cover",
+            nodes.start + np.flatnonzero(~((cover < _LARGEST) & (cover >= 0))),
+            "has a negative, huge or non-finite cover",
         )
 
     def _refuse(self, faulty_nodes: Ints, fault: str) -> None:

@@ -88,8 +88,6 @@ def report(
             )
     with whole_file(path) as draft, style.detached_figures():
         explanation = explainer(table, index, y=y, offset=offset, sparse=is_sparse(X))
-        if explainer.reading is not None:
-            explanation = replace(explanation, classes=explainer.reading.classes)
         if output_name is not None or not explanation.needs_output_name:
             explanation = explanation.single_output(output_name)
         parts = [

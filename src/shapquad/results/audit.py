@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from shapquad.lazy import cached_property
 from shapquad.results import frames, wording
 from shapquad.tables.cells import objects
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import polars as pl
 from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Ints
+from shapquad.lazy import cached_property
 from shapquad.tables import cells
 from shapquad.tables.frames import FrameTable
 

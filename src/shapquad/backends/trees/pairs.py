@@ -71,7 +71,7 @@ def _running_credit(totals: Floats, edge: Any) -> Vector:
 
 @inlined
 def _reach_leaf(
-    scratch: Scratch, level: int, others: Any, value: float, payoffs: Floats, weights: Floats
+    scratch: Scratch, level: int, others: Any, value: float, moments: Floats, weights: Floats
 ) -> None:
     """Pay each live pair. An entry with rows left joins the queue again, which saves a branch."""
     queue, totals, head, tail = scratch.queue, scratch.totals, 0, 0
@@ -85,8 +85,8 @@ def _reach_leaf(
         a = scratch.n_failed[_at(2 * level * LANES + other)]
         b = scratch.n_failed[_at((2 * level + 1) * LANES + row)]
         worth = value * weights[_at(other * LANES + row)]
-        totals[_at(other * LANES + row)] += worth * payoffs[0, a, b]
-        totals[_at(_LOSSES + row)] += worth * payoffs[1, a, b]
+        totals[_at(other * LANES + row)] += worth * moments[a, _at(b + 1)]
+        totals[_at(_LOSSES + row)] -= worth * moments[_at(a + 1), b]
         rows &= rows - 1
         queue[_at(tail)], queue[_at(tail + 1)] = other, rows
         head, tail = head + 2, tail + 2 * (rows != 0)
@@ -102,7 +102,7 @@ def walk_pairs(
     splits: Splits,
     piece_starts: Ints,
     targets: Ints,
-    payoffs: Floats,
+    moments: Floats,
     row_bits: Bits,
     n_rows: int,
     other_bits: Bits,
@@ -114,7 +114,7 @@ def walk_pairs(
     """Add the values of one block of rows against one block of background rows to `out[target]`.
 
     Args:
-        payoffs: [0, a, b] is M[a - 1, b], and [1, a, b] is -M[a, b - 1].
+        moments: M[a, b] at [a + 1, b + 1], behind a row and a column of zeros.
         row_bits, other_bits: (conditions,) for the explained and the background rows.
         weights: (outputs, LANES * LANES), by background row and then by explained row.
     """
@@ -156,7 +156,7 @@ def walk_pairs(
                     position += 1 + side * splits[_at(position + 1)].size
                     level, side = level + 1, 0
                     continue
-                _reach_leaf(scratch, level, live_others, value, payoffs, own_weights)
+                _reach_leaf(scratch, level, live_others, value, moments, own_weights)
 
             while level:  # close edges, up to the first left one
                 edge = path[_at(level)]

@@ -44,6 +44,7 @@ def fill_tables(
         splits: Their conditions are the bits of their piece's pattern.
         subsets: (tables, WIDTH, order), the players of each column; -1 for none.
         histograms: (pieces, patterns), the background's weight on each pattern.
+        moments: M[a, b] at [a + 1, b + 1].
         path: (PATH_ROWS, levels + MOST_BITS) scratch.
         failed, shares, sums: Scratch, (patterns,), (patterns,) and (patterns, WIDTH).
     """
@@ -100,7 +101,7 @@ def fill_tables(
                         sums[members, column] = 0.0
                     for members in range(n_sets if count_set_bits(subset) == order else 0):
                         others = count_set_bits(members & ~subset)
-                        weight = moments[others, np.uint64(n_players - order - others)]
+                        weight = moments[others + 1, np.uint64(n_players - order - others + 1)]
                         sign = 1 - 2 * (count_set_bits(subset & ~members) & 1)
                         sums[members, column] = sign * weight * shares[members]
                 for rank in range(n_players):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,15 +15,17 @@ from shapquad.backends.trees.lookup import MOST_BITS, Literals
 from shapquad.explainers.cuda import refusal
 from shapquad.explainers.cuda.running import ROWS_TO_CHECK, DeviceSolver, Step, run_steps
 from shapquad.explainers.game import Background, Solver
-from shapquad.explainers.trees.forest import Forest, Pieces, Terms, subsets_per_split
+from shapquad.explainers.trees.forest import Forest, Pieces, Terms, runs_within, subsets_per_split
 from shapquad.explainers.trees.game import TreeGame
 from shapquad.explainers.trees.planning import plan
-from shapquad.explainers.trees.stages import SPLITS_PER_STAGE, Job, runs_within
+from shapquad.explainers.trees.rules import path_rule
+from shapquad.explainers.trees.stages import SPLITS_PER_STAGE, Job
 from shapquad.explainers.trees.tabulating import TableStage
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Index
+from shapquad.lazy import cached_property
 from shapquad.models.trees import TreeEnsemble
-from shapquad.quadrature import Rule, exact_node_count
+from shapquad.quadrature import Rule
 
 _MOST_SPLITS_PER_PIECE = 256  # so that even one large tree can be shared among blocks
 _MOST_NODES_AT_ONCE = 4
@@ -94,8 +95,8 @@ class _Walks:
         if (depth := int(splits["depth"].max(initial=0)) + 1) >= _MOST_LEVELS:
             raise refusal(f"paths of {_MOST_LEVELS:,} splits or more, and this has {depth:,}")
         players, which = np.unique(splits["most_players"], return_inverse=True)
-        counts = [len(job.index.rule(exact_node_count(n, job.order))[0]) for n in players.tolist()]
-        n_nodes = np.array(counts, np.int64)[which]
+        rules = [path_rule(job.index, n_players, job.order) for n_players in players.tolist()]
+        n_nodes = np.array([len(rule.nodes) for rule in rules], np.int64)[which]
         sizes = forest.piece_sizes(np.arange(len(splits)))
         cost = np.where(splits["size"] > _MOST_SPLITS_PER_PIECE, np.inf, sizes * (1.0 + n_nodes))
         is_root = np.empty(len(splits), np.bool_)
@@ -109,7 +110,7 @@ class _Walks:
             terms_per_split = subsets_per_split(splits["most_players"][alike] - 1, job.order)
             work = sizes[alike] * np.maximum(1, count * terms_per_split / 8)
             for run in runs_within(work, SPLITS_PER_STAGE):
-                kernel, arguments = self._lay_out(forest.cut(alike[run]), job.index.rule(count))
+                kernel, arguments = self._lay_out(forest.cut(alike[run]), rules[which[alike[0]]])
                 share = sizes[alike[run]].sum() / sizes[roots].sum()
                 self._steps.append(Step(kernel, (conditions, words, *arguments), share))
 
@@ -150,7 +151,7 @@ class _Tables:
         stages = plan(job, max(1, n_rows // _ROWS_PER_CPU_ROW), most_to_walk=0)
         self._stages = [stage for stage in stages if isinstance(stage, TableStage)]
         room = min(_MOST_TABLE_BYTES, free_bytes() / 2)
-        if len(self._stages) < len(stages) or sum(s.table_bytes for s in self._stages) > room:
+        if len(self._stages) < len(stages) or sum(s.prepared_bytes for s in self._stages) > room:
             raise refusal(
                 f"a background for paths as long as this model's, with up to "
                 f"{job.forest.most_players} features: their tables do not fit in {MOST_BITS} bits "
@@ -165,7 +166,7 @@ class _Tables:
         return run_steps(lambda _: steps, n_items, rows, _count_targets(self._job), workers)
 
     def _fill(self, stage: TableStage, workers: Workers) -> Step:
-        stage.keeps_tables = False  # on the host
+        stage.is_kept = False  # on the host
         literals, table_starts, targets = stage.directory
         arguments = (
             upload(stage.conditions),
@@ -173,6 +174,6 @@ class _Tables:
             Literals(*(upload(field, np.int64) for field in literals)),
             upload(table_starts, np.int64),
             upload(targets, np.int64),
-            upload(stage.prepare(workers, None)),
+            upload(stage.prepare(workers)),
         )
         return Step(look_up, arguments, 1 / len(self._stages))

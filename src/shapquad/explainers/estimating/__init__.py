@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.errors import TooLargeError
+from shapquad.explainers.alignment import require_same_order
 from shapquad.explainers.estimating.design import FEWEST_DRAWS, plan
 from shapquad.explainers.estimating.fit import ARRAYS_PER_COLUMN, MOST_FITTED_PLAYERS, Fit
 from shapquad.explainers.estimating.rows import Hybrids
@@ -69,6 +70,7 @@ def estimate(
     features = _features_of(table, others, groups)
     layout = features.layout(table)
     others = features.layout(others, "background").inputs(others)
+    require_same_order("background_weights", background_weights, others.row_index)
     weights = background_shares(background_weights, others.n_rows)
     others, weights = others.rows(np.flatnonzero(weights)), weights[weights > 0]
     hybrids = Hybrids(table, others, features.of_input, X)

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import sys
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.explainers.estimating.fit import Profiles
+from shapquad.lazy import cached_property
 from shapquad.results.features import Column, read_column
 from shapquad.tables import FrameTable, SparseTable, Table, as_table, is_sparse
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Protocol
 
 from shapquad.arrays import Floats, Ints, Matrix
@@ -12,6 +11,7 @@ from shapquad.backends.products.layout import Ladder
 from shapquad.explainers.products.ladders import ladder
 from shapquad.explainers.products.roster import Roster
 from shapquad.indices import Index
+from shapquad.lazy import cached_property
 from shapquad.quadrature import exact_node_count
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
-from shapquad.backends.trees.cutting import copy_pieces
+from shapquad.backends.trees.cutting import choose_pieces, copy_pieces
 from shapquad.backends.trees.routing import CONDITION, RECENT_BITS, Conditions, number_conditions
 from shapquad.backends.trees.splits import (
     SPLIT,
@@ -21,11 +21,14 @@ from shapquad.backends.trees.splits import (
     list_other_players,
 )
 from shapquad.explainers.subsets import distinct_subsets, find_subsets
+from shapquad.lazy import cached_property
 from shapquad.memory import require_memory
 from shapquad.models.trees import LEAF, TreeEnsemble
 
 # Listing a term takes a few temporary int64 arrays with one entry for each of its players.
 _BYTES_PER_TERM_AND_PLAYER = 48
+# So many are listed at once. Only a single long path can have more, and it cannot be cut.
+TERMS_AT_ONCE = 2**18
 
 
 def starts_of(sizes: Ints) -> Ints:
@@ -35,10 +38,31 @@ def starts_of(sizes: Ints) -> Ints:
     return starts
 
 
+def runs_within(costs: Ints | Floats, budget: float) -> Iterator[slice]:
+    """Consecutive runs of items that each cost at most `budget`, or are a single item."""
+    ends = np.concatenate([[0], np.cumsum(costs)])
+    start = 0
+    while start < len(costs):
+        stop = max(start + 1, int(np.searchsorted(ends, ends[start] + budget, "right")) - 1)
+        yield slice(start, stop)
+        start = stop
+
+
 def subsets_per_split(n_others: Ints, order: int) -> Floats:
     """C(n_others, order - 1): how many subsets a split adds to. Floats, since these can be huge."""
     counts = [min(math.comb(n, order - 1), 10**30) for n in range(n_others.max(initial=0) + 1)]
     return np.array(counts, np.float64)[n_others]
+
+
+def count_terms(splits: Splits, order: int) -> Floats:
+    """How many subsets each split adds to."""
+    return subsets_per_split(splits["n_players"] - 1, order)
+
+
+def most_terms(roots: Splits, order: int) -> Floats:
+    """At most how many terms the piece rooted at each of these splits has."""
+    n_splits = roots["size"] + roots["depth"].astype(np.float64)
+    return n_splits * subsets_per_split(roots["most_players"] - 1, order)
 
 
 def conditions_of(trees: TreeEnsemble, is_split: Bools) -> Conditions:
@@ -83,6 +107,14 @@ class Pieces:
         return z
 
 
+def _require_room(n_terms: float, order: int) -> None:
+    require_memory(
+        n_terms * order * _BYTES_PER_TERM_AND_PLAYER,
+        f"Listing up to {n_terms:,.0f} subsets of order {order} in these trees",
+        "Use a lower order, or fewer players with groups=",
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class Terms:
     """The subsets that some splits add to: each split's player with others from its path.
@@ -102,13 +134,15 @@ class Terms:
         own = splits["player"].astype(np.int64)
         if order == 1:
             return cls(np.arange(len(own) + 1), own[:, None], np.empty((len(own), 0), np.int32))
+        counts = count_terms(splits, order)
+        _require_room(counts.sum(), order)
         n_others = splits["n_players"] - 1
         other_starts = starts_of(n_others)
         other_levels, other_players = np.empty((2, other_starts[-1]), np.int32)
         path = np.empty(splits["depth"].max(initial=0) + 1, np.int64)
         list_other_players(splits, path, np.full(n_players, -1), other_levels, other_players)
 
-        starts = starts_of(subsets_per_split(n_others, order).astype(np.int64))
+        starts = starts_of(counts.astype(np.int64))
         players = np.empty((starts[-1], order), np.int64)
         levels = np.empty((starts[-1], order - 1), np.int32)
         for count in np.unique(n_others[n_others >= order - 1]):
@@ -195,6 +229,10 @@ class Forest:
         """The most distinct players on any path."""
         return int(self.splits["most_players"][self.roots].max(initial=0))
 
+    def stack_bytes(self, lanes: int) -> int:
+        """About what walking the deepest tree takes: two slots a level, of players / 2 nodes."""
+        return 8 * lanes * int(self.splits["depth"].max(initial=0)) * self.most_players
+
     def piece_sizes(self, roots: Ints) -> Ints:
         return self.splits["depth"][roots].astype(np.int64) + self.splits["size"][roots]
 
@@ -207,18 +245,24 @@ class Forest:
 
     def subsets(self, order: int) -> Ints:
         """The subsets of this size whose players share a path. All others are worth 0."""
-        if order == 1 and order not in self._subsets:
-            self._subsets[1] = np.flatnonzero(np.bincount(self.splits["player"]))[:, None]
         if order not in self._subsets:
-            n_terms = subsets_per_split(self.splits["n_players"] - 1, order).sum()
-            require_memory(
-                n_terms * order * _BYTES_PER_TERM_AND_PLAYER,
-                f"Listing the {n_terms:,.0f} terms of order {order} in these trees",
-                "Use a lower order, or fewer players with groups=",
-            )
-            terms = Terms.of(self.splits, order, self.n_players)
-            self._subsets[order] = distinct_subsets(terms.players, self.n_players)
+            self._subsets[order] = self._list_subsets(order)
         return self._subsets[order]
+
+    def _list_subsets(self, order: int) -> Ints:
+        if order == 1:
+            return np.flatnonzero(np.bincount(self.splits["player"]))[:, None]
+        n_terms = count_terms(self.splits, order).sum()
+        _require_room(min(n_terms, math.comb(len(self.subsets(1)), order)), order)
+        sizes, is_root = most_terms(self.splits, order), np.empty(len(self.splits), np.bool_)
+        must_be_cut = (sizes > TERMS_AT_ONCE) & (self.splits["n_subtrees"] > 0)
+        choose_pieces(self.splits, np.where(must_be_cut, np.inf, 0.0), is_root)
+        roots, found = np.flatnonzero(is_root), [np.zeros((0, order), np.int64)]
+        for run in runs_within(sizes[roots], TERMS_AT_ONCE):
+            found.append(Terms.of(self.cut(roots[run]).splits, order, self.n_players).players)
+            if sum(map(len, found)) > 2 * len(found[0]) or run.stop == len(roots):
+                found = [distinct_subsets(np.concatenate(found), self.n_players)]
+        return found[0]
 
     def targets(self, splits: Splits, terms: Terms) -> Ints:
         """Where each term goes in a row of results, which is subsets by outputs."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
@@ -11,11 +9,12 @@ from shapquad.backends.trees import pairs
 from shapquad.backends.vectors import doubles_per_register
 from shapquad.explainers.game import Background, Game, Solver
 from shapquad.explainers.trees.forest import Forest
-from shapquad.explainers.trees.planning import plan, walk_stages
+from shapquad.explainers.trees.planning import MOST_STACK_BYTES, plan, walk_stages
 from shapquad.explainers.trees.stages import Job, Stage, run_stages
 from shapquad.explainers.trees.walking import GradientStage, PredictStage
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Banzhaf, Index
+from shapquad.lazy import cached_property
 from shapquad.models.trees import TreeEnsemble
 
 _FEW_LANES = 8  # the narrowest mask
@@ -50,7 +49,8 @@ class TreeGame(Game):
         return len(self._forest.subsets(order))
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
-        lanes = _FEW_LANES if n_rows <= _FEW_LANES else _MANY_LANES
+        is_deep = self._forest.stack_bytes(_MANY_LANES) > MOST_STACK_BYTES
+        lanes = _FEW_LANES if n_rows <= _FEW_LANES or is_deep else _MANY_LANES
         if self._background is not None and order == 1:
             lanes = pairs.LANES
         return _TreeSolver(Job(self._forest, self._background, index, order, lanes), n_rows)

@@ -8,7 +8,8 @@ from shapquad.arrays import Floats, Ints
 from shapquad.backends.trees.cutting import choose_pieces
 from shapquad.backends.trees.lookup import MOST_BITS
 from shapquad.explainers.trees import costs
-from shapquad.explainers.trees.stages import SPLITS_PER_STAGE, Job, Stage, runs_within
+from shapquad.explainers.trees.forest import TERMS_AT_ONCE, most_terms, runs_within
+from shapquad.explainers.trees.stages import SPLITS_PER_STAGE, Job, Stage
 from shapquad.explainers.trees.tabulating import (
     InterventionalTables,
     PathDependentTables,
@@ -20,13 +21,13 @@ from shapquad.explainers.trees.walking import PairStage, SweepStage, WalkStage
 _MOST_ROWS_TO_SWEEP = 2
 # A larger piece's splits, u and du would no longer stay in the second-level cache between blocks.
 _MOST_SPLITS_TO_WALK = 2048
-# Tables in use and tables kept for later each stay well under the 256 MB that a call may add.
+# Tables in use, and tables and terms kept for later, each stay well under a call's 256 MB.
 _TABLE_BYTES_PER_STAGE = 48 * 2**20
-_TABLE_BYTES_TO_KEEP = 64 * 2**20
+_BYTES_TO_KEEP = 64 * 2**20
+# Each thread has a stack. Paths that need more take fewer rows at once, down to one.
+MOST_STACK_BYTES = 32 * 2**20
 # Shorter patterns share one stage, since their tables cost less than a stage of their own.
 _FEWEST_BITS = 4
-# This many terms of an interaction take the memory and the time of one split.
-_TERMS_PER_SPLIT = 8
 
 
 def plan(
@@ -35,14 +36,16 @@ def plan(
     """The stages that explain `n_rows` rows at the least cost. A GPU sets `most_to_walk` to 0."""
     forest = job.forest
     if job.background is None and job.order == 1 and n_rows < costs.FEWEST_ROWS_FOR_TABLES:
-        kind = SweepStage if n_rows <= _MOST_ROWS_TO_SWEEP else WalkStage
-        return walk_stages(job, forest.roots, kind)
+        return walk_stages(job, forest.roots, _way_of_walking(job, n_rows))
     walked, row_costs, tabulated = [np.zeros(0, np.intp)], [np.zeros(0)], [np.zeros(0, np.intp)]
     for trees in runs_within(forest.splits["size"][forest.roots], SPLITS_PER_STAGE):
         first, last = forest.roots[[trees.start, trees.stop - 1]]
         splits = forest.splits[first : last + forest.splits["size"][last]]
         by_row = costs.walk_costs(job, splits)
-        cost = np.where(splits["size"] > most_to_walk, np.inf, n_rows * by_row)
+        is_too_large = splits["size"] > most_to_walk
+        if job.order > 1:
+            is_too_large |= (most_terms(splits, job.order) > TERMS_AT_ONCE) & (splits["size"] > 1)
+        cost = np.where(is_too_large, np.inf, n_rows * by_row)
         is_root, is_table = np.zeros((2, len(splits)), np.bool_)
         if allow_tables:
             is_small = splits["path_bits"] + splits["size"] <= MOST_BITS
@@ -56,11 +59,24 @@ def plan(
         walked.append(first + np.flatnonzero(is_root & ~is_table))
         row_costs.append(by_row[is_root & ~is_table])
         tabulated.append(first + np.flatnonzero(is_root & is_table))
-    walking = PairStage if job.follows_pairs else WalkStage
-    return [
+    walking = _way_of_walking(job, n_rows)
+    stages = [
         *walk_stages(job, np.concatenate(walked), walking, np.concatenate(row_costs)),
         *_table_stages(job, np.concatenate(tabulated)),
     ]
+    kept_bytes = 0.0
+    for stage in stages:
+        kept_bytes += (own_bytes := stage.prepared_bytes)
+        stage.is_kept = own_bytes == 0 or kept_bytes <= _BYTES_TO_KEEP
+    return stages
+
+
+def _way_of_walking(job: Job, n_rows: int) -> type[Stage]:
+    if job.follows_pairs:
+        return PairStage
+    is_too_deep = job.forest.stack_bytes(job.lanes) > MOST_STACK_BYTES
+    can_sweep = job.order == 1 and job.background is None
+    return SweepStage if can_sweep and (n_rows <= _MOST_ROWS_TO_SWEEP or is_too_deep) else WalkStage
 
 
 def walk_stages(
@@ -71,10 +87,11 @@ def walk_stages(
     splits = forest.splits.take(roots)
     if row_costs is None:
         row_costs = costs.soft_walk_costs(job, splits) * max(1, job.n_background)
-    weights = np.maximum(1, costs.terms_per_split(job, splits) / _TERMS_PER_SPLIT)
+    shares = np.maximum(
+        forest.piece_sizes(roots) / SPLITS_PER_STAGE, most_terms(splits, job.order) / TERMS_AT_ONCE
+    )
     return [
-        kind(job, forest.cut(roots[run]), row_costs[run].sum())
-        for run in runs_within(forest.piece_sizes(roots) * weights, SPLITS_PER_STAGE)
+        kind(job, forest.cut(roots[run]), row_costs[run].sum()) for run in runs_within(shares, 1.0)
     ]
 
 
@@ -93,8 +110,4 @@ def _table_stages(job: Job, roots: Ints) -> list[TableStage]:
             which = alike[run]
             pieces, cost = forest.cut(roots[which]), tables.look_up[which].sum()
             stages.append(kind(job, pieces, cost, n_bits, tables.merges_path[which]))
-    kept_bytes = 0
-    for stage in stages:
-        kept_bytes += stage.table_bytes
-        stage.keeps_tables = kept_bytes <= _TABLE_BYTES_TO_KEEP
     return stages

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.arrays import Floats, Matrix
 from shapquad.backends.alignment import aligned_zeros
 from shapquad.backends.trees import pairs
 from shapquad.backends.trees.routing import Bits, Conditions, route
 from shapquad.explainers.game import Background
 from shapquad.explainers.trees.forest import Forest, Pieces
+from shapquad.explainers.trees.rules import moments
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Index
+from shapquad.lazy import cached_property
 
 # A task's bits take 4 bytes for each condition and 32 rows: at most 16 MB with these two limits.
 SPLITS_PER_STAGE = 2**16
@@ -46,16 +48,6 @@ def route_blocks(conditions: Conditions, words: Bits | None, columns: Floats) ->
     return bits
 
 
-def runs_within(costs: Ints | Floats, budget: float) -> Iterator[slice]:
-    """Consecutive runs of items that each cost at most `budget`, or are a single item."""
-    ends = np.concatenate([[0], np.cumsum(costs)])
-    start = 0
-    while start < len(costs):
-        stop = max(start + 1, int(np.searchsorted(ends, ends[start] + budget, "right")) - 1)
-        yield slice(start, stop)
-        start = stop
-
-
 @dataclass(frozen=True, eq=False)
 class Job:
     """What some stages compute together, and how many rows make a block."""
@@ -70,6 +62,10 @@ class Job:
     def n_background(self) -> int:
         return 0 if self.background is None else len(self.background.weights)
 
+    @cached_property
+    def moments(self) -> Floats:
+        return moments(self.index, self.forest.most_players)
+
     @property
     def follows_pairs(self) -> bool:
         """Whether pieces without tables go to the pair walk, which has blocks of its own width."""
@@ -83,13 +79,14 @@ class Task:
     Attributes:
         bits: (blocks, conditions), the routed rows.
         out: (blocks, targets, lanes), which the stage adds to.
-        rows: Their place in the chunk.
+        by_row: The call's pair weights or probabilities for these rows, if it has any.
         advance: Reports a finished share of the task, and raises after Ctrl-C.
     """
 
     bits: Bits
     out: Floats
-    rows: slice
+    n_rows: int
+    by_row: Floats | None
     advance: Callable[[float], None]
 
 
@@ -98,7 +95,11 @@ class Stage(ABC):
 
     Attributes:
         cost: About how many nanoseconds a row takes.
+        is_kept: Whether what `prepare` makes is kept for the next chunk or call.
     """
+
+    is_kept = True
+    _prepared: Any = None
 
     def __init__(self, job: Job, pieces: Pieces, cost: float) -> None:
         self._job, self.pieces, self.cost, forest = job, pieces, cost, job.forest
@@ -122,9 +123,19 @@ class Stage(ABC):
             self._job.lanes, int(min(_MOST_ROWS_PER_TASK, _NANOSECONDS_PER_TASK / self.cost))
         )
 
-    def prepare(self, workers: Workers, by_row: Floats | None) -> Any:
-        """What `run` needs beyond its task. By default that is the call's own data for each row."""
-        return by_row
+    @property
+    def prepared_bytes(self) -> float:
+        """What keeping would take."""
+        return 0
+
+    def prepare(self, workers: Workers) -> Any:
+        """What `run` needs that does not depend on the rows."""
+        prepared = self._prepare(workers) if self._prepared is None else self._prepared
+        self._prepared = prepared if self.is_kept else None
+        return prepared
+
+    def _prepare(self, workers: Workers) -> Any:
+        return None
 
     @abstractmethod
     def run(self, task: Task, prepared: Any) -> None:
@@ -152,15 +163,19 @@ def run_stages(
         return slice(run.start // lanes, -(-run.stop // lanes))
 
     def run_task(stage: Stage, prepared: Any, run: slice) -> None:
-        blocks, worth = blocks_of(run), (run.stop - run.start) * stage.cost / total_cost
-        bits = stage.route(columns[blocks])
-        stage.run(
-            Task(bits, out[blocks], run, lambda part: workers.advance(part * worth)), prepared
+        blocks, size = blocks_of(run), run.stop - run.start
+        task = Task(
+            stage.route(columns[blocks]),
+            out[blocks],
+            size,
+            None if by_row is None else by_row[run],
+            lambda part: workers.advance(part * size * stage.cost / total_cost),
         )
+        stage.run(task, prepared)
 
     for stage in stages:
         runs = workers.split_rows(n_rows, stage.rows_per_task(n_targets), lanes)
-        workers.map(partial(run_task, stage, stage.prepare(workers, by_row)), runs)
+        workers.map(partial(run_task, stage, stage.prepare(workers)), runs)
     if not stages:
         workers.advance(n_rows)
 

@@ -12,9 +12,10 @@ from shapquad.backends.alignment import aligned_empty, aligned_zeros
 from shapquad.backends.trees.lookup import MOST_BITS, WIDTH, Literals, count_patterns, look_up
 from shapquad.backends.trees.routing import Bits
 from shapquad.backends.trees.subset_sums import PATH_ROWS, fill_tables
-from shapquad.explainers.trees.forest import Pieces, Terms, starts_of
-from shapquad.explainers.trees.stages import Job, Stage, Task, runs_within, to_blocks
-from shapquad.explainers.trees.walking import SoftWalk, moments
+from shapquad.explainers.trees.forest import Pieces, Terms, runs_within, starts_of
+from shapquad.explainers.trees.rules import moments
+from shapquad.explainers.trees.stages import Job, Stage, Task, to_blocks
+from shapquad.explainers.trees.walking import SoftWalk
 from shapquad.explainers.workers import Workers
 
 # One task fills about this many rows of tables, 1 MB, which stays in the second-level cache.
@@ -39,19 +40,13 @@ class TableStage(Stage):
     A bit stands for one condition. On the path to a piece, above its first real leaf, all that
     matters is whether a row obeys all of a player's edges, so where `merges_path` is set they
     share a bit, which says that it does not.
-
-    Attributes:
-        keeps_tables: Whether tables are kept for the next chunk or call.
     """
-
-    keeps_tables = False
 
     def __init__(
         self, job: Job, pieces: Pieces, cost: float, n_bits: int, merges_path: Bools
     ) -> None:
         super().__init__(job, pieces, cost)
         self._n_patterns = 1 << n_bits
-        self._tables: Floats | None = None
         piece_of_split = np.repeat(np.arange(len(pieces)), np.diff(pieces.starts))
         self._read_patterns(piece_of_split, merges_path)
 
@@ -90,21 +85,16 @@ class TableStage(Stage):
         return self._literals, self._table_starts, self._targets
 
     @property
-    def table_bytes(self) -> int:
+    def prepared_bytes(self) -> int:
         return self._targets.size * self._n_patterns * 8
 
-    def prepare(self, workers: Workers, by_row: Floats | None) -> Floats:
-        tables = self._tables
-        if tables is None:
-            tables = aligned_empty(len(self._targets), self._n_patterns, WIDTH)
-            sizes = np.diff(self._table_starts) * self._n_patterns
-            runs = list(runs_within(sizes, _TABLE_ROWS_PER_TASK))
-            # Threads that first touch the same huge page wait for each other, so they start apart.
-            apart = -(-len(runs) // workers.n_threads)
-            self._fill(
-                tables, [run for first in range(apart) for run in runs[first::apart]], workers
-            )
-            self._tables = tables if self.keeps_tables else None
+    def _prepare(self, workers: Workers) -> Floats:
+        tables = aligned_empty(len(self._targets), self._n_patterns, WIDTH)
+        sizes = np.diff(self._table_starts) * self._n_patterns
+        runs = list(runs_within(sizes, _TABLE_ROWS_PER_TASK))
+        # Threads that first touch the same huge page wait for each other, so they start apart.
+        apart = -(-len(runs) // workers.n_threads)
+        self._fill(tables, [run for first in range(apart) for run in runs[first::apart]], workers)
         return tables
 
     @abstractmethod

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -15,21 +14,15 @@ from shapquad.backends.trees.routing import Bits
 from shapquad.backends.trees.sweep import NODES_AT_ONCE, sweep
 from shapquad.backends.trees.walk import Partners, walk
 from shapquad.explainers.game import Background
-from shapquad.explainers.trees.forest import Pieces, Terms
+from shapquad.explainers.trees.forest import Pieces, Terms, count_terms
+from shapquad.explainers.trees.rules import path_rule
 from shapquad.explainers.trees.stages import Job, Stage, Task, to_blocks
+from shapquad.explainers.workers import Workers
 from shapquad.indices import Index
 from shapquad.memory import require_memory
-from shapquad.quadrature import exact_node_count
 
 # Each piece passes over all of a task's results, so those should stay in the second-level cache.
 _CACHED_RESULT_BYTES = 2**19
-
-
-def moments(index: Index, n_players: int) -> Floats:
-    """M[a, b], the mean of t^a (1 - t)^b under the index, for a + b below `n_players`."""
-    t, weights = index.rule(n_players // 2 + 1)
-    powers = np.arange(n_players + 1)[:, None]
-    return np.einsum("aq,bq->ab", weights * t**powers, (1 - t) ** powers)
 
 
 class SoftWalk:
@@ -40,7 +33,7 @@ class SoftWalk:
         order = terms.players.shape[1]
         self._partners = Partners(terms.starts, terms.levels) if order > 1 else None
         players, which = np.unique(pieces.most_players, return_inverse=True)
-        rules = [index.rule(exact_node_count(int(n_players), order)) for n_players in players]
+        rules = [path_rule(index, int(n_players), order) for n_players in players]
         counts = np.array([len(rule.nodes) for rule in rules])
         self._node_counts, self._most_nodes = counts[which], int(counts.max())
         self._rules = np.zeros((self._most_nodes + 1, 2, self._most_nodes + NODES_AT_ONCE))
@@ -125,24 +118,34 @@ class WalkStage(Stage):
     path-dependent game with shares of 0 and 1.
     """
 
-    def __init__(self, job: Job, pieces: Pieces, cost: float) -> None:
-        super().__init__(job, pieces, cost)
-        terms = Terms.of(pieces.splits, job.order, job.forest.n_players)
-        self._walk = SoftWalk(pieces, terms, job.forest.targets(pieces.splits, terms), job.index)
+    @property
+    def prepared_bytes(self) -> float:
+        """Only the terms of interactions count: the rest is no larger than the trees."""
+        order = self._job.order
+        return 0 if order == 1 else 4 * (order + 1) * count_terms(self.pieces.splits, order).sum()
+
+    def _prepare(self, workers: Workers) -> SoftWalk:
+        splits, forest = self.pieces.splits, self._job.forest
+        terms = Terms.of(splits, self._job.order, forest.n_players)
+        return SoftWalk(self.pieces, terms, forest.targets(splits, terms), self._job.index)
 
     def rows_per_task(self, n_targets: int) -> int:
         in_cache = max(2 * self._job.lanes, _CACHED_RESULT_BYTES // (8 * n_targets))
         return min(super().rows_per_task(n_targets), in_cache)
 
-    def run(self, task: Task, prepared: Floats | None) -> None:
-        self._run(task, pair_weights=prepared)
+    def run(self, task: Task, prepared: SoftWalk) -> None:
+        self._run(task, prepared, pair_weights=task.by_row)
 
     def _run(
-        self, task: Task, pair_weights: Floats | None = None, probabilities: Floats | None = None
+        self,
+        task: Task,
+        walk: SoftWalk,
+        pair_weights: Floats | None = None,
+        probabilities: Floats | None = None,
     ) -> None:
         background = self._job.background
         if background is None:
-            self._walk(task.bits, task.out, probabilities=probabilities)
+            walk(task.bits, task.out, probabilities=probabilities)
             task.advance(1)
             return
         n_blocks, _, lanes = task.out.shape
@@ -150,11 +153,11 @@ class WalkStage(Stage):
         by_output = values.reshape(n_blocks, -1, self._job.forest.n_outputs, lanes)
         for other, shares in enumerate(self._background_shares(background, lanes)):
             values.fill(0.0)
-            self._walk(task.bits, values, shares, probabilities)
+            walk(task.bits, values, shares, probabilities)
             if pair_weights is None:
                 values *= background.weights[other]
             else:
-                by_output *= to_blocks(pair_weights[task.rows, other], lanes)[:, None]
+                by_output *= to_blocks(pair_weights[:, other], lanes)[:, None]
             np.add(task.out, values, out=task.out)
             task.advance(1 / len(background.weights))
 
@@ -168,21 +171,21 @@ class WalkStage(Stage):
 
 
 class SweepStage(WalkStage):
-    """Takes the rows one at a time, which is faster for one or two."""
+    """Takes the rows one at a time, which is faster for one or two, and needs little memory."""
 
-    def run(self, task: Task, prepared: Floats | None) -> None:
+    def run(self, task: Task, prepared: SoftWalk) -> None:
         _, n_targets, lanes = task.out.shape
-        for row in range(task.rows.stop - task.rows.start):
+        for row in range(task.n_rows):
             block, lane = divmod(row, lanes)
-            task.out[block, :, lane] += self._walk.sweep(task.bits[block], lane, n_targets)
-        task.advance(1)
+            task.out[block, :, lane] += prepared.sweep(task.bits[block], lane, n_targets)
+            task.advance(1 / task.n_rows)
 
 
 class GradientStage(WalkStage):
     """The same walk at each row's own probabilities. F is added after the last player."""
 
-    def run(self, task: Task, prepared: Any) -> None:
-        self._run(task, probabilities=to_blocks(prepared[task.rows], task.out.shape[2]))
+    def run(self, task: Task, prepared: SoftWalk) -> None:
+        self._run(task, prepared, probabilities=to_blocks(task.by_row, self._job.lanes))
 
 
 class PairStage(Stage):
@@ -194,11 +197,8 @@ class PairStage(Stage):
         self._background = job.background
         terms = Terms.of(pieces.splits, 1, job.forest.n_players)
         self._targets = job.forest.targets(pieces.splits, terms)
-        means = moments(job.index, int(pieces.most_players.max()))
-        self._payoffs = np.zeros((2, *means.shape))
-        self._payoffs[0, 1:], self._payoffs[1, :, 1:] = means[:-1], -means[:, :-1]
 
-    def run(self, task: Task, prepared: Floats | None) -> None:
+    def run(self, task: Task, prepared: None) -> None:
         background, scratch = self._background, allocate_scratch(self.pieces.n_levels)
         lanes = self._job.lanes
         weights = np.empty((self._job.forest.n_outputs, lanes, lanes))
@@ -207,15 +207,15 @@ class PairStage(Stage):
             [other_bits] = self.route(to_blocks(background.rows[others], lanes))
             n_others = len(background.weights[others])
             weights[:, :n_others] = background.weights[others, None]
-            for block, first in enumerate(range(task.rows.start, task.rows.stop, lanes)):
-                n_rows = min(lanes, task.rows.stop - first)
-                if prepared is not None:
-                    weights[:, :n_others, :n_rows] = prepared[first : first + n_rows, others].T
+            for block, first in enumerate(range(0, task.n_rows, lanes)):
+                n_rows = min(lanes, task.n_rows - first)
+                if task.by_row is not None:
+                    weights[:, :n_others, :n_rows] = task.by_row[first : first + n_rows, others].T
                 walk_pairs(
                     self.pieces.splits,
                     self.pieces.starts,
                     self._targets,
-                    self._payoffs,
+                    self._job.moments,
                     task.bits[block],
                     n_rows,
                     other_bits,

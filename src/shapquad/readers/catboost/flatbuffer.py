@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Bools, Ints
+from shapquad.lazy import cached_property
 from shapquad.readers.boosters import check
 
 OFFSET_BYTES = 4  # of an offset, and of the length that precedes a vector

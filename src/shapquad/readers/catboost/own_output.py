@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
+from shapquad.lazy import cached_property
 from shapquad.tables import Table
 
 

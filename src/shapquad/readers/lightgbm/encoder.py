@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TypeGuard
 
 import numpy as np
 
 from shapquad.arrays import Ints, Matrix
+from shapquad.lazy import cached_property
 from shapquad.readers import boosters
 from shapquad.readers.encoders import ColumnEncoder, Recoding
 from shapquad.readers.lightgbm.nodes import ZERO_BAND, Rule

@@ -9,6 +9,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from shapquad.arrays import Floats, Matrix
 from shapquad.models.links import NoResponse
@@ -25,7 +26,12 @@ from shapquad.readers.sklearn.estimators import (
     pair_names,
 )
 from shapquad.readers.sklearn.kernel_sums import Product, expand_kernel, not_a_product
-from shapquad.tables import Table, is_sparse
+from shapquad.tables import Table, as_table, is_sparse
+
+_EPSILON = float(np.finfo(np.float64).eps)
+# Errors in a kernel's value: what the guard allows in float64, and what leaves only three digits.
+_HARMLESS_KERNEL_ERROR, _MOST_KERNEL_ERROR = 1e-10, 1e-3
+_MOST_OUTPUT_ERROR = 1e-6  # as a share of the outputs: a float32 model is no better
 
 
 def read(model: Any) -> Reading:
@@ -100,7 +106,39 @@ def _read_kernel_ridge(model: Any) -> Reading:
     else:
         raise not_a_product(model, model.kernel, '"rbf", "laplacian", "chi2" or "linear"')
     own_output = OwnOutput(model, "predict", dense=not is_sparse(centres))
-    return product_reading(form, input_names=input_names(model), own_output=own_output)
+    return product_reading(
+        form,
+        input_names=input_names(model),
+        own_output=own_output,
+        precision=_precision_of_distances(model, gamma) if model.kernel == "rbf" else np.float64,
+        inexact_reason=_cancellation(coefficients, own_output, centres),
+    )
+
+
+def _precision_of_distances(model: Any, gamma: float) -> DTypeLike:
+    """scikit-learn finds |x - c|^2 as |x|^2 - 2 x.c + |c|^2, which cancels far from the origin."""
+    centres = model.X_fit_
+    squares = centres.multiply(centres) if is_sparse(centres) else np.square(centres, dtype=float)
+    error = _EPSILON * gamma * squares.sum(axis=1).max()
+    if error > _MOST_KERNEL_ERROR:
+        raise unsupported(
+            model,
+            "its columns are so far from 0 that its own predict is mostly rounding error",
+            "Centre and scale them, as with a StandardScaler in a Pipeline, and fit it again",
+        )
+    return np.float32 if error > _HARMLESS_KERNEL_ERROR else np.float64
+
+
+def _cancellation(coefficients: Floats, own_output: OwnOutput, centres: Matrix) -> str | None:
+    """Why values are inexact, if huge coefficients cancel down to small outputs."""
+    error = _EPSILON * abs(coefficients).sum(axis=0)
+    outputs = np.asarray(own_output(as_table(centres[:: max(1, centres.shape[0] // 8)])))
+    if (error <= _MOST_OUTPUT_ERROR * abs(outputs).max(axis=0)).all():
+        return None
+    return (
+        f"the model is ill-conditioned, so its own outputs and their values carry rounding errors "
+        f"of up to {np.max(error):.1g} (a larger alpha mends that)"
+    )
 
 
 def _read_process_regressor(model: Any) -> Reading:
@@ -110,10 +148,14 @@ def _read_process_regressor(model: Any) -> Reading:
     if coefficients.shape[1:] == (1,):  # `predict` drops the axis of a single target
         coefficients = coefficients[:, 0]
     products = expand_kernel(model, model.kernel_)
+    own_output = OwnOutput(model, "predict", dense=True)
+    # The kernel's constant factors multiply the coefficients, and their sum is k(x, x).
+    sizes = coefficients * model.kernel_(model.X_train_[:1], model.X_train_[:1]).item()
     return product_reading(
         _sum_of_products(products, model.X_train_, coefficients, model._y_train_mean),
         input_names=input_names(model),
-        own_output=OwnOutput(model, "predict", dense=True),
+        own_output=own_output,
+        inexact_reason=_cancellation(sizes, own_output, model.X_train_),
     )
 
 
