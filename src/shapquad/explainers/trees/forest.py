@@ -257,7 +257,8 @@ class Forest:
         sizes, is_root = most_terms(self.splits, order), np.empty(len(self.splits), np.bool_)
         must_be_cut = (sizes > TERMS_AT_ONCE) & (self.splits["n_subtrees"] > 0)
         choose_pieces(self.splits, np.where(must_be_cut, np.inf, 0.0), is_root)
-        roots, found = np.flatnonzero(is_root), [np.zeros((0, order), np.int64)]
+        roots = np.flatnonzero(is_root)
+        found: list[Ints] = [np.zeros((0, order), np.int64)]
         for run in runs_within(sizes[roots], TERMS_AT_ONCE):
             found.append(Terms.of(self.cut(roots[run]).splits, order, self.n_players).players)
             if sum(map(len, found)) > 2 * len(found[0]) or run.stop == len(roots):
