@@ -98,8 +98,8 @@ def woodelf(model, threads, background=None, pairs=False):
     def explain(X):
         if not pairs:
             return explainer.shap_values(frame(X), verbose=False)
-        options = {"include_interaction_with_itself": False, "verbose": False}
-        matrices = explainer.shap_interaction_values(frame(X), **options)
+        # With the diagonal, which XGBoost and we compute too.
+        matrices = explainer.shap_interaction_values(frame(X), verbose=False)
         return lambda: _pairs(matrices)
 
     return explain

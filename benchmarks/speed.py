@@ -1,4 +1,4 @@
-"""The main table: `python -m benchmarks.speed [ROW ...]`. All rows take about 15 minutes."""
+"""The main table: `python -m benchmarks.speed [ROW ...]`. All rows take about 10 minutes."""
 
 import argparse
 import warnings

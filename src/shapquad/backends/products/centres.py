@@ -25,7 +25,7 @@ from shapquad.backends.vector_maths import lane_max, lane_sum
 from shapquad.backends.vectors import Vector, load, splat, store
 
 # Steps over one slot at one node between returns to Python: about 50 ms with AVX-512.
-_STEPS_PER_CALL = 30_000_000
+STEPS_PER_CALL = 30_000_000
 # Measuring a player and taking its exponential costs as much as this many nodes.
 _STEPS_PER_FACTOR = 6
 
@@ -64,14 +64,14 @@ def add_values(
     n_blocks, n_others = len(blocks.output_starts) - 1, len(others.starts) - 1
     end = len(out) * n_others * n_blocks
     steps, needs_rung = 0, False
-    while position < end and steps < _STEPS_PER_CALL and not needs_rung:
+    while position < end and steps < STEPS_PER_CALL and not needs_rung:
         block, other = position % n_blocks, position // n_blocks % n_others
         row = position // (n_blocks * n_others)
         weights = pair_weights[row % len(pair_weights), other]
         n_players, n_shared = list_pair(blocks, rows, row, others, other, absence, pair)
         if centres is not None:
             mark_pair(blocks, pair, n_players, True)
-        while block < n_blocks and steps < _STEPS_PER_CALL:
+        while block < n_blocks and steps < STEPS_PER_CALL:
             n_slots, tile, offset = n_shared, blocks.tiles, block * len(blocks.rates) * LANES
             if centres is not None:
                 n_slots = gather_centres(

@@ -8,10 +8,9 @@ products of factors, in which nothing cancels.
 
 from numpy import uintp  # as an index, it spares Numba the test for a negative one
 
-from shapquad.arrays import Floats
 from shapquad.backends.compiling import inlined
-from shapquad.backends.products.layout import LANES, NODES_AT_ONCE, QUAD, Ladder, Scratch
-from shapquad.backends.vectors import Vector, fma, load, splat, store
+from shapquad.backends.products.layout import LANES, NODES_AT_ONCE, QUAD, Ladder, Scratch, get, put
+from shapquad.backends.vectors import Vector, fma, splat
 
 
 @inlined
@@ -23,12 +22,12 @@ def integrate(ladder: Ladder, rung: int, first: int, n_slots: int, scratch: Scra
     for node in range(start, end, NODES_AT_ONCE):
         n_nodes = end - node if end - node < NODES_AT_ONCE else NODES_AT_ONCE
         for i in range(n_nodes):
-            _put(scratch.prefixes, i, splat(ladder.weights[node + i], LANES))
-            _put(scratch.suffixes, i, splat((1 - ladder.nodes[node + i]) ** 3, LANES))
+            put(scratch.prefixes, i, splat(ladder.weights[node + i], LANES))
+            put(scratch.suffixes, i, splat((1 - ladder.nodes[node + i]) ** 3, LANES))
         for quad in range(n_quads):
             _extend_prefixes(quad, ladder, node, n_nodes, scratch)
         for i in range(n_nodes):
-            total += _get(scratch.prefixes, n_quads * n_nodes + i)
+            total += get(scratch.prefixes, n_quads * n_nodes + i)
         for quad in range(n_quads - 1, first // QUAD - 1, -1):
             _extend_suffixes(quad, ladder, node, n_nodes, node > start, scratch)
     return total
@@ -45,8 +44,8 @@ def _extend_prefixes(quad: int, ladder: Ladder, node: int, n_nodes: int, scratch
         s, at = ladder.odds[uintp(node + i)], quad * n_nodes + i
         quartic = fma(fma(fma(fma(c4, s, c3), s, c2), s, c1), s, c0)
         product = quartic * ladder.fourth_powers[uintp(node + i)]
-        _put(scratch.products, at, product)
-        _put(scratch.prefixes, at + n_nodes, _get(scratch.prefixes, at) * product)
+        put(scratch.products, at, product)
+        put(scratch.prefixes, at + n_nodes, get(scratch.prefixes, at) * product)
 
 
 @inlined
@@ -61,9 +60,9 @@ def _extend_suffixes(
     m0 = m1 = m2 = m3 = splat(0.0, LANES)
     for i in range(n_nodes):
         s, at = ladder.odds[uintp(node + i)], quad * n_nodes + i
-        suffix = _get(scratch.suffixes, i)
-        _put(scratch.suffixes, i, suffix * _get(scratch.products, at))
-        others = _get(scratch.prefixes, at) * suffix
+        suffix = get(scratch.suffixes, i)
+        put(scratch.suffixes, i, suffix * get(scratch.products, at))
+        others = get(scratch.prefixes, at) * suffix
         m0, m1 = m0 + others, fma(others, s, m1)
         m2 = fma(others, ladder.odds_squared[uintp(node + i)], m2)
         m3 = fma(others, ladder.odds_cubed[uintp(node + i)], m3)
@@ -75,14 +74,14 @@ def _extend_suffixes(
             z, o = _ends(QUAD * quad + 2 * half + 1 - member, scratch)
             integral = fma(high, o, low * z)
             if adds_on:
-                integral += _get(scratch.integrals, slot)
-            _put(scratch.integrals, slot, integral)
+                integral += get(scratch.integrals, slot)
+            put(scratch.integrals, slot, integral)
 
 
 @inlined
 def _ends(slot: int, scratch: Scratch) -> tuple[Vector, Vector]:
-    absent = _get(scratch.absent, slot)
-    return absent, absent + _get(scratch.change, slot)
+    absent = get(scratch.absent, slot)
+    return absent, absent + get(scratch.change, slot)
 
 
 @inlined
@@ -91,13 +90,3 @@ def _quadratic(slot: int, scratch: Scratch) -> tuple[Vector, Vector, Vector]:
     z0, o0 = _ends(slot, scratch)
     z1, o1 = _ends(slot + 1, scratch)
     return z0 * z1, fma(z0, o1, o0 * z1), o0 * o1
-
-
-@inlined
-def _get(vectors: Floats, position: int) -> Vector:
-    return load(vectors, position * LANES, LANES)
-
-
-@inlined
-def _put(vectors: Floats, position: int, vector: Vector) -> None:
-    store(vectors, position * LANES, vector)

@@ -3,6 +3,8 @@
 from typing import NamedTuple
 
 from shapquad.arrays import Floats, Ints
+from shapquad.backends.compiling import inlined
+from shapquad.backends.vectors import Vector, load, store
 
 LANES = 16  # centres in a block, one to a lane: two AVX-512 registers
 NODES_AT_ONCE = 12  # enough for most models in one pass, and a limit on the scratch of the others
@@ -10,6 +12,17 @@ QUAD = 4  # slots that are multiplied out as one polynomial
 
 # What an absent player's factor is: 1, that of a background row, or the same as when present.
 DROPPED, FROM_BACKGROUND, UNCHANGED = range(3)
+
+
+@inlined
+def get(vectors: Floats, position: int) -> Vector:
+    """An entry of a flat array with `LANES` numbers to an entry."""
+    return load(vectors, position * LANES, LANES)
+
+
+@inlined
+def put(vectors: Floats, position: int, vector: Vector) -> None:
+    store(vectors, position * LANES, vector)
 
 
 class Rows(NamedTuple):

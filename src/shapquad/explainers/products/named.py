@@ -11,14 +11,22 @@ from shapquad.backends.products.centres import add_values
 from shapquad.backends.products.factors import KERNEL_CODES
 from shapquad.backends.products.filling import fill_lone_distances
 from shapquad.backends.products.layout import (
+    DROPPED,
     FROM_BACKGROUND,
     LANES,
     NODES_AT_ONCE,
     QUAD,
     Blocks,
+    Ladder,
     Pair,
     Rows,
     Scratch,
+)
+from shapquad.backends.products.series import (
+    FIRST_COLUMN,
+    add_series_values,
+    series_at,
+    share_of_far_columns,
 )
 from shapquad.explainers.products.ladders import FIRST_HEIGHT
 from shapquad.explainers.products.query import Query
@@ -31,9 +39,14 @@ _DENSEST_SPARSE = 0.2
 # Sparse centres of a multiclass model are sorted by length within runs of this many.
 _SORTED_RUN = 8 * LANES
 _MOST_SUMS = 2**17  # vectors in `Scratch.sums`: 16 MB
+# The series halves the time where few columns are far from a typical centre, and doubles it where
+# all are. With few columns its work for each node outweighs what it saves.
+_MOST_FAR, _FEWEST_COLUMNS_FOR_SERIES = 0.2, 100
 _CACHE_LINE = 64  # bytes; a vector that straddles two takes twice as long to load or store
 _ONE_EMPTY_ROW = Rows(np.zeros(2, np.int64), np.zeros(0, np.int64), np.zeros(0))
 _NO_PROBABILITIES = np.zeros((0, 0))
+# Works from a position on. Returns where it stopped, and whether it wants a higher ladder.
+_AddSome = Callable[[Ladder, int], tuple[int, bool]]
 
 
 class NamedKernelGames:
@@ -64,6 +77,12 @@ class NamedKernelGames:
             outputs=np.nonzero(is_used)[1].copy(),
             coefficients=by_block[is_used].ravel(),
         )
+        self._suits_series = (
+            not self._is_sparse
+            and len(roster.members) == n_columns >= _FEWEST_COLUMNS_FOR_SERIES
+            and n_columns * coefficients.shape[1] <= _MOST_SUMS
+            and share_of_far_columns(self._blocks, centres[ordered[n_centres // 2]]) < _MOST_FAR
+        )
         self._centres, self._lone_distances, self._longest_centre = None, np.zeros(0), 0
         if self._is_sparse:
             self._centres = self._as_rows(centres[padded])
@@ -84,32 +103,66 @@ class NamedKernelGames:
         advance: Callable[[float], None],
     ) -> None:
         """See `TermGames.add`."""
+        is_plain = query.absence == DROPPED and query.order == 1 and probabilities is None
+        if is_plain and self._suits_series:
+            add_some = self._by_series(rows, pair_weights, out)
+        else:
+            add_some = self._by_quads(query, rows, pair_weights, probabilities, out)
+        n_others = len(self._background.starts) - 1 if query.absence == FROM_BACKGROUND else 1
+        per_row = n_others * (len(self._blocks.output_starts) - 1)
+        position, height = 0, FIRST_HEIGHT
+        while position < len(out) * per_row:
+            reached, needs_rung = add_some(query.ladder(height), position)
+            advance((reached - position) / per_row)
+            position, height = reached, height + 3 * needs_rung
+
+    def _by_quads(
+        self,
+        query: Query,
+        rows: Matrix,
+        pair_weights: Floats,
+        probabilities: Floats | None,
+        out: Floats,
+    ) -> _AddSome:
         listed = self._as_rows(self._roster.sort(rows))
         others = self._background if query.absence == FROM_BACKGROUND else _ONE_EMPTY_ROW
         pair, scratch = self._working_memory(
             _longest(listed) + _longest(others), query.order, out.shape[1]
         )
-        per_row = (len(others.starts) - 1) * (len(self._blocks.output_starts) - 1)
-        position, height = 0, FIRST_HEIGHT
-        while position < len(out) * per_row:
-            reached, needs_rung = add_values(
-                self._blocks,
-                self._centres,
-                self._lone_distances,
-                listed,
-                others,
-                query.absence,
-                pair_weights,
-                _NO_PROBABILITIES if probabilities is None else probabilities,
-                query.ladder(height),
-                query.ranks,
-                pair,
-                scratch,
-                out,
-                position,
-            )
-            advance((reached - position) / per_row)
-            position, height = reached, height + 3 * needs_rung
+        return lambda ladder, position: add_values(
+            self._blocks,
+            self._centres,
+            self._lone_distances,
+            listed,
+            others,
+            query.absence,
+            pair_weights,
+            _NO_PROBABILITIES if probabilities is None else probabilities,
+            ladder,
+            query.ranks,
+            pair,
+            scratch,
+            out,
+            position,
+        )
+
+    def _by_series(self, rows: Matrix, pair_weights: Floats, out: Floats) -> _AddSome:
+        dense = np.array(as_dense(self._roster.sort(rows)), np.float64, order="C")
+        n_columns = dense.shape[1]
+        far = np.empty(n_columns + 1, np.int64)
+        memory = _aligned_vectors(scratch=FIRST_COLUMN + 4 * n_columns, sums=out[0].size)
+        return lambda ladder, position: add_series_values(
+            self._blocks,
+            dense,
+            pair_weights,
+            ladder,
+            series_at(ladder.nodes.tobytes()),
+            far,
+            memory["scratch"],
+            memory["sums"],
+            out,
+            position,
+        )
 
     def _as_rows(self, matrix: Matrix) -> Rows:
         """Against dense centres a row lists every column, and otherwise only its non-zeros."""
