@@ -1,4 +1,4 @@
-"""Names for the array types that every layer passes around."""
+"""Names for the array types that every layer passes around, and runs within flat arrays."""
 
 from typing import Any, TypeAlias
 
@@ -14,3 +14,10 @@ Whole: TypeAlias = int | np.integer[Any]
 # Encoded rows, (n_rows, n_columns): a float32 or float64 NumPy array of any order or, for product
 # models only, a SciPy CSR array. SciPy has no type stubs, hence Any.
 Matrix: TypeAlias = Any
+
+
+def starts_of(sizes: Ints) -> NDArray[np.int64]:
+    """Where each of these runs starts when they are laid end to end, and where the last ends."""
+    starts = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, out=starts[1:])
+    return starts

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from shapquad.arrays import Bools, Floats, Ints
+from shapquad.arrays import Bools, Floats, Ints, starts_of
 from shapquad.errors import TooLargeError
 
 _LARGEST = 1e290  # of values and covers, so that no sum of them overflows
@@ -53,7 +53,7 @@ class CategorySets:
             raise ValueError(f"Category codes must lie between 0 and {CODE_LIMIT - 1}.")
         word, bit = np.divmod(codes, CODES_PER_WORD)
         n_words, is_filled = np.zeros(len(nodes), np.int64), n_codes > 0
-        n_words[is_filled] = np.maximum.reduceat(word, _starts(n_codes)[:-1][is_filled]) + 1
+        n_words[is_filled] = np.maximum.reduceat(word, starts_of(n_codes)[:-1][is_filled]) + 1
         starts = word_starts(n_words)
         words = np.zeros(starts[-1], np.uint32)
         place = np.repeat(starts[:-1], n_codes) + word
@@ -65,14 +65,14 @@ class CategorySets:
         """The sets of several node arrays, once those are laid end to end."""
         return cls(
             np.concatenate([s.nodes + first for s, first in zip(sets, node_offsets, strict=False)]),
-            _starts(np.concatenate([np.diff(s.starts) for s in sets])),
+            starts_of(np.concatenate([np.diff(s.starts) for s in sets])),
             np.concatenate([s.words for s in sets]),
         )
 
 
 def word_starts(n_words: Ints) -> Ints:
     """`CategorySets.starts` for sets of these sizes, or a refusal before they are allocated."""
-    starts = _starts(n_words)
+    starts = starts_of(n_words)
     if starts[-1] > MAX_CATEGORY_WORDS:
         raise TooLargeError(
             f"The {len(n_words):,} categorical splits would take {starts[-1] >> 18:,} MiB, one bit "
@@ -139,7 +139,7 @@ class TreeEnsemble:
         values = _array(value, np.float64, copy)
         self.value: Floats = values[:, None] if values.ndim == 1 else values
         sizes = _whole_numbers("tree_sizes", [n_nodes] if tree_sizes is None else tree_sizes)
-        self.tree_starts = _starts(sizes)
+        self.tree_starts = starts_of(sizes)
         self.tree_output = _whole_numbers(
             "tree_output", np.zeros(len(sizes)) if tree_output is None else tree_output
         )
@@ -185,7 +185,7 @@ class TreeEnsemble:
         kept.tree_starts, kept.tree_output = self.tree_starts[: count + 1], self.tree_output[:count]
         is_kept, sizes = sets.nodes < n_nodes, np.diff(sets.starts)
         kept.categories = CategorySets(
-            sets.nodes[is_kept], _starts(sizes[is_kept]), sets.words[np.repeat(is_kept, sizes)]
+            sets.nodes[is_kept], starts_of(sizes[is_kept]), sets.words[np.repeat(is_kept, sizes)]
         )
         return kept
 
@@ -277,7 +277,3 @@ def _whole_numbers(name: str, values: Any, copy: bool = True) -> NDArray[np.int6
         if given.dtype.kind == "i" or (whole == given).all():
             return whole
     raise ValueError(f"{name} must be a one-dimensional array of whole numbers.")
-
-
-def _starts(sizes: Ints) -> NDArray[np.int64]:
-    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])

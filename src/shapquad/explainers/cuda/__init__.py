@@ -34,11 +34,11 @@ def build_game(
     require_cuda()
     if isinstance(form, TreeEnsemble):
         from shapquad.explainers.cuda.trees import DeviceTreeGame
-        from shapquad.explainers.trees.mirroring import MirroredGame, last_of_two
+        from shapquad.explainers.trees.mirroring import mirrored_if_possible
 
-        half = last_of_two(form)
-        game = DeviceTreeGame(half[0] if half else form, players, n_players, background, is_guarded)
-        return MirroredGame(game, half[1]) if half else game
+        return mirrored_if_possible(
+            form, lambda own: DeviceTreeGame(own, players, n_players, background, is_guarded)
+        )
     if isinstance(form, FormSum):
         build_part = partial(build_game, is_guarded=is_guarded)
         return build_sum(form, players, n_players, background, tolerance, build_part)

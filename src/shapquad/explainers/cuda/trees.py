@@ -15,7 +15,14 @@ from shapquad.backends.trees.lookup import MOST_BITS, Literals
 from shapquad.explainers.cuda import refusal
 from shapquad.explainers.cuda.running import ROWS_TO_CHECK, DeviceSolver, Step, run_steps
 from shapquad.explainers.game import Background, Solver
-from shapquad.explainers.trees.forest import Forest, Pieces, Terms, runs_within, subsets_per_split
+from shapquad.explainers.trees.forest import (
+    Forest,
+    Pieces,
+    Terms,
+    piece_sizes,
+    runs_within,
+    subsets_per_split,
+)
 from shapquad.explainers.trees.game import TreeGame
 from shapquad.explainers.trees.planning import plan
 from shapquad.explainers.trees.rules import path_rule
@@ -92,12 +99,12 @@ class _Walks:
     def __init__(self, job: Job, conditions: DeviceArray, words: DeviceArray) -> None:
         self._job, forest = job, job.forest
         splits = forest.splits
-        if (depth := int(splits["depth"].max(initial=0)) + 1) >= _MOST_LEVELS:
+        if (depth := forest.depth + 1) >= _MOST_LEVELS:
             raise refusal(f"paths of {_MOST_LEVELS:,} splits or more, and this has {depth:,}")
         players, which = np.unique(splits["most_players"], return_inverse=True)
         rules = [path_rule(job.index, n_players, job.order) for n_players in players.tolist()]
         n_nodes = np.array([len(rule.nodes) for rule in rules], np.int64)[which]
-        sizes = forest.piece_sizes(np.arange(len(splits)))
+        sizes = piece_sizes(splits)
         cost = np.where(splits["size"] > _MOST_SPLITS_PER_PIECE, np.inf, sizes * (1.0 + n_nodes))
         is_root = np.empty(len(splits), np.bool_)
         choose_pieces(splits, cost, is_root)

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.arrays import Floats, Ints, Matrix, starts_of
+from shapquad.backends.alignment import aligned_zeros
 from shapquad.backends.products.centres import add_values
 from shapquad.backends.products.factors import KERNEL_CODES
 from shapquad.backends.products.filling import fill_lone_distances
@@ -42,7 +43,6 @@ _MOST_SUMS = 2**17  # vectors in `Scratch.sums`: 16 MB
 # The series halves the time where few columns are far from a typical centre, and doubles it where
 # all are. With few columns its work for each node outweighs what it saves.
 _MOST_FAR, _FEWEST_COLUMNS_FOR_SERIES = 0.2, 100
-_CACHE_LINE = 64  # bytes; a vector that straddles two takes twice as long to load or store
 _ONE_EMPTY_ROW = Rows(np.zeros(2, np.int64), np.zeros(0, np.int64), np.zeros(0))
 _NO_PROBABILITIES = np.zeros((0, 0))
 # Works from a position on. Returns where it stopped, and whether it wants a higher ladder.
@@ -73,12 +73,13 @@ class NamedKernelGames:
             players=roster.column_members,
             tiles=np.zeros(0) if self._is_sparse else _as_tiles(centres[padded]),
             offsets=np.full(n_centres, -term.log_scales)[padded],
-            output_starts=np.append(0, np.cumsum(is_used.sum(axis=1))),
+            output_starts=starts_of(is_used.sum(axis=1)),
             outputs=np.nonzero(is_used)[1].copy(),
             coefficients=by_block[is_used].ravel(),
         )
         self._suits_series = (
-            not self._is_sparse
+            background is None
+            and not self._is_sparse
             and len(roster.members) == n_columns >= _FEWEST_COLUMNS_FOR_SERIES
             and n_columns * coefficients.shape[1] <= _MOST_SUMS
             and share_of_far_columns(self._blocks, centres[ordered[n_centres // 2]]) < _MOST_FAR
@@ -235,7 +236,7 @@ def _in_blocks(by_centre: Floats) -> Floats:
 
 def _as_tiles(centres: Floats) -> Floats:
     by_block = _in_blocks(centres)
-    tiles = _aligned_vectors(tiles=centres.size // LANES)["tiles"]
+    tiles = aligned_zeros(centres.size)
     tiles.reshape(by_block.shape)[:] = by_block
     return tiles
 
@@ -246,8 +247,7 @@ def _longest(rows: Rows) -> int:
 
 def _aligned_vectors(**counts: int) -> dict[str, Floats]:
     """Arrays of so many zero vectors each, which start on a cache line."""
-    memory = np.zeros(LANES * (sum(counts.values()) + 1))
-    start = -memory.ctypes.data % _CACHE_LINE // memory.itemsize
+    memory, start = aligned_zeros(LANES * sum(counts.values())), 0
     arrays = {}
     for name, count in counts.items():
         arrays[name] = memory[start : start + count * LANES]

@@ -13,7 +13,7 @@ import numpy as np
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.backends.trees.lookup import MOST_BITS, WIDTH
 from shapquad.backends.trees.splits import Splits
-from shapquad.explainers.trees.forest import subsets_per_split
+from shapquad.explainers.trees.forest import most_terms, piece_sizes, subsets_per_split
 from shapquad.explainers.trees.stages import Job
 
 _WALK_PER_SPLIT = 0.15  # and row
@@ -50,11 +50,6 @@ class TableCosts(NamedTuple):
     fill: Floats
 
 
-def terms_per_split(job: Job, roots: Splits) -> Floats:
-    """At most how many subsets a split of each piece adds to."""
-    return subsets_per_split(roots["most_players"] - 1, job.order)
-
-
 def soft_walk_costs(job: Job, roots: Splits) -> Floats:
     """Walking the soft tree of each piece for one row."""
     is_one_node = len(job.index.rule(2).nodes) == 1
@@ -62,8 +57,8 @@ def soft_walk_costs(job: Job, roots: Splits) -> Floats:
     per_split: float | Floats = _WALK_PER_SPLIT + _WALK_PER_NODE * n_nodes
     if job.order > 1:
         per_term = _WALK_PER_TERM + _WALK_PER_FACTOR * job.order * n_nodes
-        per_split = per_split + terms_per_split(job, roots) * per_term
-    return (roots["size"] + roots["depth"].astype(np.float64)) * per_split
+        per_split = per_split + subsets_per_split(roots["most_players"] - 1, job.order) * per_term
+    return piece_sizes(roots).astype(np.float64) * per_split
 
 
 def walk_costs(job: Job, trees: Splits) -> Floats:
@@ -73,22 +68,21 @@ def walk_costs(job: Job, trees: Splits) -> Floats:
     survivors = _PAIRS_LEFT_PER_PLAYER ** np.arange(trees["n_players"].max() + 1)
     totals = np.cumsum((2 - trees["n_subtrees"]) * survivors[trees["n_players"]])
     leaves = totals[np.arange(len(trees)) + trees["size"] - 1] - np.append(0.0, totals[:-1])
-    n_splits = trees["size"] + trees["depth"].astype(np.float64)
     return _PAIR_PER_LEAF * job.n_background * leaves + (
-        _PAIR_PER_SPLIT * max(job.lanes, job.n_background) * n_splits
+        _PAIR_PER_SPLIT * max(job.lanes, job.n_background) * piece_sizes(trees)
     )
 
 
 def table_costs(job: Job, roots: Splits) -> TableCosts:
     """Solving each piece by tables."""
     size = roots["size"].astype(np.int64)
-    n_splits, by_player = size + roots["depth"], size + roots["path_bits"]
+    n_splits, by_player = piece_sizes(roots), size + roots["path_bits"]
     merges_path = (roots["depth"] > 0) | (by_player < roots["n_conditions"])
     n_bits = np.where(merges_path, by_player, roots["n_conditions"])
     n_patterns = 1 << np.minimum(n_bits, MOST_BITS)
     n_players = np.minimum(np.minimum(n_bits, MOST_BITS), roots["n_players"] - 1 + size)
     n_targets = np.minimum(
-        subsets_per_split(n_players, job.order + 1), n_splits * terms_per_split(job, roots)
+        subsets_per_split(n_players, job.order + 1), most_terms(roots, job.order)
     )
     n_tables = np.ceil(n_targets / WIDTH)
     finding = _LOOK_UP_PER_LITERAL * np.where(merges_path, n_splits, n_bits)

@@ -9,7 +9,7 @@ from itertools import combinations
 
 import numpy as np
 
-from shapquad.arrays import Bools, Floats, Ints
+from shapquad.arrays import Bools, Floats, Ints, starts_of
 from shapquad.backends.trees.cutting import choose_pieces, copy_pieces
 from shapquad.backends.trees.routing import CONDITION, RECENT_BITS, Conditions, number_conditions
 from shapquad.backends.trees.splits import (
@@ -29,13 +29,6 @@ from shapquad.models.trees import LEAF, TreeEnsemble
 _BYTES_PER_TERM_AND_PLAYER = 48
 # So many are listed at once. Only a single long path can have more, and it cannot be cut.
 TERMS_AT_ONCE = 2**18
-
-
-def starts_of(sizes: Ints) -> Ints:
-    """Where each of these runs starts when they are laid end to end, and where the last ends."""
-    starts = np.zeros(len(sizes) + 1, np.int64)
-    np.cumsum(sizes, out=starts[1:])
-    return starts
 
 
 def runs_within(costs: Ints | Floats, budget: float) -> Iterator[slice]:
@@ -59,10 +52,14 @@ def count_terms(splits: Splits, order: int) -> Floats:
     return subsets_per_split(splits["n_players"] - 1, order)
 
 
+def piece_sizes(roots: Splits) -> Ints:
+    """How many splits the piece rooted at each of these has: its subtree's and its path's."""
+    return roots["size"].astype(np.int64) + roots["depth"]
+
+
 def most_terms(roots: Splits, order: int) -> Floats:
     """At most how many terms the piece rooted at each of these splits has."""
-    n_splits = roots["size"] + roots["depth"].astype(np.float64)
-    return n_splits * subsets_per_split(roots["most_players"] - 1, order)
+    return piece_sizes(roots) * subsets_per_split(roots["most_players"] - 1, order)
 
 
 def conditions_of(trees: TreeEnsemble, is_split: Bools) -> Conditions:
@@ -229,16 +226,18 @@ class Forest:
         """The most distinct players on any path."""
         return int(self.splits["most_players"][self.roots].max(initial=0))
 
+    @cached_property
+    def depth(self) -> int:
+        """The depth of the deepest split."""
+        return int(self.splits["depth"].max(initial=0))
+
     def stack_bytes(self, lanes: int) -> int:
         """About what walking the deepest tree takes: two slots a level, of players / 2 nodes."""
-        return 8 * lanes * int(self.splits["depth"].max(initial=0)) * self.most_players
-
-    def piece_sizes(self, roots: Ints) -> Ints:
-        return self.splits["depth"][roots].astype(np.int64) + self.splits["size"][roots]
+        return 8 * lanes * self.depth * self.most_players
 
     def cut(self, roots: Ints) -> Pieces:
         """The pieces rooted at these splits."""
-        starts = starts_of(self.piece_sizes(roots))
+        starts = starts_of(piece_sizes(self.splits.take(roots)))
         splits = np.empty(starts[-1], SPLIT)
         copy_pieces(self.splits, roots, starts, splits)
         return Pieces(splits, starts)

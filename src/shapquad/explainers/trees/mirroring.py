@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable
 
 import numpy as np
 
@@ -16,7 +17,13 @@ from shapquad.models.trees import LEAF, TreeEnsemble
 _TOLERANCE = 8 * np.finfo(np.float64).eps
 
 
-def last_of_two(trees: TreeEnsemble) -> tuple[TreeEnsemble, float] | None:
+def mirrored_if_possible(trees: TreeEnsemble, game_of: Callable[[TreeEnsemble], Game]) -> Game:
+    """`game_of(trees)`, from the second output alone if the first mirrors it."""
+    half = _last_of_two(trees)
+    return game_of(trees) if half is None else MirroredGame(game_of(half[0]), half[1])
+
+
+def _last_of_two(trees: TreeEnsemble) -> tuple[TreeEnsemble, float] | None:
     """The trees of the second output and the outputs' total, if there are two and it is fixed."""
     if trees.n_outputs != 2 or trees.value.shape[1] != 2:
         return None

@@ -8,7 +8,7 @@ from shapquad.arrays import Floats, Ints
 from shapquad.backends.trees.cutting import choose_pieces
 from shapquad.backends.trees.lookup import MOST_BITS
 from shapquad.explainers.trees import costs
-from shapquad.explainers.trees.forest import TERMS_AT_ONCE, most_terms, runs_within
+from shapquad.explainers.trees.forest import TERMS_AT_ONCE, most_terms, piece_sizes, runs_within
 from shapquad.explainers.trees.stages import SPLITS_PER_STAGE, Job, Stage
 from shapquad.explainers.trees.tabulating import (
     InterventionalTables,
@@ -88,7 +88,7 @@ def walk_stages(
     if row_costs is None:
         row_costs = costs.soft_walk_costs(job, splits) * max(1, job.n_background)
     shares = np.maximum(
-        forest.piece_sizes(roots) / SPLITS_PER_STAGE, most_terms(splits, job.order) / TERMS_AT_ONCE
+        piece_sizes(splits) / SPLITS_PER_STAGE, most_terms(splits, job.order) / TERMS_AT_ONCE
     )
     return [
         kind(job, forest.cut(roots[run]), row_costs[run].sum()) for run in runs_within(shares, 1.0)
@@ -98,9 +98,10 @@ def walk_stages(
 def _table_stages(job: Job, roots: Ints) -> list[TableStage]:
     forest = job.forest
     kind = PathDependentTables if job.background is None else InterventionalTables
-    tables = costs.table_costs(job, forest.splits.take(roots))
+    splits = forest.splits.take(roots)
+    tables = costs.table_costs(job, splits)
     shares = np.maximum(
-        forest.piece_sizes(roots) / SPLITS_PER_STAGE, tables.n_bytes / _TABLE_BYTES_PER_STAGE
+        piece_sizes(splits) / SPLITS_PER_STAGE, tables.n_bytes / _TABLE_BYTES_PER_STAGE
     )
     stages: list[TableStage] = []
     lengths = np.maximum(tables.n_bits, _FEWEST_BITS)

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from shapquad.arrays import Bools, Floats, Ints
+from shapquad.arrays import Bools, Floats, Ints, starts_of
 from shapquad.backends.alignment import aligned_empty, aligned_zeros
 from shapquad.backends.trees.lookup import MOST_BITS, WIDTH, Literals, count_patterns, look_up
 from shapquad.backends.trees.routing import Bits
 from shapquad.backends.trees.subset_sums import PATH_ROWS, fill_tables
-from shapquad.explainers.trees.forest import Pieces, Terms, runs_within, starts_of
+from shapquad.explainers.trees.forest import Pieces, Terms, runs_within
 from shapquad.explainers.trees.rules import moments
 from shapquad.explainers.trees.stages import Job, Stage, Task, to_blocks
 from shapquad.explainers.trees.walking import SoftWalk

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from shapquad.arrays import Floats, Matrix
+from shapquad.arrays import Floats, Matrix, starts_of
 from shapquad.models.links import NoResponse
 from shapquad.models.products import LinearModel, ProductModel
 from shapquad.readers import no_reader, not_fitted, unsupported
@@ -83,7 +83,7 @@ def _read_support_vector_machine(model: Any, kind: str) -> Reading:
 
 def _one_vs_one(dual: Floats, n_support: Any) -> Floats:
     """A column for each pair i < j, in which class i's vectors use row j - 1, and j's row i."""
-    starts = np.append(0, np.cumsum(n_support))
+    starts = starts_of(n_support)
     pairs = list(combinations(range(len(n_support)), 2))
     coefficients = np.zeros((dual.shape[1], len(pairs)))
     for pair, (i, j) in enumerate(pairs):
