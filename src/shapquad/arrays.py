@@ -1,5 +1,6 @@
 """Names for the array types that every layer passes around, and runs within flat arrays."""
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,3 +22,13 @@ def starts_of(sizes: Ints) -> NDArray[np.int64]:
     starts = np.zeros(len(sizes) + 1, np.int64)
     np.cumsum(sizes, out=starts[1:])
     return starts
+
+
+def runs_within(costs: Ints | Floats, budget: float) -> Iterator[slice]:
+    """Consecutive runs of items that each cost at most `budget`, or are a single item."""
+    ends = np.concatenate([[0], np.cumsum(costs)])
+    start = 0
+    while start < len(costs):
+        stop = max(start + 1, int(np.searchsorted(ends, ends[start] + budget, "right")) - 1)
+        yield slice(start, stop)
+        start = stop

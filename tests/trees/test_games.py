@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import shapquad as sq
 from shapquad.explainers.game import Background
-from shapquad.explainers.trees import build_game, forest, planning
+from shapquad.explainers.trees import build_game, flattening, forest, planning, stages
 from shapquad.explainers.workers import Workers
 from tests import twins
 from tests.random_trees import chain, random_ensemble, random_rows
@@ -39,7 +39,7 @@ def test_every_plan_gives_the_enumerated_values(has_background, order, seed, ind
     trees, rows = random_ensemble(seed, n_trees=2, width=width), random_rows(seed, 70)
     background = random_rows(seed + 1, 3) if has_background else None
     game = build_game(
-        trees, players, 4, Background(background, WEIGHTS) if has_background else None
+        trees, players, 4, Background(background, WEIGHTS) if has_background else None, Workers()
     )
     worth = worth_of(trees, rows[-2:], background, players)
     subsets = list(combinations(range(4), order))
@@ -66,19 +66,24 @@ def test_every_plan_gives_the_enumerated_values(has_background, order, seed, ind
 )
 def test_those_plans_do_take_each_route(has_background, n_rows, kind):
     background = Background(random_rows(1, 3), WEIGHTS) if has_background else None
-    game = build_game(random_ensemble(1), np.arange(5), 5, background)
-    assert kind in {type(stage).__name__ for stage in game.solver(sq.Shapley(), 1, n_rows)._stages}
+    game = build_game(random_ensemble(1), np.arange(5), 5, background, Workers())
+    planned = game.solver(sq.Shapley(), 1, n_rows).stages(Workers())
+    assert kind in {type(stage).__name__ for stage in planned}
 
 
 @pytest.mark.parametrize("has_background", [False, True])
-def test_many_stages_and_dropped_tables_change_nothing(has_background, monkeypatch):
-    trees, rows = random_ensemble(2, n_trees=12), random_rows(2, 9000)
+@pytest.mark.parametrize("width", [1, 3])
+def test_many_stages_and_dropped_tables_change_nothing(has_background, width, monkeypatch):
+    trees, rows = random_ensemble(2, n_trees=12, width=width), random_rows(2, 9000)
     background = random_rows(3, 40) if has_background else None
     expected = sq.explain(trees, rows[:40], background).values
     monkeypatch.setattr(planning, "SPLITS_PER_STAGE", 50)
     monkeypatch.setattr(planning, "_MOST_SPLITS_TO_WALK", 5)
     monkeypatch.setattr(planning, "_BYTES_TO_KEEP", 20_000)
-    explainer = sq.Explainer(trees, background)
+    monkeypatch.setattr(planning, "_SPLITS_TO_PRICE_AT_ONCE", 30)
+    monkeypatch.setattr(flattening, "_NODES_PER_TASK", 40)
+    monkeypatch.setattr(stages, "_MOST_CONDITIONS_TO_SHARE", 0)
+    explainer = sq.Explainer(trees, background, n_jobs=3)
     for n_rows in (40, 9000, 9000):
         np.testing.assert_allclose(explainer(rows[:n_rows]).values[:40], expected, atol=1e-12)
 

@@ -81,6 +81,7 @@ class Engine:
         tolerance: float | None,
         is_guarded: bool,
         device: str,
+        n_threads: int,
     ) -> None:
         self.device, self._is_guarded = device, is_guarded
         self.reading, self.features, self._tolerance = reading, features, tolerance
@@ -94,12 +95,16 @@ class Engine:
             self.response = response_of(reading, output)
         self._guard = Guard(self.reading, is_guarded)
         self._solvers: dict[tuple[Index, int, int], Solver] = {}
-        self._background = None
-        if background is None:
-            if weights is not None:
-                raise ValueError("background_weights were given without a background.")
-            return
-        inputs = features.layout(background, "background").inputs(background)
+        self._background: Background | None = None
+        if background is None and weights is not None:
+            raise ValueError("background_weights were given without a background.")
+        to_check = None if background is None else self._take_background(background, weights)
+        self.game = self._build_game(n_threads)
+        if to_check is not None:
+            self.check(to_check)
+
+    def _take_background(self, background: Table, weights: ArrayLike | None) -> Chunk:
+        inputs = self.features.layout(background, "background").inputs(background)
         shares = background_shares(weights, inputs.n_rows)
         if not shares.all():
             inputs, shares = inputs.rows(np.flatnonzero(shares)), shares[shares > 0]
@@ -107,7 +112,7 @@ class Engine:
             n_bytes = 8 * inputs.n_rows * len(self.reading.sources)
             require_memory(2 * n_bytes, "This background", "Use a sample of its rows")
         self._background = Background(self.reading.encode(inputs), shares)
-        self.check(Chunk(slice(None), inputs, self._background.rows, None, None))
+        return Chunk(slice(None), inputs, self._background.rows, None, None)
 
     def __getstate__(self) -> dict[str, Any]:
         state = {**vars(self), "_solvers": {}}
@@ -115,11 +120,16 @@ class Engine:
 
     @cached_property
     def game(self) -> Game:
+        """After unpickling, on one thread, since a cluster's tasks share their machine."""
+        return self._build_game(1)
+
+    def _build_game(self, n_threads: int) -> Game:
         players, n_players = self.features.of_column, self.features.n_players
         given = self.reading.form, players, n_players, self._background, self._tolerance
-        if self.device == "cuda":
-            return cuda.build_game(*given, self._is_guarded)
-        return build_game(*given)
+        with Workers(n_threads) as workers:
+            if self.device == "cuda":
+                return cuda.build_game(*given, workers, self._is_guarded)
+            return build_game(*given, workers)
 
     @property
     def n_outputs(self) -> int:

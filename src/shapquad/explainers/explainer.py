@@ -75,7 +75,7 @@ class Explainer:
         device: str = "cpu",
         progress: bool | None = None,
     ) -> None:
-        thread_count(n_jobs)
+        n_threads = thread_count(n_jobs)
         if device not in ("cpu", "cuda"):
             raise ValueError(f'device must be "cpu" or "cuda", not {device!r}.')
         if device == "cuda":
@@ -114,6 +114,7 @@ class Explainer:
             tolerance,
             check_additivity,
             device,
+            n_threads,
         )
         self._settings = Settings.of(self._engine, reading, output)
         self._feature_names = features.layout(_no_rows(reading.n_inputs)).feature_names

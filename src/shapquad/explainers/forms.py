@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 from shapquad.arrays import Ints
 from shapquad.explainers import products, sums
 from shapquad.explainers.game import Background, Game
+from shapquad.explainers.workers import Workers
 from shapquad.models.sums import FormSum
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.reading import Form
@@ -18,14 +20,16 @@ def build_game(
     n_players: int,
     background: Background | None,
     tolerance: float | None,
+    workers: Workers,
 ) -> Game:
     """The game in which `players[c]` owns the form's column c."""
     if isinstance(form, TreeEnsemble):
         from shapquad.explainers import trees  # here, so that `import shapquad` does not load Numba
 
-        return trees.build_game(form, players, n_players, background)
+        return trees.build_game(form, players, n_players, background, workers)
     if isinstance(form, FormSum):
-        return build_sum(form, players, n_players, background, tolerance, build_game)
+        build_part = partial(build_game, workers=workers)
+        return build_sum(form, players, n_players, background, tolerance, build_part)
     return products.build_game(form, players, n_players, background, tolerance)
 
 

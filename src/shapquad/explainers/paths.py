@@ -53,7 +53,7 @@ def levels(trees: TreeEnsemble, chosen: Ints) -> Iterator[tuple[Ints, Ints, Ints
 def _left_bits(trees: TreeEnsemble, rows: Matrix) -> Ints:
     """Bit r % 32 of [r // 32, node] is set if row r goes left there. A leaf's bits mean nothing."""
     # Imported here, so that `import shapquad` does not load Numba.
-    from shapquad.explainers.trees.forest import conditions_of
+    from shapquad.explainers.trees.flattening import conditions_of
     from shapquad.explainers.trees.stages import route_blocks, to_blocks
 
     is_split, columns = trees.left != LEAF, to_blocks(rows, _LANES)

@@ -10,7 +10,6 @@ from shapquad.backends.trees.routing import Bits
 from shapquad.backends.vectors import lanes_of, load, prefetch, select, splat, store, transpose
 
 WIDTH = 8  # values in a table's row: one cache line
-MOST_BITS = 16  # patterns are uint16
 
 
 class Literals(NamedTuple):

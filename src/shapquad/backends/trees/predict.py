@@ -15,11 +15,15 @@ def add_leaves(splits: Splits, bits: Bits, reached: Ints, out: Floats) -> None:
     lanes = lanes_of(bits)
     reached[0, 0] = -1
     for block in range(len(bits)):
+        total = splat(0.0, lanes)
         for position in range(len(splits)):
             split = splits[position]
             here = reached[split.is_right, split.depth]
             left = here & (np.int64(bits[block, split.condition]) ^ -np.int64(split.turned))
             reached[0, split.depth + 1], reached[1, split.depth + 1] = left, here ^ left
             leaves = select(here, splat(split.right_value, lanes), 0.0)
-            at = (block * out.shape[1] + split.output) * lanes
-            store(out, at, load(out, at, lanes) + select(left, split.left_value, leaves))
+            total += select(left, split.left_value, leaves)
+            if position + 1 == len(splits) or splits[position + 1].output != split.output:
+                at = (block * out.shape[1] + split.output) * lanes
+                store(out, at, load(out, at, lanes) + total)
+                total = splat(0.0, lanes)

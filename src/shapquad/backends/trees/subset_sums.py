@@ -15,8 +15,8 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints, Whole
 from shapquad.backends.compiling import compiled
-from shapquad.backends.trees.lookup import MOST_BITS, WIDTH
-from shapquad.backends.trees.splits import Splits
+from shapquad.backends.trees.lookup import WIDTH
+from shapquad.backends.trees.splits import MOST_BITS, Splits
 from shapquad.backends.vectors import count_set_bits, load, store
 
 # Rows of the scratch array `path`. A player's rank is its turn to appear on the path.

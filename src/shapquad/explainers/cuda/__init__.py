@@ -11,6 +11,7 @@ from typing import Any
 from shapquad.arrays import Ints, Matrix
 from shapquad.explainers.forms import build_sum
 from shapquad.explainers.game import Background, Game
+from shapquad.explainers.workers import Workers
 from shapquad.models.sums import FormSum
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.reading import Encoder, Form
@@ -28,6 +29,7 @@ def build_game(
     n_players: int,
     background: Background | None,
     tolerance: float | None,
+    workers: Workers,
     is_guarded: bool,
 ) -> Game:
     """As `forms.build_game`. If it `is_guarded`, a few rows are also solved on the CPU."""
@@ -37,10 +39,11 @@ def build_game(
         from shapquad.explainers.trees.mirroring import mirrored_if_possible
 
         return mirrored_if_possible(
-            form, lambda own: DeviceTreeGame(own, players, n_players, background, is_guarded)
+            form,
+            lambda own: DeviceTreeGame(own, players, n_players, background, workers, is_guarded),
         )
     if isinstance(form, FormSum):
-        build_part = partial(build_game, is_guarded=is_guarded)
+        build_part = partial(build_game, workers=workers, is_guarded=is_guarded)
         return build_sum(form, players, n_players, background, tolerance, build_part)
     from shapquad.explainers.cuda import products
 

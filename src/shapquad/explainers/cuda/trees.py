@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.arrays import Floats, Ints, Matrix, runs_within
 from shapquad.backends.cuda.formulas import partner_factors, presence
 from shapquad.backends.cuda.launching import DeviceArray, free_bytes, upload
 from shapquad.backends.cuda.trees import add_leaves, look_up, walk_kernel
 from shapquad.backends.trees.cutting import choose_pieces
-from shapquad.backends.trees.lookup import MOST_BITS, Literals
+from shapquad.backends.trees.lookup import Literals
+from shapquad.backends.trees.splits import MOST_BITS
 from shapquad.explainers.cuda import refusal
 from shapquad.explainers.cuda.running import ROWS_TO_CHECK, DeviceSolver, Step, run_steps
 from shapquad.explainers.game import Background, Solver
@@ -20,7 +21,6 @@ from shapquad.explainers.trees.forest import (
     Pieces,
     Terms,
     piece_sizes,
-    runs_within,
     subsets_per_split,
 )
 from shapquad.explainers.trees.game import TreeGame
@@ -54,10 +54,11 @@ class DeviceTreeGame(TreeGame):
         players: Ints,
         n_players: int,
         background: Background | None,
+        workers: Workers,
         is_guarded: bool,
     ) -> None:
         self._is_guarded = is_guarded
-        super().__init__(trees, players, n_players, background)
+        super().__init__(trees, players, n_players, background, workers)
 
     def predict(self, rows: Matrix, workers: Workers) -> Floats:
         forest, step = self._forest, self._adding_leaves
@@ -155,7 +156,7 @@ class _Tables:
 
     def __init__(self, job: Job, n_rows: int) -> None:
         self._job, self._steps = job, list[Step]()
-        stages = plan(job, max(1, n_rows // _ROWS_PER_CPU_ROW), most_to_walk=0)
+        stages = plan(job, max(1, n_rows // _ROWS_PER_CPU_ROW), Workers(), most_to_walk=0)
         self._stages = [stage for stage in stages if isinstance(stage, TableStage)]
         room = min(_MOST_TABLE_BYTES, free_bytes() / 2)
         if len(self._stages) < len(stages) or sum(s.prepared_bytes for s in self._stages) > room:

@@ -6,11 +6,18 @@ from shapquad.arrays import Ints
 from shapquad.explainers.game import Background, Game
 from shapquad.explainers.trees.game import TreeGame
 from shapquad.explainers.trees.mirroring import mirrored_if_possible
+from shapquad.explainers.workers import Workers
 from shapquad.models.trees import TreeEnsemble
 
 
 def build_game(
-    trees: TreeEnsemble, players: Ints, n_players: int, background: Background | None
+    trees: TreeEnsemble,
+    players: Ints,
+    n_players: int,
+    background: Background | None,
+    workers: Workers,
 ) -> Game:
     """The game in which `players[c]` owns the trees' column c."""
-    return mirrored_if_possible(trees, lambda own: TreeGame(own, players, n_players, background))
+    return mirrored_if_possible(
+        trees, lambda own: TreeGame(own, players, n_players, background, workers)
+    )

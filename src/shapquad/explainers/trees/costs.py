@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapquad.arrays import Bools, Floats, Ints
-from shapquad.backends.trees.lookup import MOST_BITS, WIDTH
+from shapquad.arrays import Floats
+from shapquad.backends.trees.lookup import WIDTH
 from shapquad.backends.trees.splits import Splits
 from shapquad.explainers.trees.forest import most_terms, piece_sizes, subsets_per_split
 from shapquad.explainers.trees.stages import Job
@@ -38,13 +38,10 @@ class TableCosts(NamedTuple):
     """The tables of the piece rooted at each of some splits.
 
     Attributes:
-        n_bits, merges_path: As `TableStage` takes them.
         look_up: For each row.
-        fill: Once; infinite if the pattern would be too long.
+        fill: Once.
     """
 
-    n_bits: Ints
-    merges_path: Bools
     n_bytes: Floats
     look_up: Floats
     fill: Floats
@@ -74,29 +71,21 @@ def walk_costs(job: Job, trees: Splits) -> Floats:
 
 
 def table_costs(job: Job, roots: Splits) -> TableCosts:
-    """Solving each piece by tables."""
-    size = roots["size"].astype(np.int64)
-    n_splits, by_player = piece_sizes(roots), size + roots["path_bits"]
-    merges_path = (roots["depth"] > 0) | (by_player < roots["n_conditions"])
-    n_bits = np.where(merges_path, by_player, roots["n_conditions"])
-    n_patterns = 1 << np.minimum(n_bits, MOST_BITS)
-    n_players = np.minimum(np.minimum(n_bits, MOST_BITS), roots["n_players"] - 1 + size)
+    """Solving each piece by tables. Its pattern must have at most MOST_BITS bits."""
+    size, n_bits = roots["size"].astype(np.int64), roots["n_bits"].astype(np.int64)
+    n_splits, n_patterns = piece_sizes(roots), 1 << n_bits
+    n_players = np.minimum(n_bits, roots["n_players"] - 1 + size)
     n_targets = np.minimum(
         subsets_per_split(n_players, job.order + 1), most_terms(roots, job.order)
     )
     n_tables = np.ceil(n_targets / WIDTH)
-    finding = _LOOK_UP_PER_LITERAL * np.where(merges_path, n_splits, n_bits)
+    finding = _LOOK_UP_PER_LITERAL * np.where(roots["depth"] > 0, n_splits, n_bits)
     if job.background is None:
         solving = np.maximum(n_patterns, job.lanes) * soft_walk_costs(job, roots)
     else:
-        n_sets = 1 << np.minimum(roots["most_players"], MOST_BITS)
+        n_sets = 1 << roots["most_players"]
         solving = (size + 1) * n_tables * (_FILL_PER_SET * n_sets + 2 * n_patterns)
         solving += job.n_background * (_COUNT_PER_PIECE + finding)
     fill = solving + _FILL_PER_PATTERN * n_tables * n_patterns + _SET_UP_PER_SPLIT * n_splits
-    return TableCosts(
-        n_bits,
-        merges_path,
-        n_tables * n_patterns * WIDTH * 8,
-        _LOOK_UP_PER_TABLE * n_tables + finding,
-        np.where(n_bits <= MOST_BITS, fill, np.inf),
-    )
+    look_up = _LOOK_UP_PER_TABLE * n_tables + finding
+    return TableCosts(n_tables * n_patterns * WIDTH * 8, look_up, fill)

@@ -3,42 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
 
-from shapquad.arrays import Bools, Floats, Ints, starts_of
+from shapquad.arrays import Floats, Ints, runs_within, starts_of
 from shapquad.backends.trees.cutting import choose_pieces, copy_pieces
-from shapquad.backends.trees.routing import CONDITION, RECENT_BITS, Conditions, number_conditions
-from shapquad.backends.trees.splits import (
-    SPLIT,
-    Splits,
-    edge_shares,
-    flatten,
-    link,
-    list_other_players,
-)
+from shapquad.backends.trees.splits import SPLIT, Splits, edge_shares, list_other_players
 from shapquad.explainers.subsets import distinct_subsets, find_subsets
+from shapquad.explainers.trees.flattening import distinct_conditions, flatten_trees
+from shapquad.explainers.workers import Workers
 from shapquad.lazy import cached_property
 from shapquad.memory import require_memory
-from shapquad.models.trees import LEAF, TreeEnsemble
+from shapquad.models.trees import TreeEnsemble
 
 # Listing a term takes a few temporary int64 arrays with one entry for each of its players.
 _BYTES_PER_TERM_AND_PLAYER = 48
 # So many are listed at once. Only a single long path can have more, and it cannot be cut.
 TERMS_AT_ONCE = 2**18
-
-
-def runs_within(costs: Ints | Floats, budget: float) -> Iterator[slice]:
-    """Consecutive runs of items that each cost at most `budget`, or are a single item."""
-    ends = np.concatenate([[0], np.cumsum(costs)])
-    start = 0
-    while start < len(costs):
-        stop = max(start + 1, int(np.searchsorted(ends, ends[start] + budget, "right")) - 1)
-        yield slice(start, stop)
-        start = stop
 
 
 def subsets_per_split(n_others: Ints, order: int) -> Floats:
@@ -60,21 +43,6 @@ def piece_sizes(roots: Splits) -> Ints:
 def most_terms(roots: Splits, order: int) -> Floats:
     """At most how many terms the piece rooted at each of these splits has."""
     return piece_sizes(roots) * subsets_per_split(roots["most_players"] - 1, order)
-
-
-def conditions_of(trees: TreeEnsemble, is_split: Bools) -> Conditions:
-    """What each split asks, in the order of the nodes."""
-    nodes, sets = np.flatnonzero(is_split), trees.categories
-    conditions = np.zeros(len(nodes), CONDITION)
-    conditions["threshold"], conditions["column"] = trees.threshold[nodes], trees.feature[nodes]
-    conditions["missing_left"] = -trees.missing_left[nodes].astype(np.int32)
-    conditions["first_word"] = -1
-    has_split = is_split[sets.nodes]
-    positions = np.searchsorted(nodes, sets.nodes[has_split])
-    conditions["threshold"][positions] = 0.0
-    conditions["first_word"][positions] = sets.starts[:-1][has_split]
-    conditions["n_words"][positions] = np.diff(sets.starts)[has_split]
-    return conditions
 
 
 @dataclass(frozen=True, eq=False)
@@ -157,69 +125,33 @@ class Forest:
     """One scalar tree for each tree and output, as one list of splits.
 
     Attributes:
+        roots: Where each tree that has a split starts.
         mean: Each output's expected value under the covers.
         constant: What the base value and the trees without a split add to each output.
         magnitude: The size of each output's rounding errors, in units of the float's epsilon.
     """
 
-    def __init__(self, trees: TreeEnsemble, players: Ints, n_players: int) -> None:
+    def __init__(
+        self, trees: TreeEnsemble, players: Ints, n_players: int, workers: Workers
+    ) -> None:
         self.n_players, self.n_outputs = n_players, trees.n_outputs
         self.words = trees.categories.words if len(trees.categories.nodes) else None
-        self.mean, self.constant = trees.base_value.copy(), trees.base_value.copy()
         self._subsets: dict[int, Ints] = {}
-        is_split = trees.left != LEAF
-        condition, player = np.zeros((2, len(is_split)), np.int32)
-        condition[is_split] = self._number_conditions(trees, is_split)
-        player[is_split] = players[trees.feature[is_split]]
+        self.conditions, numbers = distinct_conditions(trees)
+        self.splits, summaries = flatten_trees(trees, numbers, players, n_players, workers)
+        sizes = summaries["n_splits"].ravel()
+        self.roots: Ints = starts_of(sizes[sizes > 0])[:-1]
 
-        scratch = np.empty((3, np.diff(trees.tree_starts).max(initial=1)), np.int64)
-        is_constant = np.empty(len(is_split), np.bool_)
-        largest_leaves = np.zeros(self.n_outputs)
-        lists = []
-        for column in range(trees.value.shape[1]):
-            values = np.where(is_split, 0.0, trees.value[:, column])
-            outputs = trees.tree_output + column
-            np.add.at(
-                largest_leaves, outputs, np.maximum.reduceat(abs(values), trees.tree_starts[:-1])
-            )
-            splits = np.empty(np.count_nonzero(is_split), SPLIT)
-            n_splits = flatten(
-                trees.tree_starts,
-                outputs,
-                trees.left,
-                trees.right,
-                trees.cover,
-                condition,
-                player,
-                values,
-                is_constant,
-                scratch,
-                splits,
-                self.mean,
-                self.constant,
-            )
-            splits.resize(n_splits, refcheck=False)
-            lists.append(splits)
-        self.splits: Splits = lists[0] if len(lists) == 1 else np.concatenate(lists, dtype=SPLIT)
-        link(self.splits, scratch, np.zeros(n_players, np.int64), np.full(len(self.conditions), -1))
+        def by_output(by_tree: Floats) -> Floats:
+            outputs = trees.tree_output + np.arange(len(by_tree))[:, None]
+            return np.bincount(outputs.ravel(), by_tree.ravel(), self.n_outputs)
+
+        base, means = trees.base_value, summaries["mean"]
+        self.mean = base + by_output(means)
+        self.constant = base + by_output(means * (summaries["n_splits"] == 0))
         # Rounding errors in a sum over the trees grow like a random walk.
-        n_terms = trees.n_trees * trees.value.shape[1] / self.n_outputs
-        self.magnitude = (abs(trees.base_value) + largest_leaves) * (1 + math.sqrt(n_terms) / 4)
-
-    def _number_conditions(self, trees: TreeEnsemble, is_split: Bools) -> Ints:
-        """Keep the distinct conditions, and return each split's position among them."""
-        conditions = conditions_of(trees, is_split)
-        numbers, distinct = np.empty((2, len(conditions)), np.int32)
-        recent = np.full(2**RECENT_BITS, -1, np.int32)
-        n_distinct = number_conditions(
-            conditions, trees.categories.words, recent, numbers, distinct
-        )
-        self.conditions = conditions.take(distinct[:n_distinct])
-        return numbers
-
-    @cached_property
-    def roots(self) -> Ints:
-        return np.flatnonzero(self.splits["depth"] == 0)
+        growth = 1 + math.sqrt(summaries.size / self.n_outputs) / 4
+        self.magnitude = (abs(base) + by_output(summaries["largest_leaf"])) * growth
 
     @cached_property
     def most_players(self) -> int:

@@ -26,15 +26,20 @@ class TreeGame(Game):
     """The path-dependent game or, with a background, the interventional one."""
 
     def __init__(
-        self, trees: TreeEnsemble, players: Ints, n_players: int, background: Background | None
+        self,
+        trees: TreeEnsemble,
+        players: Ints,
+        n_players: int,
+        background: Background | None,
+        workers: Workers,
     ) -> None:
-        self._forest, self._background = Forest(trees, players, n_players), background
+        self._forest, self._background = Forest(trees, players, n_players, workers), background
         self.magnitude = self._forest.magnitude
         if background is None:
             self.name, self.base_value = "path-dependent", self._forest.mean
         else:
             self.name = "interventional"
-            self.base_value = background.weights @ self.predict(background.rows, Workers())
+            self.base_value = background.weights @ self.predict(background.rows, workers)
 
     @property
     def longest_product(self) -> int:
@@ -71,31 +76,29 @@ class TreeGame(Game):
     @cached_property
     def _predicting(self) -> list[Stage]:
         job = Job(self._forest, None, Banzhaf(), 1, _MANY_LANES)
-        return walk_stages(job, self._forest.roots, PredictStage)
+        return [build() for build in walk_stages(job, self._forest.roots, PredictStage)]
 
     @cached_property
     def _differentiating(self) -> list[Stage]:
         # Banzhaf's single node, of weight 1, is the one that the probabilities replace.
         job = Job(self._forest, self._background, Banzhaf(), 1, _FEW_LANES)
-        return walk_stages(job, self._forest.roots, GradientStage)
+        return [build() for build in walk_stages(job, self._forest.roots, GradientStage)]
 
 
 class _TreeSolver(Solver):
     def __init__(self, job: Job, n_rows: int) -> None:
         self._job, self._n_rows = job, n_rows
         self.subsets = job.forest.subsets(job.order)
+        self._plans: dict[bool, list[Stage]] = {}
 
     def solve(self, rows: Matrix, workers: Workers, pair_weights: Floats | None = None) -> Floats:
         shape = (len(rows), len(self.subsets), self._job.forest.n_outputs)
-        stages = self._stages if pair_weights is None else self._stages_without_tables
+        # Tables sum over the background before the rows arrive, so they cannot weigh pairs.
+        stages = self.stages(workers, allow_tables=pair_weights is None)
         sums = run_stages(stages, rows, shape[1] * shape[2], self._job.lanes, workers, pair_weights)
         return sums.reshape(shape)
 
-    @cached_property
-    def _stages(self) -> list[Stage]:
-        return plan(self._job, self._n_rows)
-
-    @cached_property
-    def _stages_without_tables(self) -> list[Stage]:
-        """Tables sum over the background before the rows arrive, so they cannot weigh pairs."""
-        return plan(self._job, self._n_rows, allow_tables=False)
+    def stages(self, workers: Workers, allow_tables: bool = True) -> list[Stage]:
+        if allow_tables not in self._plans:
+            self._plans[allow_tables] = plan(self._job, self._n_rows, workers, allow_tables)
+        return self._plans[allow_tables]

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, Ints, runs_within
 from shapquad.backends.trees.cutting import choose_pieces
-from shapquad.backends.trees.lookup import MOST_BITS
+from shapquad.backends.trees.splits import MOST_BITS
 from shapquad.explainers.trees import costs
-from shapquad.explainers.trees.forest import TERMS_AT_ONCE, most_terms, piece_sizes, runs_within
+from shapquad.explainers.trees.forest import TERMS_AT_ONCE, most_terms, piece_sizes
 from shapquad.explainers.trees.stages import SPLITS_PER_STAGE, Job, Stage
 from shapquad.explainers.trees.tabulating import (
     InterventionalTables,
     PathDependentTables,
-    TableStage,
 )
 from shapquad.explainers.trees.walking import PairStage, SweepStage, WalkStage
+from shapquad.explainers.workers import Workers
 
 # Sweeping a row takes under half the time in which a block of eight is walked.
 _MOST_ROWS_TO_SWEEP = 2
@@ -28,47 +31,63 @@ _BYTES_TO_KEEP = 64 * 2**20
 MOST_STACK_BYTES = 32 * 2**20
 # Shorter patterns share one stage, since their tables cost less than a stage of their own.
 _FEWEST_BITS = 4
+_SPLITS_TO_PRICE_AT_ONCE = 2**15  # so that the temporary arrays stay in the cache
+
+
+# Builds a stage, on whichever thread is free.
+_Builder = Callable[[], Stage]
 
 
 def plan(
-    job: Job, n_rows: int, allow_tables: bool = True, most_to_walk: int = _MOST_SPLITS_TO_WALK
+    job: Job,
+    n_rows: int,
+    workers: Workers,
+    allow_tables: bool = True,
+    most_to_walk: int = _MOST_SPLITS_TO_WALK,
 ) -> list[Stage]:
     """The stages that explain `n_rows` rows at the least cost. A GPU sets `most_to_walk` to 0."""
-    forest = job.forest
-    if job.background is None and job.order == 1 and n_rows < costs.FEWEST_ROWS_FOR_TABLES:
-        return walk_stages(job, forest.roots, _way_of_walking(job, n_rows))
-    walked, row_costs, tabulated = [np.zeros(0, np.intp)], [np.zeros(0)], [np.zeros(0, np.intp)]
-    for trees in runs_within(forest.splits["size"][forest.roots], SPLITS_PER_STAGE):
-        first, last = forest.roots[[trees.start, trees.stop - 1]]
-        splits = forest.splits[first : last + forest.splits["size"][last]]
-        by_row = costs.walk_costs(job, splits)
-        is_too_large = splits["size"] > most_to_walk
-        if job.order > 1:
-            is_too_large |= (most_terms(splits, job.order) > TERMS_AT_ONCE) & (splits["size"] > 1)
-        cost = np.where(is_too_large, np.inf, n_rows * by_row)
-        is_root, is_table = np.zeros((2, len(splits)), np.bool_)
-        if allow_tables:
-            is_small = splits["path_bits"] + splits["size"] <= MOST_BITS
-            small = np.flatnonzero(is_small | (splits["depth"] == 0))
-            tables = costs.table_costs(job, splits.take(small))
-            total = tables.fill + n_rows * tables.look_up
-            is_table[small] = (total < cost[small]) & (tables.n_bytes <= _TABLE_BYTES_PER_STAGE)
-            cost[is_table] = total[is_table[small]]
-        choose_pieces(splits, cost, is_root)
-        is_root &= splits["most_players"] >= job.order
-        walked.append(first + np.flatnonzero(is_root & ~is_table))
-        row_costs.append(by_row[is_root & ~is_table])
-        tabulated.append(first + np.flatnonzero(is_root & is_table))
-    walking = _way_of_walking(job, n_rows)
-    stages = [
-        *walk_stages(job, np.concatenate(walked), walking, np.concatenate(row_costs)),
-        *_table_stages(job, np.concatenate(tabulated)),
-    ]
+    forest, walking = job.forest, _way_of_walking(job, n_rows)
+    is_few = job.background is None and job.order == 1 and n_rows < costs.FEWEST_ROWS_FOR_TABLES
+    if is_few or not len(forest.roots):
+        builders = walk_stages(job, forest.roots, walking)
+    else:
+        runs = runs_within(forest.splits["size"][forest.roots], _SPLITS_TO_PRICE_AT_ONCE)
+        choose = partial(_choose, job, n_rows, allow_tables, most_to_walk)
+        walked, row_costs, tabulated = map(
+            np.concatenate, zip(*workers.map(choose, list(runs)), strict=True)
+        )
+        builders = [*walk_stages(job, walked, walking, row_costs), *_table_stages(job, tabulated)]
+    stages = workers.map(lambda build: build(), builders)
     kept_bytes = 0.0
     for stage in stages:
         kept_bytes += (own_bytes := stage.prepared_bytes)
         stage.is_kept = own_bytes == 0 or kept_bytes <= _BYTES_TO_KEEP
     return stages
+
+
+def _choose(
+    job: Job, n_rows: int, allow_tables: bool, most_to_walk: int, trees: slice
+) -> tuple[Ints, Floats, Ints]:
+    """The roots of these trees' pieces to walk, their costs a row, and those to tabulate."""
+    forest = job.forest
+    first, last = forest.roots[[trees.start, trees.stop - 1]]
+    splits = forest.splits[first : last + forest.splits["size"][last]]
+    by_row = costs.walk_costs(job, splits)
+    is_too_large = splits["size"] > most_to_walk
+    if job.order > 1:
+        is_too_large |= (most_terms(splits, job.order) > TERMS_AT_ONCE) & (splits["size"] > 1)
+    cost = np.where(is_too_large, np.inf, n_rows * by_row)
+    is_root, is_table = np.zeros((2, len(splits)), np.bool_)
+    if allow_tables:
+        small = np.flatnonzero(splits["n_bits"] <= MOST_BITS)
+        tables = costs.table_costs(job, splits.take(small))
+        total = tables.fill + n_rows * tables.look_up
+        is_table[small] = (total < cost[small]) & (tables.n_bytes <= _TABLE_BYTES_PER_STAGE)
+        cost[is_table] = total[is_table[small]]
+    choose_pieces(splits, cost, is_root)
+    is_root &= splits["most_players"] >= job.order
+    walked = np.flatnonzero(is_root & ~is_table)
+    return first + walked, by_row[walked], first + np.flatnonzero(is_root & is_table)
 
 
 def _way_of_walking(job: Job, n_rows: int) -> type[Stage]:
@@ -81,7 +100,7 @@ def _way_of_walking(job: Job, n_rows: int) -> type[Stage]:
 
 def walk_stages(
     job: Job, roots: Ints, kind: type[Stage], row_costs: Floats | None = None
-) -> list[Stage]:
+) -> list[_Builder]:
     """Stages of one kind for the pieces at `roots`, which by default cost a soft walk each."""
     forest = job.forest
     splits = forest.splits.take(roots)
@@ -90,12 +109,14 @@ def walk_stages(
     shares = np.maximum(
         piece_sizes(splits) / SPLITS_PER_STAGE, most_terms(splits, job.order) / TERMS_AT_ONCE
     )
-    return [
-        kind(job, forest.cut(roots[run]), row_costs[run].sum()) for run in runs_within(shares, 1.0)
-    ]
+
+    def build(run: slice) -> Stage:
+        return kind(job, forest.cut(roots[run]), row_costs[run].sum())
+
+    return [partial(build, run) for run in runs_within(shares, 1.0)]
 
 
-def _table_stages(job: Job, roots: Ints) -> list[TableStage]:
+def _table_stages(job: Job, roots: Ints) -> list[_Builder]:
     forest = job.forest
     kind = PathDependentTables if job.background is None else InterventionalTables
     splits = forest.splits.take(roots)
@@ -103,12 +124,14 @@ def _table_stages(job: Job, roots: Ints) -> list[TableStage]:
     shares = np.maximum(
         piece_sizes(splits) / SPLITS_PER_STAGE, tables.n_bytes / _TABLE_BYTES_PER_STAGE
     )
-    stages: list[TableStage] = []
-    lengths = np.maximum(tables.n_bits, _FEWEST_BITS)
+
+    def build(n_bits: int, which: Ints) -> Stage:
+        pieces, cost = forest.cut(roots[which]), tables.look_up[which].sum()
+        return kind(job, pieces, cost, n_bits, splits["depth"][which] > 0)
+
+    builders: list[_Builder] = []
+    lengths = np.maximum(splits["n_bits"], _FEWEST_BITS)
     for n_bits in np.unique(lengths).tolist():
         alike = np.flatnonzero(lengths == n_bits)
-        for run in runs_within(shares[alike], 1.0):
-            which = alike[run]
-            pieces, cost = forest.cut(roots[which]), tables.look_up[which].sum()
-            stages.append(kind(job, pieces, cost, n_bits, tables.merges_path[which]))
-    return stages
+        builders += [partial(build, n_bits, alike[run]) for run in runs_within(shares[alike], 1.0)]
+    return builders

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,10 @@ from shapquad.lazy import cached_property
 # A task's bits take 4 bytes for each condition and 32 rows: at most 16 MB with these two limits.
 SPLITS_PER_STAGE = 2**16
 _MOST_ROWS_PER_TASK = 2048
+# Boosters repeat a few thousand conditions, which are routed once for all stages.
+_MOST_CONDITIONS_TO_SHARE = 2**13
 # Tasks this long make a thread switch negligible, and still let Ctrl-C through promptly.
-_NANOSECONDS_PER_TASK = 5e7
+NANOSECONDS_PER_TASK = 5e7
 
 
 def to_blocks(rows: Matrix, lanes: int) -> Floats:
@@ -38,6 +40,16 @@ def to_blocks(rows: Matrix, lanes: int) -> Floats:
     if n_left:
         by_row[n_full, :n_left] = rows[n_full * lanes :]
     return blocks
+
+
+def _from_blocks(blocks: Floats, rows: Floats) -> None:
+    """Fill `rows` from what `to_blocks` makes of them."""
+    by_row, lanes = blocks.transpose(0, 2, 1), blocks.shape[2]
+    n_full, n_left = divmod(len(rows), lanes)
+    if n_full:
+        rows[: n_full * lanes].reshape(n_full, lanes, rows.shape[1])[:] = by_row[:n_full]
+    if n_left:
+        rows[n_full * lanes :] = by_row[n_full, :n_left]
 
 
 def route_blocks(conditions: Conditions, words: Bits | None, columns: Floats) -> Bits:
@@ -72,42 +84,58 @@ class Job:
         return self.background is not None and self.lanes == pairs.LANES
 
 
-@dataclass(frozen=True, eq=False)
-class Task:
+class Task(NamedTuple):
     """A run of rows that one thread takes through one stage.
 
     Attributes:
         bits: (blocks, conditions), the routed rows.
         out: (blocks, targets, lanes), which the stage adds to.
         by_row: The call's pair weights or probabilities for these rows, if it has any.
-        advance: Reports a finished share of the task, and raises after Ctrl-C.
+        worth: How many whole rows of the call's progress the task counts for.
     """
 
     bits: Bits
     out: Floats
     n_rows: int
     by_row: Floats | None
-    advance: Callable[[float], None]
+    workers: Workers
+    worth: float
+
+    def advance(self, share: float) -> None:
+        """Report a finished share of the task. Raises after Ctrl-C."""
+        self.workers.advance(share * self.worth)
+
+    def in_parts(self, at_most: float) -> Iterator[Task]:
+        """Tasks of whole blocks, with about `at_most` rows or fewer."""
+        lanes = self.out.shape[2]
+        for run in Workers().split_rows(self.n_rows, max(lanes, int(at_most)), lanes):
+            blocks, n_rows = slice(run.start // lanes, -(-run.stop // lanes)), run.stop - run.start
+            by_row = None if self.by_row is None else self.by_row[run]
+            worth = self.worth * n_rows / self.n_rows
+            yield Task(self.bits[blocks], self.out[blocks], n_rows, by_row, self.workers, worth)
 
 
 class Stage(ABC):
-    """Pieces with a list of conditions of their own.
+    """Pieces and the conditions that they read.
 
     Attributes:
         cost: About how many nanoseconds a row takes.
+        fewest_rows: With fewer in a task, fetching the pieces or tables takes a share of the time.
         is_kept: Whether what `prepare` makes is kept for the next chunk or call.
     """
 
     is_kept = True
+    fewest_rows = 256
     _prepared: Any = None
 
     def __init__(self, job: Job, pieces: Pieces, cost: float) -> None:
         self._job, self.pieces, self.cost, forest = job, pieces, cost, job.forest
+        self.conditions = forest.conditions
+        if len(self.conditions) <= _MOST_CONDITIONS_TO_SHARE:
+            return
         is_used, read = np.zeros(len(forest.conditions), np.bool_), pieces.splits["condition"]
         is_used[read] = True
         used = np.flatnonzero(is_used)
-        if forest.words is not None:  # so that a column's codes are worked out once
-            used = used[np.argsort(forest.conditions["column"][used], kind="stable")]
         self.conditions = forest.conditions.take(used)
         position = np.empty(len(is_used), np.uint32)
         position[used] = np.arange(len(used))
@@ -116,12 +144,6 @@ class Stage(ABC):
     def route(self, columns: Floats) -> Bits:
         """The bits of blocks of rows."""
         return route_blocks(self.conditions, self._job.forest.words, columns)
-
-    def rows_per_task(self, n_targets: int) -> int:
-        """The most rows that one thread should take at once."""
-        return max(
-            self._job.lanes, int(min(_MOST_ROWS_PER_TASK, _NANOSECONDS_PER_TASK / self.cost))
-        )
 
     @property
     def prepared_bytes(self) -> float:
@@ -152,37 +174,44 @@ def run_stages(
 ) -> Floats:
     """The sum over the stages, (n_rows, n_targets).
 
-    Each row meets the pieces in one fixed order, so its bits do not depend on the threads.
+    A thread takes a run of rows through all the stages that are ready, so the run stays in its
+    cache and it waits for nobody. Each row meets the pieces in one fixed order, so its bits do not
+    depend on the threads.
     """
-    n_rows = len(rows)
-    columns = to_blocks(rows, lanes)
-    out = aligned_zeros(len(columns), n_targets, lanes)
-    total_cost = sum(stage.cost for stage in stages)
-
-    def blocks_of(run: slice) -> slice:
-        return slice(run.start // lanes, -(-run.stop // lanes))
-
-    def run_task(stage: Stage, prepared: Any, run: slice) -> None:
-        blocks, size = blocks_of(run), run.stop - run.start
-        task = Task(
-            stage.route(columns[blocks]),
-            out[blocks],
-            size,
-            None if by_row is None else by_row[run],
-            lambda part: workers.advance(part * size * stage.cost / total_cost),
-        )
-        stage.run(task, prepared)
-
-    for stage in stages:
-        runs = workers.split_rows(n_rows, stage.rows_per_task(n_targets), lanes)
-        workers.map(partial(run_task, stage, stage.prepare(workers)), runs)
     if not stages:
-        workers.advance(n_rows)
+        workers.advance(len(rows))
+        return np.zeros((len(rows), n_targets))
+    result = np.empty((len(rows), n_targets))
+    total_cost = sum(stage.cost for stage in stages)
+    unfinished: dict[int, tuple[Floats, Floats]] = {}
 
-    result = np.empty((len(out), lanes, n_targets))
+    def take_through(ready: list[tuple[Stage, Any]], is_last: bool, run: slice) -> None:
+        n_rows, routed = run.stop - run.start, None
+        if run.start in unfinished:
+            columns, out = unfinished.pop(run.start)
+        else:
+            columns = to_blocks(rows[run], lanes)
+            out = aligned_zeros(len(columns), n_targets, lanes)
+        for stage, prepared in ready:
+            if stage.conditions is not routed:
+                routed, bits = stage.conditions, stage.route(columns)
+            share = n_rows * stage.cost / total_cost
+            task = Task(bits, out, n_rows, None if by_row is None else by_row[run], workers, share)
+            stage.run(task, prepared)
+        if is_last:
+            _from_blocks(out, result[run])
+        else:
+            unfinished[run.start] = columns, out
 
-    def unblock(run: slice) -> None:
-        result[blocks_of(run)] = out[blocks_of(run)].transpose(0, 2, 1)
-
-    workers.map(unblock, workers.split_rows(n_rows, _MOST_ROWS_PER_TASK, lanes))
-    return result.reshape(len(out) * lanes, n_targets)[:n_rows]
+    fewest = sum(stage.cost * stage.fewest_rows for stage in stages)
+    at_most = min(_MOST_ROWS_PER_TASK, int(max(fewest, NANOSECONDS_PER_TASK) / total_cost))
+    runs = workers.split_rows(len(rows), at_most, lanes)
+    # What is not kept is prepared for one stage at a time, which bounds its memory.
+    rounds = [[stage] for stage in stages if not stage.is_kept]
+    if kept := [stage for stage in stages if stage.is_kept]:
+        rounds.append(kept)
+    for together in rounds:
+        ready = [(stage, stage.prepare(workers)) for stage in together]
+        workers.map(partial(take_through, ready, together is rounds[-1]), runs)
+        del ready
+    return result

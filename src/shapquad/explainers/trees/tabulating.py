@@ -7,12 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from shapquad.arrays import Bools, Floats, Ints, starts_of
+from shapquad.arrays import Bools, Floats, Ints, runs_within, starts_of
 from shapquad.backends.alignment import aligned_empty, aligned_zeros
-from shapquad.backends.trees.lookup import MOST_BITS, WIDTH, Literals, count_patterns, look_up
+from shapquad.backends.trees.lookup import WIDTH, Literals, count_patterns, look_up
 from shapquad.backends.trees.routing import Bits
+from shapquad.backends.trees.splits import MOST_BITS
 from shapquad.backends.trees.subset_sums import PATH_ROWS, fill_tables
-from shapquad.explainers.trees.forest import Pieces, Terms, runs_within
+from shapquad.explainers.trees.forest import Pieces, Terms
 from shapquad.explainers.trees.rules import moments
 from shapquad.explainers.trees.stages import Job, Stage, Task, to_blocks
 from shapquad.explainers.trees.walking import SoftWalk
@@ -41,6 +42,8 @@ class TableStage(Stage):
     matters is whether a row obeys all of a player's edges, so where `merges_path` is set they
     share a bit, which says that it does not.
     """
+
+    fewest_rows = 2048
 
     def __init__(
         self, job: Job, pieces: Pieces, cost: float, n_bits: int, merges_path: Bools

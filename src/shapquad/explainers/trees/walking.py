@@ -8,7 +8,7 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints
 from shapquad.backends.alignment import aligned_empty, aligned_zeros
-from shapquad.backends.trees.pairs import allocate_scratch, walk_pairs
+from shapquad.backends.trees.pairs import LANES, allocate_scratch, walk_pairs
 from shapquad.backends.trees.predict import add_leaves
 from shapquad.backends.trees.routing import Bits
 from shapquad.backends.trees.sweep import NODES_AT_ONCE, sweep
@@ -16,7 +16,7 @@ from shapquad.backends.trees.walk import Partners, walk
 from shapquad.explainers.game import Background
 from shapquad.explainers.trees.forest import Pieces, Terms, count_terms
 from shapquad.explainers.trees.rules import path_rule
-from shapquad.explainers.trees.stages import Job, Stage, Task, to_blocks
+from shapquad.explainers.trees.stages import NANOSECONDS_PER_TASK, Job, Stage, Task, to_blocks
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Index
 from shapquad.memory import require_memory
@@ -129,12 +129,14 @@ class WalkStage(Stage):
         terms = Terms.of(splits, self._job.order, forest.n_players)
         return SoftWalk(self.pieces, terms, forest.targets(splits, terms), self._job.index)
 
-    def rows_per_task(self, n_targets: int) -> int:
-        in_cache = max(2 * self._job.lanes, _CACHED_RESULT_BYTES // (8 * n_targets))
-        return min(super().rows_per_task(n_targets), in_cache)
-
     def run(self, task: Task, prepared: SoftWalk) -> None:
-        self._run(task, prepared, pair_weights=task.by_row)
+        for part in self._parts(task):
+            self._run(part, prepared, pair_weights=part.by_row)
+
+    def _parts(self, task: Task) -> Iterator[Task]:
+        _, n_targets, lanes = task.out.shape
+        in_cache = max(2 * lanes, _CACHED_RESULT_BYTES // (8 * n_targets))
+        return task.in_parts(min(in_cache, NANOSECONDS_PER_TASK / self.cost))
 
     def _run(
         self,
@@ -185,11 +187,14 @@ class GradientStage(WalkStage):
     """The same walk at each row's own probabilities. F is added after the last player."""
 
     def run(self, task: Task, prepared: SoftWalk) -> None:
-        self._run(task, prepared, probabilities=to_blocks(task.by_row, self._job.lanes))
+        for part in self._parts(task):
+            self._run(part, prepared, probabilities=to_blocks(part.by_row, self._job.lanes))
 
 
 class PairStage(Stage):
     """Follows each pair of an explained row and a background row to the leaves that it reaches."""
+
+    fewest_rows = 2 * LANES
 
     def __init__(self, job: Job, pieces: Pieces, cost: float) -> None:
         super().__init__(job, pieces, cost)
