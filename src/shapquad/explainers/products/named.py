@@ -24,7 +24,7 @@ from shapquad.backends.products.layout import (
     Scratch,
 )
 from shapquad.backends.products.series import (
-    FIRST_COLUMN,
+    SeriesScratch,
     add_series_values,
     series_at,
     share_of_far_columns,
@@ -33,6 +33,7 @@ from shapquad.explainers.products.ladders import FIRST_HEIGHT
 from shapquad.explainers.products.query import Query
 from shapquad.explainers.products.roster import Roster, as_dense
 from shapquad.models.products import Term
+from shapquad.quadrature import exact_node_count
 from shapquad.tables import is_sparse
 
 # Sparse centres with a larger share of stored entries are faster as a dense array.
@@ -40,9 +41,10 @@ _DENSEST_SPARSE = 0.2
 # Sparse centres of a multiclass model are sorted by length within runs of this many.
 _SORTED_RUN = 8 * LANES
 _MOST_SUMS = 2**17  # vectors in `Scratch.sums`: 16 MB
-# The series halves the time where few columns are far from a typical centre, and doubles it where
-# all are. With few columns its work for each node outweighs what it saves.
-_MOST_FAR, _FEWEST_COLUMNS_FOR_SERIES = 0.2, 100
+# The series halves the time where few columns are far from a typical centre, breaks even at a
+# quarter, and doubles it where all are. With few columns, its work for each node outweighs
+# what it saves.
+_MOST_FAR, _FEWEST_COLUMNS_FOR_SERIES = 0.2, 16
 _ONE_EMPTY_ROW = Rows(np.zeros(2, np.int64), np.zeros(0, np.int64), np.zeros(0))
 _NO_PROBABILITIES = np.zeros((0, 0))
 # Works from a position on. Returns where it stopped, and whether it wants a higher ladder.
@@ -79,6 +81,7 @@ class NamedKernelGames:
         )
         self._suits_series = (
             background is None
+            and term.kernel != "log-linear"  # whose distances can be negative
             and not self._is_sparse
             and len(roster.members) == n_columns >= _FEWEST_COLUMNS_FOR_SERIES
             and n_columns * coefficients.shape[1] <= _MOST_SUMS
@@ -148,19 +151,24 @@ class NamedKernelGames:
         )
 
     def _by_series(self, rows: Matrix, pair_weights: Floats, out: Floats) -> _AddSome:
-        dense = np.array(as_dense(self._roster.sort(rows)), np.float64, order="C")
-        n_columns = dense.shape[1]
-        far = np.empty(n_columns + 1, np.int64)
-        memory = _aligned_vectors(scratch=FIRST_COLUMN + 4 * n_columns, sums=out[0].size)
+        dense = np.require(as_dense(self._roster.sort(rows)), requirements=["C", "W"])
+        n_outputs, n_columns = out.shape[1:]
+        vectors = _aligned_vectors(
+            far_present=n_columns,
+            far_losses=n_columns,
+            near=n_columns,
+            products=exact_node_count(n_columns),
+            weights=n_outputs,
+            sums=n_outputs * n_columns,
+        )
+        scratch = SeriesScratch(far_columns=np.empty(n_columns, np.int64), **vectors)
         return lambda ladder, position: add_series_values(
             self._blocks,
             dense,
             pair_weights,
             ladder,
             series_at(ladder.nodes.tobytes()),
-            far,
-            memory["scratch"],
-            memory["sums"],
+            scratch,
             out,
             position,
         )
