@@ -40,8 +40,8 @@ def _find_patterns(literals: Literals, piece: int, bits: Bits, block: int, patte
 def look_up(
     literals: Literals,
     table_starts: Ints,
-    tables: Floats,
     targets: Ints,
+    tables: Floats,
     bits: Bits,
     patterns: Bits,
     out: Floats,

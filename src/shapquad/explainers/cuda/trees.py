@@ -175,13 +175,13 @@ class _Tables:
 
     def _fill(self, stage: TableStage, workers: Workers) -> Step:
         stage.is_kept = False  # on the host
-        literals, table_starts, targets = stage.directory
+        tables = stage.prepare(workers)
         arguments = (
             upload(stage.conditions),
             _upload_words(self._job.forest),
-            Literals(*(upload(field, np.int64) for field in literals)),
-            upload(table_starts, np.int64),
-            upload(targets, np.int64),
-            upload(stage.prepare(workers)),
+            Literals(*(upload(field, np.int64) for field in stage.literals)),
+            upload(tables.starts, np.int64),
+            upload(tables.targets, np.int64),
+            upload(tables.values),
         )
         return Step(look_up, arguments, 1 / len(self._stages))

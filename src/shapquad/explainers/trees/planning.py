@@ -9,7 +9,7 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints, runs_within
 from shapquad.backends.trees.cutting import choose_pieces
-from shapquad.backends.trees.splits import MOST_BITS
+from shapquad.backends.trees.splits import MOST_BITS, Splits
 from shapquad.explainers.trees import costs
 from shapquad.explainers.trees.forest import TERMS_AT_ONCE, most_terms, piece_sizes
 from shapquad.explainers.trees.stages import SPLITS_PER_STAGE, Job, Stage
@@ -106,14 +106,17 @@ def walk_stages(
     splits = forest.splits.take(roots)
     if row_costs is None:
         row_costs = costs.soft_walk_costs(job, splits) * max(1, job.n_background)
-    shares = np.maximum(
-        piece_sizes(splits) / SPLITS_PER_STAGE, most_terms(splits, job.order) / TERMS_AT_ONCE
-    )
 
     def build(run: slice) -> Stage:
         return kind(job, forest.cut(roots[run]), row_costs[run].sum())
 
-    return [partial(build, run) for run in runs_within(shares, 1.0)]
+    return [partial(build, run) for run in runs_within(_shares(job, splits), 1.0)]
+
+
+def _shares(job: Job, roots: Splits) -> Floats:
+    """How much of a stage's room for splits and terms each piece takes."""
+    by_terms = most_terms(roots, job.order) / TERMS_AT_ONCE
+    return np.maximum(piece_sizes(roots) / SPLITS_PER_STAGE, by_terms)
 
 
 def _table_stages(job: Job, roots: Ints) -> list[_Builder]:
@@ -121,13 +124,13 @@ def _table_stages(job: Job, roots: Ints) -> list[_Builder]:
     kind = PathDependentTables if job.background is None else InterventionalTables
     splits = forest.splits.take(roots)
     tables = costs.table_costs(job, splits)
-    shares = np.maximum(
-        piece_sizes(splits) / SPLITS_PER_STAGE, tables.n_bytes / _TABLE_BYTES_PER_STAGE
-    )
+    shares = np.maximum(_shares(job, splits), tables.n_bytes / _TABLE_BYTES_PER_STAGE)
 
     def build(n_bits: int, which: Ints) -> Stage:
-        pieces, cost = forest.cut(roots[which]), tables.look_up[which].sum()
-        return kind(job, pieces, cost, n_bits, splits["depth"][which] > 0)
+        cost, n_bytes = tables.look_up[which].sum(), tables.n_bytes[which].sum()
+        return kind(
+            job, forest.cut(roots[which]), cost, n_bytes, n_bits, splits["depth"][which] > 0
+        )
 
     builders: list[_Builder] = []
     lengths = np.maximum(splits["n_bits"], _FEWEST_BITS)

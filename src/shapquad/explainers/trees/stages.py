@@ -147,7 +147,7 @@ class Stage(ABC):
 
     @property
     def prepared_bytes(self) -> float:
-        """What keeping would take."""
+        """At most what keeping would take."""
         return 0
 
     def prepare(self, workers: Workers) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,6 +36,14 @@ def _number_within(group: Ints, key: Ints, n_groups: int) -> tuple[Ints, Ints, I
     return distinct - starts_of(counts)[group], example, counts
 
 
+class Tables(NamedTuple):
+    """A stage's tables, as `look_up` takes them."""
+
+    starts: Ints
+    targets: Ints
+    values: Floats
+
+
 class TableStage(Stage):
     """Pieces whose patterns have `n_bits` bits. Each has a table for every WIDTH of its targets.
 
@@ -46,24 +55,15 @@ class TableStage(Stage):
     fewest_rows = 2048
 
     def __init__(
-        self, job: Job, pieces: Pieces, cost: float, n_bits: int, merges_path: Bools
+        self, job: Job, pieces: Pieces, cost: float, n_bytes: float, n_bits: int, merges_path: Bools
     ) -> None:
         super().__init__(job, pieces, cost)
-        self._n_patterns = 1 << n_bits
-        piece_of_split = np.repeat(np.arange(len(pieces)), np.diff(pieces.starts))
-        self._read_patterns(piece_of_split, merges_path)
+        self._n_bytes, self._n_patterns = n_bytes, 1 << n_bits
+        self.literals = self._read_patterns(merges_path)
 
-        self._terms = Terms.of(pieces.splits, job.order, job.forest.n_players)
-        targets = job.forest.targets(pieces.splits, self._terms)
-        piece_of_term = np.repeat(piece_of_split, np.diff(self._terms.starts))
-        number, _, counts = _number_within(piece_of_term, targets, len(pieces))
-        self._table_starts = starts_of(-(-counts // WIDTH))
-        self._column_of_term = self._table_starts[piece_of_term] * WIDTH + number
-        self._targets = np.full((self._table_starts[-1], WIDTH), -1, np.int32)
-        self._targets.flat[self._column_of_term] = targets
-
-    def _read_patterns(self, piece_of_split: Ints, merges_path: Bools) -> None:
+    def _read_patterns(self, merges_path: Bools) -> Literals:
         """List the literals that make up patterns, and have the splits read patterns' bits."""
+        piece_of_split = np.repeat(np.arange(len(self.pieces)), np.diff(self.pieces.starts))
         splits, starts = self.pieces.splits, self.pieces.starts
         n_branching = starts_of((splits["n_subtrees"] != 1) | (splits["right_value"] != 0))
         is_merged = (n_branching[1:] == n_branching[starts[piece_of_split]]) & merges_path[
@@ -73,7 +73,7 @@ class TableStage(Stage):
         bit, example, _ = _number_within(piece_of_split, key, len(self.pieces))
         is_literal = is_merged.copy()
         is_literal[example] = True
-        self._literals = Literals(
+        literals = Literals(
             starts_of(is_literal)[starts],
             splits["condition"][is_literal],
             np.where(is_merged, splits["turned"], 1)[is_literal].astype(np.int8),
@@ -81,65 +81,68 @@ class TableStage(Stage):
         )
         splits["condition"] = bit
         splits["turned"] |= is_merged
+        return literals
 
     @property
-    def directory(self) -> tuple[Literals, Ints, Ints]:
-        """How rows find their way in the tables: `look_up`'s literals, table starts and targets."""
-        return self._literals, self._table_starts, self._targets
+    def prepared_bytes(self) -> float:
+        return self._n_bytes
 
-    @property
-    def prepared_bytes(self) -> int:
-        return self._targets.size * self._n_patterns * 8
-
-    def _prepare(self, workers: Workers) -> Floats:
-        tables = aligned_empty(len(self._targets), self._n_patterns, WIDTH)
-        sizes = np.diff(self._table_starts) * self._n_patterns
-        runs = list(runs_within(sizes, _TABLE_ROWS_PER_TASK))
+    def _prepare(self, workers: Workers) -> Tables:
+        pieces, forest = self.pieces, self._job.forest
+        terms = Terms.of(pieces.splits, self._job.order, forest.n_players)
+        targets = forest.targets(pieces.splits, terms)
+        piece_of_term = np.repeat(np.arange(len(pieces)), np.diff(terms.starts[pieces.starts]))
+        number, _, counts = _number_within(piece_of_term, targets, len(pieces))
+        starts = starts_of(-(-counts // WIDTH))
+        columns = starts[piece_of_term] * WIDTH + number
+        tables = Tables(
+            starts,
+            np.full((starts[-1], WIDTH), -1, np.int32),
+            aligned_empty(starts[-1], self._n_patterns, WIDTH),
+        )
+        tables.targets.flat[columns] = targets
+        runs = list(runs_within(np.diff(starts) * self._n_patterns, _TABLE_ROWS_PER_TASK))
         # Threads that first touch the same huge page wait for each other, so they start apart.
         apart = -(-len(runs) // workers.n_threads)
-        self._fill(tables, [run for first in range(apart) for run in runs[first::apart]], workers)
+        runs = [run for first in range(apart) for run in runs[first::apart]]
+        self._fill(tables, terms, columns, runs, workers)
         return tables
 
     @abstractmethod
-    def _fill(self, tables: Floats, runs: list[slice], workers: Workers) -> None:
-        """Fill the tables, one task for each run of pieces."""
+    def _fill(
+        self, tables: Tables, terms: Terms, columns: Ints, runs: list[slice], workers: Workers
+    ) -> None:
+        """Fill in the values, a task for each run of pieces. Each term has one of `columns`."""
 
-    def run(self, task: Task, prepared: Floats) -> None:
+    def run(self, task: Task, prepared: Tables) -> None:
         patterns = np.empty(len(task.bits) * self._job.lanes, np.uint16)
-        look_up(
-            self._literals,
-            self._table_starts,
-            prepared,
-            self._targets,
-            task.bits,
-            patterns,
-            task.out,
-        )
+        look_up(self.literals, *prepared, task.bits, patterns, task.out)
         task.advance(1)
 
 
 class PathDependentTables(TableStage):
     """Fills its tables by walking the pieces with every pattern as a row."""
 
-    def _fill(self, tables: Floats, runs: list[slice], workers: Workers) -> None:
+    def _fill(
+        self, tables: Tables, terms: Terms, columns: Ints, runs: list[slice], workers: Workers
+    ) -> None:
         lanes = self._job.lanes
         patterns = np.arange(max(lanes, self._n_patterns)).reshape(-1, 1, lanes)
         is_set = (patterns >> np.arange(MOST_BITS)[:, None] & 1).astype(np.uint8)
         bits = np.packbits(is_set, axis=2, bitorder="little").view(f"<u{lanes // 8}")[:, :, 0]
         # Each run has an array of its own, so its targets count from its first table.
-        columns = self._column_of_term.copy()
         for run in runs:
-            terms = slice(*self._terms.starts[self.pieces.starts[[run.start, run.stop]]])
-            columns[terms] -= self._table_starts[run.start] * WIDTH
-        walk = SoftWalk(self.pieces, self._terms, columns, self._job.index)
+            own = slice(*terms.starts[self.pieces.starts[[run.start, run.stop]]])
+            columns[own] -= tables.starts[run.start] * WIDTH
+        walk = SoftWalk(self.pieces, terms, columns, self._job.index)
 
         def fill(run: slice) -> None:
-            first, end = self._table_starts[[run.start, run.stop]]
+            first, end = tables.starts[[run.start, run.stop]]
             out = aligned_zeros(len(bits), (end - first) * WIDTH, lanes)
             walk(bits, out, run=run)
             by_table = out.reshape(len(bits), end - first, WIDTH, lanes).transpose(1, 0, 3, 2)
             by_table = by_table[:, :, : self._n_patterns]
-            tables[first:end].reshape(by_table.shape)[:] = by_table
+            tables.values[first:end].reshape(by_table.shape)[:] = by_table
             workers.advance(0)
 
         workers.map(fill, runs)
@@ -148,13 +151,15 @@ class PathDependentTables(TableStage):
 class InterventionalTables(TableStage):
     """Fills its tables from the histogram of the background's patterns."""
 
-    def _fill(self, tables: Floats, runs: list[slice], workers: Workers) -> None:
+    def _fill(
+        self, tables: Tables, terms: Terms, columns: Ints, runs: list[slice], workers: Workers
+    ) -> None:
         background = self._job.background
         assert background is not None
         histograms = aligned_zeros(len(self.pieces), self._n_patterns)
 
         def count(bits: Bits, weights: Floats, run: slice) -> None:
-            literals = self._literals._replace(starts=self._literals.starts[run.start :])
+            literals = self.literals._replace(starts=self.literals.starts[run.start :])
             patterns = np.empty(len(bits) * self._job.lanes, np.uint16)
             count_patterns(literals, bits, weights, patterns, histograms[run])
             workers.advance(0)
@@ -164,16 +169,16 @@ class InterventionalTables(TableStage):
             bits = self.route(to_blocks(background.rows[others], self._job.lanes))
             workers.map(partial(count, bits, background.weights[others]), runs)
 
-        subsets = np.full((self._targets.size, self._terms.players.shape[1]), -1)
-        subsets[self._column_of_term] = self._terms.players
+        subsets = np.full((tables.targets.size, terms.players.shape[1]), -1)
+        subsets[columns] = terms.players
         means = moments(self._job.index, int(self.pieces.most_players.max()))
 
         def fill(run: slice) -> None:
-            tables[self._table_starts[run.start] : self._table_starts[run.stop]] = 0.0
+            tables.values[tables.starts[run.start] : tables.starts[run.stop]] = 0.0
             fill_tables(
                 self.pieces.splits,
                 self.pieces.starts[run.start :],
-                self._table_starts[run.start :],
+                tables.starts[run.start :],
                 subsets.reshape(-1, WIDTH, subsets.shape[1]),
                 histograms[run],
                 means,
@@ -181,7 +186,7 @@ class InterventionalTables(TableStage):
                 np.empty(self._n_patterns, np.int32),
                 np.empty(self._n_patterns),
                 aligned_zeros(self._n_patterns, WIDTH),
-                tables,
+                tables.values,
             )
             workers.advance(0)
 
