@@ -380,6 +380,32 @@ def test_single_rows_whose_types_were_lost():
         assert_allclose(twins.predict(pipeline, single), pipeline.predict(row))
 
 
+def test_integers_in_dictionaries_stay_integers():
+    as_text = pp.FunctionTransformer(lambda frame: frame.astype(str))
+    steps = make_column_transformer((make_pipeline(as_text, one_hot()), ["kids"]))
+    model = make_pipeline(steps, forest()).fit(X[WHOLE], y)
+    records, expected = X[WHOLE][:20].to_dict("records"), model.predict(X[WHOLE][:20])
+    assert_allclose(twins.predict(model, records), expected)
+    assert_allclose(twins.predict(model, records[0]), expected[:1])
+
+
+@pytest.mark.parametrize("function", [np.arcsinh, lambda rows: np.arcsinh(rows)])
+def test_nulls_in_dictionaries_reach_functions_of_numbers(function):
+    model = make_pipeline(on(["debt"], pp.FunctionTransformer(function)), forest()).fit(NUMBERS, y)
+    rows = NUMBERS.sort_values("debt", na_position="first")[::10]
+    records = pl.from_pandas(rows).to_dicts()
+    assert records[0]["debt"] is None
+    assert_allclose(twins.predict(model, records), model.predict(rows))
+    assert_allclose(twins.predict(model, records[0]), model.predict(rows[:1]))
+
+
+def test_named_numbers_of_several_types_reach_steps_fitted_on_an_array():
+    model = make_pipeline(pp.FunctionTransformer(np.log1p), forest()).fit(X[WHOLE].to_numpy(), y)
+    rows = X[WHOLE][:20]
+    for data in (rows.to_dict("records"), rows.to_dict("list"), rows.to_records(index=False)):
+        assert_allclose(twins.predict(model, data), model.predict(rows.to_numpy()))
+
+
 @pytest.mark.parametrize("library", ["pandas", POLARS])
 def test_own_functions_get_the_library_that_they_were_written_for(library):
     length = pp.FunctionTransformer(pandas_length if library == "pandas" else polars_length)

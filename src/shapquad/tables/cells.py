@@ -53,6 +53,11 @@ def as_numbers(values: NDArray[Any]) -> NDArray[Any]:
     return np.array(numbers, np.float64).reshape(values.shape)
 
 
+def are_numbers(values: NDArray[Any]) -> bool:
+    """Whether every one of these objects is a number."""
+    return all(map(_is_number_type, set(map(type, values.flat))))
+
+
 def _is_number_type(kind: type) -> bool:
     return kind is not np.timedelta64 and issubclass(kind, Real | Decimal | np.bool_)
 

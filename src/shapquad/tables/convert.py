@@ -152,7 +152,15 @@ def _from_mapping(mapping: Mapping[Hashable, Any]) -> Table:
     values = list(mapping.values())
     if any(hasattr(value, "__len__") and not isinstance(value, str | bytes) for value in values):
         return _from_columns({name: _list_to_array(column) for name, column in mapping.items()})
-    return ArrayTable(_list_to_array(values)[None], tuple(mapping))
+    return _from_records([mapping], list(mapping))
+
+
+def _from_records(rows: Sequence[Any], names: list[Hashable]) -> Table:
+    """Each value keeps its type, as in a data frame: the label 7 beside 0.5 must not become 7.0."""
+    values = [row[name] for row in rows for name in names]
+    is_uniform = len(set(map(type, values))) == 1 and isinstance(values[0], int | float | np.number)
+    array = np.array(values) if is_uniform else cells.objects(values)
+    return ArrayTable(array.reshape(len(rows), len(names)), tuple(names))
 
 
 def _from_columns(columns: Mapping[Any, NDArray[Any]]) -> Table:
@@ -179,7 +187,7 @@ def _from_list(rows: Sequence[Any]) -> Table:
     for position, own in enumerate(keys):
         if not own or (own != names and Counter(own) != Counter(names)):
             raise ValueError(f"Row {position} does not have the same column names as the others.")
-    return ArrayTable(_list_to_array([[row[name] for name in names] for row in rows]), tuple(names))
+    return _from_records(rows, names)
 
 
 def _list_to_array(values: Any) -> NDArray[Any]:

@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Ints
+from shapquad.lazy import cached_property
 from shapquad.tables import cells
 from shapquad.tables.frames import FrameTable
 
@@ -25,20 +26,23 @@ class PandasTable(FrameTable):
     def row_index(self) -> Any:
         return self.native.index
 
+    @cached_property
+    def dtypes(self) -> list[Any]:
+        return self.native._mgr.get_dtypes().tolist()
+
     @property
     def signature(self) -> Hashable:
-        dtypes = self.native._mgr.get_dtypes().tolist()
-        types = tuple(map(type, dtypes))
+        types = tuple(map(type, self.dtypes))
         if pd.ArrowDtype in types or pd.SparseDtype in types:  # one class for many types
-            types += tuple(d for d in dtypes if isinstance(d, pd.ArrowDtype | pd.SparseDtype))
+            types += tuple(d for d in self.dtypes if isinstance(d, pd.ArrowDtype | pd.SparseDtype))
         return pd.DataFrame, types
 
     def column(self, column: int) -> NDArray[Any]:
         values = self.native._get_column_array(column)
-        if (arrow := _arrow_dictionary(values)) is not None:
+        if _is_arrow_dictionary(values.dtype):
             from shapquad.tables.pyarrow import to_numpy
 
-            return to_numpy(arrow)
+            return to_numpy(values.__arrow_array__())
         array = np.asarray(values)
         if array.dtype.kind == "O" and getattr(values.dtype, "na_value", None) is pd.NA:
             return np.where(values.isna(), np.array(None), array)
@@ -62,13 +66,13 @@ class PandasTable(FrameTable):
         return self._side_by_side(arrays, dtype)
 
     def is_categorical(self, column: int) -> bool:
-        values = self.native._get_column_array(column)
-        return isinstance(values, pd.Categorical) or _arrow_dictionary(values) is not None
+        dtype = self.dtypes[column]
+        return isinstance(dtype, pd.CategoricalDtype) or _is_arrow_dictionary(dtype)
 
     def levels(self, column: int) -> list[Any] | None:
         values = self.native._get_column_array(column)
-        if (arrow := _arrow_dictionary(values)) is not None:
-            return arrow.combine_chunks().dictionary.to_pylist()
+        if _is_arrow_dictionary(values.dtype):
+            return values.__arrow_array__().combine_chunks().dictionary.to_pylist()
         return values.categories.tolist() if isinstance(values, pd.Categorical) else None
 
     def _list_names(self) -> list[Any]:
@@ -117,10 +121,5 @@ def _is_numpy_number(label: Any) -> bool:
     return isinstance(label, np.number | np.bool_)
 
 
-def _arrow_dictionary(values: Any) -> Any:
-    """The PyArrow array behind a column of Arrow's dictionary type, or None."""
-    if isinstance(values.dtype, pd.ArrowDtype) and hasattr(
-        values.dtype.pyarrow_dtype, "index_type"
-    ):
-        return values.__arrow_array__()
-    return None
+def _is_arrow_dictionary(dtype: Any) -> bool:
+    return isinstance(dtype, pd.ArrowDtype) and hasattr(dtype.pyarrow_dtype, "index_type")

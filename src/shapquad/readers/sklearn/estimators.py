@@ -17,6 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from shapquad.readers import not_fitted
 from shapquad.tables import FrameTable, SparseTable, Table
+from shapquad.tables.cells import are_numbers
 
 
 def library_class(model: Any) -> type:
@@ -80,11 +81,15 @@ def as_input(table: Table, names: tuple[str, ...] | None) -> Any:
     if names is None:
         if isinstance(table, SparseTable):
             return _with_short_indices(table.native)
-        if not isinstance(table, FrameTable):
+        if table.names is None:
             return table.native
-        array = table.frame.to_numpy()
-        is_numeric = all(table.has_number_types())
-        return as_numbers(table) if is_numeric and array.dtype == object else array
+        array = table.frame.to_numpy() if isinstance(table, FrameTable) else table.native
+        if array.dtype != object:
+            return array
+        is_numeric = (
+            all(table.has_number_types()) if isinstance(table, FrameTable) else are_numbers(array)
+        )
+        return as_numbers(table) if is_numeric else array
     if isinstance(table, FrameTable):
         renaming = {old: new for old, new in zip(table.names, names, strict=True) if old != new}
         return table.frame.rename(renaming).to_native() if renaming else table.native  # type: ignore[arg-type]

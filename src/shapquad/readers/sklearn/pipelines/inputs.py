@@ -13,7 +13,7 @@ import numpy as np
 from shapquad.arrays import Ints
 from shapquad.readers.sklearn.estimators import as_input
 from shapquad.readers.sklearn.pipelines.rules import NUMERIC_ONE_TO_ONE
-from shapquad.tables import FrameTable, SparseTable, Table, as_table
+from shapquad.tables import FrameTable, SparseTable, Table
 from shapquad.tables.cells import is_missing
 
 _NUMERIC = (*NUMERIC_ONE_TO_ONE, "KBinsDiscretizer", "PolynomialFeatures", "SplineTransformer")
@@ -27,6 +27,9 @@ class Need(IntEnum):
     FLOATS = 2  # an imputer will not put its float constant into integers
     LABELS = 3
     UNKNOWN = 4  # the user's own code reads it, and may rely on its dtype
+
+
+_FOR_NUMBERS = (Need.NUMBERS, Need.FLOATS)
 
 
 class InputNeeds:
@@ -105,7 +108,7 @@ class InputNeeds:
     def _is_spelled_as_in_training(self, table: Any, library: str) -> bool:
         """Whether the steps can take a polars or PyArrow frame as it is."""
         others = [c for c, is_number in enumerate(table.has_number_types()) if not is_number]
-        if np.isin(self.needs[others], (Need.NUMBERS, Need.FLOATS)).any():
+        if np.isin(self.needs[others], _FOR_NUMBERS).any():
             return False
         # PyArrow's conversion to NumPy gives a dictionary column's nulls a label.
         if library == "pyarrow" and any(
@@ -123,6 +126,8 @@ class InputNeeds:
     def _as_pandas(self, table: Table, names: tuple[str, ...] | None, keeps_numbers: bool) -> Any:
         import pandas as pd
 
+        from shapquad.tables.pandas import PandasTable
+
         is_pandas = isinstance(table.native, pd.DataFrame)
         if is_pandas:
             frame = table.native.copy()
@@ -130,15 +135,19 @@ class InputNeeds:
             frame = table.native.to_pandas().copy()
         else:
             frame = pd.DataFrame(table.native, copy=True).infer_objects()
-        view = as_table(frame)
-        for column, dtype in enumerate(frame.dtypes.tolist()):
-            is_for_numbers = self.needs.item(column) in (Need.NUMBERS, Need.FLOATS)
-            if keeps_numbers and is_for_numbers and dtype.kind in "biuf":
+        view = PandasTable(frame)
+        for column, dtype in enumerate(view.dtypes):
+            need = self.needs.item(column)
+            if keeps_numbers and need in _FOR_NUMBERS and dtype.kind in "biuf":
                 continue
             values = self._respelled(table, view, column, dtype, is_pandas)
-            if values is not None:
-                frame.isetitem(column, pd.Series(values, frame.index, values.dtype, copy=True))
-        if names is not None:
+            if values is None:
+                continue
+            series = pd.Series(values, frame.index, values.dtype, copy=True)
+            # A None makes objects of the numbers beside it, which `np.log1p` and its like refuse.
+            is_retyped = not keeps_numbers and need != Need.LABELS
+            frame.isetitem(column, series.infer_objects() if is_retyped else series)
+        if names is not None and view.names != names:
             frame.columns = list(names)
         return frame
 
@@ -148,12 +157,12 @@ class InputNeeds:
         """A column as the steps need it, or None if it is so in `view`, the table in pandas."""
         need, is_numpy = self.needs.item(column), isinstance(dtype, np.dtype)
         # scikit-learn reads NumPy's and pandas' dates as numbers. Arrow's get a refusal below.
-        is_arrow_for_numbers = need in (Need.NUMBERS, Need.FLOATS) and "[pyarrow]" in dtype.name
+        is_arrow_for_numbers = need in _FOR_NUMBERS and "[pyarrow]" in dtype.name
         if dtype.kind in "mM" and not is_arrow_for_numbers:
             return None
         if need == Need.UNKNOWN and (is_pandas or dtype.kind != "O"):
             return None
-        if need in (Need.NUMBERS, Need.FLOATS):
+        if need in _FOR_NUMBERS:
             if is_numpy and dtype.kind in ("f" if need == Need.FLOATS else "biuf"):
                 return None
             is_single = dtype.kind == "f" and getattr(dtype, "itemsize", 8) == 4
