@@ -209,6 +209,8 @@ def test_only_the_columns_that_splits_read_are_kept(nodes):
     assert sources.tolist() == sorted({column for column, splits in nodes if splits})
     assert (sources[renumbered[is_split == 1]] == feature[is_split == 1]).all()
     assert not renumbered[is_split == 0].any()
+    own = feature.astype(np.int64)
+    assert used_columns(own, is_split == 1, scratch=own)[1].tolist() == renumbered.tolist()
 
 
 def labelled_rows(n_levels=40):

@@ -15,19 +15,20 @@ from shapquad.tables import SparseTable, Table
 Recoding: TypeAlias = Callable[[Table, int], Floats]  # one input's labels to codes
 
 
-def used_columns(feature: Ints, is_split: Bools) -> tuple[Ints, Ints]:
+def used_columns(feature: Ints, is_split: Bools, scratch: Ints | None = None) -> tuple[Ints, Ints]:
     """The distinct inputs that splits read, and `feature` renumbered as positions in that list.
 
-    Encoding only these keeps the cost of a wide table at what the trees read of it.
+    Encoding only these keeps the cost of a wide table at what the trees read of it. `scratch` is an
+    int64 array that may be overwritten and returned, such as `feature` itself.
     """
-    read = feature.astype(np.int64, copy=False) * is_split  # 0 at leaves
+    read = np.multiply(feature, is_split, out=scratch, dtype=np.int64)  # 0 at leaves
     if read.min(initial=0) < 0 or read.max(initial=0) > len(read):  # too wide a range to count
         sources = np.unique(read[is_split])
         return sources, np.searchsorted(sources, read) * is_split
     counts = np.bincount(read, minlength=1)
     counts[0] -= len(read) - np.count_nonzero(is_split)
     is_read = counts > 0
-    return np.flatnonzero(is_read), (np.cumsum(is_read) - is_read)[read]
+    return np.flatnonzero(is_read), read if is_read.all() else (np.cumsum(is_read) - is_read)[read]
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,12 +76,13 @@ class ColumnEncoder:
     def __call__(self, table: Table) -> Matrix:
         if not self.categories:
             return table.numbers(self.sources, self.dtype, self.absent)
-        has_labels = np.isin(self.sources, list(self.categories))
-        columns = np.empty((table.n_rows, len(self.sources)), self.dtype, order="F")
-        columns[:, ~has_labels] = table.numbers(self.sources[~has_labels], self.dtype, self.absent)
-        for position in np.flatnonzero(has_labels):
-            source = int(self.sources[position])
-            columns[:, position] = self.categories[source](table, source)
+        sources = self.sources.tolist()
+        is_plain = np.array([source not in self.categories for source in sources], bool)
+        columns = np.empty((table.n_rows, len(sources)), self.dtype, order="F")
+        columns[:, is_plain] = table.numbers(self.sources[is_plain], self.dtype, self.absent)
+        for position, source in enumerate(sources):
+            if source in self.categories:
+                columns[:, position] = self.categories[source](table, source)
         return columns
 
 
@@ -104,7 +106,9 @@ class CheckingEncoder:
                 stored = table.native.data.astype(encoder.dtype)
             self._check(table, stored[None], table.native.indices, allow_nan=False)
             return encoder(table)
-        numeric = np.delete(np.arange(table.n_columns), list(encoder.categories))
+        numeric = np.arange(table.n_columns)
+        if encoder.categories:
+            numeric = np.delete(numeric, list(encoder.categories))
         numbers = table.numbers(numeric, encoder.dtype)
         self._check(table, numbers, numeric, self.allow_nan)
         if not self.allow_nan:

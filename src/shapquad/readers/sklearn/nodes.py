@@ -75,11 +75,12 @@ def read_trees(
     if categories:
         n_codes = {source: len(recoding.codes) for source, recoding in categories.items()}
         arrays["categories"] = _category_sets(model, records, arrays["feature"], n_codes)
+    # In place, since a large forest's time goes into touching fresh memory.
+    feature = arrays["feature"]
     if inputs_of_trees is not None:
-        tree_of_node = np.repeat(np.arange(len(trees)), sizes)
-        column = np.where(is_split, arrays["feature"], 0)
-        arrays["feature"] = np.array(inputs_of_trees)[tree_of_node, column]
-    sources, arrays["feature"] = used_columns(arrays["feature"], is_split)
+        for own, inputs in zip(np.split(feature, np.cumsum(sizes)), inputs_of_trees, strict=False):
+            own[:] = inputs.take(own, mode="clip")  # a leaf's feature is negative
+    sources, arrays["feature"] = used_columns(feature, is_split, scratch=feature)
     encoder = ColumnEncoder(sources, np.float32, categories=categories)
     allow_nan = allow_nan and trees[0]._support_missing_values(np.zeros((1, 1)))
     return Reading(
