@@ -1,5 +1,6 @@
 """CatBoost's one-hot and CTR splits."""
 
+import json
 import pickle
 from functools import cache
 
@@ -12,7 +13,7 @@ from catboost import CatBoost, Pool
 from scipy import sparse
 
 import shapquad as sq
-from shapquad.readers.catboost.cbm import Core
+from shapquad.readers.catboost.cbm import Core, Field
 from shapquad.readers.catboost.features import read_features
 from shapquad.tables import as_table
 from tests import twins
@@ -61,6 +62,28 @@ def test_combinations_follow_catboosts_rule(nan_mode):
     reading = sq.read_model(model)
     assert reading.combinations == ((0, 2),)
     assert "'city', 'size', 'shop'" in reading.inexact_reason
+
+
+def nested(tree, depth, leaf=0):
+    """An oblivious tree in the layout of Depthwise and Lossguide trees."""
+    if depth == 0:
+        return {"value": tree["leaf_values"][leaf], "weight": tree["leaf_weights"][leaf]}
+    left, right = (nested(tree, depth - 1, 2 * leaf + bit) for bit in (0, 1))
+    return {"split": tree["splits"][depth - 1], "left": left, "right": right}
+
+
+def test_combinations_in_non_symmetric_trees(tmp_path):
+    """CatBoost searches for combinations only in symmetric trees, but its files allow them here."""
+    symmetric, path = combining_model("Max"), tmp_path / "model.json"
+    symmetric.save_model(path, "json")
+    saved = json.loads(path.read_text(encoding="utf-8"))
+    saved["trees"] = [nested(tree, len(tree["splits"])) for tree in saved.pop("oblivious_trees")]
+    path.write_text(json.dumps(saved))
+    model = CatBoost().load_model(path, "json")
+    assert len(Core.parse(model._serialize_model()).vector(Field.STEPS, "<u4"))
+    assert sq.read_model(model).combinations == ((0, 2),)
+    assert_explains(model, ROWS)
+    assert_close(sq.explain(model, ROWS).values, sq.explain(symmetric, ROWS).values)
 
 
 def test_the_tested_combinations_have_every_kind_of_member():
@@ -148,6 +171,12 @@ def test_other_spellings_of_labels(kind):
     assert_close(twins.predict(reading, table.rows(slice(1))), expected[:1])
     assert_close(sq.explain(reading, TABLES[kind](ROWS)).values, sq.explain(reading, ROWS).values)
     assert reading.encode(table.rows(slice(0))).shape == (0, reading.form.n_features)
+
+
+def test_integer_labels_beside_floats_in_dictionaries():
+    model, rows = fit(X[["shop", "age"]], y, cat_features=["shop"]), ROWS[["shop", "age"]]
+    assert_close(twins.predict(model, rows.to_dict("records")), raw(model, rows))
+    assert_close(twins.predict(model, rows.to_dict("records")[0]), raw(model, rows[:1]))
 
 
 def test_unsigned_labels_beyond_the_signed_range():
