@@ -49,6 +49,8 @@ SPELLINGS = {
     "thousands": lambda: text(with_thousands(",.")),
     "german thousands": lambda: text(with_thousands(".,"), sep=";"),
     "whole labels as floats": lambda: text(loans().astype({"Grade": float})),
+    "a line break in a name": lambda: text(loans().assign(**{"long\nnote": "a"})),
+    "an open quote in the title": lambda: '"Loans\n' + text(),
     "a line break in a cell": lambda: text(loans().assign(note='a\n"b", c')),
 }
 
@@ -162,6 +164,10 @@ def test_unclear_numbers_need_the_mark(refusal):
         ("Age,Loan amount,Job,Branch,Grade\n1,2,fixed,12,5\n1,2,5,fixed,12,5\n", "Line 3 has 6"),
         ("id,Age,Loan amount,Job,Branch,Grade\n1,2,3,,,\nTotal,2,3,,,\n,,,,,\n", "row of totals"),
         ("Age,Loan amount,Job,Branch,Grade\n30,12 EUR,fixed,12,5\n", "'12 EUR'"),
+        (
+            'Age,Loan amount,Job,Branch,Grade,note\n1,2,,,,\n1,2,,,,"a\n3,4,,,,\n',
+            "Line 3 has a quote",
+        ),
         ("PK\x03\x04", "workbook"),
     ],
 )
@@ -195,6 +201,52 @@ def test_a_model_without_names_goes_by_position(refusal):
     assert "by position" in refusal("explain", "model.json", "extra.csv", "-o", "out.csv")
     result = explained("model.json", "extra.csv", "--keep", "id", "--background", "indexed.csv")
     np.testing.assert_allclose(result[["a", "b", "c"]], sq.explain(model, X, X).values, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("line", "row"),
+    [
+        ("1.5,NA,3", [1.5, np.nan, 3]),
+        ("1.5,,", [1.5, np.nan, np.nan]),
+        ("?;2,5;", [np.nan, 2.5, np.nan]),
+        ("TRUE,\u22122,1 234.5", [1, -2, 1234.5]),
+    ],
+)
+def test_a_file_without_a_header_keeps_its_first_row(line, row, capsys, refusal):
+    from xgboost import XGBRegressor
+
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    model = XGBRegressor(n_estimators=3).fit(X, X.sum(axis=1))
+    model.save_model("model.json")
+    Path("data.csv").write_text(f"{line}\n{(';' if ';' in line else ',').join('456')}\n", "utf-8")
+    expected = sq.explain(model, np.array([row, [4, 5, 6]])).values
+    np.testing.assert_allclose(
+        explained("model.json", "data.csv").iloc[:, :3], expected, atol=1e-12
+    )
+    assert "no header" in capsys.readouterr().err
+    Path("data.csv").write_text("age,2019,2020\n4,5,6\n")
+    assert "header or data" in refusal("explain", "model.json", "data.csv", "-o", "out.csv")
+
+
+def test_a_first_row_with_labels_is_no_header():
+    import joblib
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+    from sklearn.tree import DecisionTreeRegressor
+
+    X = np.array([["red", "big"], ["blue", "big"], ["red", "small"]], object)
+    model = make_pipeline(OneHotEncoder(), DecisionTreeRegressor()).fit(X, [1, 2, 4])
+    joblib.dump(model, "model.joblib")
+    for header in (False, ["colour", "size"]):
+        pd.DataFrame(X).to_csv("data.csv", index=False, header=header)
+        result = explained("model.joblib", "data.csv", "--allow-pickle")
+        np.testing.assert_allclose(result["output"], [1, 2, 4])
+
+
+def test_long_lines_with_semicolons():
+    Path("data.csv").write_text(text(loans()[:3].assign(note="a" * 150_000), sep=";"))
+    result = explained(saved("xgboost"), "data.csv")
+    assert_matches_library(result, "xgboost", inputs_for("xgboost")[:3])
 
 
 @given(st.lists(st.floats(allow_nan=False), min_size=1), st.sampled_from(".,"))

@@ -116,6 +116,7 @@ def explain(
         f"wrote {wording.count(n_rows, 'row')} to {output}: {wording.index_name(job.index)} "
         f"values ({wording.measure(about)})."
         + (f" Left out {left_out}." if source.file.n_empty else "")
+        + ("" if source.file.has_header else " Found no header, so the first line is a row.")
     )
     for caveat in wording.caveats(about):
         say(f"warning: {caveat}.")

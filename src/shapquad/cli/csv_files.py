@@ -17,18 +17,21 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from shapquad.cli.header import Header
+from shapquad.cli.numbers import are_numbers
 from shapquad.readers.reading import Reading
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100
 _BLOCK_BYTES = 2**21  # the longest row; Arrow reads up to 32 blocks ahead
-_NUMBER = re.compile(r"\s*([+-]?[\d.,]+(e[+-]?\d+)?|nan)?\s*", re.IGNORECASE)
 _TOTALS = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt):?\s*", re.IGNORECASE)
 _NOT_TEXT = "It is not {} text. Name its encoding, as in --encoding cp1252 or --encoding utf-16."
 
 
 class _Line(NamedTuple):
-    number: int
+    """Lines `start` to `stop` of the file: several, if a quoted cell holds line breaks."""
+
+    start: int
+    stop: int
     delimiter: str
     cells: list[str]
 
@@ -37,33 +40,33 @@ class CsvFile:
     """A delimited file, which may be compressed.
 
     Attributes:
-        names: The header's cells.
+        has_header: Whether a line names the columns.
+        names: The header's cells, or "x0", "x1", ...
         n_empty: How many rows of nothing but delimiters have been left out so far.
     """
 
     def __init__(self, path: Path, reading: Reading, encoding: str) -> None:
         self._path, self._encoding, self.n_empty = path, codecs.lookup(encoding).name, 0
         self._labels = reading.labels.values()
+        # A wrong delimiter makes one cell of a whole line, and an open quote of many lines.
+        csv.field_size_limit(_MOST_TITLE_LINES * _BLOCK_BYTES)
         try:
-            with io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as text:
-                head = list(islice(text, _MOST_TITLE_LINES))
+            with self._text() as text:
+                head = [line.lstrip("\ufeff") for line in islice(text, _MOST_TITLE_LINES)]
         except UnicodeError:
             raise ValueError(_NOT_TEXT.format(encoding)) from None
         lines = [
-            _Line(number, delimiter, next(csv.reader([line], delimiter=delimiter)))
-            for number, line in enumerate((line.lstrip("\ufeff") for line in head), start=1)
+            _split(head, start, delimiter)
+            for start, line in enumerate(head)
             for delimiter in _DELIMITERS
             if line.strip() and (delimiter in line or delimiter == ",")
         ]
         if not lines:
             raise ValueError("It is empty.")
-        self._skipped, self.delimiter, self.names = max(lines, key=lambda x: _score(x, reading))
-        is_pandas_header = self.names[-reading.n_inputs :] == [*map(str, range(reading.n_inputs))]
-        is_data = all(map(_NUMBER.fullmatch, self.names)) and not is_pandas_header
-        if is_data and reading.input_names is None:
-            self._skipped -= 1
-            self.names = [f"x{position}" for position in range(len(self.names))]
-
+        first = max(lines, key=lambda line: _score(line, reading))
+        self.delimiter, self.has_header = first.delimiter, _is_header(first, reading)
+        self._skipped = first.stop if self.has_header else first.start
+        self.names = first.cells if self.has_header else [f"x{i}" for i in range(len(first.cells))]
         self._ends_at_header = self._skipped == len(head) < _MOST_TITLE_LINES
 
     def count_rows(self) -> int:
@@ -81,7 +84,7 @@ class CsvFile:
         if self._ends_at_header:  # which Arrow takes for an error
             return
         names = [str(position) for position in range(len(self.names))]
-        ragged, last_start = [], None
+        ragged, last_start, last_end = [], None, None
 
         def on_ragged(row: Any) -> str:
             if row.text.replace(self.delimiter, "").strip():
@@ -109,7 +112,7 @@ class CsvFile:
                 ),
             ) as reader:
                 for batch in filter(len, map(self._without_empty_rows, reader)):
-                    last_start = batch[0][-1].as_py()
+                    last_start, last_end = batch[0][-1].as_py(), batch[-1][-1].as_py()
                     yield batch.select(columns)
         except (pa.ArrowInvalid, UnicodeError) as error:
             if ragged:
@@ -122,6 +125,24 @@ class CsvFile:
             raise
         if _TOTALS.fullmatch(last_start or "") and not any(last_start in k for k in self._labels):
             raise ValueError(f"The last row starts with {last_start!r}. Remove this row of totals.")
+        if re.search("[\r\n]", last_end or ""):
+            self._require_closed_quotes()
+
+    def _text(self) -> io.TextIOWrapper:
+        return io.TextIOWrapper(pa.input_stream(self._path), self._encoding, newline="")
+
+    def _require_closed_quotes(self) -> None:
+        """Arrow takes all that follows an open quote for the last cell, and those rows are lost."""
+        with self._text() as text:
+            rows = csv.reader(
+                islice(text, self._skipped, None), delimiter=self.delimiter, strict=True
+            )
+            line = self._skipped + 1
+            try:
+                for _ in rows:
+                    line = self._skipped + rows.line_num + 1
+            except csv.Error:
+                raise ValueError(f"Line {line:,} has a quote that does not end its cell.") from None
 
     def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not all(column.null_count for column in batch.columns):
@@ -131,14 +152,45 @@ class CsvFile:
         return kept
 
 
+def _split(head: list[str], start: int, delimiter: str) -> _Line:
+    reader = csv.reader(head[start:], delimiter=delimiter)
+    cells = next(reader)
+    return _Line(start, start + reader.line_num, delimiter, cells)
+
+
 def _score(line: _Line, reading: Reading) -> tuple[int, bool]:
-    """The header is the first line to name the most inputs or, without names, to have enough."""
+    """The table starts at the first line to name the most inputs or, without names, have enough."""
     if reading.input_names is None:
         n_filled = sum(bool(cell.strip()) for cell in line.cells)
+        if 0 < n_filled < reading.n_inputs == len(line.cells) and _is_data(line, reading):
+            n_filled = reading.n_inputs  # a row with gaps is no title
         # Decimal commas also cut a line of data into enough pieces.
         return min(n_filled, reading.n_inputs), not _holds_delimiter(line)
     header = Header(line.cells, reading)
     return sum(bool(header.matches(name)) for name in reading.input_names), True
+
+
+def _is_header(line: _Line, reading: Reading) -> bool:
+    """Whether the table's first line names the columns, as it must for a model with names."""
+    numbered = [*map(str, range(reading.n_inputs))]  # pandas' default names
+    if reading.input_names is not None or line.cells[-reading.n_inputs :] == numbered:
+        return True
+    if _is_data(line, reading):
+        return False
+    if len(line.cells) == reading.n_inputs and any(are_numbers(line.cells)):
+        raise ValueError(
+            f"Line {line.start + 1} has both numbers and text, so it may be a header or data. "
+            f"Give the file a header in which no name is a number."
+        )
+    return True
+
+
+def _is_data(line: _Line, reading: Reading) -> bool:
+    """Whether each cell is a number, a missing value or a label that the model knows."""
+    return all(
+        is_number is not False or any(cell.strip() in known for known in reading.labels.values())
+        for cell, is_number in zip(line.cells, are_numbers(line.cells), strict=True)
+    )
 
 
 def _holds_delimiter(line: _Line) -> bool:

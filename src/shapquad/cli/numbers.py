@@ -40,6 +40,12 @@ def _tidied(cells: pa.Array) -> pa.Array:
     return pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
 
 
+def are_numbers(cells: list[str]) -> list[bool | None]:
+    """Whether each cell is a number, with either decimal mark. None for a missing value."""
+    either = "|".join(map(_pattern, ".,"))
+    return pc.match_substring_regex(_tidied(pa.array(cells, pa.string())), either).to_pylist()
+
+
 def _first(flags: pa.Array) -> int | None:
     position = pc.index(flags, True).as_py()
     return None if position < 0 else position

@@ -40,7 +40,7 @@ class Batch(NamedTuple):
 class ParquetFile:
     """The same interface as `CsvFile`."""
 
-    n_empty = 0
+    has_header, n_empty, delimiter = True, 0, ","
 
     def __init__(self, path: Path) -> None:
         # Without these, Arrow holds a whole row group, or all that it has read, in memory.
@@ -91,7 +91,7 @@ class Source:
         self.kept_names = tuple(header.names[column].strip() for column in self._kept)
         self._inputs = dict(inputs)
         self._columns = sorted({*self._kept, *self._inputs, *offsets})
-        self._numbers = Numbers(options.decimal, getattr(self.file, "delimiter", ","))
+        self._numbers = Numbers(options.decimal, self.file.delimiter)
         self._labels = {
             inputs[position][0]: Labels(known, self._numbers)
             for position, known in reading.labels.items()
