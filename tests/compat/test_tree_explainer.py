@@ -230,6 +230,14 @@ def test_differences_on_purpose():
         assert explainer.expected_value == pytest.approx(mean)
 
 
+@pytest.mark.parametrize("row", [X.iloc[0, ::-1], X.iloc[0, ::-1].to_dict()])
+def test_feature_names_do_not_relabel_rows_that_have_names(row):
+    explainer = sq.TreeExplainer(fitted("forest", "number"), feature_names=list("abcd"))
+    result = explainer(row)
+    by_name = dict(zip(result.feature_names, np.ravel(result.values), strict=True))
+    assert by_name == dict(zip("abcd", explainer.shap_values(X[:1])[0], strict=True))
+
+
 def test_names_and_a_single_feature():
     column = X[["a"]].to_numpy()
     model = tree.DecisionTreeRegressor(max_depth=2).fit(column, SCORE)

@@ -160,7 +160,8 @@ class TreeExplainer:
             if interactions
             else self._explain(X, y, None, check_additivity)
         )
-        if self.feature_names is not None and not hasattr(X, "columns"):
+        # Rows with names of their own keep their own order, which need not be that of the labels.
+        if self.feature_names is not None and read_rows(X, self._library)[0].names is None:
             result = replace(result, feature_names=list(self.feature_names))
         if not has_shap:
             return result
