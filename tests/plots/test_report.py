@@ -132,6 +132,15 @@ def test_several_classes_each_get_a_section(write):
     assert "class 3" in page.pictures["Row 149: Shapley values"]
 
 
+def test_a_mask_in_another_order_is_refused(credit, write):
+    model, X = credit
+    mask = X["Amount"] == X["Amount"].max()
+    page = write(sq.Explainer(model), X, rows=mask, top=1, interaction_rows=0)
+    assert f"Row {mask.idxmax()}: Shapley values" in page.pictures
+    with pytest.raises(ValueError, match="mask's index"):
+        write(sq.Explainer(model), X, rows=mask[::-1])
+
+
 def test_inexact_losses_say_so(write):
     X, y = load_iris(return_X_y=True)
     model = GradientBoostingClassifier(n_estimators=3).fit(X, y == 1)

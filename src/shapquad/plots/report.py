@@ -80,7 +80,7 @@ def report(
     if not table.n_rows:
         raise ValueError("A report needs at least one row.")
     if rows is not None:
-        rows = np.arange(table.n_rows)[keys.by_position(rows, table.n_rows, "row")]
+        rows = np.arange(table.n_rows)[keys.rows_by_position(rows, table.n_rows, table.row_index)]
         if len(rows) > _MAX_WATERFALLS:
             raise ValueError(
                 f"{len(rows):,} rows are chosen, but a report draws at most {_MAX_WATERFALLS} "

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from difflib import get_close_matches
 from numbers import Integral, Number
 from typing import Any, TypeAlias
 
@@ -37,12 +36,23 @@ def by_position(key: Any, size: int, what: str) -> Positions:
     return np.atleast_1d(chosen).astype(np.intp) % max(size, 1)
 
 
+def rows_by_position(key: Any, size: int, row_index: Any) -> Positions:
+    """As `by_position`, but the index of a pandas mask must be `row_index`, if there is one."""
+    rows = by_position(key, size, "row")
+    labelled = row_index is not None and hasattr(key, "reindex")  # a pandas Series
+    if labelled and key.dtype.kind == "b" and not key.index.equals(row_index):
+        raise ValueError("The mask's index is not the rows' index. Reindex it by theirs.")
+    return rows
+
+
 def by_name(key: Any, names: Sequence[Hashable], what: str) -> Any:
     """The position of a name, or a list of positions for a list of names."""
     lookup = {name: position for position, name in enumerate(names)}
     wanted = list(key) if _is_list(key, lookup) else [key]
     for name in wanted:
         if name not in lookup:
+            from difflib import get_close_matches
+
             close = get_close_matches(str(name), [str(known) for known in names], n=1)
             hint = [f" Did you mean {known!r}?" for known in names if str(known) in close]
             raise ValueError(

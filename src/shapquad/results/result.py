@@ -178,10 +178,7 @@ class Result(Displayed):
         return replace(self, output_names=[choices[choices.index(chosen[0])]], **arrays)
 
     def _take_rows(self, key: Any) -> Self:
-        rows = keys.by_position(key, len(self), "row")
-        labelled = self.row_index is not None and hasattr(key, "reindex")  # a pandas Series
-        if labelled and key.dtype.kind == "b" and not key.index.equals(self.row_index):
-            raise ValueError("The mask's index is not the rows' index. Reindex it by .row_index.")
+        rows = keys.rows_by_position(key, len(self), self.row_index)
         return replace(
             self,
             data=None if self.data is None else as_table(self.data).rows(rows).native,
