@@ -1,4 +1,4 @@
-"""Dense kernel models with small distances take a series, which must give the product games' values."""
+"""Dense centres with small distances take a series, which must give the product games' values."""
 
 import mpmath
 import numpy as np

@@ -63,7 +63,7 @@ def series_at(packed_nodes: bytes) -> Floats:
     cumulant, series = Polynomial([0, 1]), np.zeros((len(nodes), 2, POWERS))
     for k in range(1, _TAYLOR_TERMS + 1):
         term = cumulant * ((-1) ** k / factorial(k))
-        folded = (Polynomial.basis(k - 1) % chebyshev).coef
+        folded = (Polynomial.basis(k - 1) % chebyshev).coef.astype(np.float64)
         series[:, 0, : len(folded)] += np.outer(term(nodes), folded)
         series[:, 1, : len(folded)] += np.outer(term.deriv()(nodes), folded)
         cumulant = Polynomial([0, 1, -1]) * cumulant.deriv()
