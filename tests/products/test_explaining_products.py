@@ -173,3 +173,18 @@ def test_centres_in_a_frame_name_the_features():
     )
     with pytest.raises(ValueError, match="feature names"):
         model + sq.ProductModel(backwards[:1], [1.0])
+
+
+def test_labels_in_another_order_are_refused():
+    centres = pd.DataFrame([[0.0, 1.0], [2.0, 3.0]], columns=["a", "b"])
+    gamma, coefficients = pd.Series({"a": 1.0, "b": 2.0}), pd.Series([1.0, -1.0])
+    model = sq.ProductModel(centres, coefficients, gamma=gamma)
+    np.testing.assert_allclose(sq.explain(model, centres[:1]).totals, 1 - np.exp(-12))
+    for call in (
+        lambda: sq.ProductModel(centres, coefficients, gamma=gamma[::-1]),
+        lambda: sq.ProductModel(centres, coefficients[::-1]),
+        lambda: sq.product_game(centres, gamma[::-1]),
+        lambda: sq.product_game(centres, centres[::-1]),
+    ):
+        with pytest.raises(ValueError, match="different orders"):
+            call()

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Ints
 from shapquad.indices import BetaShapley, Index, Shapley, require_index
-from shapquad.models.products import finite_numbers
+from shapquad.models.products import finite_numbers, refuse_reordered
 from shapquad.quadrature import WideRule, exact_node_count, wide_gauss_rule, widen
 
 _SHAPLEY = Shapley()
@@ -44,6 +44,8 @@ def product_game(
         raise TypeError(f"nodes must be a whole number or None, not {nodes!r}.")
     if nodes is not None and nodes < 1:
         raise ValueError(f"nodes must be at least 1, not {nodes}.")
+    for axis in (0, -1):
+        refuse_reordered("present", present, "absent", absent, axis)
     factors = finite_numbers("present", present), finite_numbers("absent", absent)
     try:
         o, z = np.broadcast_arrays(*factors)
