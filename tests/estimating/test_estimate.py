@@ -261,3 +261,10 @@ def test_games_are_named_and_limited():
     assert "cooperative" in repr(result)
     with pytest.raises(sq.TooLargeError, match="10,000 players"):
         sq.estimate_game(np.sum, 10**9)
+
+
+@pytest.mark.parametrize("cells", [[1, "1"], [2**70 + 1, 2**70]])
+def test_cells_that_print_or_round_alike_still_differ(cells):
+    frame = pd.DataFrame({"code": pd.Series(cells, dtype=object), "other": [1, 2]})
+    result = sq.estimate(lambda rows: rows["code"] == cells[0], frame[:1], frame[1:])
+    np.testing.assert_allclose(result.values, [[1, 0]], atol=1e-15)

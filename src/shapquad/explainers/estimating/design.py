@@ -1,7 +1,7 @@
 """Which coalitions Owen's estimator evaluates, and what each counts for.
 
-A player's value is the sum over coalitions S of a(S) v(S), where a(S) is the index's weight W(s -
-1) for a player in S and -W(s) for one outside. A draw picks a quadrature node t and lets each
+A player's value is the sum over coalitions S of a(S) v(S), where a(S) is the index's weight
+W(s - 1) for a player in S and -W(s) for one outside. A draw picks a quadrature node t and lets each
 player join with probability t, which is to pick a size and then any coalition of that size.
 Weighting it by a(S) over its chance under all the nodes together makes it count for every player,
 without bias.

@@ -73,7 +73,9 @@ class Hybrids:
             varies = np.unique(self._background.native.indices).tolist()
         else:
             for column in range(self._pool.n_columns):
-                cells = read_column(self._pool, column).numbers
+                cells = self._pool.column(column)
+                if cells.dtype.kind not in "iuf":
+                    cells = self._pool.labels(column)[0]
                 is_other = (cells != cells[-1]) & ~(np.isnan(cells) & np.isnan(cells[-1]))
                 if is_other[self._n_rows :].any():
                     varies.append(column)
