@@ -6,6 +6,7 @@ import sys
 import tempfile
 import tracemalloc
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -74,19 +75,45 @@ def threads_and_memory():
         "Model 4, 100 background rows; 1,000 rows": (w.forest(), X[:1000], X[-100:]),
         "Model 13; 5,000 rows": (w.hie_svr(), standard[:5000], None),
     }
-    print_header("Work", "Two threads over one", "Peak memory beyond the result, MB")
-    for title, arguments in cases.items():
-
-        def explain(threads, arguments=arguments):
-            return sq.explain(*arguments, n_jobs=threads, progress=False)
-
-        explain(2)
-        one, two = (seconds(lambda n=n: explain(n), repeats=3)[0] for n in (1, 2))
+    print_header(
+        "Work",
+        "Seconds on one thread",
+        "Two threads over one",
+        "With the explainer built",
+        "Two separate calls",
+        "Peak memory beyond the result, MB",
+    )
+    for title, (model, rows, background) in cases.items():
+        one, *gains = thread_gains(model, rows, background)
         tracemalloc.start()  # NumPy reports to it, and the compiled loops allocate nothing
-        found = explain(2)
+        found = sq.explain(model, rows, background, n_jobs=2, progress=False)
         extra = tracemalloc.get_traced_memory()[1] - found.values.nbytes - found.base_values.nbytes
         tracemalloc.stop()
-        print_row(title, f"{one / two:.2f}x", round(extra / 2**20))
+        print_row(title, number(one), *(f"{gain:.2f}x" for gain in gains), round(extra / 2**20))
+
+
+def thread_gains(model, rows, background):
+    """Seconds on one thread, and the gain from a second: in all, once built, and at the most.
+
+    The most that the machine gives is that of two one-thread calls at once. Other users of the
+    machine only ever slow a run down, so the best of several, taken in turns, counts.
+    """
+
+    def build(threads):
+        return sq.Explainer(model, background, n_jobs=threads, progress=False)
+
+    alone, together = build(1), build(2)
+    with ThreadPoolExecutor(2) as pool:
+        calls = [
+            lambda: build(1)(rows),
+            lambda: build(2)(rows),
+            lambda: alone(rows),
+            lambda: together(rows),
+            lambda: list(pool.map(alone, [rows, rows])),
+        ]
+        times = [[seconds(call, repeats=1)[0] for call in calls] for _ in range(7)]
+    one, two, one_built, two_built, separate = np.min(times, axis=0)
+    return one, one / two, one_built / two_built, 2 * one_built / separate
 
 
 def categories():

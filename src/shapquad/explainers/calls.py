@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -86,6 +87,7 @@ class Call:
     def chunks(self, size: int, passes: int) -> Iterator[tuple[Chunk, Workers]]:
         """Chunks of at most `size` rows, with the threads that take each row `passes` times."""
         with Workers(thread_count(self._n_jobs), self.n_rows, self._progress, passes) as workers:
+            self._workers = workers
             for chunk in self.engine.chunks(self.request, size):
                 self._base_values[chunk.rows] = self.engine.base_values(chunk.offset, chunk.y)
                 yield chunk, workers
@@ -142,11 +144,16 @@ class Call:
         """One array of `width` columns from the chunks, which fill `columns` or else all."""
         values = self.allocate(width, way_out)
         fills_all = columns is None or len(columns) == width
+
+        def copy(chunk: Floats, target: Floats, run: slice) -> None:
+            target[run, slice(None) if fills_all else columns] = chunk[run]
+
         for rows, chunk in chunks:
             if fills_all and len(chunk) == self.n_rows and chunk.flags.c_contiguous:
                 values = chunk  # the zeros were never touched, so they cost nothing
-            else:
-                values[rows, slice(None) if fills_all else columns] = chunk
+            else:  # on all threads, because first touching the result's memory is slow
+                runs = self._workers.split_rows(len(chunk), len(chunk))
+                self._workers.map(partial(copy, chunk, values[rows]), runs)
         return self.settings.shaped(values)
 
     def gather_sparse(self, features: Ints) -> Any:

@@ -6,8 +6,9 @@ import os
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, Self, TypeVar
@@ -23,6 +24,13 @@ _SECONDS_BETWEEN_WAKES = 0.1
 
 class _Stopped(Exception):
     """Unwinds a task after Ctrl-C or another task's error."""
+
+
+def _take(free: deque[int]) -> int | None:
+    try:
+        return free.popleft()
+    except IndexError:
+        return None
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -73,18 +81,33 @@ class Workers:
             self._bar.close()
 
     def map(self, task: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-        """`task` of each item, in order."""
-        if self.n_threads == 1 or len(items) <= 1:
+        """`task` of each item, in order. Each thread, the caller's too, takes the next one."""
+        n_others = min(self.n_threads, len(items)) - 1
+        if n_others < 1:
             return [task(item) for item in items]
         if self._pool is None:
-            self._pool = ThreadPoolExecutor(self.n_threads, thread_name_prefix="shapquad")
-        futures = [self._pool.submit(task, item) for item in items]
-        pending = set(futures)
-        while pending:
-            done, pending = wait(pending, _SECONDS_BETWEEN_WAKES, FIRST_EXCEPTION)
-            for future in done:
-                future.result()
-        return [future.result() for future in futures]
+            self._pool = ThreadPoolExecutor(self.n_threads - 1, thread_name_prefix="shapquad")
+        results: list[Any] = [None] * len(items)
+        free = deque(range(len(items)))
+
+        def work() -> None:
+            try:
+                while (position := _take(free)) is not None:
+                    results[position] = task(items[position])
+            except _Stopped:
+                pass  # the thread that stopped the work reports why
+            except BaseException:
+                self._stopped = True
+                free.clear()
+                raise
+
+        others = [self._pool.submit(work) for _ in range(n_others)]
+        work()
+        while wait(others, _SECONDS_BETWEEN_WAKES).not_done:
+            pass
+        for other in others:
+            other.result()
+        return results
 
     def split_rows(self, n_rows: int, at_most: int, multiple: int = 1) -> list[slice]:
         """Near-equal runs of about `at_most` rows or fewer, as many for each thread."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 from functools import partial
 
@@ -57,7 +58,7 @@ def plan(
             np.concatenate, zip(*workers.map(choose, list(runs)), strict=True)
         )
         builders = [*walk_stages(job, walked, walking, row_costs), *_table_stages(job, tabulated)]
-    stages = workers.map(lambda build: build(), builders)
+    stages = workers.map(operator.call, builders)
     kept_bytes = 0.0
     for stage in stages:
         kept_bytes += (own_bytes := stage.prepared_bytes)

@@ -23,6 +23,7 @@ from shapquad.explainers.workers import Workers
 # One task fills about this many rows of tables, 1 MB, which stays in the second-level cache.
 _TABLE_ROWS_PER_TASK = 2**14
 _BACKGROUND_ROWS_AT_ONCE = 2048  # as many as a task routes
+_ROUTED_BITS = 2**27  # of the background, held at once: 16 MB
 
 
 def _number_within(group: Ints, key: Ints, n_groups: int) -> tuple[Ints, Ints, Ints]:
@@ -158,16 +159,22 @@ class InterventionalTables(TableStage):
         assert background is not None
         histograms = aligned_zeros(len(self.pieces), self._n_patterns)
 
-        def count(bits: Bits, weights: Floats, run: slice) -> None:
-            literals = self.literals._replace(starts=self.literals.starts[run.start :])
-            patterns = np.empty(len(bits) * self._job.lanes, np.uint16)
-            count_patterns(literals, bits, weights, patterns, histograms[run])
-            workers.advance(0)
-
-        for start in range(0, len(background.weights), _BACKGROUND_ROWS_AT_ONCE):
+        def route(start: int) -> tuple[Bits, Floats]:
             others = slice(start, start + _BACKGROUND_ROWS_AT_ONCE)
-            bits = self.route(to_blocks(background.rows[others], self._job.lanes))
-            workers.map(partial(count, bits, background.weights[others]), runs)
+            blocks = to_blocks(background.rows[others], self._job.lanes)
+            return self.route(blocks), background.weights[others]
+
+        def count(routed: list[tuple[Bits, Floats]], run: slice) -> None:
+            literals = self.literals._replace(starts=self.literals.starts[run.start :])
+            patterns = np.empty(_BACKGROUND_ROWS_AT_ONCE, np.uint16)
+            for bits, weights in routed:
+                count_patterns(literals, bits, weights, patterns, histograms[run])
+                workers.advance(0)
+
+        starts = range(0, len(background.weights), _BACKGROUND_ROWS_AT_ONCE)
+        step = max(1, _ROUTED_BITS // (_BACKGROUND_ROWS_AT_ONCE * len(self.conditions)))
+        for first in range(0, len(starts), step):
+            workers.map(partial(count, workers.map(route, starts[first : first + step])), runs)
 
         subsets = np.full((tables.targets.size, terms.players.shape[1]), -1)
         subsets[columns] = terms.players

@@ -29,7 +29,7 @@ def read_trees(
     left, right = nodes("left_children", np.int64), nodes("right_children", np.int64)
     is_split = left != LEAF
     feature = nodes("split_indices", np.int64)
-    sources, feature = used_columns(feature, is_split)
+    sources, feature = used_columns(feature, is_split, scratch=feature)
     check((sources >= 0) & (sources < n_inputs), "a split reads a feature that does not exist")
 
     # JSON holds short decimals, which only float32 turns back into XGBoost's numbers.
