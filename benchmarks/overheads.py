@@ -23,8 +23,7 @@ model = xgboost.XGBRegressor()
 model.load_model("model.ubj")
 rows = numpy.load("rows.npy")[:{n_rows}]
 start = time.perf_counter()
-import {library}
-{library}.TreeExplainer(model).shap_values(rows)
+{work}
 print(time.perf_counter() - start)
 """
 
@@ -36,7 +35,9 @@ def start_up():
         np.save(Path(folder, "rows.npy"), w.hie_rows(20_000))
 
         def run(library, n_rows):
-            command = [sys.executable, "-c", SCRIPT.format(library=library, n_rows=n_rows)]
+            work = f"import {library}; {library}.TreeExplainer(model).shap_values(rows)"
+            script = SCRIPT.format(work=work if library else "", n_rows=n_rows)
+            command = [sys.executable, "-c", script]
             environment = {**os.environ, "NUMBA_CACHE_DIR": str(Path(folder, f"cache{n_rows}"))}
             environment.pop("PYTHONDONTWRITEBYTECODE", None)
             whole, own = seconds(
@@ -47,11 +48,13 @@ def start_up():
         for n_rows in (100, 20_000):
             title = f"shapquad, {n_rows:,} rows, the first call ever"
             print_row(title, *map(number, run("shapquad", n_rows)))
-        own, theirs = np.median(
-            [[run("shapquad", 100), run("shap", 100)] for _ in range(9)], axis=0
+        own, theirs, neither = np.median(
+            [[run(library, 100) for library in ("shapquad", "shap", None)] for _ in range(9)],
+            axis=0,
         )
         print_row("shapquad, 100 rows, later", *map(number, own))
         print_row("shap, 100 rows", *map(number, theirs))
+        print_row("The same script without an explainer", 0, number(neither[1]))
         print_row("Ratio", *(f"{ratio:.2f}x" for ratio in theirs / own))
 
 

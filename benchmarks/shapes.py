@@ -24,7 +24,7 @@ from xgboost import XGBClassifier, XGBRegressor
 import shapquad as sq
 from benchmarks import peers
 from benchmarks import workloads as w
-from benchmarks.timing import Peer, Work, number, print_header, print_machine, print_row
+from benchmarks.timing import Peer, Work, number, print_header, print_machine, print_row, seconds
 
 XGBOOST = partial(Peer, "XGBoost", peers.xgboost)
 LIGHTGBM = partial(Peer, "LightGBM", peers.lightgbm)
@@ -162,6 +162,16 @@ SHAPES = {
 }
 
 
+def print_exports():
+    """What the libraries take to hand those models over, which no reader can do without."""
+    print_header("Export of 100 trees", "Milliseconds")
+    for name, export in {
+        "XGBoost": on_flights(XGBRegressor).get_booster().save_raw,
+        "LightGBM": on_flights(LGBMRegressor, verbose=-1).booster_.model_to_string,
+    }.items():
+        print_row(name, number(seconds(export)[0] * 1e3))
+
+
 def main():
     warnings.simplefilter("ignore")
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:1])
@@ -179,6 +189,8 @@ def main():
                 work.listing(theirs, 1e3),
                 ratio,
             )
+    if len(sys.argv) == 1:
+        print_exports()
 
 
 if __name__ == "__main__":

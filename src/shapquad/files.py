@@ -22,6 +22,8 @@ def whole_file(path: str | os.PathLike[str]) -> Iterator[Path]:
         raise ValueError(f"Cannot write {path}: it exists and is not a regular file.")
     if not target.parent.is_dir():
         raise ValueError(f"Cannot write {path}: the folder {target.parent} does not exist.")
+    if not os.access(target.parent, os.W_OK):
+        raise ValueError(f"Cannot write {path}: the folder {target.parent} is read-only.")
     # Beside the target, because a rename is atomic only within one file system.
     with TemporaryDirectory(prefix=".shapquad-", dir=target.parent) as folder:
         draft = Path(folder, target.name)

@@ -186,5 +186,5 @@ def test_labels_in_another_order_are_refused():
         lambda: sq.product_game(centres, gamma[::-1]),
         lambda: sq.product_game(centres, centres[::-1]),
     ):
-        with pytest.raises(ValueError, match="different orders"):
+        with pytest.raises(ValueError, match="same order"):
             call()

@@ -37,3 +37,9 @@ def test_a_replaced_file_keeps_its_mode_and_links(tmp_path):
 def test_bad_paths_are_refused_before_the_work(tmp_path, name, message):
     with pytest.raises(ValueError, match=message), whole_file(tmp_path / name):
         pytest.fail("The work began.")
+
+
+def test_a_read_only_folder_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("os.access", lambda path, mode: False)  # root could write anywhere
+    with pytest.raises(ValueError, match=r"out\.csv.*read-only"), whole_file(tmp_path / "out.csv"):
+        pytest.fail("The work began.")

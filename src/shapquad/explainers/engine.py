@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Matrix
 from shapquad.explainers import cuda
-from shapquad.explainers.alignment import require_same_order
 from shapquad.explainers.features import Features, Layout
 from shapquad.explainers.forms import build_game
 from shapquad.explainers.game import Background, Game, Solver, background_shares
@@ -26,6 +25,7 @@ from shapquad.models.products import ProductForm
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.reading import Reading
 from shapquad.tables import Table, is_sparse
+from shapquad.tables.alignment import require_same_order
 from shapquad.tables.device import is_on_device
 
 # A chunk's columns and values are each held in up to four layouts at once, beside the tables.

@@ -13,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
 from shapquad.explainers import cuda, gradients
-from shapquad.explainers.alignment import require_same_order, row_labels
 from shapquad.explainers.calls import Call, Settings
 from shapquad.explainers.engine import Engine
 from shapquad.explainers.features import Features, Groups
@@ -28,6 +27,7 @@ from shapquad.results.interactions import Interactions
 from shapquad.results.keys import require_count
 from shapquad.results.strengths import SubsetStrengths
 from shapquad.tables import ArrayTable, Table, as_table
+from shapquad.tables.alignment import require_same_order, row_labels
 from shapquad.tables.device import is_on_device, require_cuda
 
 _SHAPLEY = Shapley()

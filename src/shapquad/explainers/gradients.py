@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
-from shapquad.explainers.alignment import require_same_order
 from shapquad.explainers.calls import Call
 from shapquad.quadrature import exact_node_count
 from shapquad.results.gradients import CreditCurve, Gradient, Ranking
+from shapquad.tables.alignment import require_same_order
 
 _WAY_OUT = "Explain fewer rows at a time"
 # Takes (n, m, features) probabilities, m points for each row, to F and its gradient at them.

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Matrix
 from shapquad.tables import as_table, is_sparse
+from shapquad.tables.alignment import labels_of, require_same_order
 
 KERNEL_NAMES = ("rbf", "laplacian", "chi2")
 FeatureKernel: TypeAlias = Callable[[Floats, Floats], ArrayLike]
@@ -63,8 +64,8 @@ class ProductModel:
         intercept: ArrayLike = 0.0,
     ) -> None:
         self.feature_names: tuple[str, ...] | None = None
-        refuse_reordered("coefficients", coefficients, "the rows of centres", centres)
-        refuse_reordered("gamma", gamma, "the columns of centres", centres, axis=-1)
+        require_same_order("coefficients", coefficients, labels_of(centres, 0), owner="centres")
+        require_same_order("gamma", gamma, labels_of(centres, -1), owner="centres")
         if hasattr(centres, "columns"):
             table = as_table(centres)
             self.feature_names = tuple(map(str, table.names)) if table.names else None
@@ -171,17 +172,6 @@ def finite_numbers(name: str, values: Any) -> Floats:
     if np.ma.is_masked(values) or not np.isfinite(numbers).all():
         raise ValueError(f"{name} must be finite, without NaN, infinity or masked entries.")
     return numbers
-
-
-def refuse_reordered(name: str, given: Any, other_name: str, other: Any, axis: int = 0) -> None:
-    """Raise if two pandas objects have the same labels along `axis`, but in different orders."""
-    if hasattr(given, "axes") and hasattr(other, "axes"):
-        own, wanted = list(given.axes[axis]), list(other.axes[axis])
-        if own != wanted and set(own) == set(wanted):
-            raise ValueError(
-                f"The labels of {name} and of {other_name} are in different orders. Use .reindex() "
-                f"to match them by label, or .to_numpy() to match them by position."
-            )
 
 
 def _centres(centres: Any) -> Matrix:

@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.errors import TooLargeError
-from shapquad.explainers.alignment import require_same_order
 from shapquad.explainers.estimating.design import FEWEST_DRAWS, plan
 from shapquad.explainers.estimating.fit import ARRAYS_PER_COLUMN, MOST_FITTED_PLAYERS, Fit
 from shapquad.explainers.estimating.rows import Hybrids
@@ -25,6 +24,7 @@ from shapquad.models.trees import TreeEnsemble
 from shapquad.readers import read_model
 from shapquad.results.explanation import Explanation
 from shapquad.tables import Table, as_table
+from shapquad.tables.alignment import require_same_order
 
 _SHAPLEY = Shapley()
 MOST_PLAYERS = 10_000  # the exact rule's size weights take time quadratic in the players

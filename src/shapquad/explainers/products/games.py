@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Ints
 from shapquad.indices import BetaShapley, Index, Shapley, require_index
-from shapquad.models.products import finite_numbers, refuse_reordered
+from shapquad.models.products import finite_numbers
 from shapquad.quadrature import WideRule, exact_node_count, wide_gauss_rule, widen
+from shapquad.tables.alignment import labels_of, require_same_order
 
 _SHAPLEY = Shapley()
 # Players and subsets times nodes in one compiled call: under 0.1 s, so Ctrl-C is prompt.
@@ -44,9 +45,9 @@ def product_game(
         raise TypeError(f"nodes must be a whole number or None, not {nodes!r}.")
     if nodes is not None and nodes < 1:
         raise ValueError(f"nodes must be at least 1, not {nodes}.")
-    for axis in (0, -1):
-        refuse_reordered("present", present, "absent", absent, axis)
     factors = finite_numbers("present", present), finite_numbers("absent", absent)
+    for axis in range(-min(each.ndim for each in factors), 0):  # those that broadcasting pairs
+        require_same_order("absent", absent, labels_of(present, axis), axis, owner="present")
     try:
         o, z = np.broadcast_arrays(*factors)
     except ValueError:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-from shapquad.tables import Table
+from shapquad.tables.table import Table
 
 
 def row_labels(given: Any, table: Table) -> Any:
@@ -17,8 +17,15 @@ def row_labels(given: Any, table: Table) -> Any:
     return rows.index if _is_pandas(rows) and len(rows) == table.n_rows else None
 
 
-def require_same_order(what: str, given: Any, labels: Any, axis: int = 0) -> None:
-    """Raise if `given` is a pandas object whose `axis` contradicts the data's `labels`.
+def labels_of(given: Any, axis: int) -> Any:
+    """The labels along an axis of a pandas object; None for anything else."""
+    return given.axes[axis] if _is_pandas(given) else None
+
+
+def require_same_order(
+    what: str, given: Any, labels: Any, axis: int = 0, owner: str = "the data"
+) -> None:
+    """Raise if `given` is a pandas object whose `axis` contradicts the `labels` of `owner`.
 
     Aligning would be as unsafe as ignoring them: a Series that was made from an array has the
     labels 0, 1, ... whatever the order of its rows.
@@ -34,7 +41,7 @@ def require_same_order(what: str, given: Any, labels: Any, axis: int = 0) -> Non
     default = pandas.RangeIndex(len(own))
     if set(own) == set(wanted) or not (own.equals(default) or wanted.equals(default)):
         raise ValueError(
-            f"The labels of {what} ({own[:3].tolist()}...) are not the data's "
+            f"The labels of {what} ({own[:3].tolist()}...) are not those of {owner} "
             f"({wanted[:3].tolist()}...) in the same order. Use .reindex() to match them by label, "
             f"or .to_numpy() to match them by position."
         )
