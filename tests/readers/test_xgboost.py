@@ -285,6 +285,28 @@ def test_model_without_labels_takes_a_frame_s_own_codes():
         twins.predict(model, LABEL_CONTAINERS["arrow"](rows))
 
 
+def test_a_category_of_floats_stands_only_for_a_column_that_was_fitted_as_codes():
+    frame = pd.DataFrame({"size": np.arange(60) % 3 * 10.0 + 5})
+    rows = frame.astype("category")
+    with pytest.raises(ValueError, match=r"'size', which is a category of floats"):
+        sq.explain(xgb.XGBRegressor(**SMALL).fit(frame, frame["size"]), rows)
+    model = fit_labelled(codes(rows), frame["size"], feature_types=["c"])
+    assert_read(model, rows, margin(model, codes(rows)))
+
+
+@needs_labels
+def test_a_missing_marker_that_is_a_code_must_mark_the_level_of_training():
+    frame, labels = labelled_data()
+    model, rows = fit_labelled(frame, labels, missing=0), frame[:25]
+    others_swapped = rows["town"].cat.reorder_categories(["yew", "ash", "elm", "oak"])
+    for same in (rows, rows.assign(town=others_swapped), LABEL_CONTAINERS["text"](rows)):
+        assert_read(model, same, margin(model, rows))
+    reordered = rows.assign(town=rows["town"].cat.reorder_categories(["ash", "elm", "oak", "yew"]))
+    assert not np.allclose(margin(model, reordered), margin(model, rows))
+    with pytest.raises(ValueError, match=r"missing=0.*'town'.*levels of training"):
+        twins.predict(model, reordered)
+
+
 @needs_labels
 @pytest.mark.parametrize("towns", [("c", "b", "éa"), ("Łódź", "Köln", "東京", "Oslo")])
 def test_labels_outside_ascii_are_never_mismatched(towns):

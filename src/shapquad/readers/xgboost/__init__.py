@@ -159,7 +159,9 @@ def _read_document(
 
     version = tuple(int(part) for part in document["version"])
     labelled = read_labels(stored.get("cats", _NO_CATEGORIES), version, n_inputs)
-    encoder = XGBoostEncoder(sources, missing, labelled, has_lowest)
+    kinds = learner.get("feature_types", ())
+    categorical = frozenset(column for column, kind in enumerate(kinds) if kind == "c")
+    encoder = XGBoostEncoder(sources, missing, labelled, categorical, has_lowest)
     names = tuple(learner.get("feature_names", ()))
     check(len(names) in (0, n_inputs), "it has a wrong number of feature names")
     check([isinstance(name, str) for name in names], "a feature name is not text")

@@ -12,7 +12,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.readers import boosters
 from shapquad.readers.boosters import check
-from shapquad.readers.encoders import ColumnEncoder, Recoding
+from shapquad.readers.encoders import Categories, ColumnEncoder, Recoding
 from shapquad.tables import Table
 
 # Earlier releases measured pandas labels in characters but cut them out of their UTF-8 bytes.
@@ -54,12 +54,14 @@ class XGBoostEncoder:
         missing: The number that counts as missing, besides NaN.
         labelled: For each input with stored labels, its recoding when it holds labels, and its
             recoding when it holds plain numbers, which only an array passes as codes.
+        categorical: The inputs that were fitted as categories, with or without labels.
         has_lowest_threshold: Whether a split asks for x < -inf, which no x <= t can express.
     """
 
     sources: Ints
     missing: float
     labelled: Mapping[int, tuple[Recoding, Recoding]]
+    categorical: frozenset[int]
     has_lowest_threshold: bool
 
     def __call__(self, table: Table) -> Matrix:
@@ -75,12 +77,39 @@ class XGBoostEncoder:
         if boosters.has_number_type(table):
             return {}
         if not self.labelled:
-            return boosters.by_level_order(table, self.sources)
+            recodings = boosters.by_level_order(table, self.sources)
+            for column in recodings.keys() - self.categorical:
+                _refuse_float_levels(table, column)
+            return recodings
+        if self.missing >= 0:
+            self._require_same_missing_level(table)
         with_labels = set(boosters.label_columns(table, list(self.labelled)))
         return {
             column: of_labels if column in with_labels else of_numbers
             for column, (of_labels, of_numbers) in self.labelled.items()
         }
+
+    def _require_same_missing_level(self, table: Table) -> None:
+        """XGBoost compares `missing` with a frame's own codes, before it recodes them."""
+        for column, (known, _) in self.labelled.items():
+            if not (isinstance(known, Categories) and boosters.is_pandas_category(table, column)):
+                continue
+            for code, level in enumerate(table.levels(column) or ()):
+                if (code == self.missing) != (known.codes.get(level) == self.missing):
+                    raise ValueError(
+                        f"With missing={self.missing:g}, XGBoost takes the level at that position "
+                        f"in {table.describe_column(column)} as missing, and here that is another "
+                        f"than in training. Give the column the levels of training, in their order."
+                    )
+
+
+def _refuse_float_levels(table: Table, column: int) -> None:
+    """XGBoost refuses them too, so the guard could not tell that their codes are wrong."""
+    if any(isinstance(level, float) for level in (table.levels(column) or [])[:1]):
+        raise ValueError(
+            f"The model was fitted with numbers in {table.describe_column(column)}, which is a "
+            f"category of floats here. Pass it as the plain numbers that the model was fitted with."
+        )
 
 
 def read_labels(
