@@ -27,6 +27,7 @@ from shapquad.backends.cuda import launching
 from shapquad.errors import AdditivityError, TooLargeError
 from shapquad.explainers import engine
 from shapquad.explainers.cuda import products, running, trees
+from shapquad.explainers.trees import planning, stages
 from shapquad.models.links import Sigmoid
 from shapquad.readers import read_model
 from tests.random_trees import chain, random_ensemble, random_rows
@@ -116,6 +117,13 @@ def test_trees_are_cut_into_pieces(order, monkeypatch):
     monkeypatch.setattr(trees, "_MOST_SPLITS_PER_PIECE", 3)
     monkeypatch.setattr(trees, "SPLITS_PER_STAGE", 30)
     assert_agrees(random_ensemble(4, n_trees=2), random_rows(0, 3), order=order)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+def test_table_stages_with_conditions_of_their_own(order, monkeypatch):
+    monkeypatch.setattr(stages, "_MOST_CONDITIONS_TO_SHARE", 0)
+    monkeypatch.setattr(planning, "SPLITS_PER_STAGE", 30)
+    assert_agrees(random_ensemble(4, n_trees=3), random_rows(0, 3), random_rows(1, 4), order=order)
 
 
 def test_trees_without_splits_and_calls_without_rows():
