@@ -188,3 +188,20 @@ def test_labels_in_another_order_are_refused():
     ):
         with pytest.raises(ValueError, match="same order"):
             call()
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "function"])
+def test_a_gradient_keeps_a_tiny_factor_that_a_huge_one_makes_up_for(kind):
+    rates, row = np.r_[1.0, -1.0, np.full(10, 0.1)], np.r_[40.0, 40.0, np.ones(10)][None]
+    zeros = np.zeros_like(row)
+    if kind == "function":
+        model = sq.ProductModel(zeros, [1.0], lambda x, centres: np.exp(rates * (x - centres)))
+        explainer = sq.Explainer(model)
+    else:
+        model = PoissonRegressor().fit(np.eye(12), np.ones(12))
+        model.coef_, model.intercept_ = rates, 0.0
+        background = sparse.csr_array(zeros) if kind == "sparse" else zeros
+        explainer = sq.Explainer(model, background, output="response")
+    found = explainer.gradient(row, 1.0)
+    assert_allclose(found.value, np.e, rtol=1e-13)
+    assert_allclose(found.values, np.e * (1 - np.exp(-rates * row)), rtol=1e-13)

@@ -7,6 +7,7 @@ from shapquad.backends.products.factors import common_factor
 from shapquad.backends.products.filling import (
     blend_factors,
     gather_centres,
+    keep_present_factors,
     list_pair,
     mark_pair,
     measure_distances,
@@ -91,6 +92,8 @@ def add_values(
                 blocks, tile, offset, absence, pair, n_players, centres is not None, scratch
             )
             common += load(blocks.offsets, block * LANES, LANES)
+            if len(probabilities):
+                keep_present_factors(n_slots, scratch)
             distance, spread = take_factors(n_slots, common, scratch)
             if len(probabilities):
                 blend_factors(probabilities, row, pair, scratch)

@@ -4,7 +4,7 @@ from numpy import uintp  # as an index, it spares Numba the test for a negative 
 
 from shapquad.arrays import Floats
 from shapquad.backends.compiling import compiled, inlined
-from shapquad.backends.products.factors import add_distance, expected_factor, scaled_factors
+from shapquad.backends.products.factors import add_distance, scaled_factors
 from shapquad.backends.products.layout import (
     DROPPED,
     FROM_BACKGROUND,
@@ -14,6 +14,8 @@ from shapquad.backends.products.layout import (
     Pair,
     Rows,
     Scratch,
+    get,
+    put,
 )
 from shapquad.backends.vector_maths import add_halves, lane_max
 from shapquad.backends.vectors import Vector, load, splat, store
@@ -189,12 +191,20 @@ def take_factors(n_slots: int, common: Vector, scratch: Scratch) -> tuple[Vector
 
 
 @inlined
+def keep_present_factors(n_slots: int, scratch: Scratch) -> None:
+    """From the distances, put each o into `scratch.integrals`: z + (o - z) loses a tiny one."""
+    for slot in range(n_slots):
+        to_present, to_absent = get(scratch.change, slot), get(scratch.absent, slot)
+        put(scratch.integrals, slot, scaled_factors(to_absent, to_present)[0])
+
+
+@inlined
 def blend_factors(probabilities: Floats, row: int, pair: Pair, scratch: Scratch) -> None:
     """Move each z to b(p), its player's own probability, so that t = 0 stands for that point."""
     for lane in range(LANES):
         for at in range(lane, pair.slot_ends[lane] * LANES, LANES):
             p = probabilities[row, pair.slot_players[at]]
-            scratch.absent[at] = expected_factor(scratch.absent[at], scratch.change[at], p)
+            scratch.absent[at] = (1.0 - p) * scratch.absent[at] + p * scratch.integrals[at]
 
 
 @compiled

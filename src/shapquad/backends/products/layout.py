@@ -112,7 +112,8 @@ class Scratch(NamedTuple):
         absent, change: Each slot's z and o - z. Before that, its distances when absent and present.
         products, prefixes: For each quad and node, its product and that of the quads before it.
         suffixes: For each node, the product of the quads after the current one.
-        integrals: For each slot, the integral of the product over the other slots.
+        integrals: For each slot, the integral of the product over the other slots. Before that,
+            for a gradient, its o.
         sums: (n_outputs, n_slots) the shared slots' values, lane by lane, until a pair is done.
             Empty if they go straight to the result.
         common: The distance over the columns that belong to no slot.

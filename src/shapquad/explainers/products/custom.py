@@ -50,11 +50,11 @@ class CustomKernelGames:
                         absent = self._factors(self._background, other, centres)
                     else:
                         absent = present if query.absence == UNCHANGED else np.ones_like(present)
-                    # With probabilities the rule is t = 0, so both factors move to start at b(p).
-                    shift = (
-                        0.0 if probabilities is None else probabilities[row] * (present - absent)
-                    )
-                    o, z = present + shift, absent + shift
+                    o, z = present, absent
+                    if probabilities is not None:  # the rule is t = 0, so start at b(p)
+                        p = probabilities[row]
+                        z = (1 - p) * absent + p * present
+                        o = z + (present - absent)
                     rule = widen(_certified_rule(query, o, z))
                     values = game_values(o, z, rule, query.subsets, lambda: advance(0))
                     out[row] += np.einsum("ck,cs->ks", coefficients * weights, values)
