@@ -89,6 +89,32 @@ def test_a_regressions_loss_is_its_squared_error():
     np.testing.assert_allclose(found.totals, (twins.predict(model, ROWS) - OFFSET) ** 2, atol=1e-9)
 
 
+@pytest.mark.parametrize("unit", [1e-9, 1.0, 1e12])
+@pytest.mark.parametrize(
+    ("link", "output"), [(links.Identity(), "log_loss"), (links.SignedSquare(), "response")]
+)
+def test_squares_are_rescaled_alike_in_any_unit(link, output, unit):
+    stumps = sq.TreeEnsemble(
+        left=[1, -1, -1] * 2,
+        right=[2, -1, -1] * 2,
+        tree_sizes=[3, 3],
+        feature=[0] * 3 + [1] * 3,
+        threshold=[0.5] * 6,
+        value=np.array([0, 0, 1.1, 0, 0, -1.1]) * unit,
+        cover=[1] * 6,
+        base_value=3.3 * unit,
+    )
+    model, y = replace(sq.read_model(stumps), link=link), [0] * 3 if output == "log_loss" else None
+    found = sq.explain(model, [[0, 0], [1, 0], [1, 1]], [[0, 0]], output=output, y=y)
+    expected = 1.1 * np.array([[0, 0], [7.7, 0], [6.6, -6.6]])  # the last two moves cancel
+    np.testing.assert_allclose(found.values / unit**2, expected, atol=1e-9)
+
+
+def test_a_saturated_sigmoid_has_no_slope():
+    explainer = sq.Explainer(reading(links.Sigmoid()), BACKGROUND, output="response")
+    assert not explainer(BACKGROUND, offset=1e13).values.any()
+
+
 def test_an_additive_response_stays_exact():
     assert sq.explain(probabilities(), ROWS, BACKGROUND, output="response").exact
 
@@ -113,6 +139,9 @@ def test_what_cannot_be_rescaled_is_refused():
         explainer(ROWS)
     with pytest.raises(ValueError, match="y holds 'z'"):
         explainer(ROWS, y=["z"] * 70)
+    labels = reading(links.Sigmoid(), width=2, is_classifier=True)
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        sq.explain(labels, ROWS, output="log_loss", y=2 * np.eye(70, 2) - 1)
 
 
 def test_targets_may_be_a_frame_of_nullable_columns():

@@ -15,20 +15,29 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.errors import UnsupportedModelError
-from shapquad.models.links import Identity, Link, NoResponse, Normalising, Sigmoid
+from shapquad.models.links import Identity, Link, NoResponse, Normalising, Sigmoid, SignedSquare
 from shapquad.readers.reading import Reading
 
 # About the cube root of float64's epsilon, where a central difference is most accurate.
 _SHORTEST_CHORD = 1e-5
+# A square looks the same at every scale. This unit only keeps its chord at 0 from vanishing.
+_UNIT_OF_A_SQUARE = 1e-100
 # A forest can be certain and wrong. This is the floor that scikit-learn's log_loss puts under it.
 _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
 
-def _chord_slope(function: Callable[[Floats], Floats], start: Floats, end: Floats) -> Floats:
-    """(f(end) - f(start)) / (end - start) for each element, or f' if the two are close."""
-    middle, is_close = (start + end) / 2, abs(end - start) < _SHORTEST_CHORD
-    start = np.where(is_close, middle - _SHORTEST_CHORD / 2, start)
-    end = np.where(is_close, middle + _SHORTEST_CHORD / 2, end)
+def _chord_slope(
+    function: Callable[[Floats], Floats], start: Floats, end: Floats, unit: float = 1.0
+) -> Floats:
+    """(f(end) - f(start)) / (end - start) for each element, or f' if the two are close.
+
+    Close is beside their own size or, if that is more, the `unit` over which f bends.
+    """
+    middle = (start + end) / 2
+    shortest = _SHORTEST_CHORD * np.maximum(abs(middle), unit)
+    is_close = abs(end - start) < shortest
+    start = np.where(is_close, middle - shortest / 2, start)
+    end = np.where(is_close, middle + shortest / 2, end)
     return (function(end) - function(start)) / (end - start)
 
 
@@ -77,7 +86,8 @@ class _EachOutput(Response):
         return self._link(raw)
 
     def slopes(self, start: Floats, end: Floats, y: Any, output: int) -> Floats:
-        return _chord_slope(lambda raw: self(raw, y), start, end)
+        unit = _UNIT_OF_A_SQUARE if isinstance(self._link, SignedSquare) else 1.0
+        return _chord_slope(lambda raw: self(raw, y), start, end, unit)
 
 
 class _Shares(Response):
@@ -135,6 +145,8 @@ class _Loss(Response):
             given = np.array(given.tolist())
         if given.dtype.kind not in "biuf" or not np.isfinite(given).all():
             raise ValueError("y must hold finite numbers.")
+        if isinstance(reading.link, Sigmoid) and ((given < 0) | (given > 1)).any():
+            raise ValueError("y must lie from 0 to 1 for a log loss.")
         return given.astype(np.float64).reshape(n_rows, 1, n_outputs)
 
 
@@ -151,6 +163,11 @@ class _OwnLoss(_Loss, _EachOutput):
             return (raw - y) ** 2
         odds = self._link.steepness * raw
         return y * np.logaddexp(0.0, -odds) + (1 - y) * np.logaddexp(0.0, odds)
+
+    def slopes(self, start: Floats, end: Floats, y: Any, output: int) -> Floats:
+        if isinstance(self._link, Sigmoid):
+            return super().slopes(start, end, y, output)
+        return (start - y) + (end - y)
 
 
 class _SharesLoss(_Loss, _Shares):
