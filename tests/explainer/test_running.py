@@ -16,6 +16,7 @@ import pytest
 import shapquad as sq
 from shapquad.explainers import engine, workers
 from shapquad.lazy import cached_property
+from tests import twins
 from tests.random_trees import chain, random_ensemble, random_rows
 
 TREES, ROWS = random_ensemble(0, n_trees=20, depth=9, width=3), random_rows(0, 9001)
@@ -133,6 +134,30 @@ def test_ctrl_c_stops_the_work_and_its_threads(n_jobs, monkeypatch):
         assert not thread.is_alive()
 
 
+@pytest.mark.parametrize("in_caller", [False, True])
+def test_an_error_on_any_thread_is_raised_and_stops_the_others(in_caller):
+    caller, both, started = threading.current_thread(), threading.Barrier(2), []
+
+    def task(item):
+        started.append(item)
+        both.wait(10)
+        if (threading.current_thread() is caller) == in_caller:
+            raise KeyError(item)
+        while True:
+            pool.advance(0)
+
+    with pytest.raises(KeyError), workers.Workers(2) as pool:
+        pool.map(task, range(9))
+    assert len(started) == 2
+
+
+def test_a_small_call_starts_no_thread(monkeypatch):
+    monkeypatch.delattr(workers, "ThreadPoolExecutor")
+    trees, rows = random_ensemble(0, n_features=200), random_rows(0, 8, 200)
+    found = sq.explain(trees, rows, n_jobs=8)
+    np.testing.assert_allclose(found.totals, twins.predict(trees, rows), atol=1e-12)
+
+
 def run_python(code, **environment):
     command, environment = [sys.executable, "-c", code], {**os.environ, **environment}
     return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
@@ -169,6 +194,22 @@ def test_cached_code_runs_in_a_process_that_compiles_nothing():
     first, second = (run_python(WARM_SCRIPT).communicate()[0] for _ in range(2))
     assert first == second
     assert first.count("[2. 3.]") == 4
+
+
+LATE_SCRIPT = """
+import threading, shapquad as sq
+from tests.random_trees import random_ensemble, random_rows
+explainer, rows = sq.Explainer(random_ensemble(0), n_jobs=2), random_rows(0, 3000)
+expected = explainer(rows).values
+def serve():
+    threading.main_thread().join()
+    print((explainer(rows).values == expected).all())
+threading.Thread(target=serve).start()
+"""
+
+
+def test_a_thread_can_explain_after_the_main_one_has_ended():
+    assert run_python(LATE_SCRIPT).communicate()[0] == "True\n"
 
 
 FORK_SCRIPT = """

@@ -22,6 +22,8 @@ _RESCALED = (
 )
 # A listed subset is a Python tuple, a row of players, and its place in a few sorted copies.
 _BYTES_PER_SUBSET = 200
+# Copying less into the result takes no longer than starting a thread for it.
+_FEWEST_BYTES_TO_COPY = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +154,8 @@ class Call:
             if fills_all and len(chunk) == self.n_rows and chunk.flags.c_contiguous:
                 values = chunk  # the zeros were never touched, so they cost nothing
             else:  # on all threads, because first touching the result's memory is slow
-                runs = self._workers.split_rows(len(chunk), len(chunk))
+                fewest = 1 + _FEWEST_BYTES_TO_COPY // max(1, values[0].nbytes)
+                runs = self._workers.split_rows(len(chunk), len(chunk), fewest)
                 self._workers.map(partial(copy, chunk, values[rows]), runs)
         return self.settings.shaped(values)
 

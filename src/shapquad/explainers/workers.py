@@ -101,7 +101,13 @@ class Workers:
                 free.clear()
                 raise
 
-        others = [self._pool.submit(work) for _ in range(n_others)]
+        others = []
+        try:
+            for _ in range(n_others):
+                others.append(self._pool.submit(work))
+        except RuntimeError as error:  # pools close when the main thread ends: the caller does all
+            if "futures after interpreter shutdown" not in str(error):
+                raise
         work()
         while wait(others, _SECONDS_BETWEEN_WAKES).not_done:
             pass
