@@ -1,5 +1,6 @@
 """Each way of solving trees, against enumeration."""
 
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -78,7 +79,9 @@ def test_many_stages_and_dropped_tables_change_nothing(has_background, width, mo
     background = random_rows(3, 40) if has_background else None
     expected = sq.explain(trees, rows[:40], background).values
     monkeypatch.setattr(planning, "SPLITS_PER_STAGE", 50)
-    monkeypatch.setattr(planning, "_MOST_SPLITS_TO_WALK", 5)
+    monkeypatch.setattr(
+        "shapquad.explainers.trees.game.plan", partial(planning.plan, most_to_walk=5)
+    )
     monkeypatch.setattr(planning, "_BYTES_TO_KEEP", 20_000)
     monkeypatch.setattr(planning, "_SPLITS_TO_PRICE_AT_ONCE", 30)
     monkeypatch.setattr(flattening, "_NODES_PER_TASK", 40)
@@ -191,6 +194,32 @@ def test_a_path_of_thousands_of_features_takes_many_rows():
         )
 
 
+@pytest.mark.parametrize("has_background", [False, True])
+def test_twigs_on_a_long_stem_do_not_each_get_a_copy_of_it(has_background):
+    rng, nodes = np.random.default_rng(0), np.arange(4 * 2500 + 1)
+    trees = sq.TreeEnsemble(
+        left=np.where((nodes % 4 < 2) & (nodes < nodes[-1]), nodes + 1, -1),
+        right=nodes + np.where(nodes % 4, 2, 4),
+        feature=rng.integers(3, size=len(nodes)),
+        threshold=np.where(nodes % 4, 0.5, nodes / len(nodes)),
+        value=rng.normal(size=len(nodes)),
+        cover=np.where(nodes % 4, 1, 2000),
+    )
+    rows = rng.random((64, 3))
+    background = rows[-3:] if has_background else None
+    game = build_game(
+        trees,
+        np.arange(3),
+        3,
+        Background(background, WEIGHTS) if has_background else None,
+        Workers(),
+    )
+    solver = game.solver(sq.Shapley(), 1, len(rows))
+    assert sum(len(stage.pieces.splits) for stage in solver.stages(Workers())) < 2 * len(nodes)
+    expected = twins.values(worth_of(trees, rows[:1], background))
+    np.testing.assert_allclose(solver.solve(rows, Workers())[:1, :, 0], expected, atol=1e-12)
+
+
 def test_depth_has_no_recursion_limit():
     trees, row = chain(20_000, n_features=4), np.ones((1, 4))
     for background in (None, np.eye(4)):
@@ -220,3 +249,10 @@ def test_outputs_that_mirror_each_other_are_enumerated():
         assert type(explainer._engine.game).__name__ == "MirroredGame"
     losses = sq.explain(trees, rows, rows[::-1], output="log_loss", y=np.eye(3, 2))
     np.testing.assert_allclose(losses.totals, (worth[-1] - np.eye(3, 2)) ** 2, atol=1e-9)
+
+
+def test_an_output_is_not_mirrored_from_a_constant_that_dwarfs_it():
+    trees, rows = random_ensemble(6, width=2), random_rows(6, 3)
+    expected = twins.values(worth_of(trees, rows, None))[:, :, 0]
+    trees.value[:, 1] = 1e17
+    np.testing.assert_allclose(sq.explain(trees, rows).values[:, :, 0], expected, atol=1e-12)

@@ -15,6 +15,8 @@ from shapquad.models.trees import LEAF, TreeEnsemble
 
 # Two fractions that were each divided and scaled once miss their total by this many roundings.
 _TOLERANCE = 8 * np.finfo(np.float64).eps
+# An output that is smaller still beside the total would drown in the total's rounding errors.
+_LEAST_SHARE_OF_TOTAL = 1e-5
 
 
 def mirrored_if_possible(trees: TreeEnsemble, game_of: Callable[[TreeEnsemble], Game]) -> Game:
@@ -30,6 +32,9 @@ def _last_of_two(trees: TreeEnsemble) -> tuple[TreeEnsemble, float] | None:
     totals = np.where(trees.left == LEAF, trees.value[:, 0] + trees.value[:, 1], np.nan)
     lowest, highest = (f.reduceat(totals, trees.tree_starts[:-1]) for f in (np.fmin, np.fmax))
     if not (highest - lowest <= _TOLERANCE * abs(highest)).all():
+        return None
+    leaves = np.flatnonzero(trees.left[: trees.tree_starts[1]] == LEAF)  # the first tree will do
+    if abs(trees.value[leaves, 0]).max() < _LEAST_SHARE_OF_TOTAL * abs(highest).max():
         return None
     half = copy.copy(trees)
     half.value, half.base_value = trees.value[:, 1:], trees.base_value[1:]

@@ -25,6 +25,9 @@ from shapquad.explainers.workers import Workers
 _MOST_ROWS_TO_SWEEP = 2
 # A larger piece's splits, u and du would no longer stay in the second-level cache between blocks.
 _MOST_SPLITS_TO_WALK = 2048
+# It counts this many times over. Cutting it costs more than that only where the pieces would each
+# repeat a very long path, as in a forest on sparse text.
+_COST_OF_MISSING_THE_CACHE = 2.0
 # Tables in use, and tables and terms kept for later, each stay well under a call's 256 MB.
 _TABLE_BYTES_PER_STAGE = 48 * 2**20
 _BYTES_TO_KEEP = 64 * 2**20
@@ -74,10 +77,10 @@ def _choose(
     first, last = forest.roots[[trees.start, trees.stop - 1]]
     splits = forest.splits[first : last + forest.splits["size"][last]]
     by_row = costs.walk_costs(job, splits)
-    is_too_large = splits["size"] > most_to_walk
+    cost = n_rows * by_row
+    cost[splits["size"] > most_to_walk] *= _COST_OF_MISSING_THE_CACHE if most_to_walk else np.inf
     if job.order > 1:
-        is_too_large |= (most_terms(splits, job.order) > TERMS_AT_ONCE) & (splits["size"] > 1)
-    cost = np.where(is_too_large, np.inf, n_rows * by_row)
+        cost[(most_terms(splits, job.order) > TERMS_AT_ONCE) & (splits["size"] > 1)] = np.inf
     is_root, is_table = np.zeros((2, len(splits)), np.bool_)
     if allow_tables:
         small = np.flatnonzero(splits["n_bits"] <= MOST_BITS)
