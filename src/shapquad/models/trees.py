@@ -91,7 +91,7 @@ class TreeEnsemble:
 
     Args:
         left, right: A node's children, counted from its tree's first node, which is the root.
-            `left` is -1 at a leaf. Nodes that the root does not reach are ignored.
+            `left` is -1 at a leaf. Nodes that the root does not reach are checked, but not used.
         feature, threshold: The column that a split reads, and the number it compares with.
         value: Leaf values, `(n_nodes,)` or, for vector leaves, `(n_nodes, width)`.
         cover: The training weight that reached each node. An absent feature sends the share
