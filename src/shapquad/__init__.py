@@ -19,6 +19,8 @@ from shapquad.results.gradients import CreditCurve, Gradient, Ranking
 from shapquad.results.interactions import Interactions
 from shapquad.results.strengths import SubsetStrengths
 
+__version__ = "0.1.0"
+
 __all__ = [
     "AdditivityError",
     "Audit",

@@ -205,3 +205,37 @@ def test_a_gradient_keeps_a_tiny_factor_that_a_huge_one_makes_up_for(kind):
     found = explainer.gradient(row, 1.0)
     assert_allclose(found.value, np.e, rtol=1e-13)
     assert_allclose(found.values, np.e * (1 - np.exp(-rates * row)), rtol=1e-13)
+
+
+def _loose_offset(tolerance):
+    X = np.random.default_rng(0).normal(size=(60, 30))
+    model = PoissonRegressor(alpha=0.01).fit(X, np.exp(0.15 * X.sum(axis=1)))
+    return sq.explain(model, X[:20], X[20:30], output="response", tolerance=tolerance, offset=18.0)
+
+
+def _loose_loss(tolerance):
+    X = np.random.default_rng(0).normal(size=(300, 30))
+    model = SVR(gamma=0.02).fit(X, X[:, 0] * X[:, 1])
+    return sq.explain(model, X[:20], output="log_loss", tolerance=tolerance, y=np.full(20, 1e7))
+
+
+def _loose_aggregate(tolerance):
+    explainer = sq.Explainer(sq.ProductModel(np.zeros((1, 100)), [1.0]), tolerance=1e3 * tolerance)
+    rows = np.ones((12, 100)) * np.geomspace(0.01, 3, 12)[:, None]
+    return explainer.interactions(rows, 3, aggregate=True)
+
+
+@pytest.mark.parametrize("explain", [_loose_offset, _loose_loss, _loose_aggregate])
+def test_the_error_bound_covers_what_multiplies_the_values(explain):
+    rough, exact = explain(1e-4), explain(0)
+    assert 1e-4 < abs(rough.values - exact.values).max() <= rough.error_bound
+    assert exact.error_bound == 0
+
+
+def test_huge_values_that_cancel_pass_the_guard():
+    model = PoissonRegressor().fit(np.eye(2), np.ones(2))
+    model.coef_, model.intercept_ = np.array([1.0, -1.0]), 0.1
+    found = sq.explain(model, [[25.3, 25.0]], np.zeros((1, 2)), output="response")
+    up, down = np.exp([25.3, -25.0])
+    expected = np.exp(0.1) * np.array([[(up - 1) * (1 + down), (down - 1) * (1 + up)]]) / 2
+    assert_allclose(found.values, expected, rtol=1e-13)

@@ -1,5 +1,7 @@
 """What a reader builds its trees with."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -64,3 +66,8 @@ def test_later_changes_to_the_caller_s_arrays_do_not_reach_the_trees():
     for array in arrays.values():
         array[:] = 0
     assert sq.Explainer(trees).predict([[0.0], [1.0], [np.nan]]).tolist() == [1, 2, 1]
+
+
+def test_a_plain_function_is_no_link():
+    with pytest.raises(TypeError, match="link must be"):
+        replace(sq.read_model(sq.TreeEnsemble(**stumps(1))), link=np.exp)

@@ -352,3 +352,15 @@ def test_refusals():
         sq.read_model(xgb.XGBRegressor(booster="gblinear", n_estimators=2).fit(X, y))
     with pytest.raises(UnsupportedModelError, match="DMatrix"):
         sq.read_model(xgb.DMatrix(X))
+
+
+def test_rows_in_a_dmatrix_get_the_way_out():
+    with pytest.raises(TypeError, match="array that it was made from"):
+        sq.explain(xgb.XGBRegressor(**SMALL).fit(X, y), xgb.DMatrix(ROWS))
+
+
+def test_feature_names_cannot_contradict_the_models():
+    model = xgb.XGBRegressor(**SMALL).fit(pd.DataFrame(X, columns=list("abcd")), y)
+    assert sq.explain(model, ROWS, feature_names=list("abcd")).feature_names == list("abcd")
+    with pytest.raises(ValueError, match="fitted with other names"):
+        sq.explain(model, ROWS, feature_names=list("bacd"))

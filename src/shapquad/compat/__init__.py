@@ -208,7 +208,7 @@ class TreeExplainer:
             background, weights = self._background, self._weights
             names = None
             if background is not None and self.feature_perturbation == _PATH_DEPENDENT:
-                if background.n_columns == reading.n_inputs:
+                if reading.input_names is None and background.n_columns == reading.n_inputs:
                     names = background.names
                 reading, background, weights = self._recounted(reading), None, None
             explainer = Explainer(

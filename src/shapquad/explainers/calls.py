@@ -84,7 +84,7 @@ class Call:
         self._n_jobs, self._progress = n_jobs, progress
         self.n_rows, self.n_features = request.table.n_rows, engine.features.count
         self._base_values = np.empty((self.n_rows, engine.n_outputs))
-        self._error_bound = 0.0
+        self.error_bound = 0.0
 
     def chunks(self, size: int, passes: int) -> Iterator[tuple[Chunk, Workers]]:
         """Chunks of at most `size` rows, with the threads that take each row `passes` times."""
@@ -115,9 +115,8 @@ class Call:
     def solve(self) -> Iterator[tuple[slice, list[Floats]]]:
         """Each chunk's rows, and its (n, subsets, outputs) values for each order."""
         for chunk, workers in self.chunks(self._size, self.engine.passes(len(self._solvers))):
-            values = self.engine.solve(chunk, self._solvers, self.index, workers)
-            bounds = [solver.error_bound(chunk.encoded) for solver in self._solvers]
-            self._error_bound = max(self._error_bound, *bounds)
+            values, bound = self.engine.solve(chunk, self._solvers, self.index, workers)
+            self.error_bound = max(self.error_bound, bound)
             yield chunk.rows, [p(each) for p, each in zip(self._placements, values, strict=True)]
 
     def predict(self) -> Floats:
@@ -188,5 +187,5 @@ class Call:
             "feature_columns": layout.feature_columns and list(layout.feature_columns),
             "row_index": self.request.row_index,
             "index": self.index,
-            "error_bound": self._error_bound,
+            "error_bound": self.error_bound,
         }

@@ -32,6 +32,8 @@ from shapquad.tables.device import is_on_device
 _BYTES_PER_CHUNK = 24 * 2**20
 # Each solver may keep tables. Three serve values and interactions, or calls of a few sizes.
 _SOLVERS_TO_KEEP = 3
+# A log-link model's values can dwarf their sum, and exp(x) is off by x roundings, up to about 700.
+_ROUNDING_OF_A_VALUE = 1e-13
 
 
 @dataclass(frozen=True, eq=False)
@@ -212,36 +214,46 @@ class Engine:
 
     def solve(
         self, chunk: Chunk, solvers: Sequence[Solver], index: Index, workers: Workers
-    ) -> list[Floats]:
-        """Each solver's values on the explained scale, (n, subsets, outputs), after the guard."""
+    ) -> tuple[list[Floats], float]:
+        """Each solver's (n, subsets, outputs) values on the explained scale, after the guard.
+
+        Also returns a bound on their quadrature error.
+        """
+        bound = max(solver.error_bound(chunk.encoded) for solver in solvers)
         if self.response is not None:
             raw = self.game.predict(chunk.encoded, workers)
             self.check(chunk, raw)
-            return [self._rescaled(chunk, solver, raw, workers) for solver in solvers]
+            rescaled = [self._rescaled(chunk, solver, raw, workers) for solver in solvers]
+            return [values for values, _ in rescaled], bound and bound * rescaled[0][1]
         values = [solver.solve(chunk.encoded, workers) for solver in solvers]
         if index.is_efficient and solvers[0].subsets.shape[1] == 1:
             self.check(chunk, values=values[0], solver=solvers[0])
         else:
             self.check(chunk)
         if self._offset_link is not None and chunk.offset is not None:
-            return [each * self._offset_link(chunk.offset)[:, None] for each in values]
-        return values
+            factors = self._offset_link(chunk.offset)[:, None]
+            return [each * factors for each in values], bound and bound * float(factors.max())
+        return values, bound
 
-    def _rescaled(self, chunk: Chunk, solver: Solver, raw: Floats, workers: Workers) -> Floats:
+    def _rescaled(
+        self, chunk: Chunk, solver: Solver, raw: Floats, workers: Workers
+    ) -> tuple[Floats, float]:
+        """The values, and at most how many times that magnifies an error in the raw ones."""
         response, (references, weights) = self.response, self._references
         assert response is not None
         offset = 0.0 if chunk.offset is None else chunk.offset[:, None]
         start, end = references[None] + offset, raw[:, None] + offset
         unscaled = solver.solve(chunk.encoded, workers) if self._background is None else None
-        parts = []
+        parts, gain = [], 0.0
         for output in range(response.n_outputs if response.mixes else 1):
             slopes = response.slopes(start, end, chunk.y, output) * weights[:, None]
+            gain = max(gain, float(abs(slopes).sum(axis=(1, 2) if response.mixes else 1).max()))
             if unscaled is None:
                 part = solver.solve(chunk.encoded, workers, slopes)
             else:
                 part = unscaled * slopes
             parts.append(part.sum(axis=2, keepdims=True) if response.mixes else part)
-        return np.concatenate(parts, axis=2)
+        return np.concatenate(parts, axis=2), gain
 
     def check(
         self,
@@ -253,10 +265,11 @@ class Engine:
         """Run the guard on the raw outputs, on the sums of `solver`'s values, or on predictions."""
         if (sample := self._guard.sample(chunk.inputs)) is None:
             return
-        slack = 0.0
+        slack: float | Floats = 0.0
         if values is not None and solver is not None:
             ours = self.game.base_value + values[sample].sum(axis=1)
-            slack = len(solver.subsets) * solver.error_bound(chunk.encoded[sample])
+            slack = _ROUNDING_OF_A_VALUE * abs(values[sample]).sum(axis=1)
+            slack += len(solver.subsets) * solver.error_bound(chunk.encoded[sample])
         else:
             ours = (
                 self.game.predict(chunk.encoded[sample], Workers()) if raw is None else raw[sample]

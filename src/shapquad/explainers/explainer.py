@@ -17,6 +17,7 @@ from shapquad.explainers.calls import Call, Settings
 from shapquad.explainers.engine import Engine
 from shapquad.explainers.features import Features, Groups
 from shapquad.explainers.subsets import aggregate as aggregate_orders
+from shapquad.explainers.subsets import aggregation_gain
 from shapquad.explainers.workers import thread_count
 from shapquad.indices import Index, Shapley, require_index
 from shapquad.readers import read_model
@@ -88,7 +89,7 @@ class Explainer:
         is_file = isinstance(model, str | os.PathLike)
         self.model_name: str = os.path.basename(model) if is_file else type(model).__name__
         self._read: Callable[[Any], Table] = as_table
-        names = None if feature_names is None else tuple(feature_names)
+        names = given_names = None if feature_names is None else tuple(feature_names)
         if columns == "transformed":
             from shapquad.readers.sklearn.pipelines import split
 
@@ -97,6 +98,8 @@ class Explainer:
         reading = read_model(model)
         if names is not None and not len(names) == len(set(names)) == reading.n_inputs:
             raise ValueError(f"feature_names must be {reading.n_inputs} distinct names.")
+        if given_names is not None and reading.input_names is not None:
+            _require_own_names(reading, given_names)
         table = None if background is None else self._read(background)
         self.background_size = None if table is None else table.n_rows
         if table is not None:
@@ -228,6 +231,8 @@ class Explainer:
 
         kept = lists if aggregate else lists[-1:]
         values = call.gather(chunks(), sum(map(len, kept)), way_out)
+        if aggregate and call.error_bound:
+            call.error_bound *= aggregation_gain(order, call.n_features)
         return Interactions(
             order=order,
             subsets=[subset for each in kept for subset in zip(*each.T.tolist(), strict=True)],
@@ -322,6 +327,14 @@ def explain(
 
 def _no_rows(n_columns: int) -> Table:
     return ArrayTable(np.empty((0, n_columns)))
+
+
+def _require_own_names(reading: Reading, names: tuple[Hashable, ...]) -> None:
+    if tuple(map(reading.spell_name, names)) != reading.input_names:
+        raise ValueError(
+            "feature_names is for a model without column names, but this one was fitted with "
+            "other names. Leave it out."
+        )
 
 
 def _require_order(order: int, n_features: int) -> None:

@@ -46,7 +46,7 @@ class Guard:
         return np.arange(count) * (table.n_rows - 1) // max(1, count - 1)
 
     def check(
-        self, table: Table, sample: Ints, ours: Floats, magnitude: Floats, slack: float = 0.0
+        self, table: Table, sample: Ints, ours: Floats, magnitude: Floats, slack: float | Floats
     ) -> None:
         """Raise unless `ours`, (len(sample), k), is the library's raw output for those rows."""
         assert self._own_output is not None

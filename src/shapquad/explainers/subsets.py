@@ -41,6 +41,13 @@ def regroup(values: Floats, source: Ints, target: Ints, shares: Floats, n_target
     return (matrix @ by_source).reshape(n_targets, n_rows, n_outputs).transpose(1, 0, 2)
 
 
+def aggregation_gain(order: int, n_players: int) -> float:
+    """At most how many times `aggregate` magnifies an error: the sum of |B(j)| C(n - 1, j)."""
+    from scipy.special import bernoulli, comb
+
+    return float(abs(bernoulli(order - 1)) @ comb(n_players - 1, np.arange(order)))
+
+
 def aggregate(subsets: list[Ints], values: list[Floats], n_players: int) -> list[Floats]:
     """k-SII from the Shapley interaction indices I of the orders 1 to k.
 

@@ -76,3 +76,7 @@ class Reading:
     offset_replaces_base: bool = False
     combinations: tuple[tuple[int, ...], ...] = ()
     inexact_reason: str | None = None
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.link, Link | NoResponse):  # which says whether it mixes outputs
+            raise TypeError(f"link must be one of shapquad.models.links, not {self.link!r}.")

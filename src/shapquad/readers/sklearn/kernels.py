@@ -29,8 +29,8 @@ from shapquad.readers.sklearn.kernel_sums import Product, expand_kernel, not_a_p
 from shapquad.tables import Table, as_table, is_sparse
 
 _EPSILON = float(np.finfo(np.float64).eps)
-# Errors in a kernel's value: what the guard allows in float64, and what leaves only three digits.
-_HARMLESS_KERNEL_ERROR, _MOST_KERNEL_ERROR = 1e-10, 1e-3
+# Errors in a kernel's value: what the guard allows in float64, and about what it does in float32.
+_HARMLESS_KERNEL_ERROR, _MOST_KERNEL_ERROR = 1e-10, 1e-5
 _MOST_OUTPUT_ERROR = 1e-6  # as a share of the outputs: a float32 model is no better
 
 
@@ -123,7 +123,7 @@ def _precision_of_distances(model: Any, gamma: float) -> DTypeLike:
     if error > _MOST_KERNEL_ERROR:
         raise unsupported(
             model,
-            "its columns are so far from 0 that its own predict is mostly rounding error",
+            "its columns are so far from 0 that its own predict loses most of its digits",
             "Centre and scale them, as with a StandardScaler in a Pipeline, and fit it again",
         )
     return np.float32 if error > _HARMLESS_KERNEL_ERROR else np.float64
