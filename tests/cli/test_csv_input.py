@@ -51,6 +51,9 @@ SPELLINGS = {
     "whole labels as floats": lambda: text(loans().astype({"Grade": float})),
     "a line break in a name": lambda: text(loans().assign(**{"long\nnote": "a"})),
     "an open quote in the title": lambda: '"Loans\n' + text(),
+    "a line break and text after a quote": lambda: text(
+        loans().assign(note="a\nb").assign(size=lambda f: np.where(np.arange(len(f)) % 2, "?", ""))
+    ).replace('"a\nb",?', 'c,"Big" box'),
     "a line break in a cell": lambda: text(loans().assign(note='a\n"b", c')),
 }
 
@@ -168,6 +171,16 @@ def test_unclear_numbers_need_the_mark(refusal):
             'Age,Loan amount,Job,Branch,Grade,note\n1,2,,,,\n1,2,,,,"a\n3,4,,,,\n',
             "Line 3 has a quote",
         ),
+        (
+            'Age,note,Loan amount,Job,Branch,Grade\n1,"a,2,,,\n3,"b",4,,,\n5,c,6,,,\n',
+            "Line 2 has a quote",
+        ),
+        ('Loans\nAge,Loan amount,Job,Branch,Grade,"note\n1,2,,,,\n', "Line 2 has a quote"),
+        pytest.param(
+            'Age,Loan amount,Job,Branch,Grade,note\n1,2,,,,"a\n' + "3,4,,,,\n" * 600_000,
+            "Line 2 has a quote",
+            id="an open quote in a large file",
+        ),
         ("PK\x03\x04", "workbook"),
     ],
 )
@@ -228,7 +241,7 @@ def test_a_file_without_a_header_keeps_its_first_row(line, row, capsys, refusal)
     assert "header or data" in refusal("explain", "model.json", "data.csv", "-o", "out.csv")
 
 
-def test_a_first_row_with_labels_is_no_header():
+def test_a_first_row_with_labels_is_no_header(refusal):
     import joblib
     from sklearn.pipeline import make_pipeline
     from sklearn.preprocessing import OneHotEncoder
@@ -237,10 +250,28 @@ def test_a_first_row_with_labels_is_no_header():
     X = np.array([["red", "big"], ["blue", "big"], ["red", "small"]], object)
     model = make_pipeline(OneHotEncoder(), DecisionTreeRegressor()).fit(X, [1, 2, 4])
     joblib.dump(model, "model.joblib")
-    for header in (False, ["colour", "size"]):
+    for header in (False, ["colour", "size"], ["big", "red"]):
         pd.DataFrame(X).to_csv("data.csv", index=False, header=header)
         result = explained("model.joblib", "data.csv", "--allow-pickle")
         np.testing.assert_allclose(result["output"], [1, 2, 4])
+    Path("data.csv").write_text("green,big\nred,big\n")
+    arguments = "explain", "model.joblib", "data.csv", "-o", "out.csv", "--allow-pickle"
+    assert "header or data" in refusal(*arguments)
+
+
+@pytest.mark.parametrize(
+    "head", ["", "Loans\n", "Loans,,,\n", "2024,,,\nx0,a,b,c\n", "x0,a;b,b,c\n"]
+)
+def test_first_rows_with_gaps_are_told_from_titles(head):
+    from xgboost import XGBRegressor
+
+    X = np.random.default_rng(0).normal(size=(50, 3))
+    model = XGBRegressor(n_estimators=3).fit(X, X.sum(axis=1))
+    model.save_model("model.json")
+    Path("data.csv").write_text(f"{head}first,,,-1\n8,1,2,3\n")
+    expected = sq.explain(model, [[np.nan, np.nan, -1], [1, 2, 3]]).outputs
+    result = explained("model.json", "data.csv", "--keep", "x0")
+    np.testing.assert_allclose(result["output"], expected)
 
 
 def test_long_lines_with_semicolons():

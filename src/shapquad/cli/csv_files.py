@@ -65,9 +65,13 @@ class CsvFile:
             raise ValueError("It is empty.")
         first = max(lines, key=lambda line: _score(line, reading))
         self.delimiter, self.has_header = first.delimiter, _is_header(first, reading)
-        self._skipped = first.stop if self.has_header else first.start
+        if not self.has_header:  # rows with gaps may come before the first full one
+            first = next(line for line in lines if _is_row_like(line, first, reading))
+        self._start, self._skipped = first.start, first.stop if self.has_header else first.start
         self.names = first.cells if self.has_header else [f"x{i}" for i in range(len(first.cells))]
         self._ends_at_header = self._skipped == len(head) < _MOST_TITLE_LINES
+        if self._skipped > self._start + 1:
+            self._require_closed_quotes()
 
     def count_rows(self) -> int:
         """About how many rows there are, for a progress bar."""
@@ -84,7 +88,7 @@ class CsvFile:
         if self._ends_at_header:  # which Arrow takes for an error
             return
         names = [str(position) for position in range(len(self.names))]
-        ragged, last_start, last_end = [], None, None
+        ragged, last_start, has_line_breaks = [], None, False
 
         def on_ragged(row: Any) -> str:
             if row.text.replace(self.delimiter, "").strip():
@@ -112,7 +116,10 @@ class CsvFile:
                 ),
             ) as reader:
                 for batch in filter(len, map(self._without_empty_rows, reader)):
-                    last_start, last_end = batch[0][-1].as_py(), batch[-1][-1].as_py()
+                    last_start = batch[0][-1].as_py()
+                    if not has_line_breaks and any(map(_has_line_break, batch.columns)):
+                        has_line_breaks = True
+                        self._require_closed_quotes()
                     yield batch.select(columns)
         except (pa.ArrowInvalid, UnicodeError) as error:
             if ragged:
@@ -122,27 +129,34 @@ class CsvFile:
                 ) from None
             if isinstance(error, UnicodeError) or "UTF8" in str(error):
                 raise ValueError(_NOT_TEXT.format(self._encoding)) from None
+            self._require_closed_quotes()  # the likeliest cause of a row longer than a block
             raise
         if _TOTALS.fullmatch(last_start or "") and not any(last_start in k for k in self._labels):
             raise ValueError(f"The last row starts with {last_start!r}. Remove this row of totals.")
-        if re.search("[\r\n]", last_end or ""):
-            self._require_closed_quotes()
 
     def _text(self) -> io.TextIOWrapper:
         return io.TextIOWrapper(pa.input_stream(self._path), self._encoding, newline="")
 
     def _require_closed_quotes(self) -> None:
-        """Arrow takes all that follows an open quote for the last cell, and those rows are lost."""
+        """An open quote makes one cell of all lines up to the next quote, and their rows are lost.
+
+        Arrow allows that, so a row of several lines must also pass Python's slower, strict parser.
+        """
         with self._text() as text:
             rows = csv.reader(
-                islice(text, self._skipped, None), delimiter=self.delimiter, strict=True
+                islice(text, self._start, None), delimiter=self.delimiter, strict=True
             )
-            line = self._skipped + 1
-            try:
-                for _ in rows:
-                    line = self._skipped + rows.line_num + 1
-            except csv.Error:
-                raise ValueError(f"Line {line:,} has a quote that does not end its cell.") from None
+            while True:
+                line = rows.line_num + 1
+                try:
+                    next(rows)
+                except StopIteration:
+                    return
+                except csv.Error:
+                    if rows.line_num > line:
+                        raise ValueError(
+                            f"Line {self._start + line:,} has a quote that does not end its cell."
+                        ) from None
 
     def _without_empty_rows(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         if not all(column.null_count for column in batch.columns):
@@ -150,6 +164,11 @@ class CsvFile:
         kept = batch.filter(reduce(pc.or_, (column.is_valid() for column in batch.columns)))
         self.n_empty += len(batch) - len(kept)
         return kept
+
+
+def _has_line_break(cells: pa.Array) -> bool:
+    text = cells.buffers()[2].to_pybytes()  # all cells at once, which is far quicker than each
+    return b"\n" in text or b"\r" in text
 
 
 def _split(head: list[str], start: int, delimiter: str) -> _Line:
@@ -162,8 +181,6 @@ def _score(line: _Line, reading: Reading) -> tuple[int, bool]:
     """The table starts at the first line to name the most inputs or, without names, have enough."""
     if reading.input_names is None:
         n_filled = sum(bool(cell.strip()) for cell in line.cells)
-        if 0 < n_filled < reading.n_inputs == len(line.cells) and _is_data(line, reading):
-            n_filled = reading.n_inputs  # a row with gaps is no title
         # Decimal commas also cut a line of data into enough pieces.
         return min(n_filled, reading.n_inputs), not _holds_delimiter(line)
     header = Header(line.cells, reading)
@@ -175,22 +192,33 @@ def _is_header(line: _Line, reading: Reading) -> bool:
     numbered = [*map(str, range(reading.n_inputs))]  # pandas' default names
     if reading.input_names is not None or line.cells[-reading.n_inputs :] == numbered:
         return True
-    if _is_data(line, reading):
-        return False
-    if len(line.cells) == reading.n_inputs and any(are_numbers(line.cells)):
+    are_values = _are_values(line, reading)
+    if False in are_values and True in are_values and len(line.cells) == reading.n_inputs:
         raise ValueError(
-            f"Line {line.start + 1} has both numbers and text, so it may be a header or data. "
-            f"Give the file a header in which no name is a number."
+            f"Line {line.start + 1} has both values and other text, so it may be a header or data. "
+            f"Give the file a header in which no name is a number or one of its column's labels."
         )
-    return True
+    return False in are_values
 
 
-def _is_data(line: _Line, reading: Reading) -> bool:
-    """Whether each cell is a number, a missing value or a label that the model knows."""
-    return all(
-        is_number is not False or any(cell.strip() in known for known in reading.labels.values())
-        for cell, is_number in zip(line.cells, are_numbers(line.cells), strict=True)
-    )
+def _is_row_like(line: _Line, row: _Line, reading: Reading) -> bool:
+    """Whether a line is cut as `row` is, and is no title, which has text but no values."""
+    if (line.delimiter, len(line.cells)) != (row.delimiter, len(row.cells)):
+        return False
+    are_values = _are_values(line, reading)
+    return True in are_values or False not in are_values
+
+
+def _are_values(line: _Line, reading: Reading) -> list[bool | None]:
+    """Whether each cell is a number or a label that the model knows. None for a missing value."""
+    are_values = are_numbers(line.cells)
+    for position, known in reading.labels.items():
+        # Beside other columns, it is not yet known which one is this input.
+        columns = [position] if len(line.cells) == reading.n_inputs else range(len(line.cells))
+        for column in columns:
+            if are_values[column] is False:
+                are_values[column] = line.cells[column].strip() in known
+    return are_values
 
 
 def _holds_delimiter(line: _Line) -> bool:
