@@ -381,12 +381,84 @@ def test_single_rows_whose_types_were_lost():
 
 
 def test_integers_in_dictionaries_stay_integers():
-    as_text = pp.FunctionTransformer(lambda frame: frame.astype(str))
-    steps = make_column_transformer((make_pipeline(as_text, one_hot()), ["kids"]))
+    steps = make_column_transformer((make_pipeline(as_text(), one_hot()), ["kids"]))
     model = make_pipeline(steps, forest()).fit(X[WHOLE], y)
     records, expected = X[WHOLE][:20].to_dict("records"), model.predict(X[WHOLE][:20])
     assert_allclose(twins.predict(model, records), expected)
     assert_allclose(twins.predict(model, records[0]), expected[:1])
+
+
+def as_text():
+    return pp.FunctionTransformer(lambda rows: rows.astype(str))
+
+
+FLOAT_ROWS = {
+    "series": lambda frame: frame.astype(float).iloc[0],
+    "nullable series": lambda frame: frame.astype("Float64").iloc[0],
+    "list": lambda frame: list(next(frame.itertuples(index=False))),
+    "lists": lambda frame: list(frame.itertuples(index=False)),
+    "dictionary of a series": lambda frame: frame.astype(float).iloc[0].to_dict(),
+    "array": lambda frame: frame.to_numpy(float),
+}
+
+
+@pytest.mark.parametrize("columns", ["input", "transformed"])
+@pytest.mark.parametrize("kind", [int, bool])
+def test_floats_are_refused_where_the_lost_type_matters(kind, columns):
+    frame = X[WHOLE].astype({"kids": kind}).assign(visits=1)
+    steps = make_column_transformer(
+        (pp.FunctionTransformer(lambda rows: np.log1p(rows)), ["visits"]),
+        (make_pipeline(as_text(), one_hot()), ["kids"]),
+    )
+    model = make_pipeline(steps, forest()).fit(frame, y)
+    explainer = sq.Explainer(model, columns=columns)
+    for convert in FLOAT_ROWS.values():
+        with pytest.raises(ValueError, match=r"\['kids'\].*X.iloc\[\[0\]\]"):
+            explainer(convert(frame))
+    result = explainer(frame.iloc[[0]])
+    assert_allclose(result.base_values + result.values.sum(axis=1), model.predict(frame[:1]))
+
+
+@pytest.mark.parametrize("kind", [pl.Int64, pl.Boolean])
+def test_lost_types_are_noticed_by_steps_written_for_polars(kind):
+    frame = pl.from_pandas(X[WHOLE]).cast({"kids": kind})
+    to_text = pp.FunctionTransformer(lambda rows: rows.cast(pl.String))
+    steps = make_column_transformer(
+        (make_pipeline(to_text, one_hot(sparse_output=False)), ["kids"])
+    )
+    with pytest.raises(ValueError, match="only floats"):
+        sq.explain(make_pipeline(steps, forest()).fit(frame, y), frame.row(0))
+
+
+def test_lost_types_are_noticed_in_text_for_the_model_and_in_steps_fitted_on_objects():
+    steps = make_column_transformer((as_text(), ["kids"]), remainder="passthrough")
+    boosting = HistGradientBoostingRegressor(max_iter=3, categorical_features=[0])
+    labelled = make_pipeline(steps.set_output(transform="pandas"), boosting).fit(X[WHOLE], y)
+    steps = make_column_transformer((make_pipeline(as_text(), one_hot()), [1]))
+    unnamed = make_pipeline(steps, forest()).fit(X[WHOLE].to_numpy(object), y)
+    for model in (labelled, unnamed):
+        with pytest.raises(ValueError, match="only floats"):
+            sq.explain(model, [1.5, 2])
+
+
+@pytest.mark.parametrize("function", [np.log1p, np.square, lambda rows: (rows + 1) ** -1.0])
+def test_floats_pass_where_the_lost_type_does_not_matter(function):
+    own = pp.FunctionTransformer(lambda rows: function(rows))
+    model = make_pipeline(on(["kids"], own), forest()).fit(X[WHOLE], y)
+    rows = X[WHOLE][X.kids == 1][:1]
+    for convert in FLOAT_ROWS.values():
+        assert_allclose(twins.predict(model, convert(rows)), model.predict(rows))
+
+
+def test_integers_and_truth_values_without_floats_keep_their_types():
+    frame = pd.DataFrame({"kids": X.kids, "is_old": X.age > 5})
+    for rows in (frame, frame.astype(int)):
+        steps = make_column_transformer(
+            *((make_pipeline(as_text(), one_hot()), [name]) for name in rows)
+        )
+        model = make_pipeline(steps, forest()).fit(rows, y)
+        assert_allclose(twins.predict(model, FLOAT_ROWS["lists"](rows)), model.predict(rows))
+        assert_allclose(twins.predict(model, rows.iloc[0]), model.predict(rows[:1]))
 
 
 @pytest.mark.parametrize("function", [np.arcsinh, lambda rows: np.arcsinh(rows)])

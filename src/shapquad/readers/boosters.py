@@ -63,8 +63,13 @@ def is_pandas_category(table: Table, column: int) -> bool:
 
 
 def has_number_type(table: Table) -> bool:
-    """Whether the table is an array or sparse matrix of numbers, which libraries take as codes."""
+    """Whether the table is an array or sparse matrix of numbers, which libraries take as is."""
     return table.names is None and table.native.dtype.kind in "biuf"
+
+
+def holds_codes(table: Table) -> bool:
+    """Whether its numbers are categories' codes. Lists and Series hold labels, as frames do."""
+    return has_number_type(table) and not table.is_loose
 
 
 def by_label(labels: Sequence[Hashable], unseen: float | None) -> Categories:
@@ -122,7 +127,7 @@ def coded_rows(table: Table, read: Ints, recodings: Mapping[int, Recoding]) -> M
 
         is_single = table.native.dtype == np.float32
         return csr_matrix(table.native, dtype=np.float32 if is_single else np.float64)
-    if has_number_type(table):
+    if has_number_type(table) and not recodings:
         return np.ascontiguousarray(table.native)
     rows = np.zeros((table.n_rows, table.n_columns))
     plain = np.setdiff1d(read, list(recodings))

@@ -85,7 +85,7 @@ def _with_distinct_names(table: FrameTable) -> Table:
     return table
 
 
-def _from_array(data: Any) -> Table:
+def _from_array(data: Any, is_loose: bool = False) -> Table:
     array = np.asarray(data)
     if array.dtype.names is not None:
         return _from_columns({name: np.atleast_1d(array[name]) for name in array.dtype.names})
@@ -98,7 +98,7 @@ def _from_array(data: Any) -> Table:
         )
     if not array.dtype.isnative:  # the model libraries take the bytes as they lie
         array = array.astype(array.dtype.newbyteorder("="))
-    return ArrayTable(array)
+    return ArrayTable(array, is_loose=is_loose)
 
 
 def _from_masked(array: Any) -> Table:
@@ -142,9 +142,11 @@ def _from_sparse(matrix: Any) -> Table:
 def _from_series(series: Any) -> Table:
     """One row, whose index holds the column names unless it is pandas' default."""
     if series.index.equals(sys.modules["pandas"].RangeIndex(len(series))):
-        return _from_array(series.to_numpy())
+        return _from_array(series.to_numpy(), is_loose=True)
     row = series.to_frame().T
-    return as_table(row.infer_objects() if series.dtype == object else row)
+    table = as_table(row.infer_objects() if series.dtype == object else row)
+    table.is_loose = True
+    return table
 
 
 def _from_mapping(mapping: Mapping[Hashable, Any]) -> Table:
@@ -180,7 +182,11 @@ def _from_list(rows: Sequence[Any]) -> Table:
     if not rows:
         return ArrayTable(np.empty((0, 0)))
     if not any(hasattr(kind, "keys") for kind in set(map(type, rows))):
-        return _from_array(_list_to_array(rows))
+        array = _list_to_array(rows)
+        if array.dtype.kind == "i":  # beside integers, nothing would hint that 1 was True
+            given = np.array(rows, object)
+            array = given if {bool, np.bool_} & set(map(type, given.flat)) else array
+        return _from_array(array, is_loose=True)
     # Dictionaries or pandas Series, each of which may have its own order.
     keys = [list(row.keys()) if hasattr(row, "keys") else [] for row in rows]
     names = keys[0]

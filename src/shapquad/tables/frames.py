@@ -25,8 +25,8 @@ class FrameTable(Table):
     50 microseconds, half of what a one-row explanation has in all.
     """
 
-    def __init__(self, native: Any) -> None:
-        self.native = native
+    def __init__(self, native: Any, is_loose: bool = False) -> None:
+        self.native, self.is_loose = native, is_loose
         self._names: tuple[Hashable, ...] | None = None
 
     @property
@@ -55,7 +55,7 @@ class FrameTable(Table):
                 return self
             if which.step not in (None, 1):
                 which = np.arange(self.n_rows)[which]
-        return type(self)(self._take_rows(which))
+        return type(self)(self._take_rows(which), self.is_loose)
 
     def select(self, columns: Ints) -> Table:
         positions = np.asarray(columns).tolist()
@@ -63,7 +63,7 @@ class FrameTable(Table):
             return self
         if not positions:  # not every library keeps the row count of a frame without columns
             return ArrayTable(np.empty((self.n_rows, 0)), ())
-        return type(self)(self._take_columns(positions))
+        return type(self)(self._take_columns(positions), self.is_loose)
 
     def numbers(self, columns: Ints, dtype: DTypeLike, absent: float = 0.0) -> NDArray[Any]:
         positions = np.asarray(columns).tolist()

@@ -16,8 +16,10 @@ from shapquad.tables.table import Table
 class ArrayTable(Table):
     """A two-dimensional NumPy array. It has names if it was made from records or a dictionary."""
 
-    def __init__(self, array: NDArray[Any], names: tuple[Hashable, ...] | None = None) -> None:
-        self.native = array
+    def __init__(
+        self, array: NDArray[Any], names: tuple[Hashable, ...] | None = None, is_loose: bool = False
+    ) -> None:
+        self.native, self.is_loose = array, is_loose
         self._names = names
 
     @property
@@ -25,11 +27,11 @@ class ArrayTable(Table):
         return self._names
 
     def rows(self, which: slice | Ints) -> Table:
-        return ArrayTable(self.native[which], self._names)
+        return ArrayTable(self.native[which], self._names, self.is_loose)
 
     def select(self, columns: Ints) -> Table:
         names = self._names and tuple(self._names[column] for column in columns)
-        return ArrayTable(self.native[:, columns], names)
+        return ArrayTable(self.native[:, columns], names, self.is_loose)
 
     def column(self, column: int) -> NDArray[Any]:
         return self.native[:, column]

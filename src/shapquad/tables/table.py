@@ -13,9 +13,16 @@ from shapquad.tables import cells
 
 
 class Table(ABC):
-    """Rows by columns. `native` is the NumPy array, CSR array or data frame underneath."""
+    """Rows by columns.
+
+    Attributes:
+        native: The NumPy array, CSR array or data frame underneath.
+        is_loose: Whether we made `native` from a Series or from lists. Its types then say nothing
+            of the columns: 7.0 may be the integer 7, and a number a category's label.
+    """
 
     native: Any
+    is_loose = False
 
     @property
     def names(self) -> tuple[Hashable, ...] | None:
@@ -38,7 +45,7 @@ class Table(ABC):
     @property
     def signature(self) -> Hashable:
         """Equal for tables of the same library and column types, which are read the same way."""
-        return self.native.__class__, self.native.dtype
+        return self.native.__class__, self.native.dtype, self.is_loose
 
     @abstractmethod
     def rows(self, which: slice | Ints) -> Table:

@@ -13,6 +13,7 @@ from shapquad.readers.catboost.ctrs import Ctr, CtrTable, Projection
 from shapquad.readers.catboost.features import Features
 from shapquad.readers.catboost.hashing import Words, extend_key, hash_texts
 from shapquad.tables import Table
+from shapquad.tables.cells import labels_of_array
 
 # A column with few distinct values: each row's position in a list of them, and that list.
 Coded = tuple[Ints, NDArray[np.int32]]
@@ -112,8 +113,17 @@ def _keys(parts: Iterator[Coded]) -> tuple[Ints, Words]:
     return codes, keys
 
 
+def lost_integers(table: Table, column: int) -> Ints | None:
+    """The labels that a Series or a list has turned into floats, which CatBoost never takes."""
+    if not table.is_loose or (values := table.column(column)).dtype.kind != "f":
+        return None
+    is_exact = abs(values) < 2.0 ** (np.finfo(values.dtype).nmant + 1)  # larger ones were rounded
+    return values.astype(np.int64) if (is_exact & (values == np.trunc(values))).all() else None
+
+
 def _hashed_labels(table: Table, column: int) -> Coded:
-    codes, labels = table.labels(column)
+    integers = lost_integers(table, column)
+    codes, labels = table.labels(column) if integers is None else labels_of_array(integers)
     if (codes < 0).any():
         raise ValueError(
             f"CatBoost takes no missing values in the categorical {table.describe_column(column)}. "

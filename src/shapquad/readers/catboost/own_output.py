@@ -9,6 +9,7 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints
 from shapquad.lazy import cached_property
+from shapquad.readers.catboost.encoder import lost_integers
 from shapquad.tables import Table
 
 
@@ -55,7 +56,8 @@ class OwnOutput:
         rows = np.zeros((table.n_rows, self.positions.max(initial=0) + 1), dtype)
         rows[:, self.positions[self.float_inputs]] = table.numbers(self.float_inputs, np.float64)
         for column in self.label_inputs.tolist():
-            labels = table.column(column)
+            integers = lost_integers(table, column)
+            labels = table.column(column) if integers is None else integers
             # Among objects, CatBoost takes no integer from 2 ** 63, but its text is the same label.
             is_unsigned = labels.dtype == np.uint64
             rows[:, self.positions[column]] = labels.astype(str) if is_unsigned else labels

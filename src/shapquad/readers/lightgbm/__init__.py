@@ -182,7 +182,7 @@ class _OwnScore:
         rows = boosters.labelled_rows(table, sources, recodings)
         if rows is None:
             rows = boosters.coded_rows(table, sources, recodings)
-        if self.encoder.is_narrowed(table) and not boosters.has_number_type(table):
+        if self.encoder.is_narrowed(table) and (recodings or not boosters.has_number_type(table)):
             rows = rows.astype(object)  # for LightGBM to round
         # One thread, because a thread pool would hang after a fork.
         total = self._booster().predict(

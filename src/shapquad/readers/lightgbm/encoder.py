@@ -64,7 +64,7 @@ class LightGBMEncoder:
         """The recoding of each input that holds labels in this table."""
         if self.labels is None:
             return boosters.by_level_order(table, self.sources)
-        if not self.labels or boosters.has_number_type(table):
+        if not self.labels or boosters.holds_codes(table):
             return {}
         # LightGBM's own rule gives the levels to the category columns, in order.
         columns = range(table.n_columns)

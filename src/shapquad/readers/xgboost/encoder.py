@@ -74,7 +74,7 @@ class XGBoostEncoder:
 
     def recodings(self, table: Table) -> dict[int, Recoding]:
         """The recoding of each input that holds labels in this table."""
-        if boosters.has_number_type(table):
+        if boosters.holds_codes(table):
             return {}
         if not self.labelled:
             recodings = boosters.by_level_order(table, self.sources)

@@ -16,15 +16,14 @@ import numpy as np
 from shapquad.arrays import Ints, Matrix
 from shapquad.errors import UnsupportedModelError
 from shapquad.readers.reading import Encoder
+from shapquad.readers.sklearn.pipelines.comparing import differing_columns
 from shapquad.readers.sklearn.pipelines.transform import Transform
-from shapquad.tables import ArrayTable, FrameTable, Table, as_table, is_sparse
+from shapquad.tables import ArrayTable, FrameTable, Table, as_table
 from shapquad.tables.cells import objects
 
 _ROWS_IN_A_PROBE = 1024  # enough to meet the rare rows that a clip at a quantile changes
 # A probe doubles the cost of a one-row call, whose row is in no company that could change it.
 _LONE_ROWS_TO_CHECK = 32
-# Of a column's largest number: a float32 matrix product may round differently in another batch.
-_TOLERANCE = 1e-5
 
 
 @dataclass(eq=False)
@@ -42,7 +41,7 @@ class RowByRowEncoder:
     n_lone_rows: int = 0
 
     def __call__(self, table: Table) -> Matrix:
-        encoded = self.encode(self.transform.of_inputs(table))
+        encoded = self.encode(self.transform.of_inputs(table, checks_types=True))
         if table.n_rows != 1 or self.n_lone_rows < _LONE_ROWS_TO_CHECK:
             self._check(table, encoded)
             self.n_lone_rows += table.n_rows == 1
@@ -61,7 +60,7 @@ class RowByRowEncoder:
                 again = self.encode(made.rows(slice(expected.shape[0])))
             except ValueError as error:  # such as the NaN of one row's standard deviation
                 raise self._refusal("a column") from error
-            if len(differing := _differing_columns(expected, again)):
+            if len(differing := differing_columns(expected, again)):
                 source = self.sources[differing[0]]
                 is_raw = source < table.n_columns  # and no combination of several
                 raise self._refusal(table.describe_column(source) if is_raw else "a column")
@@ -103,15 +102,3 @@ def _another(cell: Any) -> Any:
     if isinstance(cell, bool) or not isinstance(cell, int | float | np.integer | np.floating):
         return cell
     return cell + 1 if cell < np.iinfo(np.int8).max else cell - 1
-
-
-def _differing_columns(first: Any, second: Any) -> Ints:
-    if is_sparse(first) or is_sparse(second):
-        from scipy.sparse import csr_array
-
-        first, second = csr_array(first), csr_array(second)
-        size, gap = (abs(m).max(axis=0).toarray().ravel() for m in (first, first - second))
-        return np.flatnonzero(gap > _TOLERANCE * size)
-    size = np.abs(first).max(axis=0, initial=0, where=np.isfinite(first))
-    is_same = np.isclose(first, second, rtol=0, atol=_TOLERANCE * size, equal_nan=True)
-    return np.flatnonzero(~is_same.all(axis=0))

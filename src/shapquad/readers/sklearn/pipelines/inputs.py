@@ -39,16 +39,17 @@ class InputNeeds:
         needs: A `Need` for each raw column.
         gaps: For columns where it was not NaN, what stood for a missing label: None or pandas' NA.
         labels: For columns that an encoder reads, its labels; None if a step changes them first.
+        unknown_reads: For each step that we cannot see through, the raw columns that reach it.
     """
 
     def __init__(self, n_inputs: int) -> None:
         self.needs = np.full(n_inputs, Need.NOTHING)
         self.gaps: dict[int, Any] = {}
         self.labels: dict[int, list[Any] | None] = {}
-        self.has_unknown_step = False
+        self.unknown_reads: list[Ints] = []
 
     def add_unknown_step(self, sources: Ints) -> None:
-        self.has_unknown_step = True
+        self.unknown_reads.append(np.unique(sources[sources >= 0]))
         self._add(Need.UNKNOWN, sources)
 
     def add_step(self, step: Any, kind: str | None, sources: Ints) -> None:
@@ -98,7 +99,7 @@ class InputNeeds:
             frame = self._as_pandas(table, names, keeps_numbers)
             has_new_names = names is None and any(isinstance(name, str) for name in frame.columns)
             yield frame.to_numpy(copy=True) if has_new_names else frame
-        if not self.has_unknown_step or names is None:
+        if not self.unknown_reads or names is None:
             return
         if library == "polars" and not is_ready:
             yield as_input(table, names)

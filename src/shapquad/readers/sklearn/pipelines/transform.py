@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sized
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,9 @@ import sklearn
 
 from shapquad.readers.sklearn.estimators import input_names, library_class
 from shapquad.readers.sklearn.pipelines import rules
+from shapquad.readers.sklearn.pipelines.comparing import tables_differ
 from shapquad.readers.sklearn.pipelines.lineage import Lineage
+from shapquad.readers.sklearn.pipelines.lost_types import other_readings
 from shapquad.readers.sklearn.pipelines.structure import active_steps, plain_class, unwrap
 from shapquad.tables import ArrayTable, Table, as_table, is_sparse
 
@@ -47,7 +50,7 @@ class Transform:
     def __call__(self, data: Any) -> Table:
         """Transform raw data as the caller gave it: a table, or texts, or what else it takes."""
         if self.n_inputs is not None:
-            return self.of_inputs(self._select_inputs(as_table(data)))
+            return self.of_inputs(self._select_inputs(as_table(data)), checks_types=True)
         if isinstance(data, Table):
             data = data.native
         if isinstance(data, str | bytes | dict):
@@ -63,27 +66,50 @@ class Transform:
             return ArrayTable(np.empty((0, self.width)))
         return self._run(data.copy() if hasattr(data, "copy") else data)
 
-    def of_inputs(self, table: Table) -> Table:
+    def of_inputs(self, table: Table, checks_types: bool = False) -> Table:
         """Transform a table of exactly the raw columns, in order."""
         if not table.n_rows and self.width is not None:  # which scikit-learn refuses
             return ArrayTable(np.empty((0, self.width)))
-        made = self._run_first_possible(self.lineage.needs.presentations(table, self.names))
+        made, n_failed = self._run_first_possible(self._presentations(table))
         if made.n_rows != table.n_rows:
             raise ValueError(
                 f"The pipeline turned {table.n_rows} rows into {made.n_rows}. Each row must be "
                 f"transformed on its own."
             )
+        if checks_types and self.own_steps:  # scikit-learn's steps go by value
+            self._check_types(table, made, n_failed)
         return made
 
-    def _run_first_possible(self, presentations: Iterator[Any]) -> Table:
+    def _presentations(self, table: Table) -> Iterator[Any]:
+        return self.lineage.needs.presentations(table, self.names)
+
+    def _check_types(self, table: Table, made: Table, n_failed: int) -> None:
+        """Refuse rows of floats if the steps would not have `made` the same of 7 as of 7.0."""
+        for columns, other in other_readings(table, self.names, self.lineage.needs.unknown_reads):
+            try:
+                with np.errstate(all="ignore"):
+                    again = self._run(next(islice(self._presentations(other), n_failed, None)))
+            except Exception:
+                continue  # so the steps were not fitted on that type
+            if again.native.shape != made.native.shape or tables_differ(made, again):
+                shown = [self.names[c] if self.names else c for c in columns[:4].tolist()]
+                raise ValueError(
+                    f"These rows hold only floats, as X.iloc[0], a list or an array makes of "
+                    f"integers and truth values, and the pipeline's step "
+                    f"{' or '.join(self.own_steps)} tells those apart in the columns {shown}. Pass "
+                    f"the container and types of training: X.iloc[[0]] for one row of a data frame."
+                )
+
+    def _run_first_possible(self, presentations: Iterator[Any]) -> tuple[Table, int]:
+        """What the steps make of the first one that they take, and its position."""
         rows = next(presentations)
         try:
-            return self._run(rows)
+            return self._run(rows), 0
         except Exception:
             with suppress(Exception):  # making the next presentation can fail too
-                for rows in presentations:
+                for position, rows in enumerate(presentations, start=1):
                     with suppress(Exception):
-                        return self._run(rows)
+                        return self._run(rows), position
             raise
 
     def _run(self, rows: Any) -> Table:
