@@ -2,9 +2,12 @@
 
 from dataclasses import replace
 
+import mpmath
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.ensemble import VotingRegressor
+from sklearn.linear_model import LinearRegression, PoissonRegressor
 
 import shapquad as sq
 from shapquad.models import links
@@ -108,6 +111,62 @@ def test_squares_are_rescaled_alike_in_any_unit(link, output, unit):
     found = sq.explain(model, [[0, 0], [1, 0], [1, 1]], [[0, 0]], output=output, y=y)
     expected = 1.1 * np.array([[0, 0], [7.7, 0], [6.6, -6.6]])  # the last two moves cancel
     np.testing.assert_allclose(found.values / unit**2, expected, atol=1e-9)
+
+
+def _sigmoid(raw):
+    return 1 / (1 + mpmath.exp(-raw))
+
+
+@pytest.mark.parametrize("offset", [-300, -30, 0, 30, 300])
+@pytest.mark.parametrize(
+    ("link", "y", "twin"),
+    [
+        (links.Sigmoid(), None, _sigmoid),
+        (links.Sigmoid(), 0, lambda raw: -mpmath.log(1 - _sigmoid(raw))),
+        (links.Sigmoid(), 1, lambda raw: -mpmath.log(_sigmoid(raw))),
+        (links.Exp(), None, mpmath.exp),
+        (links.Softplus(), None, lambda raw: mpmath.log(1 + mpmath.exp(raw))),
+        (links.SignedSquare(), None, lambda raw: raw * abs(raw)),
+        (links.Softmax(), 1, lambda raw: mpmath.log(mpmath.exp(raw) + 2)),
+        (links.OneVersusRest(), 0, lambda raw: mpmath.log(1 + 1 / _sigmoid(raw))),
+    ],
+)
+def test_slopes_at_ties_and_extreme_margins(link, y, twin, offset):
+    is_first = np.arange(3 if isinstance(link, links.Normalising) else 1) == 0
+    weights = np.array([1.0, -1.0])
+    linear = LinearRegression().fit(np.eye(2), np.zeros((2, len(is_first))))
+    linear.coef_ = np.outer(is_first, weights)
+    model = replace(sq.read_model(linear), link=link, is_classifier=y is not None)
+    row, others, shares = (
+        np.array([3.0, 2.0]),
+        np.array([[1, 0], [1 + 2**-30, 0], [0, 7]]),
+        [5, 2, 1],
+    )
+    output = "response" if y is None else "log_loss"
+    explainer = sq.Explainer(model, others, output=output, background_weights=shares)
+    found = explainer([row], y=None if y is None else [y], offset=[offset * is_first])
+    expected = 0
+    with mpmath.workdps(400):
+        for other, share in zip(others, shares, strict=True):
+            start = mpmath.mpf(other @ weights) + offset + mpmath.mpf("1e-50")  # breaks the tie
+            end = mpmath.mpf(row @ weights) + offset
+            slope = float((twin(end) - twin(start)) / (end - start))
+            expected += share / 8 * slope * weights * (row - other)
+    rounding = 1e-10 * min(1.0, abs(found.outputs.item()))
+    np.testing.assert_allclose(found.values.reshape(2), expected, rtol=1e-6, atol=rounding)
+
+
+@pytest.mark.parametrize("is_averaged", [False, True])
+def test_values_whose_sum_is_only_rounding_are_refused(is_averaged):
+    model = VotingRegressor([("log", PoissonRegressor()), ("plain", LinearRegression())])
+    member = model.fit(np.eye(2), np.ones(2)).estimators_[0]
+    member.coef_ = np.array([1.0, -1.0])
+    model = model if is_averaged else member
+    explainer = sq.Explainer(model, np.zeros((1, 2)), output="response")
+    rows = np.array([[20.3, 20.0], [40.0, 0.0], [0.0, 40.0]])
+    np.testing.assert_allclose(explainer(rows).outputs, model.predict(rows), rtol=1e-5, atol=1e-12)
+    with pytest.raises(ValueError, match="lost in rounding"):
+        explainer([[40.3, 40.0]])
 
 
 def test_a_saturated_sigmoid_has_no_slope():

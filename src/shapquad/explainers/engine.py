@@ -14,16 +14,17 @@ from shapquad.explainers import cuda
 from shapquad.explainers.features import Features, Layout
 from shapquad.explainers.forms import build_game
 from shapquad.explainers.game import Background, Game, Solver, background_shares
-from shapquad.explainers.guard import Guard
+from shapquad.explainers.guard import Guard, require_a_meaningful_sum
 from shapquad.explainers.responses import response_of
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Index
 from shapquad.lazy import cached_property
 from shapquad.memory import require_memory
 from shapquad.models.links import Link
-from shapquad.models.products import ProductForm
+from shapquad.models.products import LogLinearModel, ProductForm
+from shapquad.models.sums import FormSum
 from shapquad.models.trees import TreeEnsemble
-from shapquad.readers.reading import Reading
+from shapquad.readers.reading import Form, Reading
 from shapquad.tables import Table, is_sparse
 from shapquad.tables.alignment import require_same_order
 from shapquad.tables.device import is_on_device
@@ -227,6 +228,8 @@ class Engine:
             return [values for values, _ in rescaled], bound and bound * rescaled[0][1]
         values = [solver.solve(chunk.encoded, workers) for solver in solvers]
         if index.is_efficient and solvers[0].subsets.shape[1] == 1:
+            if _has_log_link(self.reading.form):
+                require_a_meaningful_sum(values[0], self.game.magnitude)
             self.check(chunk, values=values[0], solver=solvers[0])
         else:
             self.check(chunk)
@@ -292,3 +295,8 @@ class Engine:
             return self.scaled(self.game.base_value[None, None], offset, y)[:, 0]
         references, weights = self._references
         return np.einsum("b,nbk->nk", weights, self.scaled(references[None], offset, y))
+
+
+def _has_log_link(form: Form) -> bool:
+    forms = [part.form for part in form.parts] if isinstance(form, FormSum) else [form]
+    return any(isinstance(each, LogLinearModel) for each in forms)

@@ -20,6 +20,19 @@ _CALLS_BETWEEN_CHECKS = 100
 # float64 the floor applies: libraries take short cuts there, such as expanding squared distances.
 _EPSILONS = 16
 _LEAST_TOLERANCE = 1e-9
+# Values that are this many times their sum leave it only about four of float64's digits.
+_MOST_CANCELLATION = 1e11
+
+
+def require_a_meaningful_sum(values: Floats, magnitude: Floats) -> None:
+    """Refuse (n, features, k) values whose sum, which results show as the output, is rounding."""
+    sizes, sums = abs(values).sum(axis=1), abs(values.sum(axis=1))
+    if (sizes / _MOST_CANCELLATION > magnitude + sums).any():
+        raise ValueError(
+            f"Under the log link, values of up to {abs(values).max():.1e} cancel, so their sum "
+            f"is lost in rounding. Look for extreme or collinear columns in the rows and the "
+            f"background, or explain the logarithm of the mean."
+        )
 
 
 class Guard:
