@@ -268,3 +268,15 @@ def test_cells_that_print_or_round_alike_still_differ(cells):
     frame = pd.DataFrame({"code": pd.Series(cells, dtype=object), "other": [1, 2]})
     result = sq.estimate(lambda rows: rows["code"] == cells[0], frame[:1], frame[1:])
     np.testing.assert_allclose(result.values, [[1, 0]], atol=1e-15)
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+@pytest.mark.parametrize("as_row", [pd.Series, list, np.array])
+def test_a_row_of_floats_takes_the_backgrounds_integers(library, as_row):
+    background = library.DataFrame({"a": [0.5, 1.5], "k": [1, 7]})
+
+    def predict(rows):
+        return np.array(rows["a"]) + [10 * (str(k) == "7") for k in rows["k"].to_list()]
+
+    row = pd.Series({"a": 2.0, "k": 7}) if as_row is pd.Series else as_row([2.0, 7.0])
+    np.testing.assert_allclose(sq.estimate(predict, row, background).values, [[1.0, 5.0]])

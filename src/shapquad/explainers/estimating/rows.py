@@ -6,6 +6,7 @@ import sys
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.explainers.estimating.fit import Profiles
@@ -143,7 +144,8 @@ def _gather(pool: FrameTable, positions: list[Ints]) -> Any:
 def _stack(rows: Table, background: Table) -> Any:
     """One container: the rows' if they are sparse or a frame, else the background's."""
     tables = rows, background
-    like = next((table for table in tables if isinstance(table, FrameTable | SparseTable)), None)
+    typed = [table for table in tables if isinstance(table, FrameTable | SparseTable)]
+    like = min(typed, key=lambda table: table.is_loose, default=None)
     if like is None:
         is_text = {table.native.dtype.kind in "US" for table in tables}
         return np.concatenate(
@@ -176,8 +178,11 @@ def _as_frame(table: Table, like: FrameTable) -> Any:
     """The table in the library of `like`, under its column names."""
     library = like.frame.implementation
     module = library.to_native_namespace()
-    if type(table) is not type(like):
+    has_lost_types = table is not like and (table.is_loose or not isinstance(table, FrameTable))
+    if has_lost_types or type(table) is not type(like):
         cells = [table.column(column) for column in range(table.n_columns)]
+        if has_lost_types:
+            cells = [_narrowed(own, like.column(j).dtype) for j, own in enumerate(cells)]
         named = {str(j): c.tolist() if c.dtype == object else c for j, c in enumerate(cells)}
         table = as_table(module.table(named) if library.is_pyarrow() else module.DataFrame(named))
     if library.is_pandas():
@@ -186,6 +191,15 @@ def _as_frame(table: Table, like: FrameTable) -> Any:
     return table.frame.rename(
         dict(zip(table.frame.columns, like.frame.columns, strict=True))
     ).to_native()
+
+
+def _narrowed(cells: NDArray[Any], kind: np.dtype[Any]) -> NDArray[Any]:
+    """Floats as the integers or booleans that they were before a Series or array held them."""
+    if cells.dtype.kind != "f" or kind.kind not in "iub":
+        return cells
+    with np.errstate(invalid="ignore"):
+        whole = cells.astype(kind)
+    return whole if (whole == cells).all() else cells
 
 
 def _stack_series(*parts: Any) -> Any:
