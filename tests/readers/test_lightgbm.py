@@ -6,6 +6,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import scipy.sparse
+from sklearn.multioutput import MultiOutputRegressor
 
 import shapquad as sq
 from shapquad.errors import UnsupportedModelError
@@ -278,3 +279,13 @@ def test_refusals():
         sq.read_model(lgb.CVBooster())
     with pytest.raises(UnsupportedModelError, match="Dataset"):
         sq.read_model(lgb.Dataset(X))
+
+
+def test_tiny_squared_targets_are_rescaled_alike_alone_and_side_by_side():
+    targets = 1e-13 * np.c_[target("positive", y), target("share", y)]
+    both = MultiOutputRegressor(lgb.LGBMRegressor(reg_sqrt=True, **SMALL)).fit(X, targets)
+    found = sq.explain(both, ROWS, X[-9:], output="response")
+    for column, member in enumerate(both.estimators_):
+        alone = sq.explain(member, ROWS, X[-9:], output="response").values
+        assert abs(alone).max() > 1e-15
+        np.testing.assert_allclose(found.values[:, :, column], alone, atol=1e-24)

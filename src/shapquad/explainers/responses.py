@@ -15,19 +15,17 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.errors import UnsupportedModelError
-from shapquad.models.links import Identity, Link, NoResponse, Normalising, Sigmoid, SignedSquare
+from shapquad.models.links import Identity, Link, NoResponse, Normalising, Sigmoid
 from shapquad.readers.reading import Reading
 
 # About the cube root of float64's epsilon, where a central difference is most accurate.
 _SHORTEST_CHORD = 1e-5
-# A square looks the same at every scale. This unit only keeps its chord at 0 from vanishing.
-_UNIT_OF_A_SQUARE = 1e-100
 # A forest can be certain and wrong. This is the floor that scikit-learn's log_loss puts under it.
 _LEAST_PROBABILITY = float(np.finfo(np.float64).eps)
 
 
 def _chord_slope(
-    function: Callable[[Floats], Floats], start: Floats, end: Floats, unit: float = 1.0
+    function: Callable[[Floats], Floats], start: Floats, end: Floats, unit: float | Floats = 1.0
 ) -> Floats:
     """(f(end) - f(start)) / (end - start) for each element, or f' if the two are close.
 
@@ -86,7 +84,7 @@ class _EachOutput(Response):
         return self._link(raw)
 
     def slopes(self, start: Floats, end: Floats, y: Any, output: int) -> Floats:
-        unit = _UNIT_OF_A_SQUARE if isinstance(self._link, SignedSquare) else 1.0
+        unit = self._link.units(end.shape[-1])
         return _chord_slope(lambda raw: self(raw, y), start, end, unit)
 
 

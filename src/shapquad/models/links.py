@@ -16,6 +16,10 @@ class Link(ABC):
     @abstractmethod
     def __call__(self, raw: Floats) -> Floats: ...
 
+    def units(self, n_outputs: int) -> Floats:
+        """For each raw output, about how far it must move for the link to bend."""
+        return np.ones(n_outputs)
+
 
 @dataclass(frozen=True)
 class Identity(Link):
@@ -61,6 +65,10 @@ class SignedSquare(Link):
 
     def __call__(self, raw: Floats) -> Floats:
         return raw * np.abs(raw)
+
+    def units(self, n_outputs: int) -> Floats:
+        """A square looks the same at every scale. This only keeps its chord at 0 from vanishing."""
+        return np.full(n_outputs, 1e-100)
 
 
 class Normalising(Link):

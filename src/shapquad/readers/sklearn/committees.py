@@ -286,3 +286,7 @@ class _Blockwise(Link):
     def __call__(self, raw: Floats) -> Floats:
         blocks = zip(self.links, np.split(raw, self.cuts, axis=-1), strict=True)
         return np.concatenate([link(block) for link, block in blocks], axis=-1)
+
+    def units(self, n_outputs: int) -> Floats:
+        blocks = zip(self.links, np.diff([0, *self.cuts, n_outputs]), strict=True)
+        return np.concatenate([link.units(width) for link, width in blocks])
