@@ -144,7 +144,7 @@ class Forest:
 
         def by_output(by_tree: Floats) -> Floats:
             outputs = trees.tree_output + np.arange(len(by_tree))[:, None]
-            return np.bincount(outputs.ravel(), by_tree.ravel(), self.n_outputs)
+            return np.bincount(outputs.ravel(), by_tree.ravel(), self.n_outputs).astype(np.float64)
 
         base, means = trees.base_value, summaries["mean"]
         self.mean = base + by_output(means)
