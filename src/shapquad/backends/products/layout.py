@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from shapquad.arrays import Floats, Ints
 from shapquad.backends.compiling import inlined
-from shapquad.backends.vectors import Vector, load, store
+from shapquad.backends.vectors import Vector, doubles_per_register, load, store
 
-LANES = 16  # centres in a block, one to a lane: two AVX-512 registers
+# Centres in a block, one to a lane. With more than two registers each, the loops' vectors spill.
+LANES = 2 * doubles_per_register()
 NODES_AT_ONCE = 12  # enough for most models in one pass, and a limit on the scratch of the others
 QUAD = 4  # slots that are multiplied out as one polynomial
 

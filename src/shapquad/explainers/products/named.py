@@ -40,7 +40,7 @@ from shapquad.tables import is_sparse
 _DENSEST_SPARSE = 0.2
 # Sparse centres of a multiclass model are sorted by length within runs of this many.
 _SORTED_RUN = 8 * LANES
-_MOST_SUMS = 2**17  # vectors in `Scratch.sums`: 16 MB
+_MOST_SUMS = 2**17  # vectors in `Scratch.sums`: at most 16 MB
 # The series halves the time where few columns are far from a typical centre, breaks even at a
 # quarter, and doubles it where all are. With few columns, its work for each node outweighs
 # what it saves.
