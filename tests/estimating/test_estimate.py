@@ -1,3 +1,4 @@
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -280,3 +281,39 @@ def test_a_row_of_floats_takes_the_backgrounds_integers(library, as_row):
 
     row = pd.Series({"a": 2.0, "k": 7}) if as_row is pd.Series else as_row([2.0, 7.0])
     np.testing.assert_allclose(sq.estimate(predict, row, background).values, [[1.0, 5.0]])
+
+
+@pytest.mark.parametrize(
+    "background",
+    [
+        pd.DataFrame({"a": [0.5, 1.5, 2.5], "k": pd.array([1, 7, None], "Int64")}),
+        pd.DataFrame({"a": [0.5, 1.5, 2.5], "k": pd.array([1, 7, None], "Int8")}),
+        pd.DataFrame({"a": [0.5, 1.5, 2.5], "k": pd.array([1, 7, None], "int64[pyarrow]")}),
+        pl.DataFrame({"a": [0.5, 1.5, 2.5], "k": [1, 7, None]}),
+        pa.table({"a": [0.5, 1.5, 2.5], "k": [1, 7, None]}),
+    ],
+)
+@pytest.mark.parametrize("labels", [[7.0], [np.nan], [7.0, np.nan]])
+def test_integers_with_gaps_stay_integers(background, labels):
+    def predict(rows):
+        frame = nw.from_native(rows)
+        assert frame.schema["k"].is_integer()
+        return frame["a"].to_numpy() + [10 * (str(k) == "7") for k in frame["k"].to_list()]
+
+    result = sq.estimate(predict, np.array([[2.0, k] for k in labels]), background)
+    np.testing.assert_allclose(result.values, [[0.5, 10 * (k == 7) - 10 / 3] for k in labels])
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_row_of_floats_does_not_overflow_the_backgrounds_narrow_integers(library):
+    background = library.DataFrame({"a": np.uint8([1, 2, 3]), "k": np.uint8([3, 2, 1])})
+    result = sq.estimate(lambda rows: rows["a"] * rows["k"], np.array([[20.0, 20.0]]), background)
+    np.testing.assert_allclose(result.totals, [400])
+
+
+@pytest.mark.parametrize("kind", ["boolean", "bool[pyarrow]"])
+def test_truth_values_with_gaps_stay_truth_values(kind):
+    background = pd.DataFrame({"a": [0.5, 1.5], "flag": pd.array([False, None], kind)})
+    rows = np.array([[1.0, 1.0], [1.0, np.nan], [1.0, 0.0]])
+    result = sq.estimate(lambda r: (~r["flag"]).fillna(False).astype(float), rows, background)
+    np.testing.assert_allclose(result.values, [[0, -0.5], [0, -0.5], [0, 0.5]], atol=1e-15)

@@ -182,7 +182,8 @@ def _as_frame(table: Table, like: FrameTable) -> Any:
     if has_lost_types or type(table) is not type(like):
         cells = [table.column(column) for column in range(table.n_columns)]
         if has_lost_types:
-            cells = [_narrowed(own, like.column(j).dtype) for j, own in enumerate(cells)]
+            kinds = like.frame.schema.dtypes()
+            cells = [_as_whole(own, kinds[j], like, j) for j, own in enumerate(cells)]
         named = {str(j): c.tolist() if c.dtype == object else c for j, c in enumerate(cells)}
         table = as_table(module.table(named) if library.is_pyarrow() else module.DataFrame(named))
     if library.is_pandas():
@@ -193,13 +194,30 @@ def _as_frame(table: Table, like: FrameTable) -> Any:
     ).to_native()
 
 
-def _narrowed(cells: NDArray[Any], kind: np.dtype[Any]) -> NDArray[Any]:
-    """Floats as the integers or booleans that they were before a Series or array held them."""
-    if cells.dtype.kind != "f" or kind.kind not in "iub":
+def _as_whole(cells: NDArray[Any], kind: Any, like: FrameTable, column: int) -> Any:
+    """Floats as the integers or truth values of this column of `like`, if they can be.
+
+    Integers get 64 bits, since arithmetic that suits floats could overflow a narrower type.
+    """
+    import narwhals.stable.v2 as nw
+
+    if cells.dtype.kind != "f" or not (kind.is_integer() or kind == nw.Boolean):
         return cells
+    is_missing = np.isnan(cells)
+    wide = bool if kind == nw.Boolean else np.uint64 if kind == nw.UInt64 else np.int64
     with np.errstate(invalid="ignore"):
-        whole = cells.astype(kind)
-    return whole if (whole == cells).all() else cells
+        whole = cells.astype(wide)
+    if not ((whole == cells) | is_missing).all():
+        return cells
+    if not is_missing.any():
+        return whole
+    with_gaps = np.where(is_missing, np.array(None), whole)
+    if not like.frame.implementation.is_pandas():
+        return with_gaps
+    pd = sys.modules["pandas"]
+    shared = pd.concat([pd.Series(whole), like.native.iloc[:1, column]]).dtype
+    # A NumPy type has no gaps, so pandas too would hold such a column as floats.
+    return cells if isinstance(shared, np.dtype) else pd.array(with_gaps, shared)
 
 
 def _stack_series(*parts: Any) -> Any:
