@@ -27,11 +27,14 @@ _MOST_CANCELLATION = 1e11
 def require_a_meaningful_sum(values: Floats, magnitude: Floats) -> None:
     """Refuse (n, features, k) values whose sum, which results show as the output, is rounding."""
     sizes, sums = abs(values).sum(axis=1), abs(values.sum(axis=1))
-    if (sizes / _MOST_CANCELLATION > magnitude + sums).any():
+    is_lost = sizes / _MOST_CANCELLATION > magnitude + sums
+    if is_lost.any():
+        row, output = np.argwhere(is_lost)[0]
         raise ValueError(
-            f"Under the log link, values of up to {abs(values).max():.1e} cancel, so their sum "
-            f"is lost in rounding. Look for extreme or collinear columns in the rows and the "
-            f"background, or explain the logarithm of the mean."
+            f"Under the log link, a row has values of up to "
+            f"{abs(values[row, :, output]).max():.1e} that cancel, so their sum is lost in "
+            f"rounding. Look for extreme or collinear columns in the rows and the background, or "
+            f"explain the logarithm of the mean."
         )
 
 
