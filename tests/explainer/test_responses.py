@@ -165,6 +165,8 @@ def test_values_whose_sum_is_only_rounding_are_refused(is_averaged):
     explainer = sq.Explainer(model, np.zeros((1, 2)), output="response")
     rows = np.array([[20.3, 20.0], [40.0, 0.0], [0.0, 40.0]])
     np.testing.assert_allclose(explainer(rows).outputs, model.predict(rows), rtol=1e-5, atol=1e-12)
+    with pytest.raises(ValueError, match="lost in rounding"):
+        explainer([[40.3, 40.0]])
     with pytest.raises(ValueError, match=r"e\+1\d that cancel"):  # the first row's are 1e26
         explainer([[60.0, 0.0], [40.3, 40.0]])
 
