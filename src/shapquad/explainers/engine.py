@@ -114,7 +114,7 @@ class Engine:
         if isinstance(self.reading.form, TreeEnsemble):
             n_bytes = 8 * inputs.n_rows * len(self.reading.sources)
             require_memory(2 * n_bytes, "This background", "Use a sample of its rows")
-        self._background = Background(self.reading.encode(inputs), shares)
+        self._background = Background(self.reading.encode(inputs.snapshot()), shares)
         return Chunk(slice(None), inputs, self._background.rows, None, None)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -48,6 +48,8 @@ class Explainer:
         columns: "input" explains a pipeline in the caller's columns, "transformed" in those that
             reach its last step.
         feature_names: Names for the columns of a model that has none, in the model's order.
+        missing: The number that marked a missing value when an XGBoost `Booster` or model file was
+            trained. XGBoost's scikit-learn wrappers know their own.
         tolerance: The quadrature error allowed in a kernel model's values. By default it is below
             float64's rounding; 0 takes the exact number of nodes. Trees always do.
         check_additivity: Whether a sample of rows is checked against the model's own output.
@@ -70,6 +72,7 @@ class Explainer:
         background_weights: ArrayLike | None = None,
         columns: str = "input",
         feature_names: Sequence[Hashable] | None = None,
+        missing: float = math.nan,
         tolerance: float | None = None,
         check_additivity: bool = True,
         n_jobs: int | None = None,
@@ -95,7 +98,7 @@ class Explainer:
 
             self._read, model, transformed_names = split(model)
             names = names or transformed_names
-        reading = read_model(model)
+        reading = read_model(model, missing=missing)
         if names is not None and not len(names) == len(set(names)) == reading.n_inputs:
             raise ValueError(f"feature_names must be {reading.n_inputs} distinct names.")
         if given_names is not None and reading.input_names is not None:

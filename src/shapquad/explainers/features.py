@@ -211,8 +211,8 @@ class Layout:
         return table if self._inputs is None else table.select(self._inputs)
 
     def data(self, table: Table) -> Any:
-        """The explained columns, in the caller's order and container."""
-        return (table if self._kept is None else table.select(self._kept)).native
+        """A snapshot of the explained columns, in the caller's order and container."""
+        return (table if self._kept is None else table.select(self._kept)).snapshot().native
 
     def of_players(self, by_feature: Floats) -> Floats:
         """(n, players) from numbers in the caller's order. A combination takes the mean."""

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable
 from importlib import import_module
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -29,8 +31,22 @@ def register_reader(model_type: type, reader: Callable[[Any], Reading | Form]) -
     _registered[model_type] = reader
 
 
-def read_model(model: Any) -> Reading:
-    """Read a fitted model, a model file's path, or one of our own forms."""
+def read_model(model: Any, *, missing: float = math.nan) -> Reading:
+    """Read a fitted model, a model file's path, or one of our own forms.
+
+    Args:
+        missing: The number that marked a missing value when an XGBoost model was trained. A
+            `Booster` and a model file do not record it.
+    """
+    if not isinstance(missing, Real):
+        raise TypeError(f"missing must be a number, not {missing!r}.")
+    reading = _read(model)
+    if math.isnan(missing):
+        return reading
+    return import_module("shapquad.readers.xgboost").with_missing(reading, float(missing))
+
+
+def _read(model: Any) -> Reading:
     if isinstance(model, Reading):
         return model
     if isinstance(model, TreeEnsemble):

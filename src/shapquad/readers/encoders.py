@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from shapquad.arrays import Bools, Floats, Ints, Matrix
+from shapquad.readers.label_types import require_same_kind
 from shapquad.tables import SparseTable, Table
 
 Recoding: TypeAlias = Callable[[Table, int], Floats]  # one input's labels to codes
@@ -47,13 +48,16 @@ class Categories:
 
     def __call__(self, table: Table, column: int) -> Floats:
         positions, labels = table.labels(column)
-        codes = [self.codes.get(label, self.unseen) for label in labels]
+        codes = [self.codes.get(label) for label in labels]
         if None in codes:
-            raise ValueError(
-                f"The model was not fitted with the label {labels[codes.index(None)]!r} in "
-                f"{table.describe_column(column)}, and cannot predict for it. Replace it with a "
-                f"known label or a missing value."
-            )
+            require_same_kind(labels, self.codes, table, column)
+            if self.unseen is None:
+                raise ValueError(
+                    f"The model was not fitted with the label {labels[codes.index(None)]!r} in "
+                    f"{table.describe_column(column)}, and cannot predict for it. Replace it with "
+                    f"a known label or a missing value."
+                )
+            codes = [self.unseen if code is None else code for code in codes]
         return np.array([*codes, self.missing], np.float64)[positions]
 
 

@@ -33,6 +33,9 @@ class ArrayTable(Table):
         names = self._names and tuple(self._names[column] for column in columns)
         return ArrayTable(self.native[:, columns], names, self.is_loose)
 
+    def snapshot(self) -> Table:
+        return ArrayTable(self.native.copy("K"), self._names, self.is_loose)
+
     def column(self, column: int) -> NDArray[Any]:
         return self.native[:, column]
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any
 
+import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Ints
@@ -66,6 +67,10 @@ class Table(ABC):
         Missing values become NaN, and entries that a sparse matrix does not store become `absent`.
         A category gives its label. Text and dates raise a ValueError that names the column.
         """
+
+    def snapshot(self) -> Table:
+        """The same rows, out of reach of whatever the caller does to `native` later."""
+        return self.rows(np.arange(self.n_rows))
 
     def is_categorical(self, column: int) -> bool:
         """Whether the column has its frame library's category type."""

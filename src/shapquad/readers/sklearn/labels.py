@@ -32,13 +32,6 @@ class _OrdinalCategories(Categories):
         codes = super().__call__(table, column)
         if None in self.codes:
             codes[_is_none(table, column)] = self.codes[None]
-        if np.isnan(codes).all() and all(isinstance(label, str) for label in self.codes):
-            values = table.column(column)
-            if self.codes and values.dtype.kind in "iuf" and not np.isnan(values).all():
-                raise ValueError(
-                    f"The model was fitted with labels such as {next(iter(self.codes))!r} in "
-                    f"{table.describe_column(column)}, which now holds numbers. Pass the labels."
-                )
         return codes
 
 

@@ -1,0 +1,53 @@
+"""A label of the wrong type is not an unseen label.
+
+The text "7" where training had the number 7 would count as a new label, as would every other label
+in its column. The model would then predict without the column, and say nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from datetime import date
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from shapquad.tables import Table
+from shapquad.tables.cells import is_missing
+
+# Truth values go with the numbers, since True and 1 are the same label.
+_KINDS: dict[str, Any] = {
+    "text": str,
+    "bytes": bytes,
+    "numbers": Number | np.bool_,
+    "dates": date | np.datetime64,
+}
+
+
+def require_same_kind(
+    labels: Iterable[Any], known: Collection[Any], table: Table, column: int
+) -> None:
+    """Raise if one of a column's `labels` is unseen only because it has another type."""
+    unseen = [label for label in labels if label not in known]
+    if not unseen or not (examples := {_kind(k): k for k in known if not is_missing(k)}):
+        return
+    # Where training mixed types, only the same spelling in another type gives a label away.
+    by_spelling = {str(label): label for label in known} if len(examples) > 1 else {}
+    for label in unseen:
+        example = by_spelling.get(str(label), examples.get(_kind(label)))
+        if example is None or _kind(example) != _kind(label):
+            example = next(iter(examples.values())) if example is None else example
+            raise ValueError(
+                f"The model was fitted with labels such as {_shown(example)} in "
+                f"{table.describe_column(column)}, which now holds {_kind(label)}, such as "
+                f"{_shown(label)}. Convert the column to the type that it had in training."
+            )
+
+
+def _kind(label: Any) -> str:
+    return next((kind for kind, types in _KINDS.items() if isinstance(label, types)), "objects")
+
+
+def _shown(label: Any) -> str:
+    return repr(label.item() if isinstance(label, np.number | np.bool_ | np.character) else label)
