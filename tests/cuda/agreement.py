@@ -1,8 +1,8 @@
 """The device against the CPU: on a GPU, or with NUMBA_ENABLE_CUDASIM=1 in the simulator."""
 
-import os
 import pickle
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -24,18 +24,19 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import shapquad as sq
 from shapquad.backends.cuda import launching
-from shapquad.errors import AdditivityError, TooLargeError
+from shapquad.errors import AdditivityError
 from shapquad.explainers import engine
-from shapquad.explainers.cuda import products, running, trees
+from shapquad.explainers.cuda import inputs, products, running, trees
 from shapquad.explainers.trees import planning, stages
 from shapquad.models.links import Sigmoid
 from shapquad.readers import read_model
+from tests import twins
+from tests.cuda.stand_ins import IS_SIMULATED, on_device, simulate
 from tests.random_trees import chain, random_ensemble, random_rows
 
 # The simulator computes with NumPy's numbers, which warn where a device's do not.
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-IS_SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 INDICES = [sq.Shapley(), sq.Banzhaf(0.3), sq.BetaShapley(4, 0.7)]
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(60, 4)).round(1)
@@ -43,32 +44,26 @@ Y = X[:, 0] * X[:, 1] + X[:, 2] - abs(X[:, 3])
 WITH_GAPS = np.where(RNG.random(X.shape) < 0.15, np.nan, X)
 
 
-class SimulatedArray:
-    """The simulator has no CUDA array interface. Like CuPy's arrays, this is no NumPy array."""
-
-    def __init__(self, array):
-        self.array, self.shape = array, array.shape
-        self.__cuda_array_interface__ = array.__array_interface__
-
-    def __getitem__(self, rows):
-        return SimulatedArray(self.array[rows])
-
-
-def on_device(array):
-    return SimulatedArray(array) if IS_SIMULATED else cuda.to_device(array)
-
-
 @pytest.fixture(autouse=True, scope="module")
-def small_grids():
-    """A simulated thread is a thread of Python's, so there must be few."""
+def machine():
     with pytest.MonkeyPatch.context() as patch:
         if IS_SIMULATED:
-            patch.setattr(launching, "THREADS_PER_BLOCK", 2)
-            patch.setattr(launching, "THREADS_TO_FILL", 12)
-            patch.setattr(launching, "LEAST_BLOCKS", 1)
-            view = cuda.devicearray.FakeCUDAArray
-            patch.setattr(cuda, "as_cuda_array", lambda data: view(data.array), raising=False)
+            simulate(patch)
         yield
+
+
+@pytest.fixture
+def copied(monkeypatch):
+    """The shapes of the arrays that have been copied to the host."""
+    shapes, kind = [], type(cuda.device_array(1))
+    to_host = kind.copy_to_host
+    monkeypatch.setattr(kind, "copy_to_host", lambda a: shapes.append(a.shape) or to_host(a))
+    return shapes
+
+
+def assert_shapley(values, worth, **options):
+    """Against the enumeration of every coalition."""
+    np.testing.assert_allclose(values, twins.values(worth, **options), rtol=0, atol=1e-10)
 
 
 def assert_agrees(
@@ -208,8 +203,6 @@ def test_a_committee_of_every_form():
     members = [("tree", DecisionTreeRegressor(max_depth=2)), ("kernel", SVR()), ("line", Ridge())]
     model = VotingRegressor(members).fit(X[:6], Y[:6])
     assert_agrees(model, X[:2], X[2:4])
-    with pytest.raises(ValueError, match="NumPy array"):
-        sq.explain(model, on_device(X[:2]), X[2:4], device="cuda")
 
 
 def test_kernels_weigh_each_pair_for_a_response():
@@ -220,7 +213,8 @@ def test_kernels_weigh_each_pair_for_a_response():
 @pytest.mark.parametrize("place", [np.asarray, on_device])
 def test_rows_go_in_chunks_and_batches_that_fit(place, monkeypatch):
     monkeypatch.setattr(engine, "_BYTES_PER_CHUNK", 300)
-    monkeypatch.setattr(running, "free_bytes", lambda: 4 * 150)
+    monkeypatch.setattr(running, "_SHARE_OF_FREE_MEMORY", 150 / 10**11)
+    monkeypatch.setattr(launching, "free_bytes", lambda: 10**11)
     monkeypatch.setattr(products, "FACTORS_PER_LAUNCH", 16)
     assert_agrees(chain(4), X[:7], given=place(X[:7]))
     assert_agrees(kernel_model(), X[:7], X[7:9], given=place(X[:7]))
@@ -255,19 +249,52 @@ def test_device_arrays_hold_category_codes():
     assert_agrees(model, rows, given=on_device(rows))
 
 
-def test_a_device_array_stays_on_the_device(monkeypatch):
+LAYOUTS = {
+    "C": (X[:7], lambda whole: whole),
+    "Fortran": (np.asfortranarray(X[:7]), lambda whole: whole),
+    "Fortran rows": (np.asfortranarray(X, np.float32), lambda whole: whole[3:10]),
+    "strided": (X.reshape(20, 12), lambda whole: whole[1::3, 2::3]),
+    "repeated": (X[:1], lambda whole: np.broadcast_to(whole, (7, 4))),
+    "no rows": (X, lambda whole: whole[:0]),
+    "one row": (np.asfortranarray(X), lambda whole: whole[3:4]),
+    "flat row": (np.asfortranarray(X), lambda whole: whole[3]),
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_device_arrays_of_any_layout_go_in_chunks(layout, monkeypatch):
+    monkeypatch.setattr(engine, "_BYTES_PER_CHUNK", 250)
+    monkeypatch.setattr(inputs, "_BYTES_TO_GATHER", 64)
+    whole, view = LAYOUTS[layout]
+    explained = assert_agrees(chain(4), view(whole), given=on_device(whole, view))
+    np.testing.assert_array_equal(explained.data, np.atleast_2d(view(whole)), strict=True)
+
+
+def test_only_the_rows_that_are_explained_are_copied(copied):
+    rows = on_device(np.asfortranarray(X), lambda whole: whole[:3])
+    explained = sq.explain(chain(4), rows, device="cuda", check_additivity=False)
+    np.testing.assert_array_equal(explained.data, X[:3])
+    assert explained.data.base is None  # and no view of all that lies between them
+    assert max(shape[0] for shape in copied) == 3
+
+
+def test_a_result_owns_one_copy_of_a_device_array(copied):
     model, rows = DecisionTreeRegressor(max_depth=2).fit(X, Y), on_device(X[:40])
-    copied, kind = [], type(cuda.device_array(1))
-    to_host = kind.copy_to_host
-    monkeypatch.setattr(kind, "copy_to_host", lambda a: copied.append(a.shape) or to_host(a))
     explained = assert_agrees(model, X[:40], given=rows, groups={"both": [0, 1]})
-    assert explained.data is rows
-    assert (32, 4) in copied  # the guard's sample
-    assert (40, 4) not in copied
+    assert copied.count((40, 4)) == 1
+    copied.clear()
+    rows.owner.copy_to_device(np.zeros((40, 4)))
+    np.testing.assert_array_equal(explained.data, X[:40], strict=True)
     np.testing.assert_array_equal(explained[3:5].data, X[3:5])
-    np.testing.assert_allclose(
-        sq.Explainer(model, device="cuda").predict(rows), model.predict(X[:40])
-    )
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(explained)).data, X[:40])
+    assert not copied
+
+
+def test_predicting_copies_only_the_guards_sample(copied):
+    model = DecisionTreeRegressor(max_depth=2).fit(X, Y)
+    outputs = sq.Explainer(model, device="cuda").predict(on_device(X[:40]))
+    np.testing.assert_allclose(outputs, model.predict(X[:40]))
+    assert [shape for shape in copied if shape[1:] == (4,)] == [(32, 4)]
 
 
 def test_a_background_on_the_device_is_copied():
@@ -282,7 +309,6 @@ def test_a_background_on_the_device_is_copied():
         (DecisionTreeRegressor(max_depth=1).fit(X, X[:, 0]), 1e39, "too large for float32"),
         (kernel_model(), np.nan, "NaN or infinity"),
         (kernel_model("chi2"), -1.0, "negative"),
-        (make_pipeline(StandardScaler(), DecisionTreeRegressor()).fit(X, Y), 0, "NumPy array"),
     ],
 )
 def test_device_arrays_that_the_model_cannot_read(model, value, message):
@@ -292,35 +318,119 @@ def test_device_arrays_that_the_model_cannot_read(model, value, message):
         sq.explain(model, on_device(rows), device="cuda", check_additivity=False)
 
 
-def test_device_arrays_must_hold_floats():
-    with pytest.raises(TypeError, match="float32 or float64"):
-        sq.explain(chain(2), on_device(np.ones((2, 2), int)), device="cuda")
+@pytest.mark.parametrize(
+    "model",
+    [
+        make_pipeline(StandardScaler(), Ridge()),
+        VotingRegressor([("tree", DecisionTreeRegressor(max_depth=2)), ("line", Ridge())]),
+        HistGradientBoostingRegressor(max_iter=2, min_samples_leaf=6, categorical_features=[0]),
+    ],
+    ids=lambda model: type(model).__name__,
+)
+def test_models_that_prepare_their_inputs_take_them_on_the_host(model):
+    rows = np.column_stack([np.arange(60) % 3, X[:, 1:]])
+    explainer = sq.Explainer(model.fit(rows, Y + rows[:, 0]), rows[2:4], device="cuda")
+    with pytest.raises(ValueError, match="Pass the rows as a NumPy array or a data frame"):
+        explainer(on_device(rows[:2]))
+    worth = twins.interventional_worth(model.predict, rows[:2], rows[2:4])
+    assert_shapley(explainer(rows[:2]).values, worth)
+    assert_shapley(explainer(pd.DataFrame(rows[:2])).values, worth)
 
 
-def test_what_is_not_covered_is_refused():
-    def explainer(model, *background, **options):
-        return sq.Explainer(model, *background, device="cuda", **options)
+def test_transformed_columns_take_a_numpy_array():
+    model = make_pipeline(StandardScaler(), DecisionTreeRegressor(max_depth=3)).fit(X, Y)
+    explainer = sq.Explainer(model, columns="transformed", device="cuda")
+    with pytest.raises(ValueError, match="Pass a NumPy array"):
+        explainer(on_device(X[:2]))
+    worth = twins.path_dependent_worth(model[-1], model[0].transform(X[:2]))
+    assert_shapley(explainer(X[:2]).values, worth)
 
-    classifier = XGBClassifier(n_estimators=1, max_depth=1).fit(X, Y > 0)
-    custom = sq.ProductModel(X[:2], [1, 2], lambda row, centres: row * centres)
+
+def test_integers_are_converted_or_passed_on_the_host():
+    explainer, rows = sq.Explainer(chain(2), device="cuda"), np.array([[1, 1], [1, 0]])
+    with pytest.raises(TypeError, match="Convert it to float64, or pass it as a NumPy array"):
+        explainer(on_device(rows))
+    for each in (on_device(rows.astype(np.float64)), rows):
+        assert_shapley(explainer(each).values, twins.path_dependent_worth(chain(2), rows))
+
+
+def test_a_reversed_view_is_copied():
+    explainer = sq.Explainer(chain(4), device="cuda")
+    with pytest.raises(ValueError, match=r"reversed view. Pass a copy"):
+        explainer(on_device(X[:3], lambda whole: whole[::-1]))
+    worth = twins.path_dependent_worth(chain(4), X[2::-1])
+    assert_shapley(explainer(on_device(X[2::-1].copy())).values, worth)
+
+
+def test_masked_cells_become_nan():
+    model = DecisionTreeRegressor(max_depth=4).fit(WITH_GAPS, Y)
+    explainer, rows, is_valid = sq.Explainer(model, device="cuda"), on_device(X[:3]), X[:3] < 0
+    rows.__cuda_array_interface__["mask"] = on_device(is_valid)
+    with pytest.raises(ValueError, match="NaN in the masked cells"):
+        explainer(rows)
+    filled = np.where(is_valid, X[:3], np.nan)
+    assert_shapley(explainer(on_device(filled)).values, twins.path_dependent_worth(model, filled))
+
+
+def on_the_cpu_as_advised(message, request, model, rows, background=None, **options):
+    """What `request(explainer, rows)` gives on the CPU, once the GPU has refused it."""
+    rows = on_device(rows)
+    with pytest.raises(ValueError, match=f'does not cover .*{message}.* Use device="cpu"'):
+        request(sq.Explainer(model, background, device="cuda", **options), rows)
+    return request(sq.Explainer(model, background, device="cpu", **options), rows)
+
+
+def test_the_cpu_covers_kernels_that_are_functions():
+    model = sq.ProductModel(X[:2], [1, 2], lambda row, centres: row * centres)
+    found = on_the_cpu_as_advised("Python function", sq.Explainer.__call__, model, X[:2], X[2:4])
+    worth = twins.interventional_worth(
+        lambda rows: (rows[:, None] * X[:2]).prod(axis=2) @ [1, 2], X[:2], X[2:4]
+    )
+    assert_shapley(found.values, worth)
+
+
+def test_the_cpu_covers_the_interactions_of_kernels():
+    model, request = SVR().fit(X[:6], Y[:6]), sq.Explainer.interactions
+    found = on_the_cpu_as_advised("interactions of kernel", request, model, X[:2], X[2:4])
+    worth = twins.interventional_worth(model.predict, X[:2], X[2:4])
+    assert_shapley(found.values, worth, subsets=found.subsets)
+
+
+@pytest.mark.parametrize("model", [DecisionTreeRegressor(max_depth=3), SVR(), Ridge()])
+def test_the_cpu_covers_gradients_curves_and_rankings(model):
+    """Each starts from the gradient at one half, which is Banzhaf's values."""
+    worth = twins.interventional_worth(model.fit(X[:9], Y[:9]).predict, X[:2], X[2:4])
     requests = {
-        "Python function": lambda: explainer(custom),
-        "interactions of kernel": lambda: explainer(kernel_model()).interactions(X[:1]),
-        "gradients": lambda: explainer(chain(4)).gradient(X[:1]),
-        "rankings": lambda: explainer(kernel_model()).rank(X[:1]),
-        "up to 30 features": lambda: explainer(chain(30), np.ones((1, 30)))(np.ones((1, 30))),
-        "this has 1,024": lambda: explainer(chain(1024, 4))(X[:1]),
-        "another output": lambda: explainer(classifier, X[:2], output="response")(X[:1]),
+        "gradients": lambda explainer, rows: explainer.gradient(rows).values,
+        "curves": lambda explainer, rows: explainer.credit_curve(rows, points=3).values[..., 1],
+        "rankings": lambda explainer, rows: explainer.rank(rows, steps=1).values,
     }
     for message, request in requests.items():
-        with pytest.raises(ValueError, match=f'does not cover .*{message}.*device="cpu"'):
-            request()
+        found = on_the_cpu_as_advised(message, request, model, X[:2], X[2:4])
+        assert_shapley(found, worth, index=sq.Banzhaf())
 
 
-def test_a_full_device_is_an_error(monkeypatch):
-    monkeypatch.setattr(launching, "free_bytes", lambda: 10**6)
-    with pytest.raises(TooLargeError, match="1 MB free"):
-        sq.Explainer(kernel_model(n_centres=50_000), device="cuda")
+def test_the_cpu_covers_the_longest_paths():
+    model, rows = chain(1024, 4), np.array([[1.0, 1, 0, 1]])
+    found = on_the_cpu_as_advised("this has 1,024", sq.Explainer.__call__, model, rows)
+    assert_shapley(found.values, twins.path_dependent_worth(model, rows))
+
+
+def test_the_cpu_covers_a_background_for_many_features():
+    model, rows, other = chain(30), np.ones((1, 30)), np.ones((1, 30))
+    other[0, -2:] = 0  # so the first 28 features take no part, and can count as one
+    found = on_the_cpu_as_advised("up to 30 features", sq.Explainer.__call__, model, rows, other)
+    players = np.maximum(0, np.arange(30) - 27)
+    worth = twins.interventional_worth(partial(twins.predict, model), rows, other, None, players)
+    assert_shapley(found.values[:, -3:], worth)
+
+
+def test_the_cpu_covers_the_response_of_trees_with_a_background():
+    model = XGBClassifier(n_estimators=1, max_depth=1).fit(X, Y > 0)
+    request = "another output", sq.Explainer.__call__
+    found = on_the_cpu_as_advised(*request, model, X[:3], X[3:9], output="response")
+    worth = twins.interventional_worth(lambda rows: model.predict_proba(rows)[:, 1], X[:3], X[3:9])
+    np.testing.assert_allclose(found.values, twins.values(worth), atol=1e-6)  # XGBoost's float32
 
 
 def test_dropped_arrays_count_as_free_memory(monkeypatch):
@@ -336,8 +446,10 @@ def test_dropped_arrays_count_as_free_memory(monkeypatch):
 def test_the_guard_catches_values_that_add_up_but_are_wrong(monkeypatch):
     collect = running.collect
     monkeypatch.setattr(running, "collect", lambda sums: collect(sums)[:, ::-1])
-    with pytest.raises(AdditivityError, match="differ from the CPU's"):
+    with pytest.raises(AdditivityError, match=r'differ from the CPU.* Use device="cpu"'):
         sq.explain(chain(4), X[:3], device="cuda")
+    values = sq.explain(chain(4), X[:3], device="cpu").values
+    assert_shapley(values, twins.path_dependent_worth(chain(4), X[:3]))
 
 
 def test_the_guard_compares_with_the_model():

@@ -6,6 +6,7 @@ and local memory that each takes on an H100.
 
 import re
 import subprocess
+from contextlib import nullcontext
 from importlib.metadata import files
 from types import SimpleNamespace
 
@@ -17,8 +18,9 @@ from sklearn.linear_model import PoissonRegressor
 
 import shapquad as sq
 from shapquad.backends.cuda import launching
-from shapquad.backends.cuda.trees import walk_kernel
-from shapquad.explainers.cuda import encode, inputs, running
+from shapquad.backends.cuda.trees import walk_kernel, walk_stack_bytes
+from shapquad.explainers.cuda import as_device_table, encode, inputs, running
+from shapquad.tables import device
 from tests.random_trees import chain
 
 H100 = (9, 0)
@@ -63,6 +65,11 @@ def compiled(monkeypatch, tmp_path):
         fixed = [cell.cell_contents for cell in kernel.py_func.__closure__ or ()]
         print(kernel.py_func.__name__, *fixed, f"{registers} registers, {local} bytes local")
         assert spilled == 0
+        if fixed:  # the budget for local memory is enough, and close
+            _, n_levels, width = fixed
+            assert 0.9 <= local / walk_stack_bytes(width, n_levels) <= 1
+        else:
+            assert local == 0
         assert registers * launching.THREADS_PER_BLOCK <= 2**16  # or else it cannot be launched
         names[kernel, signature] = kernel.py_func.__name__
 
@@ -72,8 +79,11 @@ def compiled(monkeypatch, tmp_path):
     monkeypatch.setattr(cuda, "to_device", lambda array: np.array(array).view(HostArray))
     monkeypatch.setattr(cuda, "device_array", lambda *spec: np.zeros(*spec).view(HostArray))
     monkeypatch.setattr(cuda, "as_cuda_array", lambda data: data.array)
-    memory = SimpleNamespace(get_memory_info=lambda: SimpleNamespace(free=2**30))
-    monkeypatch.setattr(cuda, "current_context", lambda: memory)
+    memory = SimpleNamespace(free=2**30)
+    context = SimpleNamespace(device=card, get_memory_info=lambda: memory)
+    monkeypatch.setattr(cuda, "current_context", lambda: context)
+    monkeypatch.setattr(cuda, "gpus", [nullcontext()])
+    monkeypatch.setattr(device, "_card_of", lambda address: 0)
     for module in (launching, running, inputs):
         monkeypatch.setattr(module, "launch", compile_instead)
     return names.values()
@@ -84,12 +94,12 @@ def explainer(model, background=None, output="raw"):
 
 
 def test_trees(compiled):
-    for depth, n_features in [(2, 2), (4, 4), (6, 6), (8, 8), (70, 3)]:
+    for depth, n_features in [(2, 2), (4, 4), (6, 6), (8, 8), (70, 3), (600, 3)]:
         explainer(chain(depth, n_features)).interactions(np.ones((2, n_features)))
     explainer(chain(9)).interactions(np.ones((2, 9)))
     explainer(chain(3), np.ones((2, 3)))(np.ones((2, 3)))
     assert set(compiled) == {"walk", "look_up", "add_leaves", "_clear", "_add_parts"}
-    assert list(compiled).count("walk") == walk_kernel.cache_info().currsize == 10
+    assert list(compiled).count("walk") == walk_kernel.cache_info().currsize == 12
 
 
 def test_kernel_models(compiled):
@@ -113,7 +123,7 @@ def test_device_arrays(compiled):
     for dtype in (np.float32, np.float64):
         wide = np.ones((4, 6), dtype)
         for array in (wide[:, :3].copy(), np.asfortranarray(wide[:, :3]), wide[:, ::2]):
-            table = inputs.DeviceTable(CallersArray(array))
+            table = as_device_table(CallersArray(array))
             table.rows(np.arange(2))
             encode(table, encoder).columns()
     assert sorted(compiled) == ["encode"] * 6 + ["take_rows"] * 6

@@ -1,8 +1,10 @@
 """numba-cuda chooses between simulator and driver on import, so each runs in its own process."""
 
 import os
+import re
 import subprocess
 import sys
+import tomllib
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -43,6 +45,26 @@ def test_the_simulator_agrees_with_the_cpu():
 
 
 @needs_extra
+def test_simulated_cards():
+    run_checks("cards", NUMBA_ENABLE_CUDASIM="1")
+
+
+@needs_extra
+def test_the_simulator_needs_no_stand_ins_for_rows_on_the_host():
+    script = """
+import shapquad as sq
+from shapquad.backends.cuda import launching
+launching.THREADS_PER_BLOCK = launching.LEAST_BLOCKS = 1
+stump = sq.TreeEnsemble(
+    left=[1, -1, -1], right=[2, -1, -1], feature=[0, 0, 0], threshold=[0.5, 0, 0],
+    value=[0, 0, 4], cover=[2, 1, 1],
+)
+print(sq.explain(stump, [[1.0]], device="cuda").values.item())
+"""
+    assert float(python("-c", script, NUMBA_ENABLE_CUDASIM="1")) == pytest.approx(2)
+
+
+@needs_extra
 def test_the_gpu_agrees_with_the_cpu():
     if not has_gpu():
         pytest.skip("needs a GPU")
@@ -58,16 +80,23 @@ def test_every_kernel_compiles():
 def test_no_gpu_is_an_error():
     script = """
 import pytest, shapquad as sq
-with pytest.raises(ValueError, match="No NVIDIA GPU"):
-    sq.Explainer(sq.ProductModel([[0.0]], [1.0]), device="cuda")
+model = sq.ProductModel([[0.0]], [3.0], gamma=1.0)
+with pytest.raises(ValueError, match='No NVIDIA GPU.*cuda13.* use device="cpu"'):
+    sq.Explainer(model, device="cuda")
+assert sq.explain(model, [[0.0]], [[99.0]], device="cpu").values.item() == pytest.approx(3)
 """
     python("-c", script, CUDA_VISIBLE_DEVICES="")
 
 
-def test_no_extra_is_an_error(monkeypatch):
+def test_without_an_extra_the_advice_names_one_for_each_cuda(monkeypatch):
     monkeypatch.setitem(sys.modules, "numba_cuda", None)
-    with pytest.raises(ValueError, match=r"shapquad\[cuda\]"):
+    with pytest.raises(ValueError, match="pip install") as refusal:
         sq.Explainer(chain(2), device="cuda")
+    advice = dict(re.findall(r'"shapquad\[(\w+)\]" for CUDA (\d+)', str(refusal.value)))
+    assert advice == {"cuda": "12", "cuda13": "13"}
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    for extra, version in advice.items():
+        assert project["optional-dependencies"][extra][0].startswith(f"numba-cuda[cu{version}]")
 
 
 def test_an_unknown_device_is_an_error():

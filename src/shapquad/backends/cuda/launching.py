@@ -1,6 +1,8 @@
 """Device memory and launches: all that the host asks of the driver."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from shapquad.arrays import Floats
 from shapquad.errors import TooLargeError
+from shapquad.tables.device import WAY_OUT_OF_A_FULL_CARD, current_card
 
 DeviceArray: TypeAlias = Any
 
@@ -17,6 +20,9 @@ THREADS_TO_FILL = 2**18  # about what the largest cards run at once
 # numba-cuda warns of smaller grids. Blocks without rows return at once.
 LEAST_BLOCKS = 128
 _ALWAYS_FITS = 2**20  # bytes, for which the driver is not asked
+
+# The largest stack that has run on each card. The driver keeps the memory for it.
+_largest_stacks: dict[int, int] = {}
 
 
 def free_bytes() -> float:
@@ -28,12 +34,30 @@ def free_bytes() -> float:
     return context.get_memory_info().free
 
 
-def _require_room(n_bytes: int) -> None:
+def _require_room(n_bytes: int, what: str = "the next array") -> None:
     if n_bytes > _ALWAYS_FITS and n_bytes > (free := free_bytes()):
         raise TooLargeError(
-            f"The GPU has {free / 10**6:,.0f} MB free, and the next array takes "
-            f'{n_bytes / 10**6:,.0f} MB. Free some of its memory, or use device="cpu".'
+            f"The GPU has {free / 10**6:,.0f} MB free, and {what} takes "
+            f"{n_bytes / 10**6:,.0f} MB. {WAY_OUT_OF_A_FULL_CARD}"
         )
+
+
+@contextmanager
+def room_beside_stacks(stack_bytes: int) -> Iterator[float]:
+    """The bytes that are free for arrays, while kernels run whose threads take `stack_bytes` each.
+
+    The first launch with a larger stack than before makes the driver reserve one for every thread
+    that the card can hold, however few are launched.
+    """
+    card, reserved = current_card(), 0
+    if stack_bytes > _largest_stacks.get(card, 0):
+        device = cuda.current_context().device
+        if hasattr(device, "MULTIPROCESSOR_COUNT"):  # the simulator has none, and reserves nothing
+            n_threads = device.MULTIPROCESSOR_COUNT * device.MAX_THREADS_PER_MULTIPROCESSOR
+            reserved = stack_bytes * n_threads
+        _require_room(reserved, "the local memory for walking these trees")
+    yield free_bytes() - reserved
+    _largest_stacks[card] = max(stack_bytes, _largest_stacks.get(card, 0))
 
 
 def upload(array: ArrayLike, dtype: DTypeLike | None = None) -> DeviceArray:

@@ -37,6 +37,11 @@ def _goes_left(condition: Any, words: DeviceArray, columns: DeviceArray, row: in
     return with_missing(condition, x, is_listed(condition, words, word, bit))
 
 
+def walk_stack_bytes(width: int, n_levels: int) -> int:
+    """The local memory of one thread of `walk_kernel`: the sum of its local arrays."""
+    return 8 * 2 * width + n_levels * (8 * 2 * width + 8 + 4 + 4)
+
+
 @cache
 def walk_kernel(width: int, n_levels: int, has_partners: bool) -> Any:
     """The walk that takes `width` nodes at once, on paths of fewer than `n_levels` splits.

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from shapquad.arrays import Ints, Matrix
+from shapquad.explainers.cuda.tying import TiedGame
 from shapquad.explainers.forms import build_sum
 from shapquad.explainers.game import Background, Game
 from shapquad.explainers.workers import Workers
@@ -16,7 +17,7 @@ from shapquad.models.sums import FormSum
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.reading import Encoder, Form
 from shapquad.tables import Table
-from shapquad.tables.device import require_cuda
+from shapquad.tables.device import DeviceView, current_card, on_card, require_cuda
 
 
 def refusal(what: str) -> ValueError:
@@ -32,8 +33,25 @@ def build_game(
     workers: Workers,
     is_guarded: bool,
 ) -> Game:
-    """As `forms.build_game`. If it `is_guarded`, a few rows are also solved on the CPU."""
+    """As `forms.build_game`, on this thread's card, where it then stays.
+
+    If it `is_guarded`, a few rows are also solved on the CPU.
+    """
     require_cuda()
+    with on_card(card := current_card()):
+        game = _build(form, players, n_players, background, tolerance, workers, is_guarded)
+    return TiedGame(game, card)
+
+
+def _build(
+    form: Form,
+    players: Ints,
+    n_players: int,
+    background: Background | None,
+    tolerance: float | None,
+    workers: Workers,
+    is_guarded: bool,
+) -> Game:
     if isinstance(form, TreeEnsemble):
         from shapquad.explainers.cuda.trees import DeviceTreeGame
         from shapquad.explainers.trees.mirroring import mirrored_if_possible
@@ -43,7 +61,7 @@ def build_game(
             lambda own: DeviceTreeGame(own, players, n_players, background, workers, is_guarded),
         )
     if isinstance(form, FormSum):
-        build_part = partial(build_game, workers=workers, is_guarded=is_guarded)
+        build_part = partial(_build, workers=workers, is_guarded=is_guarded)
         return build_sum(form, players, n_players, background, tolerance, build_part)
     from shapquad.explainers.cuda import products
 
@@ -54,7 +72,7 @@ def as_device_table(data: Any) -> Table:
     """View a two-dimensional array on the device as a table that stays there."""
     from shapquad.explainers.cuda.inputs import DeviceTable
 
-    return DeviceTable(data)
+    return DeviceTable(DeviceView(data))
 
 
 def encode(table: Table, encoder: Encoder) -> Matrix:

@@ -1,4 +1,4 @@
-"""Rows that the caller already holds on the device. Only the guard's samples leave it."""
+"""Rows that the caller already holds on the device. The kernels read them where they lie."""
 
 from __future__ import annotations
 
@@ -19,42 +19,60 @@ from shapquad.readers.lightgbm.nodes import ZERO_BAND, Rule
 from shapquad.readers.products import NumberEncoder
 from shapquad.readers.reading import Encoder
 from shapquad.readers.xgboost.encoder import XGBoostEncoder
-from shapquad.tables import ArrayTable, Table, as_table
-from shapquad.tables.device import device_view
+from shapquad.tables import ArrayTable, Table
+from shapquad.tables.device import DeviceView, current_card, on_card, require_room_on_host
 
 _LARGEST = float(np.finfo(np.float64).max)
+# Rows with gaps between their numbers are gathered in pieces that even a busy card has room for.
+_BYTES_TO_GATHER = 16 * 2**20
 
 
 class DeviceTable(Table):
     """A float array with the CUDA array interface. A slice of its rows stays on the device."""
 
-    def __init__(self, array: Any) -> None:
-        self.native, self.view = array, device_view(array)
-        if self.view.dtype not in (np.float32, np.float64):
+    native: DeviceView
+
+    def __init__(self, view: DeviceView) -> None:
+        self.native = view
+        if view.dtype not in (np.float32, np.float64):
             raise TypeError(
-                f"An array on the GPU must be float32 or float64, not {self.view.dtype}. Convert "
-                f"it, or pass it as a NumPy array."
+                f"An array on the GPU must be float32 or float64, not {view.dtype}. Convert it to "
+                f"float64, or pass it as a NumPy array."
             )
 
     @property
     def signature(self) -> Hashable:
-        return np.ndarray, self.view.dtype  # which is how the model's library gets its rows
+        return np.ndarray, self.native.dtype  # which is how the model's library gets its rows
 
     def rows(self, which: slice | Ints) -> Table:
         if isinstance(which, slice):
             return DeviceTable(self.native[which])
-        taken = allocate(len(which), self.n_columns)
-        launch(encoding.take_rows, len(which), 1, self.view, upload(which, np.int64), taken)
-        return ArrayTable(taken.copy_to_host().astype(self.view.dtype))
+        view = self.native
+        with on_card(view.card):
+            taken = allocate(len(which), self.n_columns)
+            launch(encoding.take_rows, len(which), 1, view.array, upload(which, np.int64), taken)
+            return ArrayTable(taken.copy_to_host().astype(view.dtype, copy=False))
+
+    def snapshot(self) -> Table:
+        """A copy on the host, for which only the table's own numbers are sent."""
+        view = self.native
+        if view.span == view.n_bytes:
+            return ArrayTable(view.copy_to_host())
+        require_room_on_host(view.n_bytes)
+        copy, size = np.empty(view.shape, view.dtype), 1 + _BYTES_TO_GATHER // (8 * self.n_columns)
+        for start in range(0, self.n_rows, size):
+            end = min(start + size, self.n_rows)
+            copy[start:end] = self.rows(np.arange(start, end)).native
+        return ArrayTable(copy)
 
     def select(self, columns: Ints) -> Table:
-        return as_table(self.native).select(columns)
+        return self.snapshot().select(columns)
 
     def column(self, column: int) -> NDArray[Any]:
-        return as_table(self.native).column(column)
+        return self.snapshot().column(column)
 
     def numbers(self, columns: Ints, dtype: DTypeLike, absent: float = 0.0) -> NDArray[Any]:
-        return as_table(self.native).numbers(columns, dtype, absent)
+        return self.snapshot().numbers(columns, dtype, absent)
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,17 +95,22 @@ class DeviceRows:
         return self.encoder(rows)
 
     def columns(self) -> DeviceArray:
-        """The form's columns, (n_columns, n_rows)."""
-        recipe, n_rows = self.recipe, self.table.n_rows
+        """The form's columns, (n_columns, n_rows), on this thread's card."""
+        view, n_rows = self.table.native, self.table.n_rows
+        if view.card != current_card():  # whose kernels cannot read another card's memory
+            return upload(self.encoder(self.table.snapshot()).T, np.float64)
+        recipe = encoding.Recipe._make(
+            upload(field) if isinstance(field, np.ndarray) else field for field in self.recipe
+        )
         columns, refused = allocate(len(recipe.sources), n_rows), upload([-1], np.int64)
-        launch(encoding.encode, n_rows, 1, self.table.view, recipe, columns, refused)
+        launch(encoding.encode, n_rows, 1, view.array, recipe, columns, refused)
         if (row := refused.copy_to_host())[0] >= 0:
             self.encoder(self.table.rows(row))  # raises, with the model's own reason
         return columns
 
 
 def recipe_of(encoder: Encoder, n_inputs: int) -> encoding.Recipe:
-    """What the encoder does to an array of floats."""
+    """What the encoder does to an array of floats. It is on the host, so it suits any card."""
     steps: dict[str, Any] = {}
     zero_bands: Any = -1.0
     truncates: Any = False
@@ -118,9 +141,9 @@ def recipe_of(encoder: Encoder, n_inputs: int) -> encoding.Recipe:
             "as a NumPy array or a data frame."
         )
     return encoding.Recipe(
-        upload(sources, np.int64),
-        upload(np.full(len(sources), zero_bands, np.float64)),
-        upload(np.full(len(sources), truncates, np.int8)),
+        np.asarray(sources, np.int64),
+        np.full(len(sources), zero_bands, np.float64),
+        np.full(len(sources), truncates, np.int8),
         narrows,
         **steps,
     )

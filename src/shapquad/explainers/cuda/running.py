@@ -13,8 +13,8 @@ from shapquad.backends.cuda.launching import (
     DeviceArray,
     collect,
     count_parts,
-    free_bytes,
     launch,
+    room_beside_stacks,
     upload,
     zero_sums,
 )
@@ -45,25 +45,31 @@ class Step:
 Steps: TypeAlias = Callable[[slice], Iterable[Step]]  # for the batch of these rows
 
 
-def run_steps(steps: Steps, n_items: int, rows: Matrix, n_targets: int, workers: Workers) -> Floats:
-    """The sum over the steps, (n_rows, n_targets). A step has up to `n_items` parts to share."""
+def run_steps(
+    steps: Steps, n_items: int, rows: Matrix, n_targets: int, workers: Workers, stack_bytes: int = 0
+) -> Floats:
+    """The sum over the steps, (n_rows, n_targets).
+
+    A step has up to `n_items` parts to share, and takes up to `stack_bytes` for each thread.
+    """
     n_rows, n_columns = rows.shape
     if n_rows * n_targets * n_items == 0:
         workers.advance(n_rows)
         return np.zeros((n_rows, n_targets))
-    room = _SHARE_OF_FREE_MEMORY * free_bytes()
-    size = max(1, int(min(room, BYTES_PER_BATCH)) // (8 * (n_columns + n_targets)))
     totals = []
-    for start in range(0, n_rows, size):
-        batch = slice(start, min(start + size, n_rows))
-        columns, count = _columns(rows if size >= n_rows else rows[batch]), batch.stop - start
-        parts_that_fit = int(min(room, _MOST_BYTES_OF_SUMS)) // (8 * n_targets * count)
-        n_parts = count_parts(count, min(n_items, parts_that_fit))
-        sums = zero_sums(n_parts, n_targets, count)
-        for step in steps(batch):
-            launch(step.kernel, count, n_parts, columns, sums, *step.arguments)
-            workers.advance(count * step.share)
-        totals.append(collect(sums))
+    with room_beside_stacks(stack_bytes) as free:
+        room = _SHARE_OF_FREE_MEMORY * free
+        size = max(1, int(min(room, BYTES_PER_BATCH)) // (8 * (n_columns + n_targets)))
+        for start in range(0, n_rows, size):
+            batch = slice(start, min(start + size, n_rows))
+            columns, count = _columns(rows if size >= n_rows else rows[batch]), batch.stop - start
+            parts_that_fit = int(min(room, _MOST_BYTES_OF_SUMS)) // (8 * n_targets * count)
+            n_parts = count_parts(count, min(n_items, parts_that_fit))
+            sums = zero_sums(n_parts, n_targets, count)
+            for step in steps(batch):
+                launch(step.kernel, count, n_parts, columns, sums, *step.arguments)
+                workers.advance(count * step.share)
+            totals.append(collect(sums))
     return totals[0] if len(totals) == 1 else np.concatenate(totals)
 
 

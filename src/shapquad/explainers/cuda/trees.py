@@ -9,7 +9,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, Matrix, runs_within
 from shapquad.backends.cuda.formulas import partner_factors, presence
 from shapquad.backends.cuda.launching import DeviceArray, free_bytes, upload
-from shapquad.backends.cuda.trees import add_leaves, look_up, walk_kernel
+from shapquad.backends.cuda.trees import add_leaves, look_up, walk_kernel, walk_stack_bytes
 from shapquad.backends.trees.cutting import choose_pieces
 from shapquad.backends.trees.lookup import Literals
 from shapquad.backends.trees.splits import MOST_BITS
@@ -37,7 +37,8 @@ from shapquad.quadrature import Rule
 _MOST_SPLITS_PER_PIECE = 256  # so that even one large tree can be shared among blocks
 _MOST_NODES_AT_ONCE = 4
 # The driver reserves a whole stack for each thread that the card can hold: 5 kB for the usual
-# levels with four nodes at once, and 32 kB for the most levels with one.
+# levels with four nodes at once, and 32 kB for the most levels with one. Between the two, the
+# levels go up in powers of two, so that few kernels are compiled.
 _USUAL_LEVELS, _MOST_LEVELS = 64, 1024
 # The CPU fills the tables and the device looks rows up, so a row counts for less in the plan.
 _ROWS_PER_CPU_ROW = 32
@@ -111,7 +112,7 @@ class _Walks:
         choose_pieces(splits, cost, is_root)
         roots = np.flatnonzero(is_root & (splits["most_players"] >= job.order))
 
-        self._steps, self._n_items = [], len(roots)
+        self._steps, self._n_items, self._stack_bytes = [], len(roots), 0
         for count in np.unique(n_nodes[roots]).tolist():
             alike = roots[n_nodes[roots] == count]
             # A launch cannot be interrupted, and its terms and constants pass through the host.
@@ -123,14 +124,17 @@ class _Walks:
                 self._steps.append(Step(kernel, (conditions, words, *arguments), share))
 
     def run(self, rows: Matrix, workers: Workers, pair_weights: Floats | None) -> Floats:
-        n_targets = _count_targets(self._job)
-        return run_steps(lambda _: self._steps, self._n_items, rows, n_targets, workers)
+        steps, n_targets = self._steps, _count_targets(self._job)
+        return run_steps(
+            lambda _: steps, self._n_items, rows, n_targets, workers, self._stack_bytes
+        )
 
     def _lay_out(self, pieces: Pieces, rule: Rule) -> tuple[Any, list[DeviceArray]]:
         forest, order, n_nodes = self._job.forest, self._job.order, len(rule.nodes)
-        n_levels = _USUAL_LEVELS if pieces.n_levels <= _USUAL_LEVELS else _MOST_LEVELS
+        n_levels = max(_USUAL_LEVELS, 1 << (int(pieces.n_levels) - 1).bit_length())
         n_groups = -(-n_nodes // (_MOST_NODES_AT_ONCE if n_levels == _USUAL_LEVELS else 1))
         width = -(-n_nodes // n_groups)
+        self._stack_bytes = max(self._stack_bytes, walk_stack_bytes(width, n_levels))
         spare = (0, n_groups * width - n_nodes)
         t, weights = np.pad(rule.nodes, spare, "edge"), np.pad(rule.weights, spare)
 
