@@ -5,10 +5,14 @@ import pandas as pd
 import pytest
 import scipy.sparse
 import xgboost as xgb
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
 
 import shapquad as sq
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import NoResponse
+from shapquad.readers.xgboost import with_missing
 from shapquad.releases import is_before
 from shapquad.tables import as_table
 from tests import twins
@@ -163,6 +167,29 @@ def test_wrapper_s_missing_marker(missing):
     rows = np.r_[data[:25], ROWS]
     assert_read(model, rows, margin(model, rows))
     assert not np.allclose(margin(model, rows), model.get_booster().inplace_predict(rows))
+
+
+@pytest.mark.parametrize("missing", [-999, 0, 0.1])
+def test_marker_for_a_model_that_does_not_record_it(missing, tmp_path):
+    data = np.where(np.isnan(X), missing, X)
+    model = xgb.XGBRegressor(**SMALL, missing=missing).fit(data, y)
+    model.save_model(tmp_path / "model.json")
+    rows = np.r_[data[:25], ROWS]
+    for given in (model, model.get_booster(), tmp_path / "model.json"):
+        assert_read(with_missing(sq.read_model(given), missing), rows, margin(model, rows))
+    plain = sq.read_model(model.get_booster())
+    with_missing(plain, missing)
+    assert_read(plain, rows, model.get_booster().inplace_predict(rows))
+
+
+def test_marker_is_refused_where_it_contradicts_or_cannot_apply():
+    model = xgb.XGBRegressor(**SMALL, missing=-999).fit(X, y)
+    with pytest.raises(ValueError, match=r"takes -999 as a missing value.*the marker -1\."):
+        with_missing(sq.read_model(model), -1)
+    scaled = make_pipeline(StandardScaler(), xgb.XGBRegressor(**SMALL))
+    for other in (scaled, DecisionTreeRegressor(max_depth=2)):
+        with pytest.raises(ValueError, match="only to an XGBoost model"):
+            with_missing(sq.read_model(other.fit(X, y)), -999)
 
 
 def test_absent_sparse_entries_are_missing_and_stored_zeros_are_zero():

@@ -124,6 +124,26 @@ def read_saved(document: dict[str, Any], content: bytes) -> Reading:
     return reading
 
 
+def with_missing(reading: Reading, marker: float) -> Reading:
+    """The same reading of an XGBoost model, for rows in which `marker` is a missing value."""
+    encoder, own_margin = reading.encode, reading.own_output
+    if not (isinstance(encoder, XGBoostEncoder) and isinstance(own_margin, _OwnMargin | None)):
+        raise ValueError(
+            f"A marker for missing values (here {marker:g}) applies only to an XGBoost model that "
+            f"is passed by itself. Leave it out, and give the rows as this model takes them."
+        )
+    with np.errstate(over="ignore"):  # XGBoost compares in float32
+        is_same = np.float32(encoder.missing) == np.float32(marker)
+    if not (is_same or np.isnan(encoder.missing)):
+        raise ValueError(
+            f"This XGBoost model takes {encoder.missing:g} as a missing value, which contradicts "
+            f"the marker {marker:g}. Leave the marker out, or give the model's."
+        )
+    encoder = replace(encoder, missing=marker)
+    own_output = None if own_margin is None else replace(own_margin, encoder=encoder)
+    return replace(reading, encode=encoder, own_output=own_output)
+
+
 def _read_document(
     document: dict[str, Any],
     export: bytes,
