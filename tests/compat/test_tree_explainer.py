@@ -335,3 +335,32 @@ def test_later_changes_to_the_model_and_the_background_are_not_seen(container):
     model.fit(X, -SCORE)
     background *= -1
     np.testing.assert_array_equal(explainer.shap_values(ROWS, tree_limit=2), expected)
+
+
+@pytest.mark.parametrize("interactions", [False, True])
+def test_one_flat_row_of_several_classes_has_shaps_shapes(interactions):
+    model = ensemble.RandomForestClassifier(**SMALL).fit(X.to_numpy(), TARGETS["classes"])
+    ours, theirs = (
+        library.TreeExplainer(model)(X.to_numpy()[0], interactions=interactions)
+        for library in (sq, shap)
+    )
+    for field in ("values", "base_values"):
+        assert getattr(ours, field).shape == getattr(theirs, field).shape
+        np.testing.assert_allclose(getattr(ours, field), getattr(theirs, field), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("target", "model_output"),
+    [("classes", "raw"), ("binary", "raw"), ("binary", "probability"), ("binary", "log_loss")],
+)
+def test_the_models_predict_is_shaps(target, model_output):
+    model = lightgbm.LGBMClassifier(**SMALL, verbose=-1).fit(X, TARGETS[target])
+    ours, theirs = (
+        library.TreeExplainer(model, BACKGROUND, model_output).model for library in (sq, shap)
+    )
+    assert ours.original_model is model
+    rows, y = ROWS.to_numpy(), TARGETS[target][:12].astype(float)
+    for given, options in [((rows, y), {}), ((rows[0], y[:1]), {}), ((rows, y), {"tree_limit": 3})]:
+        expected = theirs.predict(*given, **options)
+        assert np.shape(ours.predict(*given, **options)) == np.shape(expected)
+        np.testing.assert_allclose(ours.predict(*given, **options), expected, atol=1e-9)

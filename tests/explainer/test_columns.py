@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+import xgboost
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
@@ -195,3 +196,27 @@ def test_wide_sparse_rows_give_a_sparse_result(width):
     expected = sq.explain(narrow, rows).values.reshape(300, -1)
     np.testing.assert_allclose(by_column[:, picked].toarray(), expected, atol=1e-13)
     assert by_column.nnz == by_column[:, picked].nnz
+
+
+def test_a_dmatrix_brings_its_own_marker_and_margin():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(200, 2)), columns=["a", "b"])
+    frame.loc[::4, "a"] = -999
+    target, margin = np.where(frame["a"] == -999, 3, frame["a"]), rng.normal(size=200)
+    booster = xgboost.train({}, xgboost.DMatrix(frame, target, missing=-999), 5)
+    expected = sq.explain(booster, frame.replace(-999, np.nan), frame[:9].replace(-999, np.nan))
+    for rows in (frame, frame.to_numpy()):
+        matrices = (xgboost.DMatrix(part, missing=-999) for part in (rows, rows[:9]))
+        for result in (
+            sq.explain(booster, *matrices),
+            sq.explain(booster, rows, rows[:9], missing=-999),
+            sq.explain(booster, rows, rows[:9], missing=-999, groups={"first": [0]}),
+        ):
+            np.testing.assert_allclose(result.values, expected.values, rtol=0, atol=1e-12)
+    matrix = xgboost.DMatrix(frame, missing=-999, base_margin=margin)
+    outputs = sq.explain(booster, matrix).outputs
+    np.testing.assert_allclose(outputs, booster.predict(matrix), atol=1e-5)
+    with pytest.raises(ValueError, match="offsets of its own"):
+        sq.explain(booster, matrix, offset=margin)
+    with pytest.raises(TypeError, match="Pass the table"):
+        sq.explain(DecisionTreeRegressor().fit(frame, target), matrix)

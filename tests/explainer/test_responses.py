@@ -191,7 +191,7 @@ def test_an_offset_enters_the_base_value_only(replaces):
 def test_what_cannot_be_rescaled_is_refused():
     with pytest.raises(sq.UnsupportedModelError, match="it is a label"):
         sq.Explainer(reading(links.NoResponse("it is a label")), output="response")
-    with pytest.raises(sq.UnsupportedModelError, match="log_loss"):
+    with pytest.raises(sq.UnsupportedModelError, match="log loss needs"):
         sq.Explainer(reading(links.Exp()), output="log_loss")
     with pytest.raises(ValueError, match="no exact gradient"):
         sq.Explainer(reading(links.Exp()), output="response").gradient(ROWS)

@@ -97,7 +97,8 @@ def test_memory_beyond_the_result_does_not_grow_with_the_rows(monkeypatch):
     for rows in (ROWS, ROWS, np.tile(ROWS, (20, 1))):
         tracemalloc.start()
         found = explainer(rows)
-        extra.append(tracemalloc.get_traced_memory()[1] - found.values.nbytes - 8 * len(rows))
+        held = found.values.nbytes + found.base_values.nbytes + found.data.nbytes
+        extra.append(tracemalloc.get_traced_memory()[1] - held)
         tracemalloc.stop()
     assert extra[2] < 1.5 * extra[1]
 

@@ -1,4 +1,5 @@
 import pickle
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
@@ -576,7 +577,7 @@ def test_frozen_steps_and_searches_are_seen_through():
     shuffled = pl.from_pandas(X[X.columns[::-1]].assign(extra=1))
     made = pickle.loads(pickle.dumps(transform))(shuffled)
     assert_allclose(made.native, pipeline[0].transform(X))
-    with pytest.raises(ValueError, match=r"lacks.*'debt'"):
+    with pytest.raises(ValueError, match=r"missing.*'debt'"):
         transform(X.drop(columns="debt"))
 
 
@@ -597,7 +598,10 @@ def test_texts_are_explained_by_their_words():
 
 
 def test_samplers_do_nothing_at_prediction():
-    imblearn = pytest.importorskip("imblearn")
+    if sys.version_info >= (3, 12):  # where the test extra leaves it out
+        pytest.importorskip("imblearn")
+    import imblearn
+
     sampler = imblearn.over_sampling.SMOTE(random_state=0)
     model = DecisionTreeClassifier(max_depth=4, random_state=0)
     pipeline = imblearn.pipeline.make_pipeline(usual(), sampler, model).fit(X, y > 7)
@@ -702,3 +706,31 @@ def test_steps_compute_in_the_float_width_that_predict_gives_them(container, fir
     final = xgboost.XGBRegressor(n_estimators=8, max_depth=5, n_jobs=1)
     pipeline = clone(make_pipeline(first, pp.StandardScaler(), final)).fit(rows, y)
     assert_allclose(sq.Explainer(pipeline).predict(rows), pipeline.predict(rows), atol=1e-4)
+
+
+class Ratio(TransformerMixin, BaseEstimator):
+    """Written for pandas, and records no names."""
+
+    def fit(self, X, y=None):
+        self.n_features_in_ = X.shape[1]
+        return self
+
+    def transform(self, X):
+        return X.assign(ratio=X["amount"] / X["price"])
+
+
+def test_transformed_columns_take_what_the_pipeline_and_the_raw_columns_take():
+    loans = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (60, 2)), None, ["amount", "price"])
+    target = loans["amount"] / loans["price"]
+    own = make_pipeline(Ratio(), DecisionTreeRegressor(max_depth=3)).fit(loans, target)
+    result = sq.explain(own, loans, loans[:5], columns="transformed")
+    assert result.feature_names == ["amount", "price", "ratio"]
+    np.testing.assert_allclose(result.outputs, own.predict(loans))
+
+    scaled = make_pipeline(pp.StandardScaler(), DecisionTreeRegressor(max_depth=3)).fit(
+        loans, target
+    )
+    for rows in (pd.DataFrame(loans.to_numpy()), loans.assign(id=1)[["id", "price", "amount"]]):
+        for columns in ("input", "transformed"):
+            outputs = sq.explain(scaled, rows, columns=columns).outputs
+            np.testing.assert_allclose(outputs, scaled.predict(loans))

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from lightgbm import LGBMClassifier
 from sklearn.ensemble import AdaBoostClassifier, GradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
 
@@ -23,7 +24,13 @@ def booster():
 
 @pytest.mark.parametrize("output", ["raw", "response"])
 @pytest.mark.parametrize(
-    "model", [booster(), AdaBoostClassifier(n_estimators=4), LogisticRegression(tol=1e-12)]
+    "model",
+    [
+        booster(),
+        AdaBoostClassifier(n_estimators=4),
+        LogisticRegression(tol=1e-12),
+        LGBMClassifier(n_estimators=4, sigmoid=2, min_child_samples=5, verbose=-1),
+    ],
 )
 def test_it_is_the_model_fitted_with_the_classes_swapped(model, output):
     explainer = fit(model, output=output)
@@ -58,4 +65,4 @@ def test_what_is_unclear_is_refused():
     with pytest.raises(ValueError, match=r"can be shown for \[1, 2\]"):
         result.single_output(3)
     with pytest.raises(ValueError, match="only one output"):
-        replace(result, scale="prediction").single_output(1)
+        replace(result, scale="prediction", class_total=None).single_output(1)

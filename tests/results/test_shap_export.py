@@ -5,7 +5,9 @@ import shap
 from matplotlib import pyplot
 from numpy.testing import assert_array_equal
 from scipy import sparse
+from sklearn.tree import DecisionTreeRegressor
 
+import shapquad as sq
 from tests.results.examples import CONTAINERS, applicants, crowd, explanation, pairs, with_classes
 
 matplotlib.use("Agg")
@@ -60,3 +62,15 @@ def test_interactions(outputs):
     exported = result.to_shap()
     assert_array_equal(exported.values, result.to_matrix())
     assert_array_equal(exported[1].base_values, result.base_values[1])
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_slice_of_the_features_still_adds_up(outputs):
+    rows = np.random.default_rng(0).normal(size=(30, 4))
+    model = DecisionTreeRegressor().fit(rows, (rows[:, :outputs] + rows[:, 3:]).squeeze())
+    whole = sq.explain(model, rows)
+    exported = whole[:, [2, 0]].to_shap()
+    assert exported.feature_names == ["x2", "x0", "Other features"]
+    np.testing.assert_array_equal(exported.values[:, :2], whole.values[:, [2, 0]])
+    np.testing.assert_array_equal(exported.base_values, whole.base_values)
+    np.testing.assert_allclose(exported.base_values + exported.values.sum(1), model.predict(rows))

@@ -15,14 +15,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
-from shapquad.compat.inputs import library_of, read_background, read_rows
-from shapquad.errors import AdditivityError, UnsupportedModelError
+from shapquad.compat.inputs import read_background
+from shapquad.errors import AdditivityError, UnsupportedModelError, respelled
 from shapquad.explainers import paths
 from shapquad.explainers.explainer import Explainer
 from shapquad.explainers.features import Features
 from shapquad.models.links import Identity
 from shapquad.models.trees import TreeEnsemble
-from shapquad.readers import read_model
+from shapquad.readers import advice_for, read_model
+from shapquad.readers.containers import library_of, read_rows
 from shapquad.readers.reading import Reading
 from shapquad.results.explanation import Explanation
 from shapquad.results.interactions import Interactions
@@ -31,6 +32,14 @@ from shapquad.tables import is_sparse
 _PATH_DEPENDENT = "tree_path_dependent"
 _ROWS_TO_CHECK = 32  # as many as the guard takes from a chunk
 _EXPLAINERS_TO_KEEP = 4  # a loop over tree limits must not keep a model for each
+_IN_SHAPS_WORDS = respelled(
+    {
+        ' output="': ' model_output="',
+        'columns="transformed"': 'columns="transformed" (an option of sq.explain)',
+        "groups=": "groups= (an option of sq.explain)",
+        "pass sparse=True": "use sq.explain(model, X, data, sparse=True)",
+    }
+)
 
 
 class TreeExplainer:
@@ -49,8 +58,10 @@ class TreeExplainer:
 
     Attributes:
         expected_value: The base value, which no call changes. For a loss, a function of the label.
+        model: Its `predict` gives the explained output, and `original_model` is what was passed.
     """
 
+    @_IN_SHAPS_WORDS
     def __init__(
         self,
         model: Any,
@@ -64,10 +75,13 @@ class TreeExplainer:
         *,
         n_jobs: int | None = None,
     ) -> None:
-        self.model, self.model_output, self.feature_names = model, model_output, feature_names
+        self.model, self.model_output = _Model(model, self), model_output
+        self.feature_names = copy.copy(feature_names)
         self.feature_perturbation = _perturbation(feature_perturbation, data is not None)
         self._library, self._n_jobs = library_of(model), n_jobs
-        self._reading = read_model(_at_best_round(model) if self._library == "xgboost" else model)
+        with advice_for(model):
+            trimmed = _at_best_round(model) if self._library == "xgboost" else model
+            self._reading = read_model(trimmed)
         if not isinstance(self._reading.form, TreeEnsemble):
             raise UnsupportedModelError(
                 f"This {type(model).__name__} is not all trees. Use sq.Explainer, which takes it."
@@ -84,14 +98,14 @@ class TreeExplainer:
             model_output == "predict_proba" and not self._reading.form.has_output_axis
         )
         # Other explainers are built on demand, so all that they need is read or copied now.
-        self._background, self._weights = copy.deepcopy(read_background(data, self._library))
+        self._background, self._weights = copy.deepcopy(read_background(data, self._reading))
         self._all_rounds, self._n_rounds = self._reading, 1
         if self._library == "xgboost":
             self._n_rounds = _booster(model).num_boosted_rounds()
             if _booster(model).attr("best_iteration") is not None:  # a limit may reach past it
                 self._all_rounds = read_model(_at_best_round(model, keep_all=True))
         self.data = None if self._background is None else self._background.native
-        self._explainers: dict[tuple[int | None, bool], Explainer] = {}
+        self._explainers: dict[tuple[int | None, bool, str], Explainer] = {}
         self.expected_value: Any = self.expected_value_at(None)
 
     def expected_value_at(self, tree_limit: int | None) -> Any:
@@ -161,18 +175,24 @@ class TreeExplainer:
             else self._explain(X, y, None, check_additivity)
         )
         # Rows with names of their own keep their own order, which need not be that of the labels.
-        if self.feature_names is not None and read_rows(X, self._library)[0].names is None:
+        if self.feature_names is not None and read_rows(X, self._reading)[0].names is None:
             result = replace(result, feature_names=list(self.feature_names))
         if not has_shap:
             return result
         explanation = result.to_shap()
         explanation.compute_time = time.perf_counter() - started
-        return explanation[0] if _is_one_row(X) else explanation
+        if not _is_one_row(X):
+            return explanation
+        row = explanation[0]
+        if np.ndim(row.base_values):  # shap repeats them for each feature, and programs take [0]
+            row.base_values = np.tile(row.base_values, (len(row.values), 1))
+        return row
 
+    @_IN_SHAPS_WORDS
     def _explain(
         self, X: Any, y: Any, tree_limit: int | None, is_checked: bool, sparse: bool = False
     ) -> Explanation:
-        rows, offset = read_rows(X, self._library)
+        rows, offset = read_rows(X, self._reading)
         y = y if self._output == "log_loss" else None
         if is_checked and tree_limit is not None:  # only the whole model has an output to compare
             first = None if y is None else np.atleast_1d(y)[:_ROWS_TO_CHECK]
@@ -187,10 +207,11 @@ class TreeExplainer:
             output_names=list(self._reading.classes or (0, 1)),
         )
 
+    @_IN_SHAPS_WORDS
     def _interactions(self, X: Any, tree_limit: int | None, is_checked: bool) -> Interactions:
         if self._output != "raw":
             raise ValueError('Interaction values need model_output="raw".')
-        rows, offset = read_rows(X, self._library)
+        rows, offset = read_rows(X, self._reading)
         explainer = self._explainer(tree_limit, is_checked)
         if self._reading.n_inputs > 1:
             return explainer.interactions(rows, offset=offset)
@@ -199,10 +220,20 @@ class TreeExplainer:
         shared = {name: fields[name] for name in fields.keys() & Interactions.__dataclass_fields__}
         return Interactions(**shared, order=2, subsets=[(0,)], aggregated=True)
 
-    def _explainer(self, tree_limit: int | None, is_checked: bool) -> Explainer:
+    @_IN_SHAPS_WORDS
+    def _predict(self, X: Any, y: Any, model_output: str, tree_limit: int | None) -> Any:
+        rows, offset = read_rows(X, self._reading)
+        output = _output(self.model.original_model, self._reading, model_output)
+        explainer = self._explainer(tree_limit, False, output)
+        outputs = explainer.predict(rows, y=y if output == "log_loss" else None, offset=offset)
+        if model_output == "predict_proba" and outputs.ndim == 1:
+            outputs = np.column_stack([1 - outputs, outputs])
+        return outputs[0] if _is_one_row(X) and outputs.ndim == 1 else outputs
+
+    def _explainer(self, tree_limit: int | None, is_checked: bool, output: str = "") -> Explainer:
         if tree_limit is not None and not isinstance(tree_limit, Integral):
             raise TypeError(f"tree_limit must be a whole number or None, not {tree_limit!r}.")
-        key, explainers = (tree_limit, bool(is_checked)), self._explainers
+        key, explainers = (tree_limit, bool(is_checked), output or self._output), self._explainers
         if key not in explainers:  # replaced whole, so that other threads never see it change
             reading = self._reading if tree_limit is None else self._limited(tree_limit)
             background, weights = self._background, self._weights
@@ -214,7 +245,7 @@ class TreeExplainer:
             explainer = Explainer(
                 reading,
                 background,
-                output=self._output,
+                output=key[2],
                 background_weights=weights,
                 feature_names=names,
                 check_additivity=key[1],
@@ -251,6 +282,23 @@ class TreeExplainer:
         return replace(reading, form=form)
 
 
+class _Model:
+    """What programs use of shap's parsed trees."""
+
+    def __init__(self, original_model: Any, explainer: TreeExplainer) -> None:
+        self.original_model, self._explainer = original_model, explainer
+
+    @property
+    def model_output(self) -> str:
+        return self._explainer.model_output
+
+    def predict(
+        self, X: Any, y: Any = None, output: str | None = None, tree_limit: int | None = None
+    ) -> Any:
+        """The output that is explained, or else `output`, which is any `model_output`."""
+        return self._explainer._predict(X, y, output or self.model_output, tree_limit)
+
+
 class _ExpectedLoss:
     """The background's mean loss if its label were `y`; for several labels, one for each."""
 
@@ -271,7 +319,7 @@ def _perturbation(given: str, has_data: bool) -> str:
         )
     if given == "interventional" and not has_data:
         message = f'"interventional" needs data. Without any, "{_PATH_DEPENDENT}" is used.'
-        warnings.warn(message, FutureWarning, stacklevel=3)
+        warnings.warn(message, FutureWarning, stacklevel=4)
     return "interventional" if has_data and given != _PATH_DEPENDENT else _PATH_DEPENDENT
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from shapquad.explainers.engine import Chunk, Engine, Request
 from shapquad.explainers.workers import Workers, thread_count
 from shapquad.indices import Index
 from shapquad.memory import require_memory
+from shapquad.models.links import Identity, NoResponse, Sigmoid
 from shapquad.readers.reading import Reading
 
 _RESCALED = (
@@ -50,6 +52,7 @@ class Settings:
             "output_names": names,
             "is_classifier": reading.is_classifier and not is_one_loss and not is_two_targets,
             "classes": reading.classes,
+            "class_total": _class_total(reading, output),
             "game": engine.game.name,
             "output": output,
             "scale": scale,
@@ -66,6 +69,14 @@ class Settings:
     def shaped(self, values: Floats) -> Floats:
         """`values` without their last axis, if the model has no output axis."""
         return values if self.has_output_axis else values[..., 0]
+
+
+def _class_total(reading: Reading, output: str) -> float | None:
+    """What the explained outputs of two classes add up to, if the one mirrors the other."""
+    if output == "raw" and isinstance(reading.link, Sigmoid | NoResponse):
+        return 0.0
+    is_response = output == "response" or (output == "raw" and isinstance(reading.link, Identity))
+    return 1.0 if is_response and reading.is_classifier else None
 
 
 class Call:
@@ -185,7 +196,7 @@ class Call:
             "data": layout.data(table),
             "feature_names": list(layout.feature_names),
             "feature_columns": layout.feature_columns and list(layout.feature_columns),
-            "row_index": self.request.row_index,
+            "row_index": copy.deepcopy(self.request.row_index),
             "index": self.index,
             "error_bound": self.error_bound,
         }

@@ -21,13 +21,14 @@ from shapquad.explainers.subsets import aggregation_gain
 from shapquad.explainers.workers import thread_count
 from shapquad.indices import Index, Shapley, require_index
 from shapquad.readers import read_model
+from shapquad.readers.containers import read_rows
 from shapquad.readers.reading import Reading
 from shapquad.results.explanation import Explanation
 from shapquad.results.gradients import CreditCurve, Gradient, Ranking
 from shapquad.results.interactions import Interactions
 from shapquad.results.keys import require_count
 from shapquad.results.strengths import SubsetStrengths
-from shapquad.tables import ArrayTable, Table, as_table
+from shapquad.tables import ArrayTable, Table
 from shapquad.tables.alignment import require_same_order, row_labels
 from shapquad.tables.device import is_on_device, require_cuda
 
@@ -91,19 +92,19 @@ class Explainer:
         self.n_jobs, self.progress, self.output = n_jobs, progress, output
         is_file = isinstance(model, str | os.PathLike)
         self.model_name: str = os.path.basename(model) if is_file else type(model).__name__
-        self._read: Callable[[Any], Table] = as_table
+        self._transform: Callable[[Any], Table] | None = None
         names = given_names = None if feature_names is None else tuple(feature_names)
         if columns == "transformed":
             from shapquad.readers.sklearn.pipelines import split
 
-            self._read, model, transformed_names = split(model)
+            self._transform, model, transformed_names = split(model)
             names = names or transformed_names
         reading = read_model(model, missing=missing)
         if names is not None and not len(names) == len(set(names)) == reading.n_inputs:
             raise ValueError(f"feature_names must be {reading.n_inputs} distinct names.")
         if given_names is not None and reading.input_names is not None:
             _require_own_names(reading, given_names)
-        table = None if background is None else self._read(background)
+        table = None if background is None else self._read(background, reading)[0]
         self.background_size = None if table is None else table.n_rows
         if table is not None:
             labels = row_labels(background, table)
@@ -139,7 +140,7 @@ class Explainer:
     @property
     def reading(self) -> Reading | None:
         """The model as it was read; None if that is not in the caller's columns but transformed."""
-        return self._engine.reading if self._read is as_table else None
+        return self._engine.reading if self._transform is None else None
 
     @property
     def output_names(self) -> list[Hashable] | None:
@@ -161,13 +162,22 @@ class Explainer:
             f"explaining the {fields['scale']})"
         )
 
+    def _read(self, X: Any, reading: Reading) -> tuple[Table, Floats | None]:
+        return read_rows(X, reading) if self._transform is None else (self._transform(X), None)
+
     def _call(self, X: Any, index: Index, offset: Any = None, y: Any = None) -> Call:
         require_index(index)
         if self._engine.device == "cuda" and is_on_device(X) and len(X.shape) == 2:
-            if self._read is not as_table:
+            if self._transform is not None:
                 raise ValueError("A pipeline cannot read an array on the GPU. Pass a NumPy array.")
             X = cuda.as_device_table(X)
-        table = self._read(X)
+        table, own_offset = self._read(X, self._engine.reading)
+        if own_offset is not None:
+            if offset is not None:
+                raise ValueError(
+                    f"This {type(X).__name__} has offsets of its own. Leave offset out."
+                )
+            offset = own_offset
         if table.n_rows == table.n_columns == 0:  # as an empty list is
             table = _no_rows(self._engine.reading.n_inputs)
         request = self._engine.request(table, row_labels(X, table), offset, y)
@@ -322,9 +332,10 @@ def explain(
     """Build an `Explainer` with these options, and explain `X` with it."""
     has_groups = options.get("groups") is not None
     if has_groups and options.get("columns", "input") == "input" and not is_on_device(X):
-        model, X = read_model(model), as_table(X)
-        if model.input_names is None and X.n_columns == model.n_inputs:
-            options.setdefault("feature_names", X.names)  # which the groups may refer to
+        model = read_model(model)
+        table = read_rows(X, model)[0]
+        if model.input_names is None and table.n_columns == model.n_inputs:
+            options.setdefault("feature_names", table.names)  # which the groups may refer to
     return Explainer(model, background, **options)(X, index, y=y, offset=offset, sparse=sparse)
 
 

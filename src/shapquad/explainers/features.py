@@ -8,7 +8,7 @@ model's combinations of features, if it has any. Results list features in the ca
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping
 from itertools import product
 from numbers import Integral
 from typing import Any
@@ -21,15 +21,10 @@ from shapquad.explainers.game import Solver
 from shapquad.explainers.subsets import distinct_subsets, find_subsets, regroup
 from shapquad.readers.reading import Reading
 from shapquad.tables import Table
+from shapquad.tables.matching import listing, match_columns
 
 Names = tuple[Hashable, ...]
 Groups = Mapping[Any, Any]
-_NAMES_IN_A_MESSAGE = 8
-
-
-def _listing(names: Sequence[Hashable]) -> str:
-    shown = ", ".join(map(repr, names[:_NAMES_IN_A_MESSAGE]))
-    return shown + (", ..." if len(names) > _NAMES_IN_A_MESSAGE else "")
 
 
 def _mistakable_for_positions(names: Names) -> list[Hashable]:
@@ -92,7 +87,7 @@ class Features:
                     spell(member), member if takes_positions and is_position else None
                 )
                 if position is None or int(position) not in inputs:
-                    known = _listing(self.input_names or [f"0 to {self._reading.n_inputs - 1}"])
+                    known = listing(self.input_names or [f"0 to {self._reading.n_inputs - 1}"])
                     raise ValueError(
                         f"The group {name!r} names {member!r}, which is not among the model's "
                         f"columns ({known})."
@@ -111,41 +106,23 @@ class Features:
         """Match a table's columns to the inputs."""
         key, layouts = (table.names, table.n_columns), self._layouts
         if key not in layouts:  # replaced whole, so that other threads never see it change
-            layout = Layout(self, *key, self._match(*key, what))
+            layout = Layout(self, *key, self._match(table, what))
             self._layouts = layouts = dict([*list(layouts.items())[-1:], (key, layout)])
         return layouts[key]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_layouts": {}}
 
-    def _match(self, names: Names | None, n_columns: int, what: str) -> Ints:
-        """The caller's column for each input: by name if both sides have names, else by place."""
-        wanted, spell = self._reading.input_names, self._reading.spell_name
-        if wanted is not None and names is not None:
-            columns_of: dict[str, list[int]] = {}
-            for column, name in enumerate(names):
-                columns_of.setdefault(spell(name), []).append(column)
-            missing = [name for name in wanted if name not in columns_of]
-            if not missing:
-                for name in (name for name in wanted if len(columns_of[name]) > 1):
-                    clash = _listing([names[column] for column in columns_of[name]])
-                    raise ValueError(f"The columns {clash} are all {name!r} to the model.")
-                return np.array([columns_of[name][0] for name in wanted], np.intp)
-            if names != tuple(range(n_columns)):  # which is how pandas says that it has no names
-                raise ValueError(
-                    f"The {what} is missing columns that the model was fitted on: "
-                    f"{_listing(missing)}. It has {_listing(names)}."
-                )
-        if n_columns != self._reading.n_inputs:
-            raise ValueError(
-                f"The {what} has {n_columns} columns, but the model was fitted on "
-                f"{self._reading.n_inputs}" + (f": {_listing(wanted)}." if wanted else ".")
-            )
+    def _match(self, table: Table, what: str) -> Ints:
+        """The caller's column for each input."""
+        reading, names = self._reading, table.names
+        wanted = reading.input_names
+        columns = match_columns(table, reading.n_inputs, wanted, reading.spell_name, what)
         seen = self.input_names
         if self.group_names and not seen and (numbers := _mistakable_for_positions(names or ())):
             raise ValueError(
                 f"The model has no column names, so the groups hold positions, but the {what} has "
-                f"columns named {_listing(numbers)} in other positions. Pass feature_names= to "
+                f"columns named {listing(numbers)} in other positions. Pass feature_names= to "
                 f"group by those names, or the {what} as an array to group by position."
             )
         if wanted is None and names and seen and names != seen and set(names) & set(seen):
@@ -153,10 +130,10 @@ class Features:
             if set(moved) & set(seen):
                 raise ValueError(
                     f"The model has no column names, so columns go by position, but the {what} "
-                    f"has {_listing(moved)} in other places than the background or feature_names. "
+                    f"has {listing(moved)} in other places than the background or feature_names. "
                     f"Give both in the order that the model was fitted on."
                 )
-        return np.arange(n_columns)
+        return columns
 
 
 class Layout:

@@ -206,7 +206,7 @@ def response_of(reading: Reading, output: str) -> Response | None:
         return None
     if isinstance(link, NoResponse):
         raise UnsupportedModelError(
-            f'Cannot explain output="{output}": {link.reason.rstrip(".")}. Use output="raw".'
+            f'Cannot explain this scale: {link.reason.rstrip(".")}. Use output="raw".'
         )
     if isinstance(link, Normalising):
         return _Shares(link, reading) if output == "response" else _SharesLoss(link, reading)
@@ -217,6 +217,6 @@ def response_of(reading: Reading, output: str) -> Response | None:
     if isinstance(link, Identity) and len(reading.classes or ()) == reading.form.n_outputs:
         return _ProbabilityLoss(reading)
     raise UnsupportedModelError(
-        'output="log_loss" needs a classifier of one target that gives probabilities, or a '
-        'regression without a link. Use output="raw" or "response".'
+        "A log loss needs a classifier of one target that gives probabilities, or a "
+        'regression without a link. Use output="raw".'
     )

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from numbers import Real
 from typing import Any
@@ -17,6 +18,7 @@ from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.encoders import ColumnEncoder
 from shapquad.readers.products import product_reading
 from shapquad.readers.reading import Form, Reading
+from shapquad.readers.sampling_advice import sampling_advice
 from shapquad.releases import require_supported
 
 # Each of these packages has a package of the same name here, with a function `read(model)`.
@@ -40,7 +42,8 @@ def read_model(model: Any, *, missing: float = math.nan) -> Reading:
     """
     if not isinstance(missing, Real):
         raise TypeError(f"missing must be a number, not {missing!r}.")
-    reading = _read(model)
+    with advice_for(model):
+        reading = _read(model)
     if math.isnan(missing):
         return reading
     return import_module("shapquad.readers.xgboost").with_missing(reading, float(missing))
@@ -83,18 +86,34 @@ def refuse_overrides(model: Any, ancestor: type) -> None:
             raise unsupported(
                 model,
                 f"it replaces the {method} method of {ancestor.__name__}",
-                f"Explain a plain {ancestor.__name__}, or add a reader with sq.register_reader",
+                "sq.register_reader adds a reader for it",
             )
 
 
-def unsupported(model: object, reason: str, instead: str = "") -> UnsupportedModelError:
-    """The refusal of a model, given itself or a name for it: why, and the ways out."""
+def unsupported(
+    model: object, reason: str, instead: str = "", *, can_be_sampled: bool = True
+) -> UnsupportedModelError:
+    """The refusal of a model, given itself or a name for it.
+
+    The model may be a part of the caller's, so `instead` must not refer to a variable, and must
+    not lead to explaining some other function than the caller's model.
+    """
     name = model if isinstance(model, str) else type(model).__name__
-    return UnsupportedModelError(
-        f"Cannot explain this {name} exactly: {reason}. "
-        + (f"{instead}. " if instead else "")
-        + "For sampled values with standard errors, use sq.estimate(model.predict, X, background)."
-    )
+    message = f"Cannot explain this {name} exactly: {reason}." + (instead and f" {instead}.")
+    error = UnsupportedModelError(message)
+    error.before_sampling_advice = message if can_be_sampled else None
+    return error
+
+
+@contextmanager
+def advice_for(model: object) -> Iterator[None]:
+    """End a refusal with the way to sample `model`. The outermost model has the last word."""
+    try:
+        yield
+    except UnsupportedModelError as error:
+        if error.before_sampling_advice is not None:
+            error.args = (f"{error.before_sampling_advice} {sampling_advice(model)}",)
+        raise
 
 
 def no_reader(model: object) -> UnsupportedModelError:

@@ -25,6 +25,10 @@ _KINDS: dict[str, Any] = {
 }
 
 
+class LabelTypeError(ValueError):
+    """A column holds labels of another type than in training."""
+
+
 def require_same_kind(
     labels: Iterable[Any], known: Collection[Any], table: Table, column: int
 ) -> None:
@@ -38,7 +42,7 @@ def require_same_kind(
         example = by_spelling.get(str(label), examples.get(_kind(label)))
         if example is None or _kind(example) != _kind(label):
             example = next(iter(examples.values())) if example is None else example
-            raise ValueError(
+            raise LabelTypeError(
                 f"The model was fitted with labels such as {_shown(example)} in "
                 f"{table.describe_column(column)}, which now holds {_kind(label)}, such as "
                 f"{_shown(label)}. Convert the column to the type that it had in training."

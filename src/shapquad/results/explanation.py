@@ -21,6 +21,8 @@ from shapquad.results.shap_export import shap_explanation
 from shapquad.results.values import dense, descending, mean_absolute, sum_over_features
 from shapquad.tables import as_table, is_sparse
 
+OTHER_FEATURES = "Other features"
+
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Explanation(Result):
@@ -124,15 +126,24 @@ class Explanation(Result):
         return frame
 
     def to_shap(self) -> Any:
-        """A dense shap.Explanation, for shap's plots. Slice it as usual: `.to_shap()[0]`."""
+        """A dense shap.Explanation, for shap's plots. Slice it as usual: `.to_shap()[0]`.
+
+        Features that slicing has left out make one last feature, so that each row still adds up.
+        """
         # The values twice, and the data as numbers and as Python objects (4 words each).
         require_memory(
             8 * (2 * math.prod(self.shape) + 5 * math.prod(self.shape[:2])),
             "A shap.Explanation, which is dense,",
             "Slice the rows or features first.",
         )
-        # A copy, because some of shap's plots write to the values.
-        return shap_explanation(self, dense(self.values).copy(), self.standard_errors)
+        # Copies, because some of shap's plots write to the values.
+        values, errors, others = dense(self.values), self.standard_errors, self.other_values
+        if others is None:
+            return shap_explanation(self, values.copy(), None if errors is None else errors.copy())
+        if errors is not None:  # the left-out features' errors are not independent
+            errors = np.concatenate([errors, np.full_like(others, np.nan)[:, None]], axis=1)
+        values = np.concatenate([values, others[:, None]], axis=1)
+        return shap_explanation(self, values, errors, OTHER_FEATURES)
 
     def _take_features(self, features: Positions) -> Self:
         positions = np.arange(len(self.feature_names))[features]
@@ -206,7 +217,7 @@ def row_steps(row: Explanation, limit: int) -> tuple[list[str], Floats, Floats]:
     if row.standard_errors is not None:
         errors = row.standard_errors[0, shown]
     if row.other_values is not None:
-        names.append("Other features")
+        names.append(OTHER_FEATURES)
         steps = np.append(steps, values[rest].sum() + row.other_values[0])
     elif len(rest):
         names.append(wording.count(len(rest), "other feature"))

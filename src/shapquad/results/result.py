@@ -16,7 +16,7 @@ from shapquad.results.keys import ALL, Positions
 from shapquad.results.values import take_along
 from shapquad.tables import as_table, is_sparse
 
-# What a binary classifier's outputs for its two classes add up to, on the scales that tell.
+# Stands in for `class_total` in results that were stored without it, or whose reader gave no link.
 _TOTAL_OF_BOTH_CLASSES = {"probability": 1.0} | dict.fromkeys(
     ("log-odds", "half log-odds", "decision function", "latent mean", "margin", "weighted vote"),
     0.0,
@@ -41,6 +41,8 @@ class Result(Displayed):
         is_classifier: Whether `output_names` are class labels.
         classes: A classifier's labels, until outputs are chosen from an axis. If there are two
             and no output axis, either can be chosen: one mirrors the other.
+        class_total: What the outputs for those two classes add up to: 1 for probabilities, and 0
+            for scores.
         row_index: The pandas index of the rows, or None.
         game: "path-dependent", "interventional" or "factor-dropping".
         index: The index that weighs the coalitions.
@@ -57,6 +59,7 @@ class Result(Displayed):
     output_names: list[Hashable] | None = None
     is_classifier: bool = False
     classes: tuple[Hashable, ...] | None = None
+    class_total: float | None = None
     row_index: Any = None
     game: str
     index: Index
@@ -88,8 +91,13 @@ class Result(Displayed):
     def output_choices(self) -> list[Hashable]:
         """The names that `single_output` takes."""
         names, both = self.output_axis or self.output_names or [], list(self.classes or ())
-        mirrors = self.output_axis is None and self.scale in _TOTAL_OF_BOTH_CLASSES
+        mirrors = self.output_axis is None and self._class_total is not None
         return both if mirrors and len(both) == 2 and names and names[0] in both else names
+
+    @property
+    def _class_total(self) -> float | None:
+        total = self.class_total
+        return _TOTAL_OF_BOTH_CLASSES.get(self.scale) if total is None else total
 
     def __len__(self) -> int:
         return len(self.base_values)
@@ -171,7 +179,7 @@ class Result(Displayed):
                 f"Cannot choose {key!r}: there is only one output "
                 f"({wording.measure(self)}){others}."
             )
-        arrays = {n: _TOTAL_OF_BOTH_CLASSES[self.scale] - getattr(self, n) for n in self._levels}
+        arrays = {n: self._class_total - getattr(self, n) for n in self._levels}
         for name in self._differences:
             if (array := getattr(self, name)) is not None:
                 arrays[name] = -array if is_sparse(array) else 0.0 - array  # never -0.0

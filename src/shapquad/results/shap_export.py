@@ -12,15 +12,17 @@ from shapquad.results.result import Result
 from shapquad.tables import as_table
 
 
-def shap_explanation(result: Result, values: Floats, errors: Floats | None = None) -> Any:
-    """A shap.Explanation of dense values.
+def shap_explanation(
+    result: Result, values: Floats, errors: Floats | None = None, *further_groups: str
+) -> Any:
+    """A shap.Explanation of dense values, for the result's features and any further groups.
 
     shap computes with `data` and prints `display_data`, so categories go into the first as codes
     and into the second as text.
     """
     import shap
 
-    data, texts = _data_and_texts(result)
+    data, texts = _data_and_texts(result, len(further_groups))
     display_data = None
     if texts:
         display_data = data.astype(object)
@@ -32,15 +34,15 @@ def shap_explanation(result: Result, values: Floats, errors: Floats | None = Non
         base_values=result.base_values.copy(),
         data=data,
         display_data=display_data,
-        feature_names=[str(name) for name in result.feature_names],
+        feature_names=[str(name) for name in (*result.feature_names, *further_groups)],
         output_names=None if outputs is None else [str(name) for name in outputs],
         error_std=errors,
     )
 
 
-def _data_and_texts(result: Result) -> tuple[Floats, dict[int, Any]]:
+def _data_and_texts(result: Result, n_further: int) -> tuple[Floats, dict[int, Any]]:
     """A number for each row and feature, and the text to show for features that are no numbers."""
-    columns = own_columns(result)
+    columns = np.pad(own_columns(result), (0, n_further), constant_values=-1)
     data = np.zeros((len(result), len(columns)))
     texts: dict[int, Any] = dict.fromkeys(np.flatnonzero(columns < 0).tolist(), "group")
     features = np.flatnonzero(columns >= 0)

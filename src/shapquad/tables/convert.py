@@ -213,7 +213,7 @@ def _from_other(data: Any) -> Table:
         return _from_array(device_view(data).copy_to_host())
     if type(data).__module__.partition(".")[0] in ("xgboost", "lightgbm", "catboost"):
         raise TypeError(
-            f"shapquad cannot read rows from this {type(data).__name__}. Pass the data frame or "
+            f"Cannot read rows from this {type(data).__name__} here. Pass the data frame or "
             f"array that it was made from."
         )
     import narwhals.stable.v2 as nw

@@ -17,6 +17,8 @@ from shapquad.tables.table import Table
 if TYPE_CHECKING:
     import narwhals.stable.v2 as nw
 
+_MOST_CELLS_TO_COPY = 10**6  # 8 MB of numbers, which take about a millisecond
+
 
 class FrameTable(Table):
     """A data frame.
@@ -64,6 +66,16 @@ class FrameTable(Table):
         if not positions:  # not every library keeps the row count of a frame without columns
             return ArrayTable(np.empty((self.n_rows, 0)), ())
         return type(self)(self._take_columns(positions), self.is_loose)
+
+    def snapshot(self) -> Table:
+        # Copy-on-write guards against edits of the frame, but not of a NumPy buffer that it was
+        # built on without a copy. So a frame is really copied while that costs little.
+        is_large = self.n_rows * self.n_columns > _MOST_CELLS_TO_COPY
+        return type(self)(self._copy(may_share=is_large), self.is_loose)
+
+    def _copy(self, may_share: bool) -> Any:
+        """A copy, which may share memory until either is edited, if the library sees to that."""
+        return self._take_rows(np.arange(self.n_rows))
 
     def numbers(self, columns: Ints, dtype: DTypeLike, absent: float = 0.0) -> NDArray[Any]:
         positions = np.asarray(columns).tolist()

@@ -57,6 +57,9 @@ class PolarsTable(FrameTable):
     def _list_names(self) -> list[Any]:
         return self.native.columns
 
+    def _copy(self, may_share: bool) -> Any:
+        return self.native.clone() if may_share else super()._copy(may_share)
+
     def _take_rows(self, which: slice | Ints) -> Any:
         return self.native[which]
 

@@ -9,7 +9,7 @@ from math import factorial
 import numpy as np
 
 from shapquad.arrays import Bools, Ints
-from shapquad.errors import TooLargeError, UnsupportedModelError
+from shapquad.errors import TooLargeError, UnsupportedModelError, respelled
 from shapquad.explainers import paths
 from shapquad.explainers.audit.wording import Wording
 from shapquad.explainers.features import Features, Groups
@@ -31,6 +31,7 @@ Edge = tuple[int, bool]  # a split, and whether the path goes left there
 Factors = dict[int, tuple[Fraction, bool]]
 
 
+@respelled({'columns="transformed"': 'columns="transformed" (an option of sq.explain)'})
 def audit(
     model: object,
     row: object,
@@ -48,8 +49,8 @@ def audit(
         output_name: The class or target. By default the only one, or the positive class of two.
         trees: The positions of the trees to audit. By default all, with the model's intercept.
     """
-    reading, table = read_model(model), as_table(row)
-    form = reading.form
+    reading = read_model(model)
+    form, table = reading.form, as_table(row)
     if not isinstance(form, TreeEnsemble):
         raise UnsupportedModelError(
             f"An audit goes leaf by leaf, and this {type(model).__name__} is not all trees. Use "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
@@ -81,7 +82,7 @@ def estimate(
         data=layout.data(table),
         feature_names=list(layout.feature_names),
         feature_columns=layout.feature_columns,
-        row_index=table.row_index,
+        row_index=copy.deepcopy(table.row_index),
         game="interventional",
     )
 
@@ -255,7 +256,10 @@ class _Sampler:
 
     def _call(self, rows: Any, n_rows: int) -> Floats:
         """The function's outputs, (n_rows, outputs)."""
-        outputs = np.array(self.function(rows))  # a copy, as the function may reuse its buffer
+        returned = self.function(rows)
+        if isinstance(returned, list) and _has_several_targets(self.function):
+            returned = np.column_stack(returned)
+        outputs = np.array(returned)  # a copy, as the function may reuse its buffer
         if outputs.dtype.kind not in "biuf":
             raise TypeError(
                 f"The function must return numbers, not values of type {outputs.dtype}. For a "
@@ -271,6 +275,12 @@ class _Sampler:
         if not np.isfinite(outputs).all():
             raise ValueError("The function returned NaN or infinity, so the values are undefined.")
         return outputs.astype(np.float64, copy=False).reshape(n_rows, -1)
+
+
+def _has_several_targets(method: Any) -> bool:
+    """scikit-learn then lists the classes, and their probabilities, target by target."""
+    classes = getattr(getattr(method, "__self__", None), "classes_", None)
+    return isinstance(classes, list) and isinstance(classes[0], np.ndarray)
 
 
 def _require_few(n_players: int) -> None:

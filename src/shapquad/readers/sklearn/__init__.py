@@ -31,28 +31,13 @@ _READERS = {
 }
 _READER_OF = {name: reader for reader, names in _READERS.items() for name in names.split()}
 
-_CHAIN = (
-    "its later members read the predictions of earlier ones",
-    "Explain one of its estimators_ on the columns that it reads, or fit a MultiOutput estimator",
-)
-_STACK = (
-    "its final estimator mixes its members' predictions",
-    "Explain each of its estimators_, and its final_estimator_ on model.transform(X)",
-)
-_CODED = ("it picks a class from its members' votes", "Explain each of its estimators_")
+_CHAIN = "its later members read the predictions of earlier ones"
+_STACK = "its final estimator mixes its members' predictions"
+_CODED = "it picks a class from its members' votes"
 _REFUSALS = {
-    "AdaBoostRegressor": (
-        "it predicts a weighted median of its members, which is not a sum",
-        "Fit a GradientBoostingRegressor instead, or explain each of its estimators_",
-    ),
-    "CalibratedClassifierCV": (
-        "calibration bends its members' scores before it averages them",
-        "Explain the uncalibrated model, model.calibrated_classifiers_[0].estimator",
-    ),
-    "TransformedTargetRegressor": (
-        "it transforms its regressor's prediction back, which is not additive",
-        "Explain model.regressor_, on the scale of the transformed target",
-    ),
+    "AdaBoostRegressor": "it predicts a weighted median of its members, which is not a sum",
+    "CalibratedClassifierCV": "calibration bends its members' scores before it averages them",
+    "TransformedTargetRegressor": "it transforms its regressor's prediction back",
     "ClassifierChain": _CHAIN,
     "RegressorChain": _CHAIN,
     "StackingClassifier": _STACK,
@@ -66,7 +51,7 @@ def read(model: Any) -> Reading:
     """Read any object that has a scikit-learn ancestor, or refuse it."""
     ancestor = library_class(model)
     if ancestor.__name__ in _REFUSALS:
-        raise unsupported(model, *_REFUSALS[ancestor.__name__])
+        raise unsupported(model, _REFUSALS[ancestor.__name__])
     subpackage = ancestor.__module__.split(".")[1]
     reader = _READER_OF.get(ancestor.__name__) or _READER_OF.get(subpackage)
     if reader is None:

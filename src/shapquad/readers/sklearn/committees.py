@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,8 +29,6 @@ from shapquad.readers.sklearn.estimators import (
     target_class_names,
 )
 from shapquad.tables import Table, as_table
-
-_EACH_MEMBER = "Explain each of its estimators_"
 
 
 def read(model: Any) -> Reading:
@@ -110,7 +109,6 @@ def _averaged_output(model: Any, members: Sequence[Reading]) -> tuple[str, dict[
     raise unsupported(
         model,
         f"it averages {averaged}, and its {name} is additive only on another scale ({scale})",
-        _EACH_MEMBER,
     )
 
 
@@ -185,7 +183,7 @@ def _side_by_side(members: Sequence[Reading], picks: Sequence[Floats]) -> Readin
     if refusals := [other for other in links if isinstance(other, NoResponse)]:
         link = refusals[0]
     elif any(isinstance(other, Normalising) for other in links):
-        link = NoResponse("one of its targets has several class scores, so explain that member")
+        link = NoResponse("one of its targets has several class scores")
     elif all(other == links[0] for other in links):
         link = links[0]
     else:
@@ -243,7 +241,9 @@ def _own_output(
     """
     if any(member.own_output is None for member in members):
         return None
-    output = (_OnArrays if takes_arrays else _OnAnyTable)(model, method)
+    hollow = copy.copy(model)
+    hollow.estimators_ = hollow.named_estimators_ = []  # so that they are not copied in vain
+    output = (_OnArrays if takes_arrays else _OnAnyTable)(hollow, method)
     only_positive = library_class(model).__name__ == "OneVsRestClassifier"
     output.model.estimators_ = [
         _Member(member.own_output, getattr(estimator, "classes_", None), only_positive)

@@ -19,6 +19,9 @@ from shapquad.readers import not_fitted
 from shapquad.tables import FrameTable, SparseTable, Table
 from shapquad.tables.cells import are_numbers
 
+# Large attributes that no prediction of a mean reads. L_ is square in the training rows.
+_NOT_FOR_PREDICTING = frozenset({"L_", "cv_results_", "oob_decision_function_", "oob_prediction_"})
+
 
 def library_class(model: Any) -> type:
     """The model's own class or, for a subclass, its nearest estimator class in scikit-learn."""
@@ -109,13 +112,20 @@ def as_numbers(table: Table) -> Any:
 
 
 def snapshot(model: Any) -> Any:
-    """A quiet, single-threaded copy that shares the fitted arrays, and that a refit leaves alone.
+    """A quiet, single-threaded copy, which predicts the same whatever is done to the model.
 
-    Fitting binds new arrays to a model's attributes, but a warm start appends to its lists.
+    `partial_fit` and warm starts write to fitted arrays, some of which are the caller's own.
     """
     twin = copy.copy(model)
     attributes = vars(twin)
-    attributes.update({k: list(v) for k, v in attributes.items() if type(v) is list})
+    # What a subclass adds from elsewhere, such as a lock or a connection, may have no copy.
+    state = {
+        name: value
+        for name, value in attributes.items()
+        if type(value).__module__.partition(".")[0] in ("numpy", "scipy", "sklearn")
+        or (type(value) is list and name.strip("_") != name)
+    }
+    attributes.update(copy.deepcopy({n: state[n] for n in state.keys() - _NOT_FOR_PREDICTING}))
     attributes.update({k: v for k, v in (("n_jobs", 1), ("verbose", 0)) if k in attributes})
     return twin
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import reduce
 from itertools import combinations
@@ -165,7 +166,7 @@ def _read_process_classifier(model: Any) -> Reading:
         raise unsupported(
             model,
             "with more than two classes it has no single latent function",
-            "Fit a binary GaussianProcessClassifier for each class, and explain those",
+            "Fit a OneVsRestClassifier of GaussianProcessClassifier, which has one for each class",
         )
     process = model.base_estimator_
     coefficients = process.y_train_ - process.pi_
@@ -173,7 +174,7 @@ def _read_process_classifier(model: Any) -> Reading:
     return product_reading(
         _sum_of_products(products, process.X_train_, coefficients, 0.0),
         input_names=input_names(model),
-        own_output=_LatentMean(process.kernel_, process.X_train_, coefficients),
+        own_output=deepcopy(_LatentMean(process.kernel_, process.X_train_, coefficients)),
         scale="latent mean",
         link=NoResponse("a Gaussian process's probability also depends on its latent variance"),
         output_names=classes[1:],

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -60,7 +59,7 @@ class OwnOutputOnLabels(OwnOutput):
         self.labelled = list(labelled)
         self.as_floats = {c for c, known in labelled.items() if type(known.codes) is _FloatCodes}
         if getattr(model, "_preprocessor", None) is not None:
-            outer = self.model._preprocessor = copy.deepcopy(model._preprocessor)
+            outer = self.model._preprocessor
             for step in (outer, *outer.named_transformers_.values()):
                 getattr(step, "__dict__", {}).pop("feature_names_in_", None)  # "drop" has none
 

@@ -23,7 +23,10 @@ from shapquad.readers.sklearn.pipelines.structure import flatten, plain_class, u
 from shapquad.readers.sklearn.pipelines.transform import Transform
 from shapquad.tables import Table
 
-_WAY_OUT = 'Pass columns="transformed" to explain the columns that the last step receives'
+_WAY_OUT = (
+    'Unless the Pipeline is a member of another model, pass columns="transformed" to explain the '
+    "columns that its last step receives"
+)
 
 
 def read(pipeline: Any) -> Reading:
@@ -42,6 +45,7 @@ def read(pipeline: Any) -> Reading:
             f"its first step {name!r} ({type(step).__name__}) does not record a table of raw "
             f"columns, as when it reads texts or is code of your own",
             _WAY_OUT,
+            can_be_sampled=not type(step).__module__.startswith("sklearn.feature_extraction"),
         )
     return _over_raw_columns(inner, transform, pipeline)
 
@@ -117,5 +121,6 @@ def _mixing_refusal(pipeline: Any, transform: Transform, mixer: int) -> Unsuppor
         pipeline,
         f"its step {path!r} ({type(step).__name__}) mixes the columns {shown}"
         f"{', ...' if len(columns) > 4 else ''}, or is code that shapquad cannot see through",
-        f"{_WAY_OUT}, or give that step one column at a time in a ColumnTransformer",
+        f"If that step works column by column, give it one at a time in a ColumnTransformer. "
+        f"{_WAY_OUT}",
     )

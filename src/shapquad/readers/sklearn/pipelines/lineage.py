@@ -26,11 +26,13 @@ class Lineage:
     Attributes:
         needs: What the steps expect of each raw column.
         mixers: The name of each step that mixes raw columns, the step, and those columns.
+        reads: By the id of each step, the sources of the columns that it reads.
     """
 
     def __init__(self, n_inputs: int) -> None:
         self.needs = InputNeeds(n_inputs)
         self.mixers: list[tuple[str, Any, list[int]]] = []
+        self.reads: dict[int, Ints] = {}
 
     def through_steps(
         self, steps: list[tuple[str, Any]], sources: Ints, width: int | None, path: str = ""
@@ -44,6 +46,7 @@ class Lineage:
     def _through(self, step: Any, sources: Ints, width: int | None, path: str) -> Ints:
         step = unwrap(step)
         kind = plain_class(step)
+        self.reads[id(step)] = sources
         if kind == "Pipeline":
             return self.through_steps(active_steps(step), sources, width, f"{path}__")
         if not sources.ndim:

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sized
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import sklearn
 
+from shapquad.readers.label_types import LabelTypeError
 from shapquad.readers.sklearn.estimators import input_names, library_class
 from shapquad.readers.sklearn.pipelines import rules
 from shapquad.readers.sklearn.pipelines.comparing import tables_differ
+from shapquad.readers.sklearn.pipelines.encoder_types import ENCODERS, CheckedTransform
 from shapquad.readers.sklearn.pipelines.lineage import Lineage
 from shapquad.readers.sklearn.pipelines.lost_types import other_readings
 from shapquad.readers.sklearn.pipelines.structure import active_steps, plain_class, unwrap
-from shapquad.tables import ArrayTable, Table, as_table, is_sparse
+from shapquad.tables import ArrayTable, FrameTable, Table, as_table, is_sparse
+from shapquad.tables.matching import match_columns
 
 
 class Transform:
@@ -41,11 +43,25 @@ class Transform:
         first = _first_fitted(self.steps[0])
         self.n_inputs: int | None = getattr(first, "n_features_in_", None)
         self.names = input_names(first)
+        # scikit-learn's steps record the names of a frame's columns. The user's own need not.
+        self._may_want_a_frame = self.names is None and _is_own_class(first)
         self.lineage = Lineage(self.n_inputs or 0)
         self.sources = np.arange(self.n_inputs or 0)
         if self.n_inputs is not None:
             named = [(name, step) for (name, _), step in zip(steps, self.steps, strict=True)]
             self.sources = self.lineage.through_steps(named, self.sources, width)
+        for step in self.steps:
+            self._check_labels_in(unwrap(step))
+
+    def _check_labels_in(self, step: Any) -> None:
+        if plain_class(step) in ENCODERS:
+            own = input_names(step) or range(len(step.categories_))
+            sources = np.broadcast_to(self.lineage.reads.get(id(step), -1), len(own)).tolist()
+            raw = self.names or range(self.n_inputs or 0)
+            names = [raw[s] if s >= 0 else name for s, name in zip(sources, own, strict=True)]
+            step.transform = CheckedTransform(step, names)
+        for _, member in _members(step):
+            self._check_labels_in(member)
 
     def __call__(self, data: Any) -> Table:
         """Transform raw data as the caller gave it: a table, or texts, or what else it takes."""
@@ -81,7 +97,9 @@ class Transform:
         return made
 
     def _presentations(self, table: Table) -> Iterator[Any]:
-        return self.lineage.needs.presentations(table, self.names)
+        if self._may_want_a_frame and isinstance(table, FrameTable):
+            yield table.snapshot().native
+        yield from self.lineage.needs.presentations(table, self.names)
 
     def _check_types(self, table: Table, made: Table, n_failed: int) -> None:
         """Refuse rows of floats if the steps would not have `made` the same of 7 as of 7.0."""
@@ -102,15 +120,17 @@ class Transform:
 
     def _run_first_possible(self, presentations: Iterator[Any]) -> tuple[Table, int]:
         """What the steps make of the first one that they take, and its position."""
-        rows = next(presentations)
+        errors: list[Exception] = []
         try:
-            return self._run(rows), 0
-        except Exception:
-            with suppress(Exception):  # making the next presentation can fail too
-                for position, rows in enumerate(presentations, start=1):
-                    with suppress(Exception):
-                        return self._run(rows), position
-            raise
+            for position, rows in enumerate(presentations):
+                try:
+                    return self._run(rows), position
+                except Exception as error:
+                    errors.append(error)
+        except Exception as error:  # making the next presentation can fail too
+            errors.append(error)
+        # A presentation that got as far as an encoder tells more than one that the steps refused.
+        raise next((error for error in errors if isinstance(error, LabelTypeError)), errors[0])
 
     def _run(self, rows: Any) -> Table:
         with sklearn.config_context(transform_output=self.container):
@@ -125,17 +145,9 @@ class Transform:
         return made
 
     def _select_inputs(self, table: Table) -> Table:
-        if self.names is None or table.names is None:
-            if table.n_columns != self.n_inputs:
-                raise ValueError(
-                    f"The pipeline was fitted on {self.n_inputs} columns, but the data has "
-                    f"{table.n_columns}."
-                )
-            return table
-        position = {str(name): column for column, name in enumerate(table.names)}
-        if missing := [name for name in self.names if name not in position]:
-            raise ValueError(f"The data lacks columns that the pipeline reads: {missing[:10]}.")
-        return table.select(np.array([position[name] for name in self.names]))
+        assert self.n_inputs is not None
+        columns = match_columns(table, self.n_inputs, self.names)
+        return table if columns.tolist() == list(range(table.n_columns)) else table.select(columns)
 
 
 def _members(step: Any) -> list[tuple[str, Any]]:
@@ -149,11 +161,15 @@ def _members(step: Any) -> list[tuple[str, Any]]:
     return [(entry[0], unwrap(entry[1])) for entry in named if not isinstance(entry[1], str)]
 
 
+def _is_own_class(step: Any) -> bool:
+    return plain_class(step) is None or not hasattr(library_class(step), "transform")
+
+
 def _own_steps(steps: list[tuple[str, Any]], path: str = "") -> Iterator[str]:
     for name, wrapper in steps:
         kind = plain_class(step := unwrap(wrapper))
         is_own_function = kind == "FunctionTransformer" and not rules.is_elementwise(step.func)
-        if is_own_function or kind is None or not hasattr(library_class(step), "transform"):
+        if is_own_function or _is_own_class(step):
             yield f"{path + name!r} ({type(step).__name__})"
         yield from _own_steps(_members(step), f"{path}{name}__")
 
