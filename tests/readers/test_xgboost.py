@@ -1,4 +1,5 @@
 import multiprocessing
+import re
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from sklearn.tree import DecisionTreeRegressor
 import shapquad as sq
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import NoResponse
-from shapquad.readers.xgboost import with_missing
+from shapquad.readers.xgboost import _OBJECTIVES, with_missing
 from shapquad.releases import is_before
 from shapquad.tables import as_table
 from tests import twins
@@ -46,6 +47,8 @@ def margin(model, rows):
         ("reg:squarederror", "real", {}),
         ("reg:squarederror", "two targets", {}),
         ("reg:squaredlogerror", "positive", {}),
+        ("reg:squaredlog1perror", "positive", {}),
+        ("reg:normal", "real", {}),
         ("reg:pseudohubererror", "real", {}),
         ("reg:absoluteerror", "real", {}),
         ("reg:quantileerror", "real", {"quantile_alpha": 0.3}),
@@ -70,6 +73,8 @@ def margin(model, rows):
 def test_objective_has_its_base_score_and_link(objective, kind, options):
     if "expectile" in objective and not IS_NEW:
         pytest.skip("this XGBoost has no expectiles")
+    if objective in ("reg:normal", "reg:squaredlog1perror") and is_before("xgboost", "3.5"):
+        pytest.skip("this XGBoost lacks the objective")
     labels = target(kind, y)
     bounds = {"label_lower_bound": labels, "label_upper_bound": labels}
     data = xgb.DMatrix(X, labels, **(bounds if "aft" in objective else {}))
@@ -92,6 +97,85 @@ def test_objective_without_a_response_still_has_a_margin(options):
     booster = xgb.train(options, xgb.DMatrix(X, y > 0), 3)
     assert_read(booster, ROWS, booster.inplace_predict(ROWS, predict_type="margin"))
     assert isinstance(sq.read_model(booster).link, NoResponse)
+
+
+def test_every_objective_of_the_installed_release_is_known():
+    with pytest.raises(xgb.core.XGBoostError) as refusal:
+        xgb.train({"objective": "none"}, xgb.DMatrix(X, y), 1)
+    offered = set(re.findall(r"candidate: (\S+)", str(refusal.value)))
+    assert "reg:gamma" in offered
+    assert offered <= set(_OBJECTIVES)
+
+
+@pytest.mark.skipif(is_before("xgboost", "3.5"), reason="XGBoost lacks the objective")
+def test_normal_outputs_are_the_mean_and_the_log_variance():
+    model = xgb.XGBRegressor(objective="reg:normal", n_estimators=0).fit(X, y)
+    explanation = sq.explain(model, ROWS)
+    assert list(explanation.output_names) == ["mean", "log variance"]
+    np.testing.assert_allclose(explanation.base_values[0], [y.mean(), np.log(y.var())], 1e-5)
+
+
+@pytest.mark.parametrize("kind", ["binary", "two labels"])
+def test_logitraw_response_is_what_each_object_predicts(kind, tmp_path):
+    model = xgb.XGBClassifier(**SMALL, objective="binary:logitraw").fit(X, target(kind, y))
+    model.save_model(tmp_path / "model.json")
+    expected = model.predict_proba(ROWS)[:, 1 if kind == "binary" else slice(None)]
+    for given in (model, tmp_path / "model.json"):
+        found = sq.Explainer(given, X[-9:], output="response").predict(ROWS)
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+    booster = model.get_booster()
+    np.testing.assert_allclose(response(booster, ROWS), booster.inplace_predict(ROWS), atol=1e-6)
+
+
+@pytest.mark.parametrize("objective", ["count:poisson", "reg:tweedie"])
+def test_counts_that_are_all_zero(objective):
+    model = xgb.XGBRegressor(**SMALL, objective=objective).fit(X, np.zeros(len(X)))
+    if np.isfinite(margin(model, ROWS)).all():
+        assert_read(model, ROWS, margin(model, ROWS))
+        return
+    with pytest.raises(UnsupportedModelError, match=r"base score is 0.*positive base_score"):
+        sq.read_model(model)
+    model.set_params(base_score=0.5).fit(X, np.zeros(len(X)))
+    assert_read(model, ROWS, margin(model, ROWS))
+
+
+@pytest.mark.parametrize("objective", ["count:poisson", "reg:tweedie", "reg:gamma", "survival:cox"])
+def test_tiny_base_score_is_raised_only_where_xgboost_raises_it(objective):
+    model = xgb.XGBRegressor(n_estimators=0, objective=objective, base_score=1e-9)
+    model.fit(X, target("positive", y))
+    assert_read(model, ROWS, margin(model, ROWS))
+
+
+@pytest.mark.skipif(is_before("xgboost", "3.2"), reason="XGBoost saves no covers")
+@pytest.mark.parametrize("vector_rounds", [(1,), (0, 2)])
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_rounds_of_scalar_and_of_vector_leaves(vector_rounds, has_labels, tmp_path):
+    if has_labels and not IS_NEW:
+        pytest.skip("this XGBoost has no categories in trees with vector leaves")
+    rows, labels = labelled_data() if has_labels else (X, y)
+    data = xgb.DMatrix(rows, target("classes", labels), enable_categorical=True)
+    booster = None
+    for position in range(3):
+        strategy = "multi_output_tree" if position in vector_rounds else "one_output_per_tree"
+        options = {"objective": "multi:softprob", "num_class": 3, "multi_strategy": strategy}
+        booster = xgb.train(options | {"max_depth": 2 + position}, data, 1, xgb_model=booster)
+    rows = rows[:25]
+    expected = booster.inplace_predict(rows, predict_type="margin")
+    assert_read(booster, rows, expected)
+    for name in ("model.json", "model.ubj"):
+        booster.save_model(tmp_path / name)
+        assert_read(tmp_path / name, rows, expected)
+    # Values add over rounds, and a round alone has leaves of one kind.
+    plain = codes(rows) if has_labels else rows
+    by_round = sum(sq.explain(booster[i : i + 1], plain).values for i in range(3))
+    assert_explained(booster, rows, by_round)
+
+
+@pytest.mark.skipif(is_before("xgboost", "3.5"), reason="XGBoost cannot drop such trees")
+def test_dart_with_vector_leaves():
+    options = {"booster": "dart", "rate_drop": 0.5, "multi_strategy": "multi_output_tree"}
+    model = xgb.XGBRegressor(**SMALL, **options).fit(X, target("two targets", y))
+    assert_read(model, ROWS, margin(model, ROWS))
 
 
 class Subclass(xgb.XGBRegressor):
@@ -273,7 +357,7 @@ def test_plain_numbers_are_codes_where_xgboost_says_so():
     rows = codes(frame[:25])
     rows[:8, 1] = [-1, -0.5, 0.5, 1.9, 7, 40, 2**24, 1e30]
     assert_read(model, rows, margin(model, rows))
-    with pytest.raises(ValueError, match=r"label .* in column 'town'"):
+    with pytest.raises(ValueError, match=r"'town', which now holds numbers"):
         twins.predict(model, pd.DataFrame(rows, columns=frame.columns))
 
 
@@ -381,9 +465,10 @@ def test_refusals():
         sq.read_model(xgb.DMatrix(X))
 
 
-def test_rows_in_a_dmatrix_get_the_way_out():
-    with pytest.raises(TypeError, match="array that it was made from"):
-        sq.explain(xgb.XGBRegressor(**SMALL).fit(X, y), xgb.DMatrix(ROWS))
+def test_rows_in_a_dmatrix_bring_their_marker():
+    data = xgb.DMatrix(np.nan_to_num(X, nan=-999), y, missing=-999)
+    booster = xgb.train({"max_depth": 3}, data, 4)
+    np.testing.assert_allclose(sq.explain(booster, data).outputs, booster.predict(data), atol=1e-5)
 
 
 def test_feature_names_cannot_contradict_the_models():

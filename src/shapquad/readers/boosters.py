@@ -18,6 +18,7 @@ from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.errors import TooLargeError, UnsupportedModelError
 from shapquad.models.links import Identity, Link, NoResponse
 from shapquad.readers.encoders import Categories, Recoding
+from shapquad.releases import fault_of, refuse_if_newer
 from shapquad.tables import FrameTable, Table, is_sparse
 
 
@@ -164,8 +165,11 @@ def check(condition: object, fault: str) -> None:
 
 
 @contextmanager
-def faults_reported(subject: str) -> Iterator[None]:
-    """Turn whatever a malformed export makes a parser raise into one kind of ValueError."""
+def faults_reported(subject: str, library: str, release: str) -> Iterator[None]:
+    """Turn whatever a malformed export makes a parser raise into one kind of ValueError.
+
+    `release` is that of the `library` that wrote the export, or empty if it is unknown.
+    """
     try:
         with np.errstate(all="ignore"):  # the form refuses the non-finite numbers that result
             yield
@@ -179,8 +183,8 @@ def faults_reported(subject: str) -> Iterator[None]:
         TypeError,
         ValueError,
     ) as error:
-        fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]
+        refuse_if_newer(library, release, fault_of(error))
         raise ValueError(
             f"{subject} is corrupt, cut short, or in a format that shapquad does not know: "
-            f"{fault.rstrip('.')}. Save the model again with a current release of its library."
+            f"{fault_of(error)}. Save the model again with a current release of its library."
         ) from error

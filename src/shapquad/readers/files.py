@@ -13,6 +13,7 @@ from shapquad.readers import lightgbm, xgboost
 from shapquad.readers.boosters import faults_reported
 from shapquad.readers.reading import Reading
 from shapquad.readers.xgboost import ubjson
+from shapquad.releases import refuse_if_newer
 
 _HEAD_BYTES = 256  # enough to tell every format, so that no other file is read whole
 _LIGHTGBM = re.compile(rb"tree\r?\n")
@@ -36,16 +37,19 @@ def read(path: str | os.PathLike[str]) -> Reading:
     if _CATBOOST.match(head):
         return _read_catboost(file)
     if _LIGHTGBM.match(head):
-        with faults_reported(subject):
-            return lightgbm.read_saved(file.read_bytes())
+        release = lightgbm.saved_by(head)
+        with faults_reported(subject, "lightgbm", release):
+            return lightgbm.read_saved(file.read_bytes(), release)
     if _UBJSON.match(head) or _JSON.match(head):
         content = file.read_bytes()
-        with faults_reported(subject):
+        release = xgboost.saved_by(content)
+        with faults_reported(subject, "xgboost", release):
             document = _parse(content)
             if "learner" in document:
                 return xgboost.read_saved(document, content)
         if "features_info" in document:
             return _read_catboost(file)
+        refuse_if_newer("xgboost", release, "it lacks 'learner'")
     if PICKLE.match(head):
         raise ValueError(
             f"{subject} is a pickle or a compressed file. Loading a pickle can run any code, so "

@@ -12,7 +12,7 @@ from shapquad.arrays import Floats, Ints
 from shapquad.models.trees import LEAF, TreeEnsemble
 from shapquad.readers import not_fitted, unsupported
 from shapquad.readers.boosters import check, faults_reported
-from shapquad.readers.catboost.cbm import MAGIC, Core, Field
+from shapquad.readers.catboost.cbm import MAGIC, Core, Field, saved_by
 from shapquad.readers.catboost.encoder import Encoder
 from shapquad.readers.catboost.features import Features, read_features
 from shapquad.readers.catboost.json_files import json_to_cbm
@@ -21,6 +21,7 @@ from shapquad.readers.catboost.nodes import read_nodes
 from shapquad.readers.catboost.outputs import read_outputs
 from shapquad.readers.catboost.own_output import OwnOutput
 from shapquad.readers.reading import Reading
+from shapquad.releases import installed
 
 _UNREAD_FEATURES = {
     Field.TEXT_FEATURES: "text",
@@ -38,18 +39,20 @@ def read(model: Any) -> Reading:
         raise unsupported(model, "it is not one of CatBoost's models")
     if not model.is_fitted():
         raise not_fitted(model)
-    # What pickling a model calls. The public way to these bytes goes through a file.
-    return _read_cbm(model._serialize_model(), isinstance(model, CatBoostClassifier))
+    with faults_reported("The CatBoost model", "catboost", installed("catboost")):
+        # What pickling a model calls. The public way to these bytes goes through a file.
+        return _read_cbm(model._serialize_model(), isinstance(model, CatBoostClassifier))
 
 
 def read_file(path: Path) -> Reading:
     """Read a model that CatBoost saved as .cbm or as JSON."""
-    with path.open("rb") as file:
-        is_binary = file.read(len(MAGIC)) == MAGIC
-    return _read_cbm(path.read_bytes() if is_binary else json_to_cbm(path))
+    content = path.read_bytes()
+    release = saved_by(content)
+    data = content if content.startswith(MAGIC) else json_to_cbm(path, release)
+    with faults_reported("The CatBoost model", "catboost", release):
+        return _read_cbm(data)
 
 
-@faults_reported("The CatBoost model")
 def _read_cbm(data: bytes, is_classifier: bool = False) -> Reading:
     core = Core.parse(data)
     for field, kind in _UNREAD_FEATURES.items():

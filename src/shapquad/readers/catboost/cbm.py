@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -14,6 +15,13 @@ from shapquad.readers.catboost.flatbuffer import Records
 MAGIC = b"CBM1"
 _CORE_START = 8
 _FORMAT = b"FlabuffersModel_v1"  # spelled as CatBoost spells it
+_RELEASE = re.compile(rb"Branch: tags\\?/v(\d{1,4}(?:\.\d{1,4}){0,3})")
+
+
+def saved_by(content: bytes) -> str:
+    """The release that trained a model, from its metadata in either format, however damaged."""
+    found = _RELEASE.search(content)
+    return found[1].decode() if found else ""
 
 
 class Field(IntEnum):

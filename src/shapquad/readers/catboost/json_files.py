@@ -13,6 +13,7 @@ from shapquad.errors import UnsupportedModelError
 from shapquad.readers.boosters import faults_reported
 from shapquad.readers.catboost.cbm import Core, Field
 from shapquad.readers.catboost.ctrs import BY_CLASS, MEANS, read_identities
+from shapquad.releases import refuse_if_newer
 
 _CONVERT = """
 import sys, catboost
@@ -31,12 +32,12 @@ _SEVERAL_TARGETS = (
 )
 
 
-def json_to_cbm(path: Path) -> bytes:
-    """The model in a JSON file, in the binary format."""
+def json_to_cbm(path: Path, release: str) -> bytes:
+    """The model in a JSON file that `release` wrote, in the binary format."""
     if find_spec("catboost") is None:
         raise ValueError("Reading CatBoost's JSON needs the catboost package; a .cbm does not.")
-    data = _convert(path)
-    with faults_reported("The CatBoost model"):
+    data = _convert(path, release)
+    with faults_reported("The CatBoost model", "catboost", release):
         if _loses_ctrs(Core.parse(data)):
             raise UnsupportedModelError(
                 "Cannot explain this CatBoost model from JSON: its CTRs do not survive that "
@@ -69,7 +70,7 @@ def _loses_ctrs(core: Core) -> bool:
     )
 
 
-def _convert(path: Path) -> bytes:
+def _convert(path: Path, release: str) -> bytes:
     """Convert in another process, because CatBoost's JSON loader crashes on some damaged files."""
     with tempfile.TemporaryDirectory() as folder:
         converted = Path(folder, "model.cbm")
@@ -83,8 +84,10 @@ def _convert(path: Path) -> bytes:
             )
         except (subprocess.CalledProcessError, subprocess.TimeoutExpired) as error:
             said = (error.stderr or b"").decode(errors="replace").strip().rpartition("\n")[2]
+            fault = said or "its loader crashed or hung"
+            refuse_if_newer("catboost", release, f"the installed CatBoost cannot load it ({fault})")
             raise ValueError(
                 f"CatBoost cannot load this JSON model, which may be corrupt or cut short: "
-                f"{said or 'its loader crashed or hung'}. Save the model again, as .cbm."
+                f"{fault}. Save the model again, as .cbm."
             ) from None
         return converted.read_bytes()

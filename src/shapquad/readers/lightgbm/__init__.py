@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from importlib.util import find_spec
@@ -16,7 +17,7 @@ from shapquad.readers.boosters import Objective, check
 from shapquad.readers.lightgbm.encoder import LightGBMEncoder
 from shapquad.readers.lightgbm.nodes import ModelText, Rule, read_trees
 from shapquad.readers.reading import Reading
-from shapquad.releases import is_before
+from shapquad.releases import installed, is_before, refuse_if_newer
 from shapquad.tables import Table
 
 # `model_to_string` does all its work twice if the text exceeds 1 MiB, so we ask for less at a time.
@@ -60,17 +61,26 @@ def read(model: Any) -> Reading:
         raise unsupported(model, "it is neither a Booster nor one of its scikit-learn wrappers")
     if not booster.num_trees():
         raise not_fitted(model)
-    with boosters.faults_reported(f"The export of this {type(model).__name__}"):
-        return _read_text(_export(booster), classes, booster is not model, booster)
+    release = installed("lightgbm")
+    with boosters.faults_reported(
+        f"The export of this {type(model).__name__}", "lightgbm", release
+    ):
+        return _read_text(_export(booster), release, classes, booster is not model, booster)
 
 
-def read_saved(content: bytes) -> Reading:
+def saved_by(head: bytes) -> str:
+    """The release that wrote a file, of which its first lines tell only the major number."""
+    found = re.search(rb"\nversion=v(\d{1,4})\b", head)
+    return found[1].decode() if found else ""
+
+
+def read_saved(content: bytes, release: str) -> Reading:
     """Read the content of a model file."""
     check(b"\0" not in content, "it holds a null byte")
     text = ModelText.parse("\n".join(line.decode() for line in [*content.splitlines(), b""]))
     if "tree_sizes" in text.header:
         check(len(text.header["tree_sizes"].split()) == len(text.trees), "a tree is missing")
-    return _read_text(text, classes=None, is_wrapper=False, booster=None)
+    return _read_text(text, release, classes=None, is_wrapper=False, booster=None)
 
 
 def _export(booster: Any) -> ModelText:
@@ -93,7 +103,11 @@ def _export(booster: Any) -> ModelText:
 
 
 def _read_text(
-    text: ModelText, classes: Sequence[Hashable] | None, is_wrapper: bool, booster: Any
+    text: ModelText,
+    release: str,
+    classes: Sequence[Hashable] | None,
+    is_wrapper: bool,
+    booster: Any,
 ) -> Reading:
     check(text.trees != [], "it holds no trees")
     if any(int(tree.get("is_linear", 0)) for tree in text.trees):
@@ -102,7 +116,7 @@ def _read_text(
     names = tuple(text.header["feature_names"].split(" "))
     ranges = text.header["feature_infos"].split(" ")
     check(len(names) == len(ranges) == text.n_inputs, "it has a wrong number of feature names")
-    objective = _objective(text.header.get("objective", "custom"))
+    objective = _objective(text.header.get("objective", "custom"), release)
     form, sources, rules = read_trees(text)
 
     labels = text.labels()
@@ -132,10 +146,11 @@ def _read_text(
     )
 
 
-def _objective(line: str) -> Objective:
+def _objective(line: str, release: str) -> Objective:
     """The objective of a header line such as "binary sigmoid:1" or "regression sqrt"."""
     name, *words = line.split()
     if name not in _OBJECTIVES:
+        refuse_if_newer("lightgbm", release, f"its objective {name!r} is new")
         reason = f"shapquad does not know the link of its objective {name!r}"
         raise unsupported("LightGBM model", reason, "Upgrade shapquad")
     objective, options = _OBJECTIVES[name], dict(word.partition(":")[::2] for word in words)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -11,18 +13,22 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shapquad.arrays import Floats, Ints
+from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import Exp, NoResponse, Sigmoid, Softmax
 from shapquad.readers import boosters, not_fitted, unsupported
 from shapquad.readers.boosters import Objective, check
 from shapquad.readers.reading import Reading
 from shapquad.readers.xgboost import nodes, ubjson
 from shapquad.readers.xgboost.encoder import XGBoostEncoder, read_labels
+from shapquad.releases import installed, precedes, refuse_if_newer
 from shapquad.tables import Table
 
 _EPSILON = np.float32(1e-6)  # XGBoost's kRtEps, by which it keeps base scores off their limits
 _MAX_OUTPUTS = 2**20  # a corrupt count must not become an allocation
 _ONE_THREAD = {"nthread": 1, "device": "cpu"}  # thread pools and GPUs do not survive a fork
 _NO_CATEGORIES: dict[str, Any] = {"enc": [], "feature_segments": [], "sorted_idx": []}
+_JSON_RELEASE = re.compile(rb'"version"\s*:\s*\[\s*(\d{1,4})\s*,\s*(\d{1,4})\s*,\s*(\d{1,4})\s*]')
+_UBJSON_RELEASE = re.compile(rb"\x07version\[#L\0{7}\x03i(.)i(.)i(.)", re.DOTALL)
 
 
 def _logit(score: NDArray[np.float32]) -> ArrayLike:
@@ -46,6 +52,8 @@ _OBJECTIVES: dict[str, tuple[Objective, Callable[[NDArray[np.float32]], ArrayLik
     "reg:squarederror": (_PLAIN, np.asarray),
     "reg:linear": (_PLAIN, np.asarray),
     "reg:squaredlogerror": (_PLAIN, np.asarray),
+    "reg:squaredlog1perror": (Objective("log of 1 + the prediction", Exp(shift=-1)), np.log1p),
+    "reg:normal": (_PLAIN, np.asarray),
     "reg:pseudohubererror": (_PLAIN, np.asarray),
     "reg:absoluteerror": (_PLAIN, np.asarray),
     "reg:quantileerror": (_PLAIN, np.asarray),
@@ -68,6 +76,8 @@ _OBJECTIVES: dict[str, tuple[Objective, Callable[[NDArray[np.float32]], ArrayLik
     "rank:ndcg": (_RANKING, np.asarray),
     "rank:map": (_RANKING, np.asarray),
 }
+# Since 3.5, XGBoost takes the base score of these to be at least epsilon.
+_WITH_LEAST_SCORE = ("count:poisson", "reg:tweedie", "survival:cox")
 _WITH_SEVERAL_OUTPUTS = {
     "reg:quantileerror": Objective(
         "quantile before sorting", NoResponse("XGBoost sorts each row's quantiles")
@@ -78,6 +88,17 @@ _WITH_SEVERAL_OUTPUTS = {
 }
 
 
+@dataclass(frozen=True)
+class _Predictor:
+    """The object whose predictions we explain, which the stored model alone does not settle."""
+
+    release: str
+    is_wrapper: bool = False
+    is_classifier: bool = False
+    classes: Sequence[Hashable] | None = None
+    missing: float = np.nan
+
+
 def read(model: Any) -> Reading:
     """Read a `Booster`, or a wrapper with the trees that its `predict` uses."""
     import xgboost
@@ -86,12 +107,12 @@ def read(model: Any) -> Reading:
     if isinstance(model, xgboost.XGBModel):
         if not model.__sklearn_is_fitted__():
             raise not_fitted(model)
-        booster, stops_at_best = model.get_booster(), True
+        booster, is_wrapper = model.get_booster(), True
         missing = np.nan if model.missing is None else float(model.missing)
         if isinstance(model, xgboost.XGBClassifier):
             classes = np.asarray(model.classes_).tolist()
     elif isinstance(model, xgboost.Booster):
-        booster, stops_at_best = model, False
+        booster, is_wrapper = model, False
     else:
         raise unsupported(model, "it is neither a Booster nor one of its scikit-learn wrappers")
 
@@ -99,9 +120,11 @@ def read(model: Any) -> Reading:
         export = bytes(booster.save_raw("ubj"))
     except xgboost.core.XGBoostError as error:
         raise not_fitted(model) from error
-    with boosters.faults_reported(f"The export of this {type(model).__name__}"):
+    subject, release = f"The export of this {type(model).__name__}", installed("xgboost")
+    with boosters.faults_reported(subject, "xgboost", release):
         document = ubjson.loads(export, "trees")
-        reading, own_margin = _read_document(document, export, stops_at_best, missing, classes)
+        predictor = _Predictor(release, is_wrapper, classes is not None, classes, missing)
+        reading, own_margin = _read_document(document, export, predictor)
     # A slice is a copy at a tenth of the cost of loading, but XGBoost 3.2's slices lose the labels.
     if len(reading.sources) and not own_margin.encoder.labelled:
         with xgboost.config_context(verbosity=0):
@@ -109,18 +132,37 @@ def read(model: Any) -> Reading:
     return reading
 
 
+def saved_by(content: bytes) -> str:
+    """The release that wrote a file, even one that cannot be parsed; or the empty string."""
+    if found := _UBJSON_RELEASE.search(content):
+        return ".".join(str(ord(number)) for number in found.groups())
+    found = _JSON_RELEASE.search(content)
+    return b".".join(found.groups()).decode() if found else ""
+
+
 def read_saved(document: dict[str, Any], content: bytes) -> Reading:
     """Read a model file's `content`, already parsed as `document`."""
-    # A wrapper marks the files that it saves, and predicts with its best round when it loads one.
-    stops_at_best = "scikit_learn" in document["learner"].get("attributes", {})
-    reading, own_margin = _read_document(document, content, stops_at_best, np.nan, None)
-    if trees := _stored_trees(document["learner"])[1]:
+    has_library, writer = find_spec("xgboost") is not None, _writer(document)
+    # A wrapper marks the files that it saves, and we explain what it predicts once it loads one.
+    mark = document["learner"].get("attributes", {}).get("scikit_learn")
+    release = import_module("xgboost").__version__ if has_library else writer
+    predictor = _Predictor(release, mark is not None, '"classifier"' in (mark or ""))
+    reading, own_margin = _read_document(document, content, predictor)
+    if trees := _stored_trees(document)[1]:
         if own_margin.n_rounds:  # XGBoost loads the later trees too, so they must be as sound
-            _read_document(document, content, False, np.nan, None)
+            _read_document(document, content, _Predictor(release))
         nodes.check_for_native_loader(trees, reading.n_inputs, reading.form.n_outputs)
-    if find_spec("xgboost") is None:
+    if not has_library:
         return replace(reading, own_output=None)
-    own_margin.load()  # now, so that what only XGBoost finds is reported as a fault of the file
+    try:
+        own_margin.load()  # now, so that what only XGBoost finds is reported as a fault of the file
+    except ValueError as error:
+        if not precedes(release, writer):
+            raise
+        raise UnsupportedModelError(
+            f"This model comes from xgboost {writer}, and the installed {release}, which would "
+            f"check its explanations, cannot load it. Upgrade xgboost."
+        ) from error
     return reading
 
 
@@ -144,18 +186,18 @@ def with_missing(reading: Reading, marker: float) -> Reading:
     return replace(reading, encode=encoder, own_output=own_output)
 
 
+def _writer(document: dict[str, Any]) -> str:
+    return ".".join(str(int(part)) for part in document["version"])
+
+
 def _read_document(
-    document: dict[str, Any],
-    export: bytes,
-    stops_at_best: bool,
-    missing: float,
-    classes: Sequence[Hashable] | None,
+    document: dict[str, Any], export: bytes, predictor: _Predictor
 ) -> tuple[Reading, _OwnMargin]:
     learner = document["learner"]
-    stored, trees = _stored_trees(learner)
+    stored, trees = _stored_trees(document)
     n_inputs = int(learner["learner_model_param"]["num_feature"])
     check(0 <= n_inputs < 2**31, "num_feature is out of range")
-    objective, base_value = _objective(learner)
+    objective, base_value = _objective(document, predictor)
 
     outputs = np.asarray(stored["tree_info"], np.int64)
     check((outputs >= 0) & (outputs < len(base_value)), "tree_info is out of range")
@@ -163,7 +205,8 @@ def _read_document(
     n_declared = int(stored["gbtree_model_param"]["num_trees"])
     check(len(outputs) == n_stored == n_declared, "it lists a wrong number of trees")
     round_starts = _round_starts(stored, len(base_value))
-    best = int(learner.get("attributes", {}).get("best_iteration", -1)) if stops_at_best else -1
+    attributes = learner.get("attributes", {})
+    best = int(attributes.get("best_iteration", -1)) if predictor.is_wrapper else -1
     n_rounds = best + 1 if 0 <= best < len(round_starts) - 2 else 0
     n_trees = int(round_starts[n_rounds]) if n_rounds else None
     if trees:
@@ -181,14 +224,17 @@ def _read_document(
     labelled = read_labels(stored.get("cats", _NO_CATEGORIES), version, n_inputs)
     kinds = learner.get("feature_types", ())
     categorical = frozenset(column for column, kind in enumerate(kinds) if kind == "c")
-    encoder = XGBoostEncoder(sources, missing, labelled, categorical, has_lowest)
+    encoder = XGBoostEncoder(sources, predictor.missing, labelled, categorical, has_lowest)
     names = tuple(learner.get("feature_names", ()))
     check(len(names) in (0, n_inputs), "it has a wrong number of feature names")
     check([isinstance(name, str) for name in names], "a feature name is not text")
-    outputs_described = objective.reading_fields(len(base_value), classes)
+    outputs_described = objective.reading_fields(len(base_value), predictor.classes)
     if len(base_value) > 1 and objective is not _SOFTMAX and outputs_described["classes"]:
         # One yes-or-no question for each output, so no output is a class.
         outputs_described |= {"classes": None, "output_names": tuple(range(len(base_value)))}
+    if learner["objective"]["name"] == "reg:normal":
+        check(len(base_value) == 2, "it has a wrong number of outputs")
+        outputs_described["output_names"] = ("mean", "log variance")
     own_margin = _OwnMargin(export, encoder, n_rounds)
     reading = Reading(
         form=form,
@@ -206,10 +252,12 @@ def _read_document(
     return reading, own_margin
 
 
-def _stored_trees(learner: dict[str, Any]) -> tuple[dict[str, Any], ubjson.Columns]:
+def _stored_trees(document: dict[str, Any]) -> tuple[dict[str, Any], ubjson.Columns]:
     """The object that holds the trees, and their columns."""
-    booster = learner["gradient_booster"]
+    booster = document["learner"]["gradient_booster"]
     if booster["name"] not in ("gbtree", "dart"):
+        if booster["name"] != "gblinear":
+            refuse_if_newer("xgboost", _writer(document), f"its booster {booster['name']!r} is new")
         raise unsupported(
             "XGBoost model",
             f"its booster is {booster['name']!r}, and shapquad reads trees",
@@ -217,14 +265,18 @@ def _stored_trees(learner: dict[str, Any]) -> tuple[dict[str, Any], ubjson.Colum
         )
     stored = (booster["gbtree"] if booster["name"] == "dart" else booster)["model"]
     if isinstance(stored["trees"], list):
+        if any("leaf_weights" in tree for tree in stored["trees"]):  # only vector leaves have them
+            stored["trees"] = [{"leaf_weights": ()} | tree for tree in stored["trees"]]
         stored["trees"] = ubjson.as_columns(stored["trees"]) if stored["trees"] else {}
     return stored, stored["trees"]
 
 
-def _objective(learner: dict[str, Any]) -> tuple[Objective, Floats]:
+def _objective(document: dict[str, Any], predictor: _Predictor) -> tuple[Objective, Floats]:
     """The objective, and the margin that the trees add to."""
+    learner = document["learner"]
     name, parameters = learner["objective"]["name"], learner["learner_model_param"]
     if name not in _OBJECTIVES:
+        refuse_if_newer("xgboost", _writer(document), f"its objective {name!r} is new")
         raise unsupported(
             "XGBoost model",
             f"shapquad does not know the base score and link of its objective {name!r}",
@@ -235,6 +287,19 @@ def _objective(learner: dict[str, Any]) -> tuple[Objective, Floats]:
     check(0 <= min(counts) <= 1 and n_outputs <= _MAX_OUTPUTS, "it has a wrong number of outputs")
     objective, to_margin = _OBJECTIVES[name]
     score = np.array(parameters["base_score"].strip("[]").split(","), np.float32)
+    if not precedes(predictor.release, "3.5"):
+        if name in _WITH_LEAST_SCORE:
+            score = np.maximum(score, _EPSILON)
+        if name == "binary:logitraw" and predictor.is_classifier:
+            objective = _LOGISTIC  # earlier releases' `predict_proba` returns the margin
+    if to_margin is np.log and not score.all():
+        raise unsupported(
+            "XGBoost model",
+            "its base score is 0, as after a fit on zeros only, so XGBoost gives every row a "
+            "margin of minus infinity",
+            "Fit it with a positive base_score",
+            can_be_sampled=False,
+        )
     base_value = np.array(to_margin(np.broadcast_to(score, n_outputs)), np.float64)
     if n_outputs > 1:
         objective = _WITH_SEVERAL_OUTPUTS.get(name, objective)

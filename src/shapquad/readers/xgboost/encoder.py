@@ -139,7 +139,8 @@ def _labels(entry: dict[str, Any], version: tuple[int, ...]) -> list[Hashable] |
     if "offsets" not in entry:
         values = np.asarray(entry["values"])
         return values.astype(_UNSIGNED.get(entry.get("type", 0), values.dtype)).tolist()
-    text = np.asarray(entry["values"], np.int64).astype(np.uint8).tobytes()
+    key = "utf8_bytes" if "utf8_bytes" in entry else "values"  # renamed in 3.5
+    text = np.asarray(entry[key], np.int64).astype(np.uint8).tobytes()
     cuts = np.asarray(entry["offsets"], np.int64)
     check(np.diff(cuts, prepend=0, append=len(text)) >= 0, _BAD_LABELS)
     pieces = _cut(text, cuts)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shapquad.arrays import Bools, Floats, Ints
+from shapquad.arrays import Floats, Ints, starts_of
 from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble
 from shapquad.readers import unsupported
 from shapquad.readers.boosters import check
@@ -19,8 +19,17 @@ def read_trees(
     trees: Columns, outputs: Ints, weights: Floats, base_value: Floats, n_inputs: int
 ) -> tuple[TreeEnsemble, Ints]:
     """The trees, tree i adding `weights[i]` times its leaves to `outputs[i]`; and their inputs."""
+    widths = np.maximum(trees["size_leaf_vector"].values, 1)
+    n_trees = len(trees["left_children"].counts)
+    check(
+        len(outputs) == len(weights) == len(widths) == n_trees, "it lists a wrong number of trees"
+    )
+    check(np.isin(widths, (1, len(base_value))), "size_leaf_vector is wrong")
+    widths = widths.astype(np.int64)
+    if (widths != widths[0]).any():  # `multi_strategy` changed between rounds
+        trees, tree, place = _as_scalar_trees(trees, widths)
+        outputs, weights, widths = outputs[tree] + place, weights[tree], np.ones_like(tree)
     sizes = trees["left_children"].counts
-    check(len(outputs) == len(weights) == len(sizes), "it lists a wrong number of trees")
 
     def nodes(field: str, dtype: Any) -> NDArray[Any]:
         check(trees[field].counts == sizes, f"{field} has the wrong length")
@@ -34,7 +43,11 @@ def read_trees(
 
     # JSON holds short decimals, which only float32 turns back into XGBoost's numbers.
     condition = nodes("split_conditions", np.float32)
-    value = _leaf_values(trees, condition, right, is_split)
+    if widths[0] == 1:
+        value = condition.astype(np.float64)[:, None]
+    else:
+        stored, first = _vector_leaves(trees, widths)
+        value = stored.reshape(-1, widths[0]).astype(np.float64)[first // widths[0]]
     if (weights != 1).any():
         value = value * np.repeat(weights, sizes)[:, None]
     missing_left = nodes("default_left", np.bool_)
@@ -104,25 +117,54 @@ def check_for_native_loader(trees: Columns, n_inputs: int, n_outputs: int) -> No
         check(trees["split_type"].values <= 1, "a split has an unknown type")
 
 
-def _leaf_values(trees: Columns, condition: NDArray[Any], right: Ints, is_split: Bools) -> Floats:
-    """(n_nodes, width). A vector leaf's right child is its row in its tree's `leaf_weights`."""
-    widths = np.maximum(trees["size_leaf_vector"].values, 1)
-    check(widths == widths[0], "its trees have leaves of different widths")
-    if widths[0] == 1:
-        return condition.astype(np.float64)[:, None]
+def _as_scalar_trees(trees: Columns, widths: Ints) -> tuple[Columns, Ints, Ints]:
+    """One tree for each entry of a tree's leaves; with its original, and which entry that is.
+
+    A form's leaves have one width, and widening the scalar ones would multiply their size.
+    """
+    stored, first = _vector_leaves(trees, widths)
+    tree = np.repeat(np.arange(len(widths)), widths)
+    place = _positions(np.zeros_like(widths), widths)
+
+    def copies(column: Column) -> Column:
+        counts = column.counts[tree]
+        return Column(column.values[_positions(starts_of(column.counts)[tree], counts)], counts)
+
+    scalar = {f: copies(c) for f, c in trees.items() if f not in ("leaf_weights", "base_weights")}
+    left, condition = scalar["left_children"], scalar["split_conditions"]
+    check(condition.counts == left.counts, "split_conditions has the wrong length")
+    is_vector_leaf = (left.values == LEAF) & np.repeat(widths[tree] > 1, left.counts)
+    at = copies(Column(first, trees["left_children"].counts)).values + np.repeat(place, left.counts)
+    condition.values[is_vector_leaf] = stored[at[is_vector_leaf]]
+    return scalar, tree, place
+
+
+def _positions(starts: Ints, counts: Ints) -> Ints:
+    """Runs of `counts` whole numbers from each of `starts`, end to end."""
+    return np.arange(counts.sum()) + np.repeat(starts - starts_of(counts)[:-1], counts)
+
+
+def _vector_leaves(trees: Columns, widths: Ints) -> tuple[NDArray[np.float32], Ints]:
+    """All `leaf_weights`, and where each node's start among them, or 0 if it is no vector leaf.
+
+    A vector leaf's right child is its row in its tree's `leaf_weights`.
+    """
     if "leaf_weights" not in trees or "sum_hessian" not in trees:
         raise unsupported(
             "XGBoost model",
             "its vector leaves (multi_output_tree) come from a release that saves no covers",
             "Fit it again with XGBoost 3.2 or newer",
         )
-    width, stored = int(widths[0]), trees["leaf_weights"]
-    n_rows, sizes = stored.counts // width, trees["left_children"].counts
-    check(stored.counts % width == 0, "leaf_weights has the wrong length")
-    check(2 * n_rows > sizes, "leaf_weights has the wrong length")
-    check(is_split | ((right >= 0) & (right < np.repeat(n_rows, sizes))), "a leaf has no weights")
-    row = np.where(is_split, 0, right + np.repeat(np.cumsum(n_rows) - n_rows, sizes))
-    return stored.values.astype(np.float32).reshape(-1, width).astype(np.float64)[row]
+    stored, left, right = trees["leaf_weights"], trees["left_children"], trees["right_children"]
+    n_rows, sizes, row = stored.counts // widths, left.counts, right.values.astype(np.int64)
+    check(right.counts == sizes, "right_children has the wrong length")
+    check(stored.counts % widths == 0, "leaf_weights has the wrong length")
+    check((widths == 1) | (2 * n_rows > sizes), "leaf_weights has the wrong length")
+    width = np.repeat(widths, sizes)
+    is_other = (left.values != LEAF) | (width == 1)
+    check(is_other | ((row >= 0) & (row < np.repeat(n_rows, sizes))), "a leaf has no weights")
+    first = row * width + np.repeat(starts_of(stored.counts)[:-1], sizes)
+    return stored.values.astype(np.float32), np.where(is_other, 0, first)
 
 
 def _category_sets(trees: Columns, sizes: Ints) -> CategorySets:
