@@ -13,10 +13,11 @@ from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 import shapquad as sq
-from shapquad import memory
 from shapquad.backends.cuda import launching
 from shapquad.errors import TooLargeError
 from shapquad.explainers import engine
+from shapquad.explainers.cuda import products
+from shapquad.tables import device
 from tests import twins
 from tests.cuda.stand_ins import on_device, simulate
 from tests.random_trees import chain
@@ -41,6 +42,16 @@ def assert_right(explained, model, rows, background=None):
     else:
         worth = twins.interventional_worth(model.predict, rows, background)
     np.testing.assert_allclose(explained.values, twins.values(worth), rtol=0, atol=1e-10)
+
+
+def host_with(n_free):
+    """Stands in for `require_memory`."""
+
+    def require(n_bytes, what, way_out):
+        if n_bytes > n_free:
+            raise TooLargeError(f"{what} does not fit. {way_out}.")
+
+    return require
 
 
 def in_another_thread(function, *arguments):
@@ -141,8 +152,7 @@ def test_memory_that_another_process_took_meanwhile(function, monkeypatch):
 def test_sparse_centres_that_do_not_fit_as_dense_ones(monkeypatch):
     rows = csr_array(np.pad(X, [(0, 0), (0, 10**4)]))
     model = SVR(gamma=0.3).fit(rows, Y)
-    monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
-    monkeypatch.setattr(memory, "_usable_bytes", lambda: 3 * 10**5)
+    monkeypatch.setattr(products, "require_memory", host_with(3 * 10**5))
     with pytest.raises(TooLargeError, match=r'dense copy .* Use device="cpu"'):
         sq.Explainer(model, rows[3:5], device="cuda")
     values = sq.explain(model, rows[:1], rows[3:5], device="cpu").values
@@ -157,8 +167,7 @@ def test_a_copy_that_does_not_fit_on_the_host(step, monkeypatch):
         return sq.explain(model, rows, device="cuda", groups={"all": [0, 1, 2, 3]})
 
     model = MODELS["tree"]
-    monkeypatch.setattr(memory, "_ALWAYS_FITS", 0)
-    monkeypatch.setattr(memory, "_usable_bytes", lambda: X.nbytes - 1)
+    monkeypatch.setattr(device, "require_memory", host_with(X.nbytes - 1))
     with pytest.raises(TooLargeError, match=r"host's copy .* Pass fewer rows"):
         explain(8)
     np.testing.assert_allclose(explain(4).values[:, 0], model.predict(X[:4]) - Y.mean())
