@@ -388,7 +388,8 @@ def test_another_interface_for_what_is_not_trees():
 def little_memory(n_bytes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(memory, "_ALWAYS_FITS", 0)
-        patch.setattr(memory, "_usable_bytes", lambda: n_bytes)
+        patch.setattr(memory, "usable_bytes", lambda: n_bytes)
+        patch.setattr(memory, "_WORKING_ROOM", 0)
         yield
 
 

@@ -297,6 +297,15 @@ def test_predicting_copies_only_the_guards_sample(copied):
     assert [shape for shape in copied if shape[1:] == (4,)] == [(32, 4)]
 
 
+def test_offsets_targets_and_weights_may_be_on_the_device():
+    model, found = LogisticRegression().fit(X, Y > 0), []
+    for place, device in ((np.asarray, "cpu"), (on_device, "cuda")):
+        options = {"background_weights": place([1, 3]), "offset": place(Y[:2]), "y": place([1, 0])}
+        found.append(sq.explain(model, X[:2], X[2:4], output="log_loss", device=device, **options))
+    np.testing.assert_allclose(found[1].values, found[0].values, rtol=0, atol=1e-10)
+    np.testing.assert_allclose(found[1].base_values, found[0].base_values, rtol=0, atol=1e-10)
+
+
 def test_a_background_on_the_device_is_copied():
     cpu = sq.explain(chain(4), X[:2], X[2:5])
     gpu = sq.explain(chain(4), on_device(X[:2]), on_device(X[2:5]), device="cuda")

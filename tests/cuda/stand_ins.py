@@ -21,7 +21,7 @@ class BareArray:
     """Has the interface, and cannot be sliced or turned into a NumPy array."""
 
     def __init__(self, owner, interface):
-        self.owner, self.shape, self.__cuda_array_interface__ = owner, interface["shape"], interface
+        self.owner, self.__cuda_array_interface__ = owner, interface
 
 
 def on_device(array, view=lambda whole: whole):

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import shapquad as sq
+from shapquad.models.links import Sigmoid
 
 STORED = Path(__file__).parent / "stored"
 ROWS = np.array([[0.0, 1.0, 2.0], [1.0, 0.0, np.nan], [2.0, 2.0, 0.0]])
@@ -28,7 +29,7 @@ def results():
     facts = {"scale": "log-odds", "classes": ("no", "yes"), "output_names": ("yes",)}
     own = sq.read_model(trees)
     given = {"form": trees, "encode": own.encode, "sources": np.arange(3), "n_inputs": 3}
-    model = sq.Reading(**given, **facts, is_classifier=True)
+    model = sq.Reading(**given, **facts, link=Sigmoid(), is_classifier=True)
     explainer = sq.Explainer(model)
     return {
         "values": explainer(ROWS),

@@ -27,7 +27,7 @@ from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.reading import Form, Reading
 from shapquad.tables import Table, is_sparse
 from shapquad.tables.alignment import require_same_order
-from shapquad.tables.device import is_on_device
+from shapquad.tables.device import is_on_device, on_host
 
 # A chunk's columns and values are each held in up to four layouts at once, beside the tables.
 _BYTES_PER_CHUNK = 24 * 2**20
@@ -108,7 +108,7 @@ class Engine:
 
     def _take_background(self, background: Table, weights: ArrayLike | None) -> Chunk:
         inputs = self.features.layout(background, "background").inputs(background)
-        shares = background_shares(weights, inputs.n_rows)
+        shares = background_shares(on_host(weights), inputs.n_rows)
         if not shares.all():
             inputs, shares = inputs.rows(np.flatnonzero(shares)), shares[shares > 0]
         if isinstance(self.reading.form, TreeEnsemble):
@@ -146,7 +146,7 @@ class Engine:
         return self.game.predict(self._background.rows, Workers()), self._background.weights
 
     def request(self, table: Table, row_index: Any, offset: ArrayLike | None, y: Any) -> Request:
-        layout = self.features.layout(table)
+        layout, offset, y = self.features.layout(table), on_host(offset), on_host(y)
         require_same_order("offset", offset, row_index)
         require_same_order("y", y, row_index)
         targets = None if self.response is None else self.response.targets(y, table.n_rows)

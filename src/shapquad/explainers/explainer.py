@@ -30,7 +30,7 @@ from shapquad.results.keys import require_count
 from shapquad.results.strengths import SubsetStrengths
 from shapquad.tables import ArrayTable, Table
 from shapquad.tables.alignment import require_same_order, row_labels
-from shapquad.tables.device import is_on_device, require_cuda
+from shapquad.tables.device import is_on_device, is_table_on_device, require_cuda
 
 _SHAPLEY = Shapley()
 
@@ -167,7 +167,7 @@ class Explainer:
 
     def _call(self, X: Any, index: Index, offset: Any = None, y: Any = None) -> Call:
         require_index(index)
-        if self._engine.device == "cuda" and is_on_device(X) and len(X.shape) == 2:
+        if self._engine.device == "cuda" and is_table_on_device(X):
             if self._transform is not None:
                 raise ValueError("A pipeline cannot read an array on the GPU. Pass a NumPy array.")
             X = cuda.as_device_table(X)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from shapquad.releases import require_supported
 from shapquad.tables import cells
-from shapquad.tables.device import device_view, is_on_device
+from shapquad.tables.device import is_on_device, on_host
 from shapquad.tables.frames import FrameTable
 from shapquad.tables.matrices import ArrayTable, SparseTable
 from shapquad.tables.table import Table
@@ -210,7 +210,7 @@ def _list_to_array(values: Any) -> NDArray[Any]:
 def _from_other(data: Any) -> Table:
     """Other libraries' data frames go through Arrow, and the rest through NumPy."""
     if is_on_device(data):
-        return _from_array(device_view(data).copy_to_host())
+        return _from_array(on_host(data))
     if type(data).__module__.partition(".")[0] in ("xgboost", "lightgbm", "catboost"):
         raise TypeError(
             f"Cannot read rows from this {type(data).__name__} here. Pass the data frame or "

@@ -114,7 +114,13 @@ class DeviceView:
             return self.array.copy_to_host()
 
 
-device_view = DeviceView
+def on_host(data: Any) -> Any:
+    """`data`, copied if it is on a GPU, since CuPy and PyTorch do not let NumPy convert it."""
+    return DeviceView(data).copy_to_host() if is_on_device(data) else data
+
+
+def is_table_on_device(data: Any) -> bool:
+    return is_on_device(data) and len(data.__cuda_array_interface__["shape"]) == 2
 
 
 def require_room_on_host(n_bytes: int) -> None:
