@@ -17,6 +17,7 @@ from shapquad.readers.reading import Reading
 from shapquad.results.columns import Direction, flat_columns
 from shapquad.results.keys import ALL, by_name
 from shapquad.tables.cells import is_missing
+from shapquad.tables.pyarrow import ArrowTable
 
 # A call has a fixed cost of some milliseconds, mostly the check against the model's own library.
 _MOST_ROWS = 2**17
@@ -115,6 +116,7 @@ def with_categories(inputs: pa.Table, reading: Reading | None) -> pa.Table:
     """
     if reading is None:
         return inputs
+    _require_no_unplaced_numbers(inputs, reading)
     spelled = [reading.spell_name(name) for name in inputs.column_names]
     names = reading.input_names or spelled
     for column, known in reading.labels.items():
@@ -123,6 +125,21 @@ def with_categories(inputs: pa.Table, reading: Reading | None) -> pa.Table:
             at = spelled.index(names[column])
             inputs = inputs.set_column(at, inputs.field(at).name, as_categories(inputs[at]))
     return inputs
+
+
+def _require_no_unplaced_numbers(inputs: pa.Table, reading: Reading) -> None:
+    """LightGBM may know labels but not their columns, and takes a table of numbers for codes."""
+    unplaced = () if reading.labels else getattr(reading.encode, "labels", None) or ()
+    if (
+        any(_is_number(k) and k != code for known in unplaced for code, k in enumerate(known))
+        and len(inputs)
+        and all(ArrowTable(inputs).has_number_types())
+        and not any(map(pa.types.is_dictionary, inputs.schema.types))
+    ):
+        raise ValueError(
+            "The model was fitted with categories whose labels are numbers, and LightGBM does not "
+            "record their columns. Give the category type to the same columns as in training."
+        )
 
 
 def as_categories(labels: Any) -> Any:

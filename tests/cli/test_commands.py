@@ -1,10 +1,8 @@
 import csv
 import os
 import pickle
-import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import joblib
@@ -127,7 +125,8 @@ def test_output_never_replaces_an_input(command, link, victim, refusal):
         (["-o", "out.csv", "--offset", "Loan amount"], "no finite offset"),
         (["-o", "out.csv", "--offset", "id"], "text"),
         (["-o", "out.csv", "--background", "gone.csv"], "gone.csv is missing"),
-        (["-o", "out.csv", "--background", "."], "not a regular file"),
+        (["-o", "out.csv", "--background", os.devnull], "not a regular file"),
+        (["-o", "out.csv", "--missing", "-999"], "XGBoost"),
     ],
 )
 def test_errors_are_one_line(options, cause, refusal):
@@ -194,9 +193,10 @@ def test_a_pipeline_that_mixes_columns(refusal):
     model = make_pipeline(clone(fitted("pipeline")[0]), PCA(2), DecisionTreeRegressor(max_depth=3))
     skops.io.dump(model.fit(X, X["Age"]), "model.skops")
     loans().to_csv("data.csv", index=False)
-    assert "Pass --transformed" in refusal("explain", "model.skops", "data.csv", "-o", "out.csv")
+    line = refusal("explain", "model.skops", "data.csv", "-o", "out.csv")
+    [flag] = [word for word in line.split() if word.startswith("--")]
     expected = sq.explain(model, X, columns="transformed").to_frame()
-    pd.testing.assert_frame_equal(explained("model.skops", "data.csv", "--transformed"), expected)
+    pd.testing.assert_frame_equal(explained("model.skops", "data.csv", flag), expected)
 
 
 def test_the_bar_counts_all_rows(capsys, monkeypatch):
@@ -205,23 +205,60 @@ def test_the_bar_counts_all_rows(capsys, monkeypatch):
     assert "240/240" in capsys.readouterr().err
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_an_interruption_leaves_the_old_file(stop):
-    pd.concat([loans()] * 400).to_parquet("data.parquet")
+def signalled(name, on_hangup):
+    """Sends a signal to a command that is writing, and returns its messages and exit code."""
     Path("out.csv").write_text("old")
-    script = (
-        "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler);"
-        "from shapquad import batches, cli; batches._MOST_ROWS = 10; sys.exit(cli.main())"
-    )
+    script = f"""
+import signal, sys
+from shapquad import batches, cli
+from shapquad.cli.outputs import Writer
+
+def write(self, table, write=Writer.write):
+    write(self, table)
+    signal.raise_signal(signal.{name})
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.{on_hangup})
+batches._MOST_ROWS, Writer.write = 100, write
+sys.exit(cli.main())
+"""
     arguments = ["explain", saved("xgboost"), "data.parquet", "-o", "out.csv"]
-    with subprocess.Popen([sys.executable, "-c", script, *arguments], stderr=subprocess.PIPE) as p:
-        while p.poll() is None and not list(Path().glob(".shapquad-*/out.csv")):
-            time.sleep(0.02)
-        p.send_signal(stop)
-        assert (p.communicate()[1], p.returncode) == (b"shapquad: interrupted.\n", 130)
+    ended = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True)
     assert sorted(os.listdir()) == ["data.parquet", "model.json", "out.csv"]
+    return ended.stderr, ended.returncode
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_an_interruption_leaves_the_old_file(name):
+    assert signalled(name, "SIG_DFL") == (b"shapquad: interrupted.\n", 130)
     assert Path("out.csv").read_text() == "old"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
+def test_under_nohup_a_hangup_changes_nothing():
+    assert signalled("SIGHUP", "SIG_IGN")[1] == 0
+    assert_matches_library(pd.read_csv("out.csv"), "xgboost")
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_xgboosts_marker_for_missing_values(suffix):
+    from xgboost import XGBRegressor
+
+    X = loans()[FEATURES[:2]].fillna(-999)
+    y = X["Loan amount"].replace(-999, 9e3) / 1e3
+    model = XGBRegressor(n_estimators=5, missing=-999).fit(X, y)
+    model.save_model("model.json")
+    getattr(X, f"to_{suffix}")(data := f"data.{suffix}")
+    result = explained("model.json", data, "--missing", "-999", "--background", data)
+    np.testing.assert_allclose(result["output"], model.predict(X), atol=1e-5)
+    np.testing.assert_allclose(result[list(X)], sq.explain(model, X, X).values, atol=1e-12)
+    pages = []
+    for rows, options in ((X, ["--missing", "-999"]), (X.replace(-999, np.nan), [])):
+        getattr(rows, f"to_{suffix}")(data)
+        assert run(["report", "model.json", data, "--row", "0", *options]) == 0
+        pages.append(Path("report.html").read_text("utf-8").split("<h2")[0])
+    assert pages[0] == pages[1]
 
 
 def test_report():

@@ -72,14 +72,6 @@ def test_spreadsheet_spellings_change_nothing(spelling):
     assert_matches_library(explained(saved("xgboost"), "data.csv"), "xgboost")
 
 
-def test_other_encodings_need_naming(refusal):
-    model = saved("xgboost")
-    for encoding in ("utf-16", "cp1252"):
-        Path("data.csv").write_text(text(loans().assign(note="Müller")), encoding)
-        assert "--encoding" in refusal("explain", model, "data.csv", "-o", "out.csv")
-        assert_matches_library(explained(model, "data.csv", "--encoding", encoding), "xgboost")
-
-
 def test_compressed_file():
     Path("data.csv.gz").write_bytes(gzip.compress(text().encode()))
     assert_matches_library(explained(saved("xgboost"), "data.csv.gz"), "xgboost")
@@ -117,14 +109,6 @@ def test_a_late_bad_cell_is_named(kind, column, cell, cause, refusal, monkeypatc
     assert len(list(Path().iterdir())) == 2
 
 
-def test_text_takes_a_similar_label_as_new():
-    with_cell("Branch", "7")
-    X = loans()[FEATURES].astype({"Branch": object})
-    X.loc[200, "Branch"] = "7"
-    result = explained(saved("pipeline"), "data.csv", "--text", "Branch")
-    assert_matches_library(result, "pipeline", X)
-
-
 @pytest.mark.parametrize("kind", ["lightgbm", "pipeline"])
 def test_flags_accents_and_ordered_labels(kind):
     import joblib
@@ -146,16 +130,6 @@ def test_flags_accents_and_ordered_labels(kind):
     Path("data.csv").write_text(text(X).replace("True", "TRUE").replace("é", "e\u0301"), "utf-8")
     result = explained("model.joblib", "data.csv", "--allow-pickle")
     np.testing.assert_allclose(result[list(X)], sq.explain(model, X).values, atol=1e-12)
-
-
-def test_unclear_numbers_need_the_mark(refusal):
-    Path("data.csv").write_text("Age;Loan amount;Job;Branch;Grade\n30;1.250;fixed;12;5\n")
-    model = saved("xgboost")
-    assert "--decimal" in refusal("explain", model, "data.csv", "-o", "out.csv")
-    for mark, amount in ((".", 1.25), (",", 1250.0)):
-        X = pd.DataFrame([[30, amount, "fixed", "12", 5]], columns=FEATURES)
-        X = X.astype({"Grade": "category"})
-        assert_matches_library(explained(model, "data.csv", "--decimal", mark), "xgboost", X)
 
 
 @pytest.mark.parametrize(

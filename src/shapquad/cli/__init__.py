@@ -8,25 +8,29 @@ import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
 
+from shapquad.cli.advice import for_the_command
+
 _EXTRA = ("typer", "pyarrow")
 _INTERRUPTED = 128 + signal.SIGINT  # as shells report it
-# The library's messages name its own options, which the command spells differently.
-_OPTIONS = {
-    "output_name=": "--class",
-    'columns="transformed"': "--transformed",
-    'output="raw"': "--scale raw",
-    'output="response"': "--scale response",
-    "groups=": "--group",
-    "sq.Banzhaf()": "--index banzhaf",
-}
+# `kill`, a terminal that closes, and the same on Windows.
+_STOPS = [getattr(signal, n) for n in ("SIGTERM", "SIGHUP", "SIGBREAK") if hasattr(signal, n)]
 
 
 def main() -> int:
     """The console script."""
-    # So that `kill` unwinds as Ctrl-C does, and removes the draft of the output.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+    for stop in _STOPS:
+        if signal.getsignal(stop) != signal.SIG_IGN:  # as it is under nohup
+            signal.signal(stop, _unwind)
+    warnings.showwarning = lambda text, *_, **__: say(f"warning: {for_the_command(str(text))}")
     return run(sys.argv[1:])
+
+
+def _unwind(stop: int, _: object) -> None:
+    """Stop as on Ctrl-C, which removes the draft of the output."""
+    # A terminal and its shell each send a hangup, and the second must not cut the removal short.
+    if stop != signal.SIGTERM:
+        signal.signal(stop, lambda *_: None)
+    raise KeyboardInterrupt
 
 
 def run(arguments: Sequence[str]) -> int:
@@ -60,8 +64,5 @@ def _describe(error: Exception) -> str:
     if hasattr(error, "format_message"):  # a usage error
         return f"{error.format_message()} See --help."
     if isinstance(error, ValueError | TypeError | OSError | ImportError):
-        message = str(error)
-        for keyword, option in _OPTIONS.items():
-            message = message.replace(keyword, option)
-        return message
+        return for_the_command(str(error))
     return f"{type(error).__name__}: {error}"

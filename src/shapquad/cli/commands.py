@@ -9,6 +9,7 @@ import typer
 from typer import Argument, Option
 
 from shapquad.cli import say
+from shapquad.cli.advice import for_the_command
 from shapquad.cli.demo import run_demo
 from shapquad.cli.jobs import SharedOptions, prepare
 from shapquad.cli.outputs import SUFFIXES
@@ -39,7 +40,9 @@ class Direction(StrEnum):
 Model = Annotated[
     Path, Argument(metavar="MODEL", help="An XGBoost, LightGBM, CatBoost or skops file.")
 ]
-Data = Annotated[Path, Argument(metavar="DATA", help="A CSV or Parquet file.")]
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="A CSV, Parquet or Feather file, or a Parquet folder.")
+]
 Page = Annotated[Path, Option("--output", "-o", help="The HTML file to write.")]
 Background = Annotated[Path | None, Option(help="Rows whose values an absent feature takes.")]
 IndexName = Annotated[str, Option(help="shapley, banzhaf, banzhaf:P or beta:ALPHA,BETA.")]
@@ -59,6 +62,10 @@ Group = Annotated[
 ]
 Transformed = Annotated[
     bool, Option("--transformed", help="Explain the columns that a pipeline's last step receives.")
+]
+Missing = Annotated[
+    float | None,
+    Option(metavar="NUMBER", help="What marked a missing value when an XGBoost model was trained."),
 ]
 Threads = Annotated[int | None, Option(min=1, help="By default, one for each core.")]
 Progress = Annotated[bool | None, Option(help="Show a bar. By default, in a terminal.")]
@@ -94,6 +101,7 @@ def explain(
     offset: Offset = None,
     group: Group = None,
     transformed: Transformed = False,
+    missing: Missing = None,
     threads: Threads = None,
     progress: Progress = None,
     encoding: Encoding = "utf-8",
@@ -119,7 +127,7 @@ def explain(
         + ("" if source.file.has_header else " Found no header, so the first line is a row.")
     )
     for caveat in wording.caveats(about):
-        say(f"warning: {caveat}.")
+        say(for_the_command(f"warning: {caveat}."))
 
 
 @app.command()
@@ -142,6 +150,7 @@ def report(
     offset: Offset = None,
     group: Group = None,
     transformed: Transformed = False,
+    missing: Missing = None,
     threads: Threads = None,
     progress: Progress = None,
     encoding: Encoding = "utf-8",

@@ -42,6 +42,7 @@ class CsvFile:
     Attributes:
         has_header: Whether a line names the columns.
         names: The header's cells, or "x0", "x1", ...
+        text_columns: The columns without a type, which are all.
         n_empty: How many rows of nothing but delimiters have been left out so far.
     """
 
@@ -69,6 +70,7 @@ class CsvFile:
             first = next(line for line in lines if _is_row_like(line, first, reading))
         self._start, self._skipped = first.start, first.stop if self.has_header else first.start
         self.names = first.cells if self.has_header else [f"x{i}" for i in range(len(first.cells))]
+        self.text_columns = range(len(self.names))
         self._ends_at_header = self._skipped == len(head) < _MOST_TITLE_LINES
         if self._skipped > self._start + 1:
             self._require_closed_quotes()

@@ -64,11 +64,11 @@ class Header:
         ]
 
     def _by_position(self, kept: Sequence[int]) -> list[int]:
-        # pandas saves its row index under no name in CSV, and under this one in Parquet.
+        # pandas and Dask save a row index under no name in CSV, and under these in Parquet.
         named = [
             column
             for column, name in enumerate(self.names)
-            if name.strip() and not name.startswith("__index_level_")
+            if name.strip() and not name.startswith(("__index_level_", "__null_dask_index__"))
         ]
         others = [column for column in named if column not in kept]
         for columns in (others, named):

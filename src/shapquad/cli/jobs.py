@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -34,6 +35,7 @@ class SharedOptions:
     offset: str | None
     group: list[str] | None
     transformed: bool
+    missing: float | None
     threads: int | None
     progress: bool | None
     encoding: str
@@ -50,11 +52,12 @@ class SharedOptions:
 
 def prepare(given: SharedOptions) -> tuple[BatchExplainer, Source]:
     """The job, still without reasons, and its rows."""
-    _check_paths(given.output, given.model, given.data, given.background)
+    _check_paths(given)
     index, groups = _index(given.index), _groups(given.group or [])
     options = _csv_options(given.encoding, given.decimal, given.text)
     model = load_model(given.model, given.allow_pickle, given.trust or ())
-    reading = raw_inputs(model) if given.transformed else read_model(model)
+    missing = math.nan if given.missing is None else given.missing
+    reading = raw_inputs(model) if given.transformed else read_model(model, missing=missing)
     how = reading, options, given.keep or (), given.offset
     source, background = Source(given.data, *how), None
     if given.background is not None:
@@ -69,6 +72,7 @@ def prepare(given: SharedOptions) -> tuple[BatchExplainer, Source]:
         feature_names=source.no_rows().inputs.column_names
         if groups and reading.input_names is None and not given.transformed
         else None,
+        missing=missing if given.transformed else math.nan,
         n_jobs=given.threads,
         progress=given.progress,
     )
@@ -79,13 +83,14 @@ def prepare(given: SharedOptions) -> tuple[BatchExplainer, Source]:
     return job, source
 
 
-def _check_paths(output: Path, *inputs: Path | None) -> None:
-    for path in inputs:
-        if path is not None and not path.is_file():
+def _check_paths(given: SharedOptions) -> None:
+    inputs = given.model, given.data, given.background
+    for path in filter(None, inputs):
+        if not (path.is_file() or (path.is_dir() and path != given.model)):
             raise ValueError(
                 f"{path} {'is not a regular file' if path.exists() else 'is missing'}."
             )
-    require_not_an_input(output, inputs)
+    require_not_an_input(given.output, inputs)
 
 
 def _index(text: str) -> Index:

@@ -46,11 +46,16 @@ class Labels:
             try:
                 labels.append(self._read(cell))
             except ValueError as error:
-                raise CellError(pc.index(cells, cell).as_py(), str(error)) from None
+                row = pc.index(cells, cell).as_py()
+                raise CellError(row, str(error), "it is a new label") from None
         return as_categories(pa.array(labels, self._type)).take(encoded.indices)
 
     def _as_numbers(self, cells: pa.Array) -> pa.Array:
-        numbers = self._numbers(cells)
+        try:
+            numbers = self._numbers(cells)
+        except CellError as error:
+            error.is_text_if = None  # the model would refuse text in this column
+            raise
         if numbers is None:
             example = next(iter(self._by_text))
             row = pc.index(cells.is_valid(), True).as_py()
@@ -74,8 +79,7 @@ class Labels:
             return gaps[0] if len(gaps) == 1 else text or None
         if (similar := self._similar(text)) is not None:
             raise ValueError(
-                f"which the model does not know, though it knows {similar!r}. Correct the file, "
-                f"or use --text if it is a new label."
+                f"which the model does not know, though it knows {similar!r}. Correct the file."
             )
         return text
 

@@ -20,11 +20,15 @@ _WHOLE = r"^-?\d{1,18}$"  # fits in 64 bits
 
 
 class CellError(ValueError):
-    """A cell cannot be read. The message follows "row 5, column 'Age' holds 'x', "."""
+    """A cell cannot be read. The message follows "row 5, column 'Age' holds 'x', ".
 
-    def __init__(self, row: int, message: str) -> None:
+    Attributes:
+        is_text_if: When --text is the way out, if it ever is.
+    """
+
+    def __init__(self, row: int, message: str, is_text_if: str | None = None) -> None:
         super().__init__(message)
-        self.row = row
+        self.row, self.is_text_if = row, is_text_if
 
 
 def _pattern(mark: str) -> str:
@@ -103,7 +107,7 @@ class Numbers:
                 raise CellError(row, f"but the file's decimal mark is {mark!r}. Use one only.")
             if _first(is_number) is None:
                 return None
-            raise CellError(row, "which is no number. If the column holds labels, use --text.")
+            raise CellError(row, "which is no number.", "the model was fitted with text there")
         cells = pc.replace_substring_regex(cells, f"[{_OTHER[mark]}{_SPACES}]", "")
         return pc.replace_substring(cells, ",", ".")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import sys
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from shapquad.arrays import Floats
 from shapquad.batches import rebatch, with_categories
+from shapquad.cli.arrow_files import ArrowFiles, is_arrow_file
 from shapquad.cli.csv_files import CsvFile
 from shapquad.cli.header import Header
 from shapquad.cli.labels import Labels, as_text
@@ -37,31 +38,8 @@ class Batch(NamedTuple):
     offset: Floats | None
 
 
-class ParquetFile:
-    """The same interface as `CsvFile`."""
-
-    has_header, n_empty, delimiter = True, 0, ","
-
-    def __init__(self, path: Path) -> None:
-        # Without these, Arrow holds a whole row group, or all that it has read, in memory.
-        self._file = pq.ParquetFile(path, pre_buffer=False, buffer_size=2**18)
-        self.names: list[str] = self._file.schema_arrow.names
-
-    def count_rows(self) -> int:
-        return self._file.metadata.num_rows
-
-    def empty(self, columns: list[int]) -> pa.Table:
-        return pa.schema([self._file.schema_arrow.field(c) for c in columns]).empty_table()
-
-    def batches(self, columns: list[int]) -> Iterator[pa.RecordBatch]:
-        names = [self.names[column] for column in columns]
-        n_rows = max(1, min(2**17, 2**23 // len(names)))
-        for batch in self._file.iter_batches(n_rows, columns=names, use_threads=False):
-            yield batch.select(names)  # "a" also selects a column named "a.b"
-
-
 class Source:
-    """A CSV or Parquet file, read for one model.
+    """A data file or a folder of them, read for one model.
 
     A background need not have the kept columns or the offset's, and its offsets are not read.
 
@@ -121,8 +99,7 @@ class Source:
     def _batch(self, table: pa.Table, first_row: int) -> Batch:
         columns = dict(zip(self._columns, table.columns, strict=True))
         kept = pa.table([columns[column] for column in self._kept], self.kept_names)
-        if isinstance(self.file, CsvFile):
-            columns |= self._parsed(columns, first_row)
+        columns |= self._parsed(columns, first_row)
         inputs = pa.table([columns[column] for column in self._inputs], [*self._inputs.values()])
         offset = None if self._offset is None else self._offsets(columns[self._offset], first_row)
         return Batch(kept, with_categories(inputs, self._reading), offset)
@@ -137,7 +114,8 @@ class Source:
 
     def _parsed(self, columns: dict[int, pa.ChunkedArray], first_row: int) -> dict[int, pa.Array]:
         read = [*self._inputs, *([] if self._offset is None else [self._offset])]
-        texts = {c: columns[c].combine_chunks() for c in read if c not in self._as_is}
+        untyped = [c for c in read if c in self.file.text_columns and c not in self._as_is]
+        texts = {c: columns[c].combine_chunks() for c in untyped}
         self._numbers.learn(
             cells
             for c, cells in texts.items()
@@ -150,10 +128,14 @@ class Source:
             except CellError as error:
                 if column in self._unused and column not in (*self._labels, self._offset):
                     continue  # such as an id that the pipeline drops
-                raise ValueError(
-                    f"Data row {first_row + error.row + 1:,}, column {self.file.names[column]!r} "
+                name = self.file.names[column]
+                message = (
+                    f"Data row {first_row + error.row + 1:,}, column {name!r} "
                     f"holds {cells[error.row].as_py()!r:.60}, {error}"
-                ) from None
+                )
+                if error.is_text_if and column != self._offset:
+                    message += f" If {error.is_text_if}, add --text {shlex.quote(name)}"
+                raise ValueError(message) from None
             # Text may be what the user's own step wants. Otherwise the model refuses it by name.
             parsed[column] = as_text(cells) if values is None else values
         return parsed
@@ -166,11 +148,13 @@ class Source:
             raise ValueError(f"{self._path}: {error}") from error
 
 
-def _open(path: Path, reading: Reading, encoding: str) -> CsvFile | ParquetFile:
+def _open(path: Path, reading: Reading, encoding: str) -> CsvFile | ArrowFiles:
+    if path.is_dir() or is_arrow_file(path):
+        return ArrowFiles(path)
     with path.open("rb") as file:
         head = file.read(4)
-    if head == b"PAR1":
-        return ParquetFile(path)
     if head == b"PK\x03\x04":
         raise ValueError("It is a workbook or a zip file. Save it as CSV or Parquet.")
+    if head == b"FEA1":
+        raise ValueError("It is in Feather's retired version 1. Save it as version 2 or Parquet.")
     return CsvFile(path, reading, encoding)

@@ -1,0 +1,37 @@
+"""The library's messages advise Python's callers. This makes them fit the command."""
+
+from __future__ import annotations
+
+import re
+
+_OPTIONS = {
+    "output_name=": "--class",
+    'columns="transformed"': "--transformed",
+    'output="raw"': "--scale raw",
+    'output="response"': "--scale response",
+    "groups=": "--group",
+    "missing=": "--missing ",
+    "sq.Banzhaf()": "--index banzhaf",
+    "sq.explain(model, X, background)": "--background FILE",
+    "Give the category type": "Use a Feather file, and give the category type",
+}
+# Not inside a longer name or a quoted cell.
+_OPTION = re.compile(rf"(?<![\w'/])({'|'.join(map(re.escape, _OPTIONS))})")
+# What the command has no option for: the library's names, other keywords, and objects in memory.
+_PYTHON = re.compile(
+    r"(?<![\w'/])(sq\.\w+\(|sq\.register_reader|sq\.[A-Z]|Explanation\.|X\.iloc"
+    r"|Pass an? (pandas|data frame|dense array)"
+    r"|(background_weights|check_additivity|device|feature_names|nodes|sparse|tolerance|y)=)"
+)
+
+
+def for_the_command(message: str) -> str:
+    """The message with the command's options, and a mark on each sentence that needs Python."""
+    message = message.replace(", or pass sparse=True", "")
+    message = _OPTION.sub(lambda found: _OPTIONS[found[0]], message)
+    message = re.sub(r"--missing (?=[\s.,;:)])", "--missing", message)
+    sentences = re.split(r"(?<=\.) (?=[A-Z])", message)
+    return " ".join(
+        f"{sentence.removesuffix('.')} (in Python)." if _PYTHON.search(sentence) else sentence
+        for sentence in sentences
+    )
