@@ -7,10 +7,14 @@ import hashlib
 import pickle
 import threading
 import zlib
-from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from shapquad.batches import BatchExplainer, rebatch, side_by_side, with_categories
@@ -18,10 +22,20 @@ from shapquad.explainers.explainer import Explainer
 from shapquad.explainers.workers import thread_count
 from shapquad.indices import Index, Shapley
 from shapquad.results.columns import Direction
+from shapquad.tables import as_table
+from shapquad.tables.cells import is_missing
 
 _SHAPLEY = Shapley()
 # Enough for a job that compares a few models, without holding on to every model it ever saw.
 _EXPLAINERS_TO_KEEP = 4
+# Spark Connect sends a task within one message, which may have 128 MiB by default.
+_MOST_BYTES_IN_A_PLAN = 2**26
+_FLAGS = {"True": True, "False": False}
+_KEEP_OBJECTS = (
+    "Dask turns columns of objects into text. If it did so to {}, call "
+    'dask.config.set({{"dataframe.convert-string": False}}) before you make the frame.'
+)
+_ROWS_TO_PROBE = 64
 _unpacked: dict[str, Explainer] = {}
 _lock = threading.Lock()
 
@@ -48,6 +62,7 @@ def explain_dask(
         n_jobs: The threads of each task. Dask already runs a task on each of a worker's threads.
     """
     import cloudpickle
+    import dask
     import dask.dataframe as dd
     from dask.dataframe.dispatch import make_meta
     from dask.delayed import delayed
@@ -56,11 +71,13 @@ def explain_dask(
     job = _job(explainer, index, keep, output_name, reasons, direction, offset)
     inputs, needed = job.needed(list(frame.columns))
     frame = frame[needed]
-    meta = _explain_pandas(job, make_meta(frame), inputs)
+    converts = dask.config.get("dataframe.convert-string", None) is not False
+    reader = _PartitionReader(make_meta(frame)[inputs], converts)
+    meta = _explain_pandas(job, make_meta(frame), reader)
     parcel = _Parcel(job, cloudpickle.dumps)
     # One node of the graph, which each worker fetches once. Scattered data would die with a worker.
     shared = delayed(parcel, name=f"explainer-{parcel.key}", traverse=False)
-    return frame.map_partitions(_dask_task, shared, inputs, thread_count(n_jobs), meta=meta)
+    return frame.map_partitions(_dask_task, shared, reader, thread_count(n_jobs), meta=meta)
 
 
 def explain_spark(
@@ -82,7 +99,8 @@ def explain_spark(
     """
     from pyspark import cloudpickle
     from pyspark.sql import DataFrame
-    from pyspark.sql.pandas.types import from_arrow_schema, to_arrow_schema
+    from pyspark.sql.pandas.types import from_arrow_schema
+    from pyspark.sql.types import StructField, StructType
 
     _require(frame, DataFrame, "Spark")
     thread_count(n_jobs)
@@ -93,11 +111,17 @@ def explain_spark(
         raise ValueError(f"The frame has several columns named {repeated[0]!r}. Drop the copies.")
     # Spark reads dots and backticks in a name as syntax, so columns travel under their positions.
     frame = frame.toDF(*_positions(len(names))).select([f"c{names.index(n)}" for n in needed])
-    empty = _explain_arrow(job, to_arrow_schema(frame.schema).empty_table(), needed, inputs)
-    schema = from_arrow_schema(empty.rename_columns(_positions(empty.num_columns)).schema)
-    for field, kept in zip(schema.fields[: len(job.keep)], frame.schema.fields, strict=False):
-        field.dataType = kept.dataType
+    # Kept columns keep Spark's types, some of which Arrow cannot tell apart.
+    n_kept, read = len(job.keep), {*inputs, job.offset}
+    given = StructType([f for f, name in zip(frame.schema, needed, strict=True) if name in read])
+    no_rows = frame.sparkSession.createDataFrame([], given).limit(0).toArrow()
+    empty = _arrow_values(job, no_rows.rename_columns([n for n in needed if n in read]), inputs)
+    types = [field.dataType for field in frame.schema[:n_kept]]
+    types += [field.dataType for field in from_arrow_schema(empty.schema)]
+    schema = StructType(list(map(StructField, _positions(len(types)), types)))
     parcel = _Parcel(job, cloudpickle.dumps)
+    if type(frame).__module__.startswith("pyspark.sql.connect."):
+        parcel.upload_if_large(frame.sparkSession)
 
     # Spark broadcasts a stage's function, and with it the parcel, once to each executor.
     def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -106,20 +130,37 @@ def explain_spark(
         context: Any = TaskContext.get()
         job = parcel.unpack(n_jobs or max(1, int(context.cpus())))
         for table in rebatch(batches, job.batch_rows):
-            result = _explain_arrow(job, table, needed, inputs)
+            table = table.rename_columns(needed)
+            result = side_by_side(table.select(job.keep), _arrow_values(job, table, inputs))
             yield from result.rename_columns(_positions(result.num_columns)).to_batches()
 
-    return frame.mapInArrow(task, schema).toDF(*empty.column_names)
+    return frame.mapInArrow(task, schema).toDF(*job.keep, *empty.column_names)
 
 
 class _Parcel:
     """A job on its way to the workers, which a scheduler can pass on without loading the model."""
 
     def __init__(self, job: BatchExplainer, dumps: Callable[[Any], bytes]) -> None:
-        self._explainer = zlib.compress(dumps(job.explainer), level=1)
+        self._explainer: bytes | None = zlib.compress(dumps(job.explainer), level=1)
         self._job = replace(job, explainer=None)  # type: ignore[arg-type]
         self._digest = hashlib.sha256(self._explainer).hexdigest()
         self.key = hashlib.sha256(dumps((self._digest, self._job))).hexdigest()
+
+    def upload_if_large(self, session: Any) -> None:
+        """Send a large explainer ahead as a file of the Spark Connect session."""
+        if self._explainer is not None and len(self._explainer) > _MOST_BYTES_IN_A_PLAN:
+            with TemporaryDirectory() as folder:
+                path = Path(folder, f"shapquad-{self._digest}")
+                path.write_bytes(self._explainer)
+                session.addArtifacts(str(path), file=True)
+            self._explainer = None
+
+    def _packed(self) -> bytes:
+        if self._explainer is not None:
+            return self._explainer
+        from pyspark import SparkFiles
+
+        return Path(SparkFiles.get(f"shapquad-{self._digest}")).read_bytes()
 
     def unpack(self, n_jobs: int) -> BatchExplainer:
         """The job on `n_jobs` threads. Each process rebuilds an explainer only once."""
@@ -127,11 +168,113 @@ class _Parcel:
             if self._digest not in _unpacked:
                 if len(_unpacked) == _EXPLAINERS_TO_KEEP:
                     del _unpacked[next(iter(_unpacked))]
-                _unpacked[self._digest] = pickle.loads(zlib.decompress(self._explainer))
+                _unpacked[self._digest] = pickle.loads(zlib.decompress(self._packed()))
                 _ = _unpacked[self._digest].base_value  # builds the game, for all threads
             explainer = copy.copy(_unpacked[self._digest])
         explainer.n_jobs, explainer.progress = n_jobs, False
         return replace(self._job, explainer=explainer)
+
+
+@dataclass(frozen=True)
+class _PartitionReader:
+    """Undoes or refuses what Dask does to labels.
+
+    Attributes:
+        meta: The model's columns without rows, in the types that Dask promises.
+        converts: Whether Dask turns objects into text, as it does by default.
+    """
+
+    meta: Any
+    converts: bool
+
+    @contextmanager
+    def inputs(self, partition: Any, explainer: Explainer) -> Iterator[Any]:
+        """Yield the model's columns. A refusal of them also names Dask's way out."""
+        rows, reading = partition[list(self.meta.columns)], explainer.reading
+        labels = {} if reading is None else reading.labels
+        suspects, uncertain = [], []
+        for column, (name, promised) in enumerate(self.meta.dtypes.items()):
+            cells, known = rows.iloc[:, column], labels.get(column, ())
+            listed = list(known) if isinstance(known, Iterable) else []
+            n_gaps = sum(map(is_missing, listed))
+            if cells.dtype == object and promised == np.bool_:
+                # Dask reads a Parquet file's gaps among truth values as None, whatever they were.
+                rows = _with_column(rows, column, cells.astype("boolean"))
+            elif self.converts and cells.dtype == "string" and _is_read(explainer, column):
+                are_flags = cells.notna().any() and cells.dropna().isin(_FLAGS).all()
+                if n_gaps > 1 and cells.hasnans:  # None and NaN were two labels, and are now one
+                    uncertain.append(name)
+                elif are_flags and not _knows_flags_as_text(known):
+                    if _are_flags(listed):
+                        rows = _with_column(rows, column, cells.map(_FLAGS).astype("boolean"))
+                    else:
+                        uncertain.append(name)
+                elif not listed or not all(isinstance(k, str) or is_missing(k) for k in listed):
+                    suspects.append(name)
+        if uncertain:
+            raise ValueError(
+                f"It is unclear what the text in the column {uncertain[0]!r} stands for. "
+                + _KEEP_OBJECTS.format("this one")
+            )
+        try:
+            for column, (name, promised) in enumerate(self.meta.dtypes.items()):
+                if column not in labels and _has_own_levels(rows.iloc[:, column], promised):
+                    _require_no_codes(explainer, rows, column, name)
+            yield rows
+        except (ValueError, TypeError) as error:
+            if suspects:
+                error.add_note(_KEEP_OBJECTS.format(" or ".join(map(repr, suspects[:5]))))
+            raise
+
+
+def _with_column(rows: Any, column: int, cells: Any) -> Any:
+    rows = rows.copy(deep=False)
+    rows.isetitem(column, cells.array)
+    return rows
+
+
+def _is_read(explainer: Explainer, column: int) -> bool:
+    if (reading := explainer.reading) is None:
+        return True
+    return column in reading.sources or any(column in each for each in reading.combinations)
+
+
+def _knows_flags_as_text(known: Container[Hashable]) -> bool:
+    return any(text in known for text in _FLAGS)
+
+
+def _are_flags(labels: list[Any]) -> bool:
+    present = [label for label in labels if not is_missing(label)]
+    return bool(present) and all(isinstance(label, bool | np.bool_) for label in present)
+
+
+def _has_own_levels(cells: Any, promised: Any) -> bool:
+    """Whether a partition numbers its categories by itself, as it does if Dask knows none."""
+    if cells.dtype != "category" or not cells.notna().any():
+        return False
+    return promised != "category" or list(cells.cat.categories) != list(promised.categories)
+
+
+def _require_no_codes(explainer: Explainer, rows: Any, column: int, name: Hashable) -> None:
+    """Refuse a model that reads the same labels differently once they have other codes."""
+    cells = rows.iloc[:, column]
+    rows = rows[(cells.notna() & ~cells.duplicated()).to_numpy()].iloc[:_ROWS_TO_PROBE]
+    levels = cells.cat.categories
+    # A new first level moves every code. It has the others' type, which a model may go by.
+    first = [levels.max() + 1] if levels.dtype.kind in "iuf" else []
+    first = [max(levels) + "_"] if levels.inferred_type == "string" else first
+    moved = rows.iloc[:, column].cat.set_categories([*first, *levels] if first else levels[::-1])
+    reading = explainer.reading
+    before, after = (
+        explainer.predict(each) if reading is None else reading.encode(as_table(each))
+        for each in (rows, _with_column(rows, column, moved))
+    )
+    if not np.array_equal(before, after, equal_nan=True):
+        raise ValueError(
+            f"The model goes by the codes of the categories in the column {name!r}, and each "
+            f"partition has codes of its own. With the levels of training in their order, set "
+            f"frame[{name!r}] = frame[{name!r}].cat.set_categories(levels)"
+        )
 
 
 def _require(frame: object, kind: type, library: str) -> None:
@@ -145,29 +288,39 @@ def _require(frame: object, kind: type, library: str) -> None:
 def _job(explainer: Explainer, index: Index, keep: Any, *options: Any) -> BatchExplainer:
     if not isinstance(explainer, Explainer):
         raise TypeError(f"Expected sq.Explainer(model), not {type(explainer).__name__}.")
+    if explainer.output == "log_loss":
+        raise ValueError(
+            "A loss needs each row's target, which Dask and Spark jobs do not take. Make the "
+            'explainer with output="raw", or call it on rows in memory.'
+        )
     kept = (keep,) if isinstance(keep, str) else tuple(dict.fromkeys(keep))
     return BatchExplainer(explainer, index, kept, *options)
 
 
-def _dask_task(rows: Any, parcel: _Parcel, inputs: list[Hashable], n_jobs: int) -> Any:
-    return _explain_pandas(parcel.unpack(n_jobs), rows, inputs)
+def _dask_task(rows: Any, parcel: _Parcel, reader: _PartitionReader, n_jobs: int) -> Any:
+    return _explain_pandas(parcel.unpack(n_jobs), rows, reader)
 
 
-def _explain_pandas(job: BatchExplainer, rows: Any, inputs: list[Hashable]) -> Any:
+def _explain_pandas(job: BatchExplainer, rows: Any, reader: _PartitionReader) -> Any:
     offset = None if job.offset is None else rows[job.offset].to_numpy(float, na_value=float("nan"))
-    result = job(rows[inputs], offset).to_pandas().set_axis(rows.index)
+    size = job.batch_rows
+    batches = [slice(start, start + size) for start in range(0, max(1, len(rows)), size)]
+    with reader.inputs(rows, job.explainer) as inputs:
+        values = [job(inputs.iloc[at], None if offset is None else offset[at]) for at in batches]
+    result = pa.concat_tables(values).to_pandas().set_axis(rows.index)
     for position, name in enumerate(job.keep):
         result.insert(position, name, rows[name].array)
     return result
 
 
-def _explain_arrow(
-    job: BatchExplainer, table: pa.Table, names: list[Hashable], inputs: list[Hashable]
-) -> pa.Table:
-    table = table.rename_columns(names)
+def _arrow_values(job: BatchExplainer, table: pa.Table, inputs: list[Hashable]) -> pa.Table:
     offset = None if job.offset is None else table[job.offset].to_numpy()
-    values = job(with_categories(table.select(inputs), job.explainer.reading), offset)
-    return side_by_side(table.select(job.keep), values)
+    try:
+        return job(with_categories(table.select(inputs), job.explainer.reading), offset)
+    except ValueError as error:
+        if "category type" in str(error) or "category column" in str(error):
+            error.add_note("Spark has no category type. pandas and explain_dask have one.")
+        raise
 
 
 def _positions(count: int) -> list[str]:

@@ -1,15 +1,20 @@
 import os
+import socket
 import sys
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from pyspark.errors import PythonException
 from pyspark.sql import SparkSession
 
 import shapquad as sq
+from shapquad import distributed
 from shapquad.distributed import explain_spark
 from tests.cli.loans import FEATURES, explained, fitted, loans, saved
+
+MESSAGE_BYTES = 2**21  # in place of Spark Connect's 128 MiB
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +22,14 @@ def spark(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("PYSPARK_PYTHON", sys.executable)
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            port = free.getsockname()[1]
         settings = {
+            "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+            "spark.connect.grpc.binding.address": "127.0.0.1",
+            "spark.connect.grpc.binding.port": str(port),
+            "spark.connect.grpc.maxInboundMessageSize": str(MESSAGE_BYTES),
+            "spark.sql.session.timeZone": "Europe/Paris",
             "spark.master": "local[2]",
             "spark.task.cpus": "2",
             "spark.driver.host": "127.0.0.1",
@@ -87,3 +99,90 @@ def test_it_checks_at_once(spark):
         explain_spark(sq.Explainer(fitted("xgboost")), frame)
     with pytest.raises(TypeError, match=r"sq\.Explainer"):
         explain_spark(fitted("xgboost"), frame)
+
+
+@pytest.fixture(scope="module")
+def connect(spark):
+    """The same Spark, through Spark Connect."""
+    pytest.importorskip("grpc")
+    from pyspark.sql.connect.session import SparkSession as RemoteSession
+
+    session = RemoteSession(f"sc://127.0.0.1:{spark.conf.get('spark.connect.grpc.binding.port')}")
+    yield session
+    session.client.close()
+
+
+def spark_loans(session, **types):
+    rows = loans().astype({"Job": object, "Branch": object, "Grade": int} | types)
+    return session.createDataFrame(pa.Table.from_pandas(rows)).coalesce(1)
+
+
+@pytest.mark.parametrize("mode", ["spark", "connect"])
+def test_kept_columns_keep_their_types_and_values(mode, request):
+    kept = {
+        "moment": "timestamp'2020-03-29 01:30:00.000001'",
+        "clock": "timestamp_ntz'2020-03-29 02:30:00'",
+        "day": "date'2020-01-02'",
+        "span": "interval 3 hours",
+        "record": "named_struct('at', timestamp'2020-01-01', 'sizes', array(Age, null))",
+        "pairs": "map('k', Age)",
+        "bytes": "x'7f00'",
+        "money": "cast(Age / 7 as decimal(10, 2))",
+        "nothing": "null",
+        "variant": "parse_json('[1]')",
+        "caseless": "collate(Job, 'UTF8_LCASE')",
+    }
+    frame = spark_loans(request.getfixturevalue(mode))
+    frame = frame.selectExpr("*", *(f"{value} as {name}" for name, value in kept.items()))
+    lazy = explain_spark(sq.Explainer(fitted("xgboost")), frame, keep=kept)
+    assert lazy.dtypes[: len(kept)] == frame.dtypes[-len(kept) :]
+    as_text = [f"cast({name} as string)" for name in kept]
+    rows = lazy.selectExpr(*as_text, "output").collect()
+    assert [row[:-1] for row in rows] == frame.selectExpr(*as_text).collect()
+    expected = fitted("xgboost").predict(loans()[FEATURES])
+    np.testing.assert_allclose([row[-1] for row in rows], expected, atol=1e-5)
+
+
+def test_a_timestamp_as_an_input(spark):
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+    from sklearn.tree import DecisionTreeRegressor
+
+    X = pd.DataFrame({"at": pd.date_range("2020-01-01", periods=6, freq="h", tz="UTC")})
+    hours = FunctionTransformer(lambda X: X["at"].dt.tz_convert("UTC").dt.hour.to_frame())
+    model = make_pipeline(hours, DecisionTreeRegressor()).fit(X, np.arange(6.0))
+    frame = spark.createDataFrame(pa.Table.from_pandas(X))
+    np.testing.assert_allclose(
+        explain_spark(sq.Explainer(model), frame).toArrow()["output"], range(6), atol=1e-12
+    )
+
+
+def test_an_explainer_larger_than_a_message_of_spark_connect(connect, monkeypatch):
+    monkeypatch.setattr(distributed, "_MOST_BYTES_IN_A_PLAN", MESSAGE_BYTES // 2)
+    explainer = sq.Explainer(fitted("xgboost"))
+    explainer.ballast = np.random.default_rng(0).bytes(2 * MESSAGE_BYTES)
+    for _ in range(2):  # the session has the file by the second time
+        lazy = explain_spark(explainer, spark_loans(connect))
+    expected = explainer(loans()[FEATURES]).to_frame()
+    pd.testing.assert_frame_equal(lazy.toArrow().to_pandas(), expected, rtol=0, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("kind", "column", "wrong"), [("lightgbm", "Grade", str), ("pipeline", "Branch", float)]
+)
+def test_labels_of_another_type_are_refused_by_name(spark, kind, column, wrong):
+    frame = spark_loans(spark, **{column: wrong})
+    with pytest.raises((ValueError, PythonException), match=f"fitted with.*{column!r}"):
+        explain_spark(sq.Explainer(fitted(kind)), frame).collect()
+
+
+def test_a_model_that_needs_the_category_type_is_sent_to_dask(spark):
+    import dask.dataframe as dd
+    from lightgbm import LGBMRegressor
+
+    X = loans()[["Grade"]].apply(lambda column: column.cat.as_ordered())
+    model = LGBMRegressor(n_estimators=5, verbose=-1).fit(X, X["Grade"].cat.codes)
+    with pytest.raises((ValueError, PythonException), match="explain_dask"):
+        explain_spark(sq.Explainer(model), spark_loans(spark)).collect()
+    lazy = distributed.explain_dask(sq.Explainer(model), dd.from_pandas(X, npartitions=2))
+    np.testing.assert_allclose(lazy.compute(scheduler="sync")["output"], model.predict(X))
