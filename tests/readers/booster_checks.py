@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pytest
 
 import shapquad as sq
+from shapquad.readers.encoders import Categories
 from shapquad.tables import as_table
 from tests import twins
 
@@ -76,6 +78,62 @@ LABEL_CONTAINERS = {
     "polars categories": lambda X: _as_polars(X).cast({"town": pl.Categorical}),
     "arrow": lambda X: pa.Table.from_pandas(X, preserve_index=False),
 }
+
+
+def _categories(frame):
+    return frame.astype({"label": "category"})
+
+
+# The ways to hold a frame whose column "label" has plain values.
+CONTAINERS = {
+    "pandas": lambda frame: frame,
+    "objects": lambda frame: frame.astype({"label": object}),
+    "category": _categories,
+    "polars": pl.from_pandas,
+    "arrow": pa.table,
+    "arrow dictionary": lambda frame: pa.table(_categories(frame)),
+    "records": lambda frame: frame.to_dict("records"),
+}
+
+
+def data_with(labels):
+    """A number and a column "label" of these values in turn, and a target that needs both."""
+    x, position = np.random.default_rng(2).normal(size=120), np.arange(120) % len(labels)
+    frame = pd.DataFrame({"x": x, "label": [labels[i] for i in position]})
+    return frame, x + 5 * (position == 1) - 3 * (position == 0)
+
+
+def assert_label_refused(model, rows, column="label"):
+    """With or without the guard, which sees only a few rows."""
+    for check in (True, False):
+        with pytest.raises(ValueError, match=f"column '{column}'") as refusal:
+            sq.explain(model, rows, check_additivity=check)
+        assert not isinstance(refusal.value, sq.AdditivityError)
+
+
+def assert_kept_through(change, model, rows):
+    """Explainers answer as before `change`, whether or not they were used before it."""
+    unused, used = sq.Explainer(model), sq.Explainer(model)
+    before = used(rows)
+    change()
+    assert not np.allclose(sq.Explainer(model).predict(rows), before.outputs)
+    for explainer in (unused, used):
+        for _ in range(3):  # the guard checks every call of 32 rows or more
+            after = explainer(rows)
+            np.testing.assert_array_equal(after.values, before.values)
+            np.testing.assert_array_equal(after.base_values, before.base_values)
+
+
+def assert_wrong_codes_show(model, rows, monkeypatch):
+    """The guard notices if we give each label the code of another."""
+    recode = Categories.__call__
+
+    def shifted(self, table, column):
+        return (recode(self, table, column) + 1) % len(self.codes)
+
+    monkeypatch.setattr(Categories, "__call__", shifted)
+    with pytest.raises(sq.AdditivityError):
+        sq.explain(model, rows)
 
 
 def codes(X):

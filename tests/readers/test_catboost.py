@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 import shapquad as sq
 from shapquad.tables import as_table
 from tests import twins
+from tests.readers.booster_checks import assert_kept_through
 from tests.readers.catboost_models import (
     POLICIES,
     assert_close,
@@ -251,6 +252,20 @@ def test_ignored_and_dropped_features():
     unnamed = fit(X, y, ignored_features=[1])
     unnamed.drop_unused_features()
     assert_predicts(unnamed, X[:9])
+
+
+CHANGES = {
+    "set_scale_and_bias": lambda model: model.set_scale_and_bias(2, [3]),
+    "shrink": lambda model: model.shrink(2),
+    "set_leaf_values": lambda model: model.set_leaf_values(-model.get_leaf_values()),
+    "warm fit": lambda model: model.fit(X.copy(), -y, init_model=model.copy()),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_kept_explainer_outlives_changes_to_the_model(change):
+    model = fit(X, y)
+    assert_kept_through(lambda: CHANGES[change](model), model, X[:40])
 
 
 def test_own_output_is_quiet_and_outlives_a_refit(capfd):

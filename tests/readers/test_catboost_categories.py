@@ -15,8 +15,10 @@ from scipy import sparse
 import shapquad as sq
 from shapquad.readers.catboost.cbm import Core, Field
 from shapquad.readers.catboost.features import read_features
+from shapquad.readers.catboost.hashing import hash_texts
 from shapquad.tables import as_table
 from tests import twins
+from tests.readers.booster_checks import CONTAINERS, assert_label_refused, data_with
 from tests.readers.catboost_models import (
     LABELS,
     POLICIES,
@@ -171,6 +173,45 @@ def test_other_spellings_of_labels(kind):
     assert_close(twins.predict(reading, table.rows(slice(1))), expected[:1])
     assert_close(sq.explain(reading, TABLES[kind](ROWS)).values, sq.explain(reading, ROWS).values)
     assert reading.encode(table.rows(slice(0))).shape == (0, reading.form.n_features)
+
+
+@cache
+def model_with(labels, one_hot_max_size):
+    return fit(*data_with(labels), cat_features=["label"], one_hot_max_size=one_hot_max_size)
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("one_hot_max_size", [1, 10])
+@pytest.mark.parametrize(
+    ("plain", "text"),
+    [
+        ((False, True), ("False", "True")),
+        ((7, 8, -9), ("7.0", "8.0", "-9.0")),
+        ((7, 8, 90), ("007", "008", "090")),
+    ],
+)
+def test_labels_of_another_type_are_refused(plain, text, one_hot_max_size, container):
+    for fitted, given in ((plain, text), (text, plain)):
+        model, frame = model_with(fitted, one_hot_max_size), data_with(fitted)[0]
+        assert_label_refused(model, CONTAINERS[container](data_with(given)[0]))
+        assert_close(sq.explain(model, CONTAINERS[container](frame)).outputs, raw(model, frame))
+
+
+@pytest.mark.parametrize("one_hot_max_size", [1, 10])
+def test_new_labels_that_look_like_numbers_are_only_unseen(one_hot_max_size):
+    model = model_with((7, 8, -9), one_hot_max_size)
+    assert_predicts(model, data_with(("7", "6.0", "7.5", "True", "06", 1))[0])
+
+
+def test_an_accident_of_hashing_among_many_labels_is_no_refusal():
+    ids = np.arange(200_000)
+    hashes = hash_texts([b"%d" % number for number in ids])
+    as_floats = hash_texts([b"%d.0" % number for number in ids + 10**6])
+    _, met, new = np.intersect1d(hashes, as_floats, return_indices=True)
+    labels = np.r_[met[0], np.arange(9000)].repeat(2)[:, None]
+    model = fit(labels, np.sin(labels[:, 0]), cat_features=[0])
+    assert f"{new[0] + 10**6}.0" in sq.read_model(model).labels[0]
+    assert_predicts(model, new[:1, None] + 10**6)
 
 
 def test_integer_labels_beside_floats_in_dictionaries():

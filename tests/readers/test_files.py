@@ -4,6 +4,9 @@ import re
 import subprocess
 import sys
 import tracemalloc
+from collections import Counter
+from contextlib import suppress
+from random import Random
 
 import catboost
 import joblib
@@ -11,7 +14,7 @@ import lightgbm as lgb
 import numpy as np
 import pytest
 import xgboost as xgb
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import shapquad as sq
@@ -20,7 +23,14 @@ from shapquad.readers.xgboost import ubjson
 from shapquad.releases import is_before
 from shapquad.tables import as_table
 from tests import twins
-from tests.readers.booster_checks import assert_read, codes, labelled_data, numeric_data, target
+from tests.readers.booster_checks import (
+    assert_explained,
+    assert_read,
+    codes,
+    labelled_data,
+    numeric_data,
+    target,
+)
 
 X, y = numeric_data()
 FRAME, LABELS = labelled_data()
@@ -54,8 +64,9 @@ def written(folder, content):
 @pytest.mark.parametrize("name", FORMATS)
 def test_file_is_recognised_by_content(saved, name, tmp_path, capfd):
     path, expected = saved[name]
-    assert_read(path, FRAME[:20], expected)
-    assert_read(str(written(tmp_path, path.read_bytes())), FRAME[:20], expected)
+    rows = codes(FRAME[:20]) if "vector" in name else FRAME[:20]
+    assert_read(path, rows, expected)
+    assert_read(str(written(tmp_path, path.read_bytes())), rows, expected)
     assert capfd.readouterr() == ("", "")
 
 
@@ -187,6 +198,7 @@ def test_deep_nesting_and_huge_counts(content, tmp_path):
         ("split_indices", 0, 3, "feature that does not exist"),
         ("parents", 2, 10**6, "parent does not exist"),
         ("sum_hessian", 1, -1.0, "cover"),
+        ("default_left", 0, 7, "neither 0 nor 1"),
         ("categories", 0, -1, "Category codes"),
     ],
 )
@@ -205,39 +217,90 @@ def test_truncated_files_are_refused(saved, tmp_path_factory, name, share):
         sq.read_model(written(tmp_path_factory.getbasetemp(), cut))
 
 
-def read_or_refuse(path):
-    """A damaged file is refused or else is a model, which its library runs without a crash."""
-    tracemalloc.start()
+def with_other_statistics(document):
+    for tree in document["learner"]["gradient_booster"]["model"]["trees"]:
+        for field in ("loss_changes", "base_weights"):
+            tree[field] = [7.5] * len(tree[field])
+    return document
+
+
+def backwards(pairs):
+    return dict(pairs[::-1])
+
+
+@pytest.mark.parametrize(
+    ("name", "edit"),
+    [
+        ("json", lambda c: json.dumps(json.loads(c), indent=2).encode()),
+        ("json", lambda c: json.dumps(json.loads(c, object_pairs_hook=backwards)).encode()),
+        ("json", lambda c: json.dumps(with_other_statistics(json.loads(c))).encode()),
+        ("json", lambda c: c.replace(b'"tree_param":', b'"novel":[1,2],"tree_param":')),
+        ("json", lambda c: c.replace(b'"attributes":{', b'"attributes":{"owner":"risk",')),
+        ("ubj", lambda c: c[:-1] + b"L" + (5).to_bytes(8) + b"noveli\x01}"),
+        ("txt", lambda c: re.sub(rb"(split_gain|internal_value|leaf_weight)=\S+", rb"\1=7.5", c)),
+        ("txt", lambda c: re.sub(rb"tree_sizes=.*\n", b"novel=1\n", c)),
+        ("txt", lambda c: c.replace(b"[learning_rate: 0.1]", b"[learning_rate: 9]")),
+    ],
+)
+def test_harmless_edits_change_no_value(saved, name, edit, tmp_path):
+    path, expected = saved[name]
+    edited = written(tmp_path, edit(path.read_bytes()))
+    assert edited.read_bytes() != path.read_bytes()
+    assert_read(edited, FRAME[:20], expected)
+    assert_explained(edited, FRAME[:20], sq.explain(path, FRAME[:20]).values)
+
+
+def flip_bits(content, random):
+    flipped = bytearray(content)
+    for _ in range(random.randint(1, 3)):
+        flipped[random.randrange(len(flipped))] ^= 1 << random.randrange(8)
+    return bytes(flipped)
+
+
+def replace_number(content, random):
+    # XGBoost's parser wraps integers beyond 64 bits, so it would read another model.
+    numbers = ["-2", "-1", "0", "1", "7", "0.5", "999999", "2147483647", "1e400", "9" * 18]
+    found = random.choice(list(re.finditer(rb"-?\d[\d.E-]*", content.split(b"parameters:")[0])))
+    return content[: found.start()] + random.choice(numbers).encode() + content[found.end() :]
+
+
+def outcome(path, original):
+    """What becomes of a damaged file: our own refusal, or a model that its library agrees with."""
     try:
         reading = sq.read_model(path)
-        if reading.n_inputs == 3:
-            for rows in (codes(FRAME[:20]), FRAME[:20]):
-                assert len(reading.own_output(as_table(rows))) == 20
-    except ValueError:
-        pass
-    finally:
+    except ValueError as error:
+        is_ours = re.match(r"The model file|Cannot explain this|This model comes from", str(error))
+        return "refused" if is_ours else repr(error)
+    rows = np.zeros((20, reading.n_inputs))
+    rows[:, :3] = codes(FRAME[:20])[:, : reading.n_inputs]
+    ours = twins.predict(reading, rows)
+    with np.errstate(over="ignore"):
+        scale = np.float32(abs(reading.form.value[reading.form.left < 0]).max())
+    np.testing.assert_allclose(ours, reading.own_output(as_table(rows)), 1e-5, 1e-5 * max(scale, 1))
+    with suppress(ValueError):  # damaged labels may be refused, but must not crash the library
+        reading.own_output(as_table(FRAME[:20]))
+    is_same = ours.shape == original.shape and np.allclose(ours, original, atol=1e-5)
+    return "unchanged" if is_same else "changed"
+
+
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [(name, flip_bits) for name in FORMATS]
+    + [(name, replace_number) for name in FORMATS if not name.endswith("ubj")],
+)
+def test_damaged_files_are_refused_or_agree_with_their_library(saved, name, damage, tmp_path):
+    (path, original), random = saved[name], Random(0)
+    damaged = (written(tmp_path, damage(path.read_bytes(), random)) for _ in range(300))
+    tracemalloc.start()
+    try:
+        outcomes = Counter(outcome(file, original) for file in damaged)
         peak = tracemalloc.get_traced_memory()[1]
+    finally:
         tracemalloc.stop()
     assert peak < 50e6
-
-
-@settings(max_examples=300)
-@given(st.sampled_from(FORMATS), st.randoms(use_true_random=True), st.integers(1, 3))
-def test_flipped_bytes(saved, tmp_path_factory, name, random, n_flips):
-    content = bytearray(saved[name][0].read_bytes())
-    for _ in range(n_flips):
-        content[random.randrange(len(content))] ^= 1 << random.randrange(8)
-    read_or_refuse(written(tmp_path_factory.getbasetemp(), content))
-
-
-@settings(max_examples=300)
-@given(
-    st.sampled_from([name for name in FORMATS if not name.endswith("ubj")]),
-    st.randoms(use_true_random=True),
-    st.sampled_from(["-2", "-1", "0", "1", "7", "0.5", "999999", "2147483647", "1e400", "9" * 30]),
-)
-def test_replaced_numbers(saved, tmp_path_factory, name, random, number):
-    text = saved[name][0].read_text()
-    found = random.choice(list(re.finditer(r"-?\d[\d.E-]*", text.split("parameters:")[0])))
-    content = text[: found.start()] + number + text[found.end() :]
-    read_or_refuse(written(tmp_path_factory.getbasetemp(), content.encode()))
+    assert set(outcomes) <= {"refused", "unchanged", "changed"}
+    # Most bytes belong to keys, lengths and links, and the rest to statistics, bounds and leaves.
+    is_flipped = damage is flip_bits
+    assert outcomes["refused"] >= 75
+    assert outcomes["unchanged"] >= (6 if is_flipped else 30)
+    assert is_flipped or outcomes["changed"] >= 2

@@ -1,4 +1,5 @@
 import multiprocessing
+import re
 
 import lightgbm as lgb
 import numpy as np
@@ -10,14 +11,20 @@ from sklearn.multioutput import MultiOutputRegressor
 
 import shapquad as sq
 from shapquad.errors import UnsupportedModelError
+from shapquad.readers.lightgbm.nodes import ModelText
 from shapquad.releases import is_before
 from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import (
+    CONTAINERS,
     LABEL_CONTAINERS,
     assert_explained,
+    assert_kept_through,
+    assert_label_refused,
     assert_read,
+    assert_wrong_codes_show,
     codes,
+    data_with,
     labelled_data,
     numeric_data,
     response,
@@ -224,7 +231,7 @@ def test_plain_numbers_are_codes_where_lightgbm_says_so():
     rows = codes(frame[:25])
     rows[:8, 1] = rows[8:16, 2] = [-1, -0.5, 0.5, 1.9, 7, 40, 2**24, np.nan]
     assert_read(model, rows, raw(model, rows))
-    numbers = pl.DataFrame(rows, schema=list(frame))
+    numbers = pl.DataFrame(np.where(rows == 40, 41, rows), schema=list(frame))  # 40 is a label
     assert_read(model, numbers, raw(model, numbers))
 
 
@@ -233,8 +240,84 @@ def test_numbers_that_could_be_labels_or_codes_are_refused():
     model = fit_labelled(frame, labels)
     with pytest.raises(ValueError, match=r"'size'.*labels or their codes"):
         twins.predict(model, frame.astype({"size": int}))
-    with pytest.raises(ValueError, match="2 category columns"):
-        twins.predict(model, frame.astype({"floor area": "category"}))
+
+
+def test_the_range_of_a_number_tells_that_it_was_no_category():
+    frame, labels = labelled_data()
+    model, rows = fit_labelled(frame, labels), frame[:25]
+    assert_read(model, rows.astype({"floor area": "category"}), raw(model, rows))
+    # As many columns hold text as were categories, but they are not the same ones.
+    assert_label_refused(model, rows.astype({"floor area": str, "size": int}), "floor area")
+
+
+def test_text_in_a_column_that_could_have_been_a_category_is_named():
+    frame, labels = labelled_data()
+    frame["flag"] = labels > 0
+    rows = frame.astype({"town": object, "size": str, "flag": str})
+    assert_label_refused(fit_labelled(frame, labels), rows, "flag")
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize(
+    ("fitted", "given"),
+    [
+        ((101, 102, 103), ("101", "102", "103")),
+        (("101", "102", "103"), (101, 102, 103)),
+        (("1", "2", "3"), (1, 2, 3)),
+        ((False, True), ("False", "True")),
+        (("False", "True"), (False, True)),
+    ],
+)
+def test_labels_of_another_type_are_refused(fitted, given, container):
+    frame, labels = data_with(fitted)
+    model = fit_labelled(CONTAINERS["category"](frame), labels)
+    assert_label_refused(model, CONTAINERS[container](data_with(given)[0]))
+
+
+@pytest.mark.parametrize("container", ["polars", "arrow"])
+@pytest.mark.parametrize("has_constant", [False, True])
+def test_labels_in_a_frame_of_numbers_are_not_taken_for_codes(container, has_constant):
+    frame, labels = data_with((101, 102, 103))
+    fitted = CONTAINERS["category"](frame)
+    if has_constant:  # which hides from us which columns were categories
+        frame["constant"], fitted["constant"] = 0, pd.Categorical([0] * len(frame))
+    model = fit_labelled(fitted, labels)
+    assert_label_refused(model, CONTAINERS[container](frame))
+    assert_read(
+        model, CONTAINERS[container](frame.assign(label=frame["label"] - 101)), raw(model, fitted)
+    )
+    assert_read(model, CONTAINERS["arrow dictionary"](fitted), raw(model, fitted))
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("is_array", [False, True])
+@pytest.mark.parametrize(
+    ("fitted", "categorical"), [((101, 102, 103), [1]), ((101, 102, 103), []), ((False, True), [])]
+)
+def test_text_is_refused_by_a_model_that_kept_no_labels(fitted, categorical, is_array, container):
+    frame, labels = data_with(fitted)
+    data = frame.to_numpy(float) if is_array else frame
+    model = fit_labelled(data, labels, categorical_feature=categorical)
+    assert_label_refused(model, CONTAINERS[container](frame.astype({"label": str})))
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize("fitted", [(False, True), ("oak", None, "ash"), (1.5, 2.5, None)])
+def test_labels_of_the_same_type_are_matched_in_every_container(fitted, container):
+    frame, labels = data_with(fitted)
+    if container in ("polars", "arrow") and fitted[0] == 1.5:
+        container = "arrow dictionary"  # since a frame of plain numbers holds codes
+    model = fit_labelled(CONTAINERS["category"](frame), labels)
+    expected = raw(model, CONTAINERS["category"](frame))
+    for part in (slice(30), slice(1, 2), slice(2, 3)):
+        assert_read(model, CONTAINERS[container](frame)[part], expected[part])
+
+
+@pytest.mark.parametrize("container", LABEL_CONTAINERS)
+def test_guard_leaves_the_recoding_to_lightgbm(container, monkeypatch):
+    frame, labels = labelled_data()
+    model = fit_labelled(frame, labels)
+    assert_wrong_codes_show(model, LABEL_CONTAINERS[container](frame[:25]), monkeypatch)
 
 
 def test_model_without_labels_takes_a_frame_s_own_codes():
@@ -255,6 +338,62 @@ def test_reading_is_a_quiet_snapshot(capfd, recwarn):
     assert not recwarn.list
     booster.update()
     assert_read(reading, ROWS, before)
+
+
+def regrow(booster):
+    booster.rollback_one_iter()
+    booster.update(fobj=lambda score, data: (data.get_label(), np.ones(len(score))))
+
+
+def move_thresholds(booster):
+    """Other routes to the same leaves."""
+    text = re.sub(r"\ntree_sizes=.*", "", booster.model_to_string())
+    booster.model_from_string(re.sub(r"\nthreshold=\S+", r"\nthreshold=9", text))
+
+
+CHANGES = {
+    "set_leaf_output": lambda booster: [booster.set_leaf_output(1, leaf, 9) for leaf in range(7)],
+    "update": lambda booster: booster.update(),
+    "rollback_one_iter": lambda booster: booster.rollback_one_iter(),
+    "rollback and update": regrow,
+    "model_from_string": move_thresholds,
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_kept_explainer_outlives_changes_to_the_booster(change):
+    booster = lgb.train(PARAMS, lgb.Dataset(X, y), 4, keep_training_booster=True)
+    assert_kept_through(lambda: CHANGES[change](booster), booster, X[:40])
+
+
+def test_kept_explainer_outlives_a_shuffle():
+    booster = lgb.train(PARAMS, lgb.Dataset(X, y), 8)
+    booster.best_iteration = 2  # so that the order matters
+    assert_kept_through(booster.shuffle_models, booster, X[:40])
+
+
+def test_kept_explainer_outlives_refits_and_new_labels():
+    frame, labels = labelled_data()
+    model, rows = fit_labelled(frame, labels), frame[:40]
+    assert_kept_through(model.booster_.pandas_categorical[0].reverse, model, rows)
+    assert_kept_through(lambda: model.fit(frame, -labels, init_model=model.booster_), model, rows)
+    explainer, expected = sq.Explainer(model), raw(model, rows)
+    model.booster_.refit(frame, labels, decay_rate=0)
+    np.testing.assert_allclose(explainer(rows).outputs, expected, atol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["regressor", "multiclass", "forest", "some single leaves"])
+def test_only_a_kept_explainer_loads_a_booster_of_its_own(name, monkeypatch):
+    estimator, kind, options = ENSEMBLES[name]
+    model, loaded = estimator(**SMALL, **options).fit(X, target(kind, y)), []
+    text = ModelText.for_prediction
+    monkeypatch.setattr(ModelText, "for_prediction", lambda self: loaded.append(1) or text(self))
+    explainer = sq.Explainer(model)
+    explainer(X)
+    assert not loaded
+    for _ in range(12):
+        explainer(X)
+    assert loaded == [1]
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

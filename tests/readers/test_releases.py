@@ -106,7 +106,7 @@ STAMPS = {
         ("lightgbm.txt", b"leaf_value", b"twig_value"),
         ("lightgbm.txt", b"=regression", b"=novel"),
         ("catboost.cbm", b"Model_v1", b"Model_v2"),
-        ("catboost.json", b"FloatFeature", b"NovelFeature"),
+        ("catboost.json", b"leaf_values", b"twig_values"),
     ],
 )
 def test_a_file_from_a_newer_release_is_read_or_says_so(name, old, new, tmp_path):

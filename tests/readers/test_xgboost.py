@@ -3,6 +3,8 @@ import re
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 import xgboost as xgb
@@ -18,10 +20,15 @@ from shapquad.releases import is_before
 from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import (
+    CONTAINERS,
     LABEL_CONTAINERS,
     assert_explained,
+    assert_kept_through,
+    assert_label_refused,
     assert_read,
+    assert_wrong_codes_show,
     codes,
+    data_with,
     labelled_data,
     numeric_data,
     response,
@@ -29,7 +36,7 @@ from tests.readers.booster_checks import (
     target,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(not used|deprecated|dart)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(not used|deprecated|dart|updater)")
 
 X, y = numeric_data()
 ROWS = X[:25]
@@ -429,6 +436,86 @@ def test_labels_outside_ascii_are_never_mismatched(towns):
     else:
         with pytest.raises(ValueError, match="outside ASCII"):
             twins.predict(model, LABEL_CONTAINERS["text"](rows))
+
+
+@needs_labels
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize(
+    ("fitted", "given"),
+    [
+        ((101, 102, 103), ("101", "102", "103")),
+        (("101", "102", "103"), (101, 102, 103)),
+        (("0", "1", "2"), (0, 1, 2)),
+        (("False", "True"), (False, True)),
+    ],
+)
+def test_labels_of_another_type_are_refused(fitted, given, container):
+    frame, labels = data_with(fitted)
+    model = fit_labelled(CONTAINERS["category"](frame), labels)
+    assert_label_refused(model, CONTAINERS[container](data_with(given)[0]))
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+@pytest.mark.parametrize(
+    ("fitted", "kind"), [((101, 102, 103), "c"), ((101, 102, 103), "q"), ((False, True), "q")]
+)
+def test_text_is_refused_by_a_model_that_kept_no_labels(fitted, kind, container):
+    frame, labels = data_with(fitted)
+    model = fit_labelled(frame.to_numpy(float), labels, feature_types=["q", kind])
+    assert_label_refused(model, CONTAINERS[container](frame.astype({"label": str})))
+
+
+@needs_labels
+@pytest.mark.parametrize("container", LABEL_CONTAINERS)
+def test_guard_leaves_the_recoding_to_xgboost(container, monkeypatch):
+    frame, labels = labelled_data()
+    model = fit_labelled(frame, labels)
+    assert_wrong_codes_show(model, LABEL_CONTAINERS[container](frame[:25]), monkeypatch)
+
+
+@needs_labels
+@pytest.mark.parametrize("fitted_on", ["pandas", "polars", "arrow"])
+def test_enums_and_dictionaries_go_to_xgboost_as_they_are(fitted_on, monkeypatch):
+    frame, labels = data_with(["oak", "ash", None, "elm"])
+    tables = {
+        "pandas": CONTAINERS["category"](frame),
+        "polars": pl.from_pandas(frame).cast({"label": pl.Enum(["elm", "oak", "ash"])}),
+        "arrow": pa.table({"x": frame["x"], "label": pa.array(frame["label"]).dictionary_encode()}),
+    }
+    model = fit_labelled(tables[fitted_on], labels)
+    expected = margin(model, tables[fitted_on])
+    for table in tables.values():
+        for part in (slice(40), slice(3, 40), slice(2, 3)):
+            assert_read(model, table[part], expected[part])
+    chunks = pa.concat_tables(
+        [tables["arrow"][:9], pa.table(tables["pandas"])[9:].cast(tables["arrow"].schema)]
+    )
+    assert_read(model, chunks, expected)
+    monkeypatch.setattr("shapquad.readers.boosters.relabelled_rows", None)
+    for name in ("polars", "arrow"):
+        assert_read(model, tables[name], expected)
+
+
+@pytest.mark.parametrize("has_labels", [False, True])
+@pytest.mark.parametrize("change", ["update", "refresh", "set_param", "load_model", "fit"])
+def test_kept_explainer_outlives_changes_to_the_model(change, has_labels):
+    rows, labels = labelled_data() if has_labels else (X, y)
+    model = fit_labelled(rows, labels, base_score=0.5)
+    booster, data = model.get_booster(), xgb.DMatrix(rows, -labels, enable_categorical=True)
+
+    def refresh():
+        booster.set_param({"process_type": "update", "updater": "refresh"})
+        for position in range(4):
+            booster.update(data, position)
+
+    changes = {
+        "update": lambda: booster.update(data, 4),
+        "refresh": refresh,
+        "set_param": lambda: booster.set_param({"base_score": 9}),
+        "load_model": lambda: booster.load_model(xgb.train({}, data, 4).save_raw()),
+        "fit": lambda: model.fit(rows, -labels, xgb_model=booster),
+    }
+    assert_kept_through(changes[change], model, rows[:40])
 
 
 def test_reading_is_a_quiet_snapshot_that_leaves_the_model_alone(capfd, recwarn):

@@ -6,9 +6,11 @@ share how labels become codes, and how rows are handed to the library for the gu
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,9 @@ from numpy.typing import NDArray
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.errors import TooLargeError, UnsupportedModelError
 from shapquad.models.links import Identity, Link, NoResponse
+from shapquad.models.trees import CODES_PER_WORD, LEAF, TreeEnsemble
 from shapquad.readers.encoders import Categories, Recoding
+from shapquad.readers.label_types import LabelTypeError
 from shapquad.releases import fault_of, refuse_if_newer
 from shapquad.tables import FrameTable, Table, is_sparse
 
@@ -100,11 +104,55 @@ def _refuse_numbers(table: Table, column: int) -> Floats:
     )
 
 
-def by_level_order(table: Table, columns: Ints) -> dict[int, Recoding]:
-    """The recodings of a model that kept no labels: both libraries take the frame's own codes."""
+def highest_codes(form: TreeEnsemble, sources: Ints) -> dict[int, int]:
+    """For each input that is split as a category, the highest code that a split lists."""
+    sets = form.categories
+    n_words = np.diff(sets.starts)
+    is_kept = (n_words > 0) & (form.left[sets.nodes] != LEAF)
+    last_bit = np.frexp(sets.words[sets.starts[1:][is_kept] - 1])[1] - 1
+    highest = np.full(len(sources), -1)
+    columns = form.feature[sets.nodes[is_kept]]
+    np.maximum.at(highest, columns, (n_words[is_kept] - 1) * CODES_PER_WORD + last_bit)
+    return dict(zip(sources[highest >= 0].tolist(), highest[highest >= 0].tolist(), strict=True))
+
+
+def spelled_number(label: Hashable) -> float | None:
+    """The number that a label is, or that its text spells."""
+    try:
+        return float(label) if isinstance(label, str | int | float) else None
+    except (OverflowError, ValueError):
+        return None
+
+
+def by_level_order(
+    table: Table, columns: Ints, categorical: Mapping[int, int]
+) -> dict[int, Recoding]:
+    """The recodings of a model that kept no labels: both libraries take the frame's own codes.
+
+    `categorical` has the inputs that were fitted as categories, with their `highest_codes`.
+    """
     if not isinstance(table, FrameTable):
         return {}
-    return {column: frame_codes for column in columns.tolist() if table.is_categorical(column)}
+    with_levels = [column for column in columns.tolist() if table.is_categorical(column)]
+    for column in with_levels:
+        _require_levels_for_codes(table, column, categorical.get(column))
+    return dict.fromkeys(with_levels, frame_codes)
+
+
+def _require_levels_for_codes(table: Table, column: int, highest_code: int | None) -> None:
+    """Refuse levels whose positions are not the numbers of training, which no guard could tell."""
+    levels = table.levels(column) or []
+    if highest_code is None:
+        is_wrong = any(isinstance(level, str | float) for level in levels[:1])
+    else:  # the model knows the number that a level spells, which none of these codes reaches
+        spelled = (spelled_number(level) for level in levels if isinstance(level, str))
+        is_wrong = any(len(levels) <= (number or 0) <= highest_code for number in spelled)
+    if is_wrong:
+        kind = "floats" if isinstance(levels[0], float) else "text"
+        raise LabelTypeError(
+            f"The model was fitted with numbers in {table.describe_column(column)}, which is a "
+            f"category of {kind} here. Pass it as the plain numbers that the model was fitted with."
+        )
 
 
 def frame_codes(table: Table, column: int) -> Floats:
@@ -142,20 +190,47 @@ def labelled_rows(table: Table, read: Ints, recodings: Mapping[int, Recoding]) -
     """Rows that the library can recode by itself, or None: pandas with its category columns."""
     if not (recodings and all(is_pandas_category(table, column) for column in recodings)):
         return None
-    import pandas as pd
 
     def labelled(column: int) -> Any:
         values = table.native.iloc[:, column].array
         # XGBoost 3.2 ignores the strides of integer levels, such as reversed ones.
         return values.rename_categories(values.categories.copy(deep=True))
 
-    numbers = coded_rows(table, np.setdiff1d(read, list(recodings)), {})
-    return pd.DataFrame(
-        {
-            column: labelled(column) if column in recodings else values
-            for column, values in enumerate(numbers.T)
-        }
-    )
+    return _frame(table, read, {column: labelled(column) for column in recodings})
+
+
+def relabelled_rows(table: Table, read: Ints, recodings: Mapping[int, Recoding]) -> Any:
+    """`labelled_rows` for labels in any other container, with the levels that occur; or None.
+
+    The library still gives each label its code, so that a wrong code of ours shows.
+    """
+    pd = sys.modules.get("pandas")  # without it the libraries take no labels either
+    if pd is None or not recodings:
+        return None
+    columns, is_read = {}, set(read.tolist())
+    for column, recoding in recodings.items():
+        if not isinstance(recoding, Categories):
+            return None
+        known = list(islice(recoding.codes, 1))
+        codes, labels = table.labels(column) if column in is_read else ([-1] * table.n_rows, [])
+        # We take True and 1 for one label, and pandas does not.
+        if any(isinstance(label, bool | np.bool_) for label in [*labels, *known]):
+            return None
+        # XGBoost refuses integers of another width than in training, which is usually 64 bits.
+        widened = [int(label) if isinstance(label, np.integer) else label for label in labels]
+        levels = pd.Index(widened or known, tupleize_cols=False)
+        columns[column] = pd.Categorical.from_codes(codes, levels)
+    return _frame(table, read, columns)
+
+
+def _frame(table: Table, read: Ints, categories: Mapping[int, Any]) -> Any:
+    """A pandas frame of these category columns, and of the table's numbers in the others."""
+    import pandas as pd
+
+    numbers = np.zeros((table.n_rows, table.n_columns))
+    plain = np.setdiff1d(read, list(categories))
+    numbers[:, plain] = table.numbers(plain, np.float64)
+    return pd.DataFrame({c: categories.get(c, values) for c, values in enumerate(numbers.T)})
 
 
 def check(condition: object, fault: str) -> None:

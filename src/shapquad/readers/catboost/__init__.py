@@ -16,7 +16,6 @@ from shapquad.readers.catboost.cbm import MAGIC, Core, Field, saved_by
 from shapquad.readers.catboost.encoder import Encoder
 from shapquad.readers.catboost.features import Features, read_features
 from shapquad.readers.catboost.json_files import json_to_cbm
-from shapquad.readers.catboost.labels import known_labels
 from shapquad.readers.catboost.nodes import read_nodes
 from shapquad.readers.catboost.outputs import read_outputs
 from shapquad.readers.catboost.own_output import OwnOutput
@@ -80,7 +79,7 @@ def _read_cbm(data: bytes, is_classifier: bool = False) -> Reading:
         sources=np.array([combined.get(m, m[0]) for m in encoder.members], np.int64),
         n_inputs=n_inputs,
         input_names=features.names,
-        labels=known_labels(features),
+        labels=encoder.labels,
         own_output=own_output if find_spec("catboost") else None,
         combinations=combinations,
         inexact_reason=_inexact_reason(encoder.mixed_inputs, features.names),

@@ -12,6 +12,7 @@ from shapquad.arrays import Ints, Matrix
 from shapquad.readers.catboost.ctrs import Ctr, CtrTable, Projection
 from shapquad.readers.catboost.features import Features
 from shapquad.readers.catboost.hashing import Words, extend_key, hash_texts
+from shapquad.readers.catboost.labels import HashedLabels, known_labels
 from shapquad.tables import Table
 from shapquad.tables.cells import labels_of_array
 
@@ -27,6 +28,7 @@ class Encoder:
         members: The inputs that share each column's credit.
         mixed_inputs: The inputs that some column reads together with another.
         float_inputs, label_inputs: The input behind each feature that is read.
+        labels: `Reading.labels`.
     """
 
     def __init__(self, features: Features, used: Ints) -> None:
@@ -37,7 +39,7 @@ class Encoder:
         plain = [float_features[column] for column in floats.tolist()]
         self._n_plain, self._n_columns = len(plain), len(used)
         self._one_hots = [features.one_hots[column] for column in one_hots - first_one_hot]
-        self._nan_is_above = features.nan_is_above
+        self._nan_is_above, self.labels = features.nan_is_above, known_labels(features)
         self.members: list[tuple[int, ...]] = [(features.float_inputs[f],) for f in plain]
         self.members += [(features.label_inputs[feature],) for feature, _ in self._one_hots]
 
@@ -67,7 +69,7 @@ class Encoder:
         if not self.label_inputs:
             return numbers
         floats = dict(zip(self.float_inputs, numbers.T, strict=True))
-        labels = {f: _hashed_labels(table, column) for f, column in self.label_inputs.items()}
+        labels = {f: _hashed_labels(table, c, self.labels[c]) for f, c in self.label_inputs.items()}
         columns = np.empty((table.n_rows, self._n_columns), np.float32, order="F")
         columns[:, : self._n_plain] = numbers[:, : self._n_plain]
         for column, (feature, label_hash) in enumerate(self._one_hots, self._n_plain):
@@ -121,7 +123,7 @@ def lost_integers(table: Table, column: int) -> Ints | None:
     return values.astype(np.int64) if (is_exact & (values == np.trunc(values))).all() else None
 
 
-def _hashed_labels(table: Table, column: int) -> Coded:
+def _hashed_labels(table: Table, column: int, known: HashedLabels) -> Coded:
     integers = lost_integers(table, column)
     codes, labels = table.labels(column) if integers is None else labels_of_array(integers)
     if (codes < 0).any():
@@ -143,4 +145,6 @@ def _hashed_labels(table: Table, column: int) -> Coded:
                 f"{table.describe_column(column)}, but it holds {label!r}. Convert it as you did "
                 f"for training."
             )
-    return codes.astype(np.intp, copy=False), hash_texts(texts)
+    hashes = hash_texts(texts)
+    known.require_same_kind(labels, texts, hashes, table, column)
+    return codes.astype(np.intp, copy=False), hashes

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Sequence
+from copy import deepcopy
 from dataclasses import replace
 from importlib.util import find_spec
+from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from shapquad.arrays import Floats
+from shapquad.lazy import cached_property
 from shapquad.models.links import Exp, Sigmoid, SignedSquare, Softmax, Softplus
+from shapquad.models.trees import TreeEnsemble
 from shapquad.readers import boosters, not_fitted, unsupported
 from shapquad.readers.boosters import Objective, check
 from shapquad.readers.lightgbm.encoder import LightGBMEncoder
@@ -22,6 +27,10 @@ from shapquad.tables import Table
 
 # `model_to_string` does all its work twice if the text exceeds 1 MiB, so we ask for less at a time.
 _EXPORT_BYTES = 750_000
+# Asking the caller's booster this often costs about as much as loading one of our own.
+_CALLS_TO_BORROW = 8
+# One thread, because a thread pool would hang after a fork.
+_ONE_THREAD: dict[str, Any] = {"num_threads": 1}
 
 _LOG_MEAN = Objective("log of the mean", Exp(), "mean")
 _RANKING = Objective("ranking score", response_scale="ranking score")
@@ -121,18 +130,21 @@ def _read_text(
 
     labels = text.labels()
     # A numeric input shows as "[low:high]", a constant one as "none", and any other as its codes.
-    categorical = {i for i, shown in enumerate(ranges) if not shown.startswith(("[", "none"))}
+    categorical = {i: -1 for i, shown in enumerate(ranges) if not shown.startswith(("[", "none"))}
+    categorical |= dict.fromkeys(sources[rules == Rule.WHOLE_PART].tolist(), -1)
+    categorical |= boosters.highest_codes(form, sources)
     encoder = LightGBMEncoder(
         sources,
         rules,
         labels,
-        categorical=frozenset(categorical.union(sources[rules == Rule.WHOLE_PART].tolist())),
+        categorical=categorical,
+        numeric=_without_codes(ranges, labels).difference(categorical),
         # A wrapper turns an array of objects into float64 before the booster can round it.
         narrowed_kinds="iu" if is_wrapper or labels else "iuO",
         frames_become_arrays=is_wrapper and is_before("lightgbm", "4.7"),
     )
     has_names = names != tuple(f"Column_{position}" for position in range(len(names)))
-    own_score = _OwnScore(text, encoder, booster)
+    own_score = _OwnScore(text, encoder, None if booster is None else _Borrowed(booster, form))
     return Reading(
         form=form,
         encode=encoder,
@@ -143,6 +155,18 @@ def _read_text(
         labels=encoder.placed_labels(),
         own_output=None if find_spec("lightgbm") is None else own_score,
         **objective.reading_fields(form.n_outputs, classes),
+    )
+
+
+def _without_codes(ranges: list[str], labels: list[list[Hashable]] | None) -> frozenset[int]:
+    """The numeric inputs whose bounds are no codes. An ordered category is numeric, too."""
+    if not labels:
+        return frozenset()
+    codes = {str(code) for code in range(-1, max(map(len, labels)))}
+    return frozenset(
+        column
+        for column, shown in enumerate(ranges)
+        if shown.startswith("[") and not codes.issuperset(shown[1:-1].split(":"))
     )
 
 
@@ -167,40 +191,75 @@ def _spell_name(name: Hashable) -> str:
     return str(name).replace(" ", "_")
 
 
-class _OwnScore:
-    """LightGBM's own raw score.
+class _Borrowed:
+    """The caller's booster, whose answers count only while they are those of the model we read."""
 
-    Loading the text takes ten times as long as predicting, so the caller's `booster` answers until
-    it is trained further. Then, or if there is none, we load one of our own.
+    def __init__(self, booster: Any, form: TreeEnsemble) -> None:
+        self._booster, self._form = booster, form
+        self._handle = getattr(booster, "_handle", None)  # which loading other trees replaces
+        self._labels = deepcopy(booster.pandas_categorical)
+        self._calls = count(1)
+
+    def total(self, rows: Any, text: ModelText) -> Floats | None:
+        """The sum of its trees, or None if it may have changed or has been asked often enough."""
+        booster, form = self._booster, self._form
+        if (
+            next(self._calls) > _CALLS_TO_BORROW
+            or getattr(booster, "_handle", None) is not self._handle
+            or booster.num_trees() < form.n_trees
+            or booster.pandas_categorical != self._labels
+        ):
+            return None
+        total = booster.predict(rows, num_iteration=text.n_rounds, raw_score=True, **_ONE_THREAD)
+        leaves = booster.predict(rows, num_iteration=text.n_rounds, pred_leaf=True, **_ONE_THREAD)
+        # Edited, reordered or regrown trees do not have our values in the leaves that they report.
+        starts, ends = form.tree_starts[:-1], form.tree_starts[1:]
+        nodes = (starts + ends) // 2 + leaves.reshape(-1, form.n_trees)
+        if (nodes >= ends).any():
+            return None
+        kept = form.value[nodes, 0].reshape(len(nodes), text.n_rounds, -1) * text.n_averaged
+        gap = abs(kept.sum(axis=1) - total.reshape(len(nodes), -1))
+        return total if (gap <= 1e-13 * abs(kept).sum(axis=1)).all() else None
+
+
+class _OwnScore:
+    """LightGBM's own raw score, for the model as it was read.
+
+    Loading the text takes ten times as long as predicting, so the caller's booster answers at
+    first. Once it cannot, or if there is none, we load one of our own.
     """
 
-    def __init__(self, text: ModelText, encoder: LightGBMEncoder, booster: Any = None) -> None:
-        self.text, self.encoder = text, encoder
-        # One attribute, so that another thread never sees half of a change.
-        self._known = None if booster is None else (booster, booster.num_trees())
+    def __init__(
+        self, text: ModelText, encoder: LightGBMEncoder, borrowed: _Borrowed | None = None
+    ) -> None:
+        self.text, self.encoder, self._borrowed = text, encoder, borrowed
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.text.without_statistics(), self.encoder)
 
+    @cached_property
     def _booster(self) -> Any:
-        known = self._known
-        if known is None or known[0].num_trees() != known[1]:
-            import lightgbm
+        import lightgbm
 
-            booster = lightgbm.Booster(model_str=self.text.for_prediction())
-            booster.pandas_categorical = self.encoder.labels
-            known = self._known = booster, booster.num_trees()
-        return known[0]
+        booster = lightgbm.Booster(model_str=self.text.for_prediction())
+        booster.pandas_categorical = self.encoder.labels
+        return booster
 
     def __call__(self, table: Table) -> ArrayLike:
-        sources, recodings = self.encoder.sources, self.encoder.recodings(table)
-        rows = boosters.labelled_rows(table, sources, recodings)
-        if rows is None:
-            rows = boosters.coded_rows(table, sources, recodings)
-        if self.encoder.is_narrowed(table) and (recodings or not boosters.has_number_type(table)):
-            rows = rows.astype(object)  # for LightGBM to round
-        # One thread, because a thread pool would hang after a fork.
-        total = self._booster().predict(
-            rows, num_iteration=self.text.n_rounds, raw_score=True, num_threads=1
-        )
+        rows, borrowed = self._rows(table), self._borrowed
+        total = None if borrowed is None else borrowed.total(rows, self.text)
+        if total is None:
+            self._borrowed = None
+            total = self._booster.predict(rows, raw_score=True, **_ONE_THREAD)
         return total / self.text.n_averaged
+
+    def _rows(self, table: Table) -> Any:
+        sources, recodings = self.encoder.sources, self.encoder.recodings(table)
+        if self.encoder.is_narrowed(table):
+            rows = boosters.coded_rows(table, sources, recodings)
+            is_as_given = boosters.has_number_type(table) and not recodings
+            return rows if is_as_given else rows.astype(object)  # for LightGBM to round
+        for with_labels in (boosters.labelled_rows, boosters.relabelled_rows):
+            if (frame := with_labels(table, sources, recodings)) is not None:
+                return frame
+        return boosters.coded_rows(table, sources, recodings)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeGuard
 
@@ -12,8 +12,11 @@ from shapquad.arrays import Ints, Matrix
 from shapquad.lazy import cached_property
 from shapquad.readers import boosters
 from shapquad.readers.encoders import ColumnEncoder, Recoding
+from shapquad.readers.label_types import LabelTypeError
 from shapquad.readers.lightgbm.nodes import ZERO_BAND, Rule
 from shapquad.tables import FrameTable, Table
+
+_NAMES_TO_SHOW = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +27,9 @@ class LightGBMEncoder:
         sources, rules: The input and the `Rule` of each column.
         labels: The levels of each category column of the training frame, in the order of those
             columns. LightGBM does not record which they were. None if there was no such frame.
-        categorical: The inputs that the model is known to split as categories.
+        categorical: The inputs that the model is known to split as categories, and the highest
+            code that a split lists for each.
+        numeric: The inputs whose range in training shows that they held no category's codes.
         narrowed_kinds: The kinds of NumPy array that LightGBM rounds to float32.
         frames_become_arrays: Whether it turns polars and PyArrow frames into arrays first.
     """
@@ -32,7 +37,8 @@ class LightGBMEncoder:
     sources: Ints
     rules: Ints
     labels: Sequence[Sequence[Hashable]] | None
-    categorical: frozenset[int]
+    categorical: Mapping[int, int]
+    numeric: frozenset[int]
     narrowed_kinds: str
     frames_become_arrays: bool
 
@@ -63,20 +69,21 @@ class LightGBMEncoder:
     def recodings(self, table: Table) -> dict[int, Recoding]:
         """The recoding of each input that holds labels in this table."""
         if self.labels is None:
-            return boosters.by_level_order(table, self.sources)
+            return boosters.by_level_order(table, self.sources, self.categorical)
         if not self.labels or boosters.holds_codes(table):
             return {}
         # LightGBM's own rule gives the levels to the category columns, in order.
-        columns = range(table.n_columns)
+        columns = [column for column in range(table.n_columns) if column not in self.numeric]
         with_labels = [column for column in columns if table.is_categorical(column)]
         if len(with_labels) != len(self.labels):
             with_labels = boosters.label_columns(table, columns)
         if not with_labels and _is_frame_of_codes(table):
+            self._require_codes(table)
             return {}
         return {
             column: of_labels if column in with_labels else of_numbers
             for column, (of_labels, of_numbers) in zip(
-                self._category_columns(with_labels), self._recodings, strict=True
+                self._category_columns(table, with_labels), self._recodings, strict=True
             )
         }
 
@@ -87,15 +94,48 @@ class LightGBMEncoder:
             for levels in self.labels or ()
         ]
 
-    def _category_columns(self, with_labels: list[int]) -> list[int]:
+    @cached_property
+    def _numbers_of_labels(self) -> dict[int, dict[float, Hashable]]:
+        """For each categorical input, the numbers that spell a label but are not its code."""
+
+        def spelled(levels: Sequence[Hashable]) -> dict[float, Hashable]:
+            numbers = enumerate(map(boosters.spelled_number, levels))
+            return {n: levels[code] for code, n in numbers if n is not None and n != code}
+
+        if placed := self.placed_labels():
+            return {column: spelled(levels) for column, levels in placed.items()}
+        # Any of the lists may be an input's, so only numbers that are no code at all give it away.
+        n_codes = max(map(len, self.labels or ()))
+        every = [item for levels in self.labels or () for item in spelled(levels).items()]
+        beyond = {n: label for n, label in every if n >= n_codes}
+        return dict.fromkeys(self.categorical, beyond)
+
+    def _require_codes(self, table: Table) -> None:
+        """Refuse a frame of numbers that holds labels, all of which would count as other ones."""
+        placed = self.placed_labels()
+        for column, labels in self._numbers_of_labels.items():
+            has_text = any(isinstance(label, str) for label in placed.get(column, ())[:1])
+            for number in table.labels(column)[1] if labels or has_text else ():
+                if number in labels or (has_text and isinstance(number, bool)):
+                    example = labels[number] if number in labels else placed[column][0]
+                    raise LabelTypeError(
+                        f"The model was fitted with labels such as {example!r} in "
+                        f"{table.describe_column(column)}, which now holds {number!r}, and "
+                        f"LightGBM takes a frame of numbers for codes. Give the column the labels "
+                        f"of training and a category type, or pass codes in an array."
+                    )
+
+    def _category_columns(self, table: Table, with_labels: list[int]) -> list[int]:
         """The inputs that `labels` belongs to, some of which may hold plain numbers here."""
-        for columns in (with_labels, sorted(self.categorical.union(with_labels))):
+        for columns in (with_labels, sorted({*self.categorical, *with_labels})):
             if len(columns) == len(self._recodings):
                 return columns
+        doubtful = [column for column in with_labels if column not in self.categorical]
+        named = ", ".join(map(table.describe_column, (doubtful or with_labels)[:_NAMES_TO_SHOW]))
         raise ValueError(
             f"The model was fitted with {len(self._recodings)} category columns, and LightGBM does "
-            f"not record which. This table has categories or text in {len(with_labels)} columns. "
-            f"Give the category type to the same columns as in training."
+            f"not record which. This table has categories or text in {len(with_labels)} columns"
+            f"{named and f' (see {named})'}. Give each column the type that it had in training."
         )
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from importlib.util import find_spec
@@ -17,11 +18,12 @@ from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import Exp, NoResponse, Sigmoid, Softmax
 from shapquad.readers import boosters, not_fitted, unsupported
 from shapquad.readers.boosters import Objective, check
+from shapquad.readers.encoders import Recoding
 from shapquad.readers.reading import Reading
 from shapquad.readers.xgboost import nodes, ubjson
 from shapquad.readers.xgboost.encoder import XGBoostEncoder, read_labels
 from shapquad.releases import installed, precedes, refuse_if_newer
-from shapquad.tables import Table
+from shapquad.tables import FrameTable, Table
 
 _EPSILON = np.float32(1e-6)  # XGBoost's kRtEps, by which it keeps base scores off their limits
 _MAX_OUTPUTS = 2**20  # a corrupt count must not become an allocation
@@ -223,7 +225,8 @@ def _read_document(
     version = tuple(int(part) for part in document["version"])
     labelled = read_labels(stored.get("cats", _NO_CATEGORIES), version, n_inputs)
     kinds = learner.get("feature_types", ())
-    categorical = frozenset(column for column, kind in enumerate(kinds) if kind == "c")
+    categorical = {column: -1 for column, kind in enumerate(kinds) if kind == "c"}
+    categorical |= boosters.highest_codes(form, sources)
     encoder = XGBoostEncoder(sources, predictor.missing, labelled, categorical, has_lowest)
     names = tuple(learner.get("feature_names", ()))
     check(len(names) in (0, n_inputs), "it has a wrong number of feature names")
@@ -349,18 +352,28 @@ class _OwnMargin:
         self.booster = copy
 
     def __call__(self, table: Table) -> ArrayLike:
-        from xgboost.core import XGBoostError
-
         if self.booster is None:
             self.load()
-        sources, recodings = self.encoder.sources, self.encoder.recodings(table)
-        frame = boosters.labelled_rows(table, sources, recodings)
-        if frame is not None:
-            try:
-                return self._margin(frame)
-            except (XGBoostError, TypeError):
-                pass  # it also refuses unseen levels that no row has, and integers of another width
-        return self._margin(boosters.coded_rows(table, sources, recodings))
+        recodings = self.encoder.recodings(table)
+        for rows in self._with_labels(table, recodings):
+            # It refuses some containers, unseen levels that no row has, and other integer widths.
+            with suppress(ImportError, TypeError, ValueError):
+                if rows is not None:
+                    return self._margin(rows)
+        return self._margin(boosters.coded_rows(table, self.encoder.sources, recodings))
+
+    def _with_labels(self, table: Table, recodings: Mapping[int, Recoding]) -> Iterator[Any]:
+        """Rows for XGBoost to recode, the closest to the caller's first."""
+        sources = self.encoder.sources
+        yield boosters.labelled_rows(table, sources, recodings)
+        # XGBoost would compare such a marker with these rows' codes, and not with its own.
+        if not (recodings and self.encoder.labelled) or self.encoder.missing >= 0:
+            return
+        is_other_frame = isinstance(table, FrameTable) and not boosters.is_pandas(table)
+        columns = {column for column in range(table.n_columns) if table.is_categorical(column)}
+        if is_other_frame and columns == recodings.keys():
+            yield table.native
+        yield boosters.relabelled_rows(table, sources, recodings)
 
     def _margin(self, rows: Any) -> ArrayLike:
         margin = self.booster.inplace_predict(

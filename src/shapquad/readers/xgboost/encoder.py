@@ -54,14 +54,15 @@ class XGBoostEncoder:
         missing: The number that counts as missing, besides NaN.
         labelled: For each input with stored labels, its recoding when it holds labels, and its
             recoding when it holds plain numbers, which only an array passes as codes.
-        categorical: The inputs that were fitted as categories, with or without labels.
+        categorical: The inputs that were fitted as categories, with or without labels, and the
+            highest code that a split lists for each.
         has_lowest_threshold: Whether a split asks for x < -inf, which no x <= t can express.
     """
 
     sources: Ints
     missing: float
     labelled: Mapping[int, tuple[Recoding, Recoding]]
-    categorical: frozenset[int]
+    categorical: Mapping[int, int]
     has_lowest_threshold: bool
 
     def __call__(self, table: Table) -> Matrix:
@@ -77,10 +78,7 @@ class XGBoostEncoder:
         if boosters.holds_codes(table):
             return {}
         if not self.labelled:
-            recodings = boosters.by_level_order(table, self.sources)
-            for column in recodings.keys() - self.categorical:
-                _refuse_float_levels(table, column)
-            return recodings
+            return boosters.by_level_order(table, self.sources, self.categorical)
         if self.missing >= 0:
             self._require_same_missing_level(table)
         with_labels = set(boosters.label_columns(table, list(self.labelled)))
@@ -101,15 +99,6 @@ class XGBoostEncoder:
                         f"in {table.describe_column(column)} as missing, and here that is another "
                         f"than in training. Give the column the levels of training, in their order."
                     )
-
-
-def _refuse_float_levels(table: Table, column: int) -> None:
-    """XGBoost refuses them too, so the guard could not tell that their codes are wrong."""
-    if any(isinstance(level, float) for level in (table.levels(column) or [])[:1]):
-        raise ValueError(
-            f"The model was fitted with numbers in {table.describe_column(column)}, which is a "
-            f"category of floats here. Pass it as the plain numbers that the model was fitted with."
-        )
 
 
 def read_labels(

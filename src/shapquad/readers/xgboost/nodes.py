@@ -113,8 +113,8 @@ def check_for_native_loader(trees: Columns, n_inputs: int, n_outputs: int) -> No
     left, right = trees["left_children"].values, trees["right_children"].values
     # XGBoost's predictor takes the right child to be the node after the left one.
     check((left == LEAF) | (right == left + 1), "a split's children are not neighbours")
-    if "split_type" in trees:
-        check(trees["split_type"].values <= 1, "a split has an unknown type")
+    for field in trees.keys() & {"split_type", "default_left"}:
+        check(np.isin(trees[field].values, (0, 1)), f"{field} is neither 0 nor 1")
 
 
 def _as_scalar_trees(trees: Columns, widths: Ints) -> tuple[Columns, Ints, Ints]:
