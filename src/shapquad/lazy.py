@@ -1,9 +1,35 @@
-"""An attribute that is computed on first use, without a lock."""
+"""Work that is left until its first use, and must be safe from Ctrl-C and from `fork`."""
 
 import functools
+import importlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, overload
 
 Value = TypeVar("Value")
+
+
+def uninterrupted(work: Callable[..., Value], *args: Any, **options: Any) -> Value:
+    """Do `work` where Ctrl-C cannot cut it short, since Numba never recovers from half a set-up.
+
+    Python runs signal handlers on the main thread alone, so that one hands the work to another.
+    It raises an interrupt when the work is done, or at once if a second one comes.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        return work(*args, **options)
+    with ThreadPoolExecutor(1, thread_name_prefix="shapquad") as pool:
+        try:
+            outcome = pool.submit(work, *args, **options)
+        except RuntimeError:  # the process is ending, or may start no more threads
+            return work(*args, **options)
+        return outcome.result()
+
+
+@functools.cache
+def preload(module: str) -> None:
+    """Import a module whole. Call this before an import in a function that would load Numba."""
+    uninterrupted(importlib.import_module, module)
 
 
 class cached_property(functools.cached_property[Value]):

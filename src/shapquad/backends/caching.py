@@ -1,57 +1,86 @@
-"""Numba's disk cache, without its two ways of loading the wrong code.
+"""A disk cache for compiled loops that loads the right code or none.
 
-Numba watches only the file that holds a loop, so after an upgrade it would run old copies of the
-helpers inlined from other files. And it numbers a loop's variants as they are saved, so two
-processes that compile different ones at once can swap them. Here a file's name is a hash of all
-that its code depends on.
+Numba's own watches only the file that holds a loop, so after an upgrade it would run old copies of
+the helpers inlined from other files. It numbers a loop's variants as they are saved, so two
+processes that compile different ones at once can swap them. And it runs whatever a file holds.
+
+Here each variant has one file, which starts with a checksum of its code and of all that the code
+depends on. A stale or damaged file fails that check, so the loop is compiled and saved over it.
 """
 
 import hashlib
-import inspect
+import pickle
+import sys
+import zipfile
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import CompileResultCacheImpl, NullCache
+from numba.core.serialize import dumps
+
+from shapquad.files import whole_file
+
+_CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 
 @cache
-def _digest_of_sources(folder: Path) -> str:
-    """A loop draws on its own folder, and on the shared modules beside this one."""
-    digest = hashlib.sha256()
-    for source in sorted({*folder.glob("*.py"), *Path(__file__).parent.glob("*.py")}):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()
+def _digest_of_sources(path: Path) -> bytes:
+    """Of the modules in a folder, which may lie in a zip archive."""
+    folder: Any = path
+    if not path.is_dir():
+        archive = next(parent for parent in path.parents if parent.is_file())
+        folder = zipfile.Path(archive).joinpath(*path.relative_to(archive).parts)
+    sources = {file.name: file for file in folder.iterdir() if file.name.endswith(".py")}
+    if not sources:
+        raise FileNotFoundError(f"{path} has no sources by which to tell that code is stale.")
+    return hashlib.sha256(b"".join(sources[name].read_bytes() for name in sorted(sources))).digest()
 
 
-class _FileForEachVariant(IndexDataCacheFile):
-    def _name(self, key: Any) -> str:
-        identity = repr((key, self._source_stamp, numba.__version__, numba.config.BOUNDSCHECK))
-        return self._data_name(int.from_bytes(hashlib.sha256(identity.encode()).digest()[:8]))
+class DiskCache(NullCache):
+    """The cache of one loop. Only making it can fail, as when no cache directory is writable.
 
-    def save(self, key: Any, data: Any) -> None:
-        with suppress(OSError):  # a full disk costs the next process time, and nothing else
-            self._save_data(self._name(key), data)
+    Any later failure, be it a full disk or a change in Numba's internals, costs a compilation.
+    """
 
-    def load(self, key: Any) -> Any:
-        with suppress(OSError):
-            return self._load_data(self._name(key))
-
-
-class DiskCache(FunctionCache):
-    """Raises RuntimeError if no cache directory is writable."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)
-        sources = _digest_of_sources(Path(inspect.getfile(function)).parent)
-        self._cache_file = _FileForEachVariant(self.cache_path, self._impl.filename_base, sources)
+    def __init__(self, function: Callable[..., Any], needs_runtime: bool) -> None:
+        self._format, self._needs_runtime = CompileResultCacheImpl(function), needs_runtime
+        self._folder = Path(self._format.locator.get_cache_path())
+        source = Path(function.__globals__["__file__"])
+        self._name = f"{source.stem}.{function.__name__}"
+        # A loop draws on its own folder, and on the shared modules beside this one.
+        self._sources = b"".join(map(_digest_of_sources, (source.parent, Path(__file__).parent)))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        """As Numba's, but without importing its whole library first, which takes 0.2 s.
+        with suppress(Exception):
+            path = self._path(signature, context.codegen())
+            content = path.read_bytes()
+            checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
+            if checksum == self._checksum(path, code):
+                if self._needs_runtime:  # which comes with all of Numba's library, and takes 0.2 s
+                    context.refresh()
+                return self._format.rebuild(context, pickle.loads(code))
+        return None
 
-        Only compiling needs that library, and compiling loads it for itself.
-        """
-        return self._load_overload(signature, context)
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(Exception):
+            if self._format.check_cachable(result):
+                path = self._path(signature, result.codegen)
+                code = dumps(self._format.reduce(result))
+                self._folder.mkdir(parents=True, exist_ok=True)
+                with whole_file(path) as draft:
+                    draft.write_bytes(self._checksum(path, code) + code)
+
+    def _path(self, signature: Any, codegen: Any) -> Path:
+        """Environments and processors that share a folder each have files of their own."""
+        releases = sys.version, numba.__version__, llvmlite.__version__
+        target = codegen.magic_tuple(), numba.config.BOUNDSCHECK, self._needs_runtime
+        variant = hashlib.sha256(repr((signature, releases, target)).encode()).hexdigest()
+        return self._folder / f"{self._name}.{variant[:16]}.nbc"
+
+    def _checksum(self, path: Path, code: bytes) -> bytes:
+        return hashlib.sha256(self._sources + path.name.encode() + code).digest()

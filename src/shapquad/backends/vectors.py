@@ -13,10 +13,10 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils, config
-from numba.core.codegen import get_host_cpu_features
+from numba import config, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from shapquad.backends.compiling import internal
 
 Vector: TypeAlias = Any  # for annotating compiled helpers
 
@@ -24,9 +24,9 @@ Vector: TypeAlias = Any  # for annotating compiled helpers
 def doubles_per_register() -> int:
     """8 if Numba compiles for AVX-512, else 4: AVX2 has that, and NEON twice the registers of 2."""
     features = config.CPU_FEATURES
-    if features is None:
-        features = get_host_cpu_features()
-    return 8 if "+avx512f" in features else 4
+    if features is None and (of_host := internal("codegen:get_host_cpu_features")):
+        features = of_host()
+    return 8 if "+avx512f" in (features or "") else 4
 
 
 class VectorType(types.Type):
@@ -76,20 +76,25 @@ def _address(context: Any, builder: Any, signature: Any, args: Any, vector: Vect
     """The address of a vector in the array args[0] at the offset args[1]."""
     array = context.make_array(signature.args[0])(context, builder, args[0])
     offset = context.cast(builder, args[1], signature.args[1], types.intp)
-    if context.enable_boundscheck:
+    if getattr(context, "enable_boundscheck", False) and (
+        check := internal("cgutils:do_boundscheck")
+    ):
         for end in (offset, builder.add(offset, offset.type(vector.lanes - 1))):
-            cgutils.do_boundscheck(context, builder, end, array.nitems)
+            check(context, builder, end, array.nitems)
     pointer = builder.gep(array.data, [offset])
     return builder.bitcast(pointer, context.get_value_type(vector).as_pointer())
+
+
+def _call(builder: Any, name: str, result: Any, operands: list[Any]) -> Any:
+    prototype = ir.FunctionType(result, [operand.type for operand in operands])
+    return builder.call(builder.module.declare_intrinsic(name, fnty=prototype), operands)
 
 
 def call_llvm(builder: Any, name: str, operands: list[Any]) -> Any:
     """Call the LLVM function `name` on float vectors of one type."""
     kind = operands[0].type
     suffix = f"v{kind.count}f{64 if isinstance(kind.element, ir.DoubleType) else 32}"
-    prototype = ir.FunctionType(kind, [kind] * len(operands))
-    function = cgutils.get_or_insert_function(builder.module, prototype, f"llvm.{name}.{suffix}")
-    return builder.call(function, operands)
+    return _call(builder, f"llvm.{name}.{suffix}", kind, operands)
 
 
 @intrinsic
@@ -175,7 +180,7 @@ def transpose(typing: Any, rows: Any) -> Any:
     size = len(rows)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vectors = cgutils.unpack_tuple(builder, args[0])
+        vectors = [builder.extract_value(args[0], row) for row in range(size)]
         for step in (1 << power for power in range(size.bit_length() - 1)):
             # Swap the off-diagonal step-by-step blocks in each square of twice that size.
             low = [size + lane - step if lane & step else lane for lane in range(size)]
@@ -194,11 +199,9 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(array)(context, builder, args[0]).data
-        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        flag = ir.IntType(32)
-        prototype = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
-        function = cgutils.get_or_insert_function(builder.module, prototype, "llvm.prefetch.p0")
-        builder.call(function, [address, flag(0), flag(3), flag(1)])  # read, keep, data
+        address = builder.bitcast(builder.gep(data, [args[1]]), ir.IntType(8).as_pointer())
+        flags = map(ir.IntType(32), (0, 3, 1))  # read, keep, data
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *flags])
 
     return types.void(array, types.intp), generate
 
@@ -214,7 +217,7 @@ def lowest_set_bit(typing: Any, mask: Any) -> Any:
     """The position of the lowest set bit of an int64 that is not 0."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.cttz(args[0], cgutils.true_bit)
+        return builder.cttz(args[0], ir.IntType(1)(1))
 
     return types.int64(types.int64), generate
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints, Matrix
+from shapquad.lazy import preload
 from shapquad.models.trees import LEAF, TreeEnsemble
 
 _LANES = 32  # rows in a block, one for each bit of a uint32
@@ -53,6 +54,7 @@ def levels(trees: TreeEnsemble, chosen: Ints) -> Iterator[tuple[Ints, Ints, Ints
 def _left_bits(trees: TreeEnsemble, rows: Matrix) -> Ints:
     """Bit r % 32 of [r // 32, node] is set if row r goes left there. A leaf's bits mean nothing."""
     # Imported here, so that `import shapquad` does not load Numba.
+    preload("shapquad.explainers.trees")
     from shapquad.explainers.trees.flattening import conditions_of
     from shapquad.explainers.trees.stages import route_blocks, to_blocks
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from shapquad.arrays import Ints
 from shapquad.explainers.game import Background, Game
+from shapquad.lazy import preload
 from shapquad.models.products import LinearModel, ProductForm, ProductModel
 
 
@@ -20,6 +21,8 @@ def build_game(
     takes the exact node count.
     """
     # Imported here, so that `import shapquad` does not load Numba.
+    preload("shapquad.explainers.products.kernels")
+    preload("shapquad.explainers.products.linear")
     from shapquad.explainers.products.kernels import KernelGame
     from shapquad.explainers.products.linear import LinearGame, LogLinearGame
     from shapquad.explainers.products.roster import Roster

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Ints
 from shapquad.indices import BetaShapley, Index, Shapley, require_index
+from shapquad.lazy import preload
 from shapquad.models.products import finite_numbers
 from shapquad.quadrature import WideRule, exact_node_count, wide_gauss_rule, widen
 from shapquad.tables.alignment import labels_of, require_same_order
@@ -85,6 +86,7 @@ def game_values(
     after_each_call: Callable[[], None] = lambda: None,
 ) -> Floats:
     """The index of `subsets` in each game, (n_games, n_subsets)."""
+    preload("shapquad.backends.products.games")
     from shapquad.backends.products.games import NODE_LANES, add_game_values
 
     n_games, n_players = present.shape
