@@ -9,11 +9,14 @@ from shapquad.arrays import Ints
 from shapquad.explainers import products, sums
 from shapquad.explainers.game import Background, Game
 from shapquad.explainers.workers import Workers
+from shapquad.lazy import preload
+from shapquad.memory import refusing_if_short
 from shapquad.models.sums import FormSum
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.reading import Form
 
 
+@refusing_if_short
 def build_game(
     form: Form,
     players: Ints,
@@ -24,7 +27,8 @@ def build_game(
 ) -> Game:
     """The game in which `players[c]` owns the form's column c."""
     if isinstance(form, TreeEnsemble):
-        from shapquad.explainers import trees  # here, so that `import shapquad` does not load Numba
+        preload("shapquad.explainers.trees")  # here, so that `import shapquad` does not load Numba
+        from shapquad.explainers import trees
 
         return trees.build_game(form, players, n_players, background, workers)
     if isinstance(form, FormSum):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
 import time
@@ -12,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from numbers import Integral
 from typing import Any, Self, TypeVar
+
+from shapquad.limits import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -41,8 +42,7 @@ def thread_count(n_jobs: int | None) -> int:
         raise ValueError("n_jobs cannot be 0. Use a positive number, or None for all cores.")
     if n_jobs is not None and n_jobs > 0:
         return int(n_jobs)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, (cores or 1) + 1 + (n_jobs or -1))
+    return max(1, usable_cores() + 1 + (n_jobs or -1))
 
 
 class Workers:

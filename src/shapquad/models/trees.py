@@ -189,6 +189,16 @@ class TreeEnsemble:
         )
         return kept
 
+    def leaf_columns(self, columns: slice) -> TreeEnsemble:
+        """The trees with only these columns of their leaves, and no base value. It shares arrays.
+
+        Its outputs count from the first of the columns.
+        """
+        kept = copy.copy(self)
+        kept.value = self.value[:, columns]
+        kept.base_value = np.zeros(self.n_outputs - self.value.shape[1] + kept.value.shape[1])
+        return kept
+
     def __repr__(self) -> str:
         return (
             f"TreeEnsemble({self.n_trees} trees, {len(self.left)} nodes, "
@@ -247,8 +257,10 @@ class TreeEnsemble:
         if (is_nan := np.isnan(self.threshold[nodes])).any():
             without = splits[is_nan[splits - nodes.start]]
             self._refuse(without[~np.isin(without, self.categories.nodes)], "has a NaN threshold")
-        if not (is_finite := abs(self.value[nodes]) < _LARGEST).all():
-            is_faulty = (self.left[nodes] == LEAF) & ~is_finite.all(axis=1)
+        value = self.value[nodes]  # which can be most of the model, so it is not copied
+        if not (value.min() > -_LARGEST and value.max() < _LARGEST):
+            is_finite = (value.min(axis=1) > -_LARGEST) & (value.max(axis=1) < _LARGEST)
+            is_faulty = (self.left[nodes] == LEAF) & ~is_finite
             self._refuse(nodes.start + np.flatnonzero(is_faulty), "has a huge or non-finite value")
         self._refuse(
             nodes.start + np.flatnonzero(~((cover < _LARGEST) & (cover >= 0))),

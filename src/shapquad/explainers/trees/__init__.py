@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from shapquad.arrays import Ints
 from shapquad.explainers.game import Background, Game
-from shapquad.explainers.trees.game import TreeGame
+from shapquad.explainers.trees.batching import batched_if_large
 from shapquad.explainers.trees.mirroring import mirrored_if_possible
 from shapquad.explainers.workers import Workers
 from shapquad.models.trees import TreeEnsemble
@@ -19,5 +19,5 @@ def build_game(
 ) -> Game:
     """The game in which `players[c]` owns the trees' column c."""
     return mirrored_if_possible(
-        trees, lambda own: TreeGame(own, players, n_players, background, workers)
+        trees, lambda own: batched_if_large(own, players, n_players, background, workers)
     )

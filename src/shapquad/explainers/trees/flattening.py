@@ -21,9 +21,12 @@ from shapquad.backends.trees.splits import (
     link,
 )
 from shapquad.explainers.workers import Workers
+from shapquad.memory import require_memory
 from shapquad.models.trees import LEAF, TreeEnsemble
 
 _NODES_PER_TASK = 2**15  # whose splits, 1 MB, are still in the cache when they are linked
+# A split is held in the forest and in a plan's pieces, and a walk adds three numbers to it.
+_BYTES_PER_SPLIT = 2 * SPLIT.itemsize + 24
 
 
 def conditions_of(trees: TreeEnsemble, is_split: Bools) -> Conditions:
@@ -58,9 +61,17 @@ def distinct_conditions(trees: TreeEnsemble) -> tuple[Conditions, Ints]:
 
 
 def flatten_trees(
-    trees: TreeEnsemble, condition: Ints, players: Ints, n_players: int, workers: Workers
+    trees: TreeEnsemble,
+    condition: Ints,
+    players: Ints,
+    n_players: int,
+    workers: Workers,
+    enough_bytes: float,
 ) -> tuple[Splits, NDArray[Any]]:
-    """All trees' splits for each column of the leaves in turn, and (columns, trees) summaries."""
+    """All trees' splits for each column of the leaves in turn, and (columns, trees) summaries.
+
+    The columns that are left once the splits take `enough_bytes` are left out.
+    """
     nodes = Nodes(trees.left, trees.right, trees.feature, condition, trees.cover, trees.value)
     sizes = np.diff(trees.tree_starts)
     runs, room = list(runs_within(sizes, _NODES_PER_TASK)), starts_of(sizes // 2)
@@ -85,9 +96,20 @@ def flatten_trees(
         return own[:n_splits]
 
     # Constant subtrees leave gaps after the runs. Closing them in place needs no second copy.
-    splits, n_kept = np.empty(room[-1], SPLIT), 0
+    splits, n_kept, n_checked = np.empty(0, SPLIT), 0, 0
     for column in range(len(summaries)):
-        splits.resize(n_kept + room[-1], refcheck=False)
+        if n_kept * SPLIT.itemsize >= enough_bytes:
+            summaries = summaries[:column]
+            break
+        if (n_needed := n_kept + room[-1]) > 2 * n_checked:  # the plan's room covers a doubling
+            n_checked = n_needed
+            require_memory(
+                n_needed * _BYTES_PER_SPLIT, "Laying out these trees", "Use fewer or smaller trees"
+            )
+        if n_kept:
+            splits.resize(n_needed, refcheck=False)
+        else:  # which, unlike growing, does not write zeros
+            splits = np.empty(n_needed, SPLIT)
         for part in workers.map(partial(flatten_run, column, splits[n_kept:]), runs):
             splits[n_kept : n_kept + len(part)].view(np.uint64)[:] = part.view(np.uint64)
             n_kept += len(part)

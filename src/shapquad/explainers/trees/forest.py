@@ -10,6 +10,7 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints, runs_within, starts_of
 from shapquad.backends.trees.cutting import choose_pieces, copy_pieces
+from shapquad.backends.trees.routing import Conditions
 from shapquad.backends.trees.splits import SPLIT, Splits, edge_shares, list_other_players
 from shapquad.explainers.subsets import distinct_subsets, find_subsets
 from shapquad.explainers.trees.flattening import distinct_conditions, flatten_trees
@@ -125,6 +126,7 @@ class Forest:
     """One scalar tree for each tree and output, as one list of splits.
 
     Attributes:
+        width: How many columns of the leaves it holds: all, or the first that take `enough_bytes`.
         roots: Where each tree that has a split starts.
         mean: Each output's expected value under the covers.
         constant: What the base value and the trees without a split add to each output.
@@ -132,13 +134,23 @@ class Forest:
     """
 
     def __init__(
-        self, trees: TreeEnsemble, players: Ints, n_players: int, workers: Workers
+        self,
+        trees: TreeEnsemble,
+        players: Ints,
+        n_players: int,
+        workers: Workers,
+        numbered: tuple[Conditions, Ints] | None = None,
+        enough_bytes: float = math.inf,
     ) -> None:
-        self.n_players, self.n_outputs = n_players, trees.n_outputs
+        """`numbered` is the trees' `distinct_conditions`, if the caller has them."""
         self.words = trees.categories.words if len(trees.categories.nodes) else None
         self._subsets: dict[int, Ints] = {}
-        self.conditions, numbers = distinct_conditions(trees)
-        self.splits, summaries = flatten_trees(trees, numbers, players, n_players, workers)
+        self.conditions, numbers = numbered or distinct_conditions(trees)
+        self.splits, summaries = flatten_trees(
+            trees, numbers, players, n_players, workers, enough_bytes
+        )
+        self.n_players, self.width = n_players, len(summaries)
+        self.n_outputs = trees.n_outputs - trees.value.shape[1] + self.width
         sizes = summaries["n_splits"].ravel()
         self.roots: Ints = starts_of(sizes[sizes > 0])[:-1]
 
@@ -146,7 +158,7 @@ class Forest:
             outputs = trees.tree_output + np.arange(len(by_tree))[:, None]
             return np.bincount(outputs.ravel(), by_tree.ravel(), self.n_outputs).astype(np.float64)
 
-        base, means = trees.base_value, summaries["mean"]
+        base, means = trees.base_value[: self.n_outputs], summaries["mean"]
         self.mean = base + by_output(means)
         self.constant = base + by_output(means * (summaries["n_splits"] == 0))
         # Rounding errors in a sum over the trees grow like a random walk.

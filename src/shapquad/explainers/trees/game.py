@@ -15,6 +15,7 @@ from shapquad.explainers.trees.walking import GradientStage, PredictStage
 from shapquad.explainers.workers import Workers
 from shapquad.indices import Banzhaf, Index
 from shapquad.lazy import cached_property
+from shapquad.memory import refusing_if_short
 from shapquad.models.trees import TreeEnsemble
 
 _FEW_LANES = 8  # the narrowest mask
@@ -22,36 +23,39 @@ _FEW_LANES = 8  # the narrowest mask
 _MANY_LANES = 4 * doubles_per_register()
 
 
-class TreeGame(Game):
+class ForestGame(Game):
     """The path-dependent game or, with a background, the interventional one."""
 
     def __init__(
         self,
-        trees: TreeEnsemble,
-        players: Ints,
-        n_players: int,
+        forest: Forest,
         background: Background | None,
         workers: Workers,
+        base_value: Floats | None = None,
     ) -> None:
-        self._forest, self._background = Forest(trees, players, n_players, workers), background
-        self.magnitude = self._forest.magnitude
-        if background is None:
-            self.name, self.base_value = "path-dependent", self._forest.mean
-        else:
-            self.name = "interventional"
-            self.base_value = background.weights @ self.predict(background.rows, workers)
+        """A `base_value` that is known already spares taking the background through the trees."""
+        self._forest, self._background, self.magnitude = forest, background, forest.magnitude
+        self.name = "path-dependent" if background is None else "interventional"
+        if base_value is None and background is not None:
+            base_value = background.weights @ self.predict(background.rows, workers)
+        self.base_value = forest.mean if base_value is None else base_value
 
     @property
     def longest_product(self) -> int:
         return self._forest.most_players
 
+    @refusing_if_short
     def predict(self, rows: Matrix, workers: Workers) -> Floats:
         forest = self._forest
         leaves = run_stages(self._predicting, rows, forest.n_outputs, _MANY_LANES, workers)
         return forest.constant + leaves
 
+    def subsets(self, order: int) -> Ints:
+        """Those that a solver of this order lists."""
+        return self._forest.subsets(order)
+
     def count_subsets(self, order: int) -> int:
-        return len(self._forest.subsets(order))
+        return len(self.subsets(order))
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
         is_deep = self._forest.stack_bytes(_MANY_LANES) > MOST_STACK_BYTES
@@ -60,6 +64,7 @@ class TreeGame(Game):
             lanes = pairs.LANES
         return _TreeSolver(Job(self._forest, self._background, index, order, lanes), n_rows)
 
+    @refusing_if_short
     def gradient(
         self, rows: Matrix, probabilities: Floats, workers: Workers
     ) -> tuple[Floats, Floats]:
@@ -85,12 +90,27 @@ class TreeGame(Game):
         return [build() for build in walk_stages(job, self._forest.roots, GradientStage)]
 
 
+class TreeGame(ForestGame):
+    """The game on all of an ensemble's outputs at once."""
+
+    def __init__(
+        self,
+        trees: TreeEnsemble,
+        players: Ints,
+        n_players: int,
+        background: Background | None,
+        workers: Workers,
+    ) -> None:
+        super().__init__(Forest(trees, players, n_players, workers), background, workers)
+
+
 class _TreeSolver(Solver):
     def __init__(self, job: Job, n_rows: int) -> None:
         self._job, self._n_rows = job, n_rows
         self.subsets = job.forest.subsets(job.order)
         self._plans: dict[bool, list[Stage]] = {}
 
+    @refusing_if_short
     def solve(self, rows: Matrix, workers: Workers, pair_weights: Floats | None = None) -> Floats:
         shape = (len(rows), len(self.subsets), self._job.forest.n_outputs)
         # Tables sum over the background before the rows arrive, so they cannot weigh pairs.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable
 
 import numpy as np
@@ -36,8 +35,8 @@ def _last_of_two(trees: TreeEnsemble) -> tuple[TreeEnsemble, float] | None:
     leaves = np.flatnonzero(trees.left[: trees.tree_starts[1]] == LEAF)  # the first tree will do
     if abs(trees.value[leaves, 0]).max() < _LEAST_SHARE_OF_TOTAL * abs(highest).max():
         return None
-    half = copy.copy(trees)
-    half.value, half.base_value = trees.value[:, 1:], trees.base_value[1:]
+    half = trees.leaf_columns(slice(1, None))
+    half.base_value = trees.base_value[1:]
     return half, float(trees.base_value.sum() + highest.sum())
 
 

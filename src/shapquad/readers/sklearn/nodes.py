@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shapquad.arrays import Floats, Ints
+from shapquad.memory import require_memory
 from shapquad.models.trees import CODES_PER_WORD, LEAF, CategorySets, TreeEnsemble, word_starts
 from shapquad.readers import unsupported
 from shapquad.readers.encoders import CheckingEncoder, ColumnEncoder, used_columns
@@ -26,6 +28,7 @@ _FIELDS = {
 }
 _NUMERIC, _BITSET, _HASH = range(3)  # a node's `split_kind`
 _HASHES_AT_ONCE = 2**16  # stays in the processor's cache
+_BYTES_PER_NODE = 48  # of a `TreeEnsemble`, beside its values
 
 
 def gather(records: Sequence[NDArray[Any]], fields: Mapping[str, str]) -> dict[str, Any]:
@@ -40,9 +43,21 @@ def gather(records: Sequence[NDArray[Any]], fields: Mapping[str, str]) -> dict[s
     return joined
 
 
-def node_values(trees: Sequence[Any]) -> Floats:
-    """(n_nodes, n_targets, n_classes), with one class for a regression."""
-    return np.concatenate([tree.tree_.value for tree in trees])
+def node_values(
+    trees: Sequence[Any], of_tree: Callable[[Any], NDArray[Any]] = lambda tree: tree.tree_.value
+) -> Floats:
+    """`of_tree` for each tree, laid end to end, without holding two copies of them all.
+
+    By default that is (n_nodes, n_targets, n_classes), with one class for a regression.
+    """
+    n_nodes, shape = sum(tree.tree_.node_count for tree in trees), of_tree(trees[0]).shape[1:]
+    n_bytes = n_nodes * (8 * math.prod(shape) + _BYTES_PER_NODE)
+    require_memory(n_bytes, "Reading these trees", "Use fewer or smaller trees")
+    values, end = np.empty((n_nodes, *shape)), 0
+    for own in map(of_tree, trees):
+        start, end = end, end + len(own)
+        values[start:end] = own
+    return values
 
 
 def read_trees(

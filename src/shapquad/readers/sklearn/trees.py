@@ -47,11 +47,11 @@ def read_mean(
         value = value[:, 0] if value.shape[1] == 1 else value
         meaning = {"method": "predict"}
     elif trees[0].n_outputs_ == 1:
-        value = np.concatenate([_class_shares(tree, len(model.classes_)) for tree in trees])
+        value = node_values(trees, lambda tree: _class_shares(tree, len(model.classes_)))
         meaning = {"method": "predict_proba", "scale": "probability", **class_outputs(model)}
     else:
-        padded = node_values(trees)
-        value = padded[:, np.arange(padded.shape[2]) < np.array(model.n_classes_)[:, None]]
+        is_class = np.arange(max(model.n_classes_)) < np.array(model.n_classes_)[:, None]
+        value = node_values(trees, lambda tree: tree.tree_.value[:, is_class])
         meaning = {
             "method": "predict_proba",
             "scale": "probability",
@@ -84,10 +84,10 @@ def _read_adaboost(model: Any) -> Reading:
         )
     if n_classes == 1:
         raise unsupported(model, "it was fitted on one class", "Fit it on at least two")
-    wins = node_values(trees)[:, 0].argmax(axis=1)[:, None] == np.arange(n_classes)
+    ballots = np.where(np.eye(n_classes), 1, -1 / (n_classes - 1))
+    votes = node_values(trees, lambda tree: ballots[tree.tree_.value[:, 0].argmax(axis=1)])
     shares = model.estimator_weights_[: len(trees)] / model.estimator_weights_.sum()
-    share = np.repeat(shares, [tree.tree_.node_count for tree in trees])
-    votes = share[:, None] * np.where(wins, 1, -1 / (n_classes - 1))
+    votes *= np.repeat(shares, [tree.tree_.node_count for tree in trees])[:, None]
     is_binary = n_classes == 2
     return read_trees(
         model,
