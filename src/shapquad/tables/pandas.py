@@ -1,7 +1,7 @@
 """Tables over a pandas frame.
 
 Columns are reached through `_mgr` and `_get_column_array`: the public ways build a Series, which
-takes 10 to 20 microseconds a column instead of 0.5.
+takes 10 to 20 microseconds a column instead of 0.5. They serve where a release lacks these two.
 """
 
 from __future__ import annotations
@@ -18,6 +18,10 @@ from shapquad.lazy import cached_property
 from shapquad.tables import cells
 from shapquad.tables.frames import FrameTable
 
+# What using a private of pandas raises once it is gone, or takes other arguments.
+_CHANGED = (AttributeError, TypeError)
+_ALWAYS_COPIES_ON_WRITE = int(pd.__version__.partition(".")[0]) >= 3
+
 
 class PandasTable(FrameTable):
     """A pandas DataFrame."""
@@ -28,7 +32,10 @@ class PandasTable(FrameTable):
 
     @cached_property
     def dtypes(self) -> list[Any]:
-        return self.native._mgr.get_dtypes().tolist()
+        try:
+            return self.native._mgr.get_dtypes().tolist()
+        except _CHANGED:
+            return self.native.dtypes.tolist()
 
     @property
     def signature(self) -> Hashable:
@@ -38,7 +45,7 @@ class PandasTable(FrameTable):
         return pd.DataFrame, types
 
     def column(self, column: int) -> NDArray[Any]:
-        values = self.native._get_column_array(column)
+        values = self._array(column)
         if _is_arrow_dictionary(values.dtype):
             from shapquad.tables.pyarrow import to_numpy
 
@@ -49,6 +56,21 @@ class PandasTable(FrameTable):
         return array
 
     def numbers(self, columns: Ints, dtype: DTypeLike, absent: float = 0.0) -> NDArray[Any]:
+        try:
+            return self._numbers_from_blocks(columns, dtype)
+        except _CHANGED:  # an error that the data caused is raised again
+            return super().numbers(columns, dtype)
+
+    def _array(self, column: int) -> Any:
+        """A column as pandas holds it: a NumPy array, or else an extension array."""
+        try:
+            return self.native._get_column_array(column)
+        except _CHANGED:
+            series = self.native.iloc[:, column]
+            is_plain = isinstance(series.dtype, np.dtype) and series.dtype.kind not in "mM"
+            return series.to_numpy() if is_plain else series.array
+
+    def _numbers_from_blocks(self, columns: Ints, dtype: DTypeLike) -> NDArray[Any]:
         manager = self.native._mgr
         blocks = manager.blocks
         if len(blocks) == 1 and _is_numpy_numbers(blocks[0].values):
@@ -70,7 +92,7 @@ class PandasTable(FrameTable):
         return isinstance(dtype, pd.CategoricalDtype) or _is_arrow_dictionary(dtype)
 
     def levels(self, column: int) -> list[Any] | None:
-        values = self.native._get_column_array(column)
+        values = self._array(column)
         if _is_arrow_dictionary(values.dtype):
             return values.__arrow_array__().combine_chunks().dictionary.to_pylist()
         return values.categories.tolist() if isinstance(values, pd.Categorical) else None
@@ -81,11 +103,18 @@ class PandasTable(FrameTable):
     def _take_rows(self, which: slice | Ints) -> Any:
         return self.native.iloc[which]
 
+    def _copy(self, may_share: bool) -> Any:
+        is_shared = may_share and (_ALWAYS_COPIES_ON_WRITE or pd.options.mode.copy_on_write is True)
+        frame = self.native.copy(deep=not is_shared)
+        if not (is_shared or isinstance(frame.index, pd.RangeIndex)):  # even a deep copy shares it
+            frame.index = frame.index.copy(deep=True)
+        return frame
+
     def _take_columns(self, columns: list[int]) -> Any:
         return self.native.take(columns, axis=1)
 
     def _numbers(self, column: int, dtype: DTypeLike) -> NDArray[Any]:
-        values = self.native._get_column_array(column)
+        values = self._array(column)
         if isinstance(values, np.ndarray | pd.arrays.SparseArray):
             return self._checked_numbers(np.asarray(values), lambda _: column)
         if values.dtype.kind in cells.NUMBER_KINDS:
@@ -94,7 +123,7 @@ class PandasTable(FrameTable):
         return self._numbers_from_labels(column, dtype)
 
     def _labels(self, column: int) -> cells.Labels:
-        values = self.native._get_column_array(column)
+        values = self._array(column)
         if isinstance(values, pd.Categorical):
             levels = values.categories.array
             if len(values) == 1 and (code := values.codes[0]) >= 0:
