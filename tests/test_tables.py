@@ -300,3 +300,10 @@ def test_plain_data_imports_no_frame_library():
         "assert not {'pandas', 'polars', 'pyarrow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.skipif(not hasattr(pa, "decimal32"), reason="from PyArrow 19")
+def test_narrow_decimals_are_numbers():
+    column = pa.array([Decimal("1.25"), None] * 50, pa.decimal32(5, 2))
+    numbers = as_table(pa.table({"a": column})).numbers(np.arange(1), np.float64)
+    np.testing.assert_array_equal(numbers[:, 0], [1.25, np.nan] * 50)

@@ -19,6 +19,10 @@ class TooLargeError(ValueError, MemoryError):
     """The request cannot fit in memory. The message gives its size and the way out."""
 
 
+class ModelWasEdited(Exception):
+    """Tells the guard that the library no longer holds the model that was read."""
+
+
 @contextmanager
 def respelled(options: Mapping[str, str]) -> Iterator[None]:
     """Messages name `Explainer`'s options. This gives them the spelling of another interface."""

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
-from shapquad.errors import AdditivityError
+from shapquad.errors import AdditivityError, ModelWasEdited
 from shapquad.readers.reading import Reading
 from shapquad.tables import Table
 
@@ -67,7 +67,10 @@ class Guard:
         """Raise unless `ours`, (len(sample), k), is the library's raw output for those rows."""
         assert self._own_output is not None
         rows = table if len(sample) == table.n_rows else table.rows(sample)
-        theirs = np.asarray(self._own_output(rows), np.float64).reshape(len(sample), -1)
+        try:
+            theirs = np.asarray(self._own_output(rows), np.float64).reshape(len(sample), -1)
+        except ModelWasEdited:
+            return
         if theirs.shape != ours.shape:
             fault = f"the model has {theirs.shape[1]} outputs, but we read {ours.shape[1]}"
         else:

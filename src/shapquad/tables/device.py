@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.errors import TooLargeError
+from shapquad.lazy import preload
 from shapquad.memory import require_memory
 
 _EXTRAS = '"shapquad[cuda13]" for CUDA 13, or "shapquad[cuda]" for CUDA 12'
@@ -30,6 +31,7 @@ def require_cuda() -> Any:
     """The module `numba.cuda`, if it can run here."""
     if find_spec("numba_cuda") is None:
         raise ValueError(f"Using a GPU needs an extra: pip install {_EXTRAS}.")
+    preload("numba.cuda")
     from numba import cuda
 
     if not cuda.is_available():

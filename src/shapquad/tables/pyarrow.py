@@ -70,6 +70,8 @@ def labels_of_arrow(values: pa.ChunkedArray) -> cells.Labels:
     """`Table.labels` for a chunked array."""
     if len(values) <= cells.FEW_ROWS:
         return cells.labels_of_list(values.to_pylist())
+    if pa.types.is_decimal(kind := values.type) and kind.bit_width < 128:  # which have no hashing
+        values = values.cast(pa.decimal128(kind.precision, kind.scale))
     encoded = values.dictionary_encode().combine_chunks()
     codes = encoded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
     return cells.labels_of_codes(codes, lambda used: encoded.dictionary.take(used).to_pylist())

@@ -8,6 +8,7 @@ from typing import Any
 from shapquad.readers import no_reader, refuse_overrides, unsupported
 from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import library_class, require_fitted
+from shapquad.releases import newer_release_blamed
 
 # The module here whose `read(model)` takes each class, or each subpackage, of scikit-learn.
 _READERS = {
@@ -47,6 +48,7 @@ _REFUSALS = {
 }
 
 
+@newer_release_blamed("sklearn")
 def read(model: Any) -> Reading:
     """Read any object that has a scikit-learn ancestor, or refuse it."""
     ancestor = library_class(model)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
+import zlib
 from collections.abc import Iterable
 from importlib import import_module
 from importlib.util import find_spec
@@ -15,6 +16,7 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from shapquad.errors import ModelWasEdited
 from shapquad.readers import not_fitted
 from shapquad.tables import FrameTable, SparseTable, Table
 from shapquad.tables.cells import are_numbers
@@ -111,10 +113,11 @@ def as_numbers(table: Table) -> Any:
     return table.numbers(np.arange(table.n_columns), np.float64)
 
 
-def snapshot(model: Any) -> Any:
+def snapshot(model: Any, trees: list[Any]) -> Any:
     """A quiet, single-threaded copy, which predicts the same whatever is done to the model.
 
     `partial_fit` and warm starts write to fitted arrays, some of which are the caller's own.
+    The nodes of its `trees` are shared, since they can take gigabytes and no fit edits them.
     """
     twin = copy.copy(model)
     attributes = vars(twin)
@@ -125,7 +128,9 @@ def snapshot(model: Any) -> Any:
         if type(value).__module__.partition(".")[0] in ("numpy", "scipy", "sklearn")
         or (type(value) is list and name.strip("_") != name)
     }
-    attributes.update(copy.deepcopy({n: state[n] for n in state.keys() - _NOT_FOR_PREDICTING}))
+    copied = {id(tree): copy.copy(tree) for tree in trees} | {id(t.tree_): t.tree_ for t in trees}
+    needed = {name: state[name] for name in state.keys() - _NOT_FOR_PREDICTING}
+    attributes.update(copy.deepcopy(needed, copied))
     attributes.update({k: v for k, v in (("n_jobs", 1), ("verbose", 0)) if k in attributes})
     return twin
 
@@ -143,7 +148,11 @@ class OwnOutput:
     def __init__(
         self, model: Any, method: str, *, numeric: bool = True, dense: bool = False
     ) -> None:
-        self.model = snapshot(model)
+        members = getattr(model, "estimators_", [model])
+        members = members.flat if isinstance(members, np.ndarray) else members
+        trees = [member for member in members if hasattr(member, "tree_")]
+        self.model, self._trees = snapshot(model, trees), [tree.tree_ for tree in trees]
+        self._checksum = _checksum(self._trees)
         self.method = method
         self.numeric = numeric
         self.dense = dense
@@ -158,8 +167,20 @@ class OwnOutput:
 
     def call(self, rows: Any) -> Any:
         """The method's result, with the probabilities of several targets laid end to end."""
+        if _checksum(self._trees) != self._checksum:
+            raise ModelWasEdited
         output = getattr(self.model, self.method)(rows)
         return np.column_stack(output) if isinstance(output, list) else output
+
+
+def _checksum(trees: list[Any]) -> int:
+    """Changes if the user writes to the nodes of one of these trees."""
+    total = 0
+    for tree in trees:
+        nodes = tree.__getstate__()["nodes"]
+        total = zlib.crc32(nodes["threshold"].copy(), zlib.crc32(tree.value, total))
+        total = zlib.crc32(nodes["left_child"] ^ nodes["feature"] << 32, total)
+    return total
 
 
 def _with_short_indices(matrix: Any) -> Any:

@@ -357,7 +357,7 @@ class _OwnMargin:
         recodings = self.encoder.recodings(table)
         for rows in self._with_labels(table, recodings):
             # It refuses some containers, unseen levels that no row has, and other integer widths.
-            with suppress(ImportError, TypeError, ValueError):
+            with suppress(AssertionError, ImportError, KeyError, TypeError, ValueError):
                 if rows is not None:
                     return self._margin(rows)
         return self._margin(boosters.coded_rows(table, self.encoder.sources, recodings))
