@@ -18,8 +18,8 @@ from benchmarks.timing import (
     print_machine,
     print_row,
 )
-from shapquad.explainers.workers import thread_count
-from shapquad.tables.device import require_cuda
+from shapquad.core.threads import thread_count
+from shapquad.data.device import require_cuda
 
 AGREEMENT_WITH_CPU = 1e-10
 

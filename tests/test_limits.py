@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestRegressor
 
 import shapquad as sq
 from shapquad import limits, memory
-from shapquad.explainers.workers import thread_count
+from shapquad.core.threads import thread_count
 from tests.random_trees import random_ensemble, random_rows
 
 GB = 10**9
@@ -122,6 +122,6 @@ def test_trees_that_cannot_fit_are_refused_before_they_are_copied(monkeypatch):
 
 @pytest.mark.parametrize("step", ["forest.flatten_trees", "game.plan", "stages.to_blocks"])
 def test_an_allocation_that_fails_all_the_same_is_a_refusal(step, monkeypatch):
-    monkeypatch.setattr(f"shapquad.explainers.trees.{step}", lambda *_: np.empty(2**60, np.uint8))
+    monkeypatch.setattr(f"shapquad.trees.build.{step}", lambda *_: np.empty(2**60, np.uint8))
     with pytest.raises(sq.TooLargeError, match="more memory than can be had"):
         sq.explain(random_ensemble(0), random_rows(0, 3))

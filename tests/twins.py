@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 
 import shapquad as sq
-from shapquad.tables import as_table
+from shapquad.data import as_table
 
 
 def coalition_weight(index, size, n_others):

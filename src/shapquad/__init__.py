@@ -1,18 +1,18 @@
 """Exact Shapley values for tree ensembles and kernel models."""
 
 from shapquad import plots
-from shapquad.compat import TreeExplainer
+from shapquad.auditing.exact import audit
+from shapquad.coalitions.estimate import estimate, estimate_game
+from shapquad.compat.tree_explainer import TreeExplainer
 from shapquad.errors import AdditivityError, TooLargeError, UnsupportedModelError
-from shapquad.explainers.audit import audit
-from shapquad.explainers.estimating import estimate, estimate_game
-from shapquad.explainers.explainer import Explainer, explain
-from shapquad.explainers.products.games import product_game
+from shapquad.explainer import Explainer, explain
 from shapquad.indices import Banzhaf, BetaShapley, Index, Shapley
 from shapquad.models.products import ProductModel
+from shapquad.models.reading import Reading
 from shapquad.models.trees import TreeEnsemble
 from shapquad.plots.report import report
+from shapquad.products.product_game import product_game
 from shapquad.readers import read_model, register_reader
-from shapquad.readers.reading import Reading
 from shapquad.results.audit import Audit
 from shapquad.results.explanation import Explanation
 from shapquad.results.gradients import CreditCurve, Gradient, Ranking

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from shapquad.explainers.explainer import Explainer
+from shapquad.data.cells import is_missing
+from shapquad.data.pyarrow import ArrowTable
+from shapquad.explainer import Explainer
 from shapquad.indices import Index
-from shapquad.readers.reading import Reading
-from shapquad.results.columns import Direction, flat_columns
+from shapquad.models.reading import Reading
+from shapquad.results.flat_columns import Direction, flat_columns
 from shapquad.results.keys import ALL, by_name
-from shapquad.tables.cells import is_missing
-from shapquad.tables.pyarrow import ArrowTable
 
 # A call has a fixed cost of some milliseconds, mostly the check against the model's own library.
 _MOST_ROWS = 2**17

@@ -18,12 +18,12 @@ import numpy as np
 import pyarrow as pa
 
 from shapquad.batches import BatchExplainer, rebatch, side_by_side, with_categories
-from shapquad.explainers.explainer import Explainer
-from shapquad.explainers.workers import thread_count
+from shapquad.core.threads import thread_count
+from shapquad.data import as_table
+from shapquad.data.cells import is_missing
+from shapquad.explainer import Explainer
 from shapquad.indices import Index, Shapley
-from shapquad.results.columns import Direction
-from shapquad.tables import as_table
-from shapquad.tables.cells import is_missing
+from shapquad.results.flat_columns import Direction
 
 _SHAPLEY = Shapley()
 # Enough for a job that compares a few models, without holding on to every model it ever saw.

@@ -5,8 +5,9 @@ import importlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar, overload
+from typing import Any, Generic, TypeVar, overload
 
+Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 
@@ -27,9 +28,25 @@ def uninterrupted(work: Callable[..., Value], *args: Any, **options: Any) -> Val
 
 
 @functools.cache
-def preload(module: str) -> None:
-    """Import a module whole. Call this before an import in a function that would load Numba."""
-    uninterrupted(importlib.import_module, module)
+def load(module: str) -> Any:
+    """Import a module whole, even through Ctrl-C. All that loads Numba is first imported so."""
+    return uninterrupted(importlib.import_module, module)
+
+
+class RecentlyUsed(Generic[Key, Value]):
+    """Keeps the last few values that were made. Safe to share between threads; pickles empty."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._kept = size, dict[Key, Value]()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._size,)
+
+    def get(self, key: Key, make: Callable[[], Value]) -> Value:
+        kept = self._kept
+        if key not in kept:  # replaced whole, so that other threads never see it change
+            self._kept = kept = dict([*kept.items(), (key, make())][-self._size :])
+        return kept[key]
 
 
 class cached_property(functools.cached_property[Value]):

@@ -12,7 +12,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from shapquad.lazy import preload
+from shapquad.lazy import load
 
 _MEMBERSHIPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # The lines of memory.stat, in versions 2 and 1, for what the kernel cannot drop to make room.
@@ -27,9 +27,7 @@ def usable_cores() -> int:
 
 def usable_bytes() -> float:
     """What is left under the lowest of the limits that this platform has."""
-    preload("psutil")
-    import psutil
-
+    psutil = load("psutil")
     left, resident, mapped = [math.inf], 0, 0
     with suppress(OSError, psutil.Error):  # a sandbox may hide /proc
         left.append(psutil.virtual_memory().available)
@@ -51,9 +49,7 @@ def usable_bytes() -> float:
 @cache
 def _other_cores() -> int:
     """On Windows, whose affinity psutil knows, and on macOS, which has none."""
-    preload("psutil")
-    import psutil
-
+    psutil = load("psutil")
     with suppress(AttributeError, OSError, psutil.Error):
         return len(psutil.Process().cpu_affinity()) or os.cpu_count() or 1
     return os.cpu_count() or 1

@@ -146,7 +146,7 @@ def allow_only(n_bytes, module, monkeypatch):
     def require(needed, *words):
         require_memory(needed if needed <= n_bytes else 1e30, *words)
 
-    monkeypatch.setattr(f"shapquad.explainers.{module}.require_memory", require)
+    monkeypatch.setattr(f"shapquad.core.{module}.require_memory", require)
 
 
 def test_group(advice, monkeypatch):

@@ -259,7 +259,7 @@ def test_check_additivity(data):
 
 
 def test_without_shap(monkeypatch):
-    monkeypatch.setattr("shapquad.compat.find_spec", lambda name: None)
+    monkeypatch.setattr("shapquad.compat.tree_explainer.find_spec", lambda name: None)
     explainer = sq.TreeExplainer(fitted("forest", "number"))
     assert isinstance(explainer(ROWS), sq.Explanation)
     with pytest.raises(ImportError, match="shap_interaction_values"):

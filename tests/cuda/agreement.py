@@ -23,13 +23,15 @@ from sklearn.tree import DecisionTreeRegressor
 from xgboost import XGBClassifier, XGBRegressor
 
 import shapquad as sq
-from shapquad.backends.cuda import launching
+from shapquad import budgets
+from shapquad.cuda import launching, running
+from shapquad.cuda import rows as inputs
 from shapquad.errors import AdditivityError
-from shapquad.explainers import engine
-from shapquad.explainers.cuda import inputs, products, running, trees
-from shapquad.explainers.trees import planning, stages
 from shapquad.models.links import Sigmoid
+from shapquad.products.cuda import game as products
 from shapquad.readers import read_model
+from shapquad.trees import planning, stages
+from shapquad.trees.cuda import game as trees
 from tests import twins
 from tests.cuda.stand_ins import IS_SIMULATED, on_device, simulate
 from tests.random_trees import chain, random_ensemble, random_rows
@@ -212,7 +214,7 @@ def test_kernels_weigh_each_pair_for_a_response():
 
 @pytest.mark.parametrize("place", [np.asarray, on_device])
 def test_rows_go_in_chunks_and_batches_that_fit(place, monkeypatch):
-    monkeypatch.setattr(engine, "_BYTES_PER_CHUNK", 300)
+    monkeypatch.setattr(budgets, "CHUNK_BYTES", 300)
     monkeypatch.setattr(running, "_SHARE_OF_FREE_MEMORY", 150 / 10**11)
     monkeypatch.setattr(launching, "free_bytes", lambda: 10**11)
     monkeypatch.setattr(products, "FACTORS_PER_LAUNCH", 16)
@@ -263,7 +265,7 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_device_arrays_of_any_layout_go_in_chunks(layout, monkeypatch):
-    monkeypatch.setattr(engine, "_BYTES_PER_CHUNK", 250)
+    monkeypatch.setattr(budgets, "CHUNK_BYTES", 250)
     monkeypatch.setattr(inputs, "_BYTES_TO_GATHER", 64)
     whole, view = LAYOUTS[layout]
     explained = assert_agrees(chain(4), view(whole), given=on_device(whole, view))

@@ -13,11 +13,11 @@ from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
 import shapquad as sq
-from shapquad.backends.cuda import launching
+from shapquad import budgets
+from shapquad.cuda import launching
+from shapquad.data import device
 from shapquad.errors import TooLargeError
-from shapquad.explainers import engine
-from shapquad.explainers.cuda import products
-from shapquad.tables import device
+from shapquad.products.cuda import game as products
 from tests import twins
 from tests.cuda.stand_ins import on_device, simulate
 from tests.random_trees import chain
@@ -72,7 +72,7 @@ def test_an_explainer_stays_on_its_card(name, machine):
 
 @pytest.mark.parametrize(("own", "of_rows"), [(0, 1), (1, 0), (1, 1)])
 def test_rows_may_be_on_any_card(own, of_rows, machine, monkeypatch):
-    monkeypatch.setattr(engine, "_BYTES_PER_CHUNK", 300)
+    monkeypatch.setattr(budgets, "CHUNK_BYTES", 300)
     with cuda.gpus[own]:
         explainer = sq.Explainer(chain(4), device="cuda")
     with cuda.gpus[of_rows]:

@@ -17,10 +17,10 @@ from numba.cuda import dispatcher
 from sklearn.linear_model import PoissonRegressor
 
 import shapquad as sq
-from shapquad.backends.cuda import launching
-from shapquad.backends.cuda.trees import walk_kernel, walk_stack_bytes
-from shapquad.explainers.cuda import as_device_table, encode, inputs, running
-from shapquad.tables import device
+from shapquad.cuda import launching, running
+from shapquad.cuda import rows as inputs
+from shapquad.data import device
+from shapquad.trees.cuda.loops import walk_kernel, walk_stack_bytes
 from tests.random_trees import chain
 
 H100 = (9, 0)
@@ -123,7 +123,7 @@ def test_device_arrays(compiled):
     for dtype in (np.float32, np.float64):
         wide = np.ones((4, 6), dtype)
         for array in (wide[:, :3].copy(), np.asfortranarray(wide[:, :3]), wide[:, ::2]):
-            table = as_device_table(CallersArray(array))
+            table = inputs.DeviceTable(device.DeviceView(CallersArray(array)))
             table.rows(np.arange(2))
-            encode(table, encoder).columns()
+            table.encoded_by(encoder).columns()
     assert sorted(compiled) == ["encode"] * 6 + ["take_rows"] * 6

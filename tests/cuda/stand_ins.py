@@ -12,7 +12,7 @@ import numpy as np
 from numba import cuda
 from numpy.lib.array_utils import byte_bounds
 
-from shapquad.backends.cuda import launching
+from shapquad.cuda import launching
 
 IS_SIMULATED = os.environ.get("NUMBA_ENABLE_CUDASIM") == "1"
 

@@ -53,7 +53,7 @@ def test_simulated_cards():
 def test_the_simulator_needs_no_stand_ins_for_rows_on_the_host():
     script = """
 import shapquad as sq
-from shapquad.backends.cuda import launching
+from shapquad.cuda import launching
 launching.THREADS_PER_BLOCK = launching.LEAST_BLOCKS = 1
 stump = sq.TreeEnsemble(
     left=[1, -1, -1], right=[2, -1, -1], feature=[0, 0, 0], threshold=[0.5, 0, 0],

@@ -7,10 +7,12 @@ import mpmath
 import numpy as np
 
 import shapquad as sq
-from shapquad.explainers.game import Background
-from shapquad.explainers.products import build_game
-from shapquad.explainers.workers import Workers
-from shapquad.tables import as_table
+from shapquad.core.game import Background, GameSpec
+from shapquad.core.threads import (
+    working,
+)
+from shapquad.data import as_table
+from shapquad.products.build import build_game
 
 INDICES = [sq.Shapley(), sq.BetaShapley(16, 1), sq.BetaShapley(0.3, 2.5), sq.Banzhaf(0.3)]
 
@@ -31,14 +33,14 @@ def game_of(model, background=None, weights=None, players=None, tolerance=None):
     if background is not None:
         weights = np.ones(background.shape[0]) if weights is None else weights
         background = Background(reading.encode(as_table(background)), weights / weights.sum())
-    return build_game(reading.form, players, players.max() + 1, background, tolerance)
+    return build_game(reading.form, GameSpec(players, players.max() + 1, background, tolerance))
 
 
 def solve(game, X, index=INDICES[0], order=1, n_threads=1, pair_weights=None):
     """The values, (n_rows, n_subsets, n_outputs), and their subsets."""
     solver = game.solver(index, order, X.shape[0])
-    with Workers(n_threads) as workers:
-        values = solver.solve(X, workers, pair_weights)
+    with working(n_threads):
+        values = solver.solve(X, pair_weights)
     return values, [tuple(subset) for subset in solver.subsets.tolist()]
 
 

@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import shapquad as sq
-from shapquad.explainers.workers import Workers
 from tests import twins
 from tests.products.product_checks import (
     FACTORS,
@@ -72,14 +71,14 @@ def test_indices_agree_with_enumeration(case, index, order):
     if subsets:
         assert_allclose(values, twins.values(worth, index, subsets), atol=1e-11)
     assert_allclose(game.base_value, worth[0, 0], atol=1e-11)
-    assert_allclose(game.predict(X, Workers()), worth[-1], atol=1e-11)
+    assert_allclose(game.predict(X), worth[-1], atol=1e-11)
 
 
 @given(cases(), st.integers(0, 100))
 def test_gradient(case, seed):
     game, X, players, worth = case
     probabilities = np.random.default_rng(seed).choice([0, 1, 0.2, 0.7], (3, players.max() + 1))
-    value, gradient = game.gradient(X, probabilities, Workers())
+    value, gradient = game.gradient(X, probabilities)
     assert_allclose(value, multilinear(worth, probabilities), atol=1e-11)
     for player in range(players.max() + 1):
         is_player = np.arange(players.max() + 1) == player
@@ -105,7 +104,7 @@ def test_a_sum_of_models():
     expected = twins.values(dropping_worth(first, X) + dropping_worth(second, X))
     game = pickle.loads(pickle.dumps(game_of(first + second)))
     assert_allclose(solve(game, X)[0], expected, atol=1e-13)
-    assert_allclose(game.predict(X, Workers()), output(first, X) + output(second, X))
+    assert_allclose(game.predict(X), output(first, X) + output(second, X))
 
 
 @pytest.mark.parametrize("index", [sq.Shapley(), sq.BetaShapley(16, 0.5)])

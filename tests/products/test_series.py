@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from sklearn.linear_model import PoissonRegressor
 
 import shapquad as sq
-from shapquad.backends.products.series import NEAR, series_at
-from shapquad.explainers.products import named
+from shapquad.products import named
+from shapquad.products.series import NEAR, series_at
 from tests import twins
 from tests.products.product_checks import precise_rbf_index
 

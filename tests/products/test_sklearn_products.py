@@ -12,9 +12,8 @@ from sklearn.gaussian_process import kernels as gp
 from sklearn.kernel_ridge import KernelRidge
 
 import shapquad as sq
-from shapquad.explainers.workers import Workers
+from shapquad.data import as_table
 from shapquad.models.links import NoResponse
-from shapquad.tables import as_table
 from tests import twins
 from tests.products.product_checks import INDICES, dense, game_of, multilinear, solve
 
@@ -115,10 +114,10 @@ def assert_exact(reading, predict, to_matrix=np.asarray):
     game = game_of(pickle.loads(pickle.dumps(reading)), to_matrix(BACKGROUND), WEIGHTS)
     rows = reading.encode(as_table(to_matrix(ROWS)))
     assert_allclose(game.base_value, worth[0, 0], atol=tolerance)
-    assert_allclose(game.predict(rows, Workers()), worth[-1], atol=tolerance)
+    assert_allclose(game.predict(rows), worth[-1], atol=tolerance)
     assert_allclose(solve(game, rows)[0], twins.values(worth), atol=tolerance)
     probabilities = np.linspace(0, 1, 12).reshape(3, 4)
-    value = game.gradient(rows, probabilities, Workers())[0]
+    value = game.gradient(rows, probabilities)[0]
     assert_allclose(value, multilinear(worth, probabilities), atol=tolerance)
 
 

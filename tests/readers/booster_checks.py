@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 import shapquad as sq
+from shapquad.data import as_table
 from shapquad.readers.encoders import Categories
-from shapquad.tables import as_table
 from tests import twins
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import shapquad as sq
-from shapquad.tables import as_table
+from shapquad.data import as_table
 from tests import twins
 
 _rng = np.random.default_rng(0)

@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import shapquad as sq
-from shapquad.tables import as_table
+from shapquad.data import as_table
 from tests import twins
 from tests.readers.booster_checks import assert_kept_through
 from tests.readers.catboost_models import (

@@ -13,10 +13,10 @@ from catboost import CatBoost, Pool
 from scipy import sparse
 
 import shapquad as sq
+from shapquad.data import as_table
 from shapquad.readers.catboost.cbm import Core, Field
 from shapquad.readers.catboost.features import read_features
 from shapquad.readers.catboost.hashing import hash_texts
-from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import CONTAINERS, assert_label_refused, data_with
 from tests.readers.catboost_models import (

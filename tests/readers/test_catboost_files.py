@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from catboost import CatBoostClassifier
 
+from shapquad.data import as_table
 from shapquad.readers.catboost import read, read_file
-from shapquad.tables import as_table
 from tests.readers.catboost_models import (
     LABELS,
     assert_close,

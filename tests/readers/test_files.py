@@ -18,10 +18,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shapquad as sq
+from shapquad.data import as_table
 from shapquad.errors import UnsupportedModelError
 from shapquad.readers.xgboost import ubjson
 from shapquad.releases import is_before
-from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import (
     assert_explained,

@@ -10,10 +10,10 @@ import scipy.sparse
 from sklearn.multioutput import MultiOutputRegressor
 
 import shapquad as sq
+from shapquad.data import as_table
 from shapquad.errors import UnsupportedModelError
 from shapquad.readers.lightgbm.nodes import ModelText
 from shapquad.releases import is_before
-from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import (
     CONTAINERS,
@@ -188,7 +188,7 @@ def test_names_and_classes():
     reading = sq.read_model(model)
     assert reading.input_names == tuple(map(reading.spell_name, frame.columns))
     assert (reading.classes, reading.output_names) == (("no", "yes"), ("yes",))
-    assert not reading.offset_replaces_base
+    assert reading.outputs.replaced_by_offset == 0
     several = sq.read_model(lgb.LGBMClassifier(**SMALL).fit(X, target("classes", y) * 10))
     assert (several.input_names, several.output_names) == (None, (0, 10, 20))
 

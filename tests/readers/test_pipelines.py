@@ -31,9 +31,9 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.validation import validate_data
 
 import shapquad as sq
+from shapquad.data import as_table
 from shapquad.readers.sklearn import pipelines
 from shapquad.releases import is_before
-from shapquad.tables import as_table
 from tests import twins
 
 pytestmark = pytest.mark.filterwarnings("ignore:Skipping features", "ignore:Found unknown")

@@ -13,11 +13,11 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeRegressor
 
 import shapquad as sq
+from shapquad.data import as_table
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import NoResponse
 from shapquad.readers.xgboost import _OBJECTIVES, with_missing
 from shapquad.releases import is_before
-from shapquad.tables import as_table
 from tests import twins
 from tests.readers.booster_checks import (
     CONTAINERS,

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import shapquad as sq
+from shapquad.data import as_table
 from shapquad.results.values import dense
-from shapquad.tables import as_table
 from tests.results import examples
 from tests.results.examples import CONTAINERS, VALUES, applicants, as_sparse, with_classes
 

@@ -9,9 +9,13 @@ import pytest
 from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 
 import shapquad as sq
-from shapquad.explainers.game import Background
-from shapquad.explainers.trees import batching, build_game
-from shapquad.explainers.workers import Workers
+from shapquad.core.game import Background, GameSpec
+from shapquad.core.progress import Progress
+from shapquad.core.threads import (
+    working,
+)
+from shapquad.trees import batching
+from shapquad.trees.build import build_game
 from tests import twins
 from tests.random_trees import random_ensemble, random_rows
 
@@ -28,7 +32,7 @@ def uneven_trees(is_staggered):
 
 
 def game_of(trees, background):
-    return build_game(trees, np.arange(5), 5, background, Workers(2))
+    return build_game(trees, GameSpec(np.arange(5), 5, background))
 
 
 @pytest.mark.parametrize("is_staggered", [False, True])
@@ -50,7 +54,7 @@ def test_batches_give_the_enumerated_values(background, keeps_some, is_staggered
     else:
         worth = twins.interventional_worth(lambda X: twins.predict(trees, X), ROWS, OTHERS, WEIGHTS)
     np.testing.assert_allclose(game.base_value, worth[0, 0], atol=1e-12)
-    np.testing.assert_allclose(game.predict(ROWS, Workers()), worth[-1], atol=1e-12)
+    np.testing.assert_allclose(game.predict(ROWS), worth[-1], atol=1e-12)
     for order, n_rows in [(1, 1), (1, 10**9), (2, 64), (3, 64)]:
         subsets = list(combinations(range(5), order))
         expected, solver = (
@@ -58,19 +62,17 @@ def test_batches_give_the_enumerated_values(background, keeps_some, is_staggered
             game.solver(sq.Shapley(), order, n_rows),
         )
         found = np.zeros_like(expected)
-        found[:, [subsets.index(tuple(s)) for s in solver.subsets]] = solver.solve(ROWS, Workers(2))
+        found[:, [subsets.index(tuple(s)) for s in solver.subsets]] = solver.solve(ROWS)
         np.testing.assert_allclose(found, expected, atol=1e-12)
         assert game.count_subsets(order) == whole.count_subsets(order)
 
     rng = np.random.default_rng(0)
     at = rng.random(ROWS.shape)
-    for found, expected in zip(
-        *(g.gradient(ROWS, at, Workers()) for g in (game, whole)), strict=True
-    ):
+    for found, expected in zip(*(g.gradient(ROWS, at) for g in (game, whole)), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-12)
     if background is not None:
         weights = rng.random((len(ROWS), len(OTHERS), trees.n_outputs))
-        both = (g.solver(sq.Shapley(), 1, 4).solve(ROWS, Workers(), weights) for g in (game, whole))
+        both = (g.solver(sq.Shapley(), 1, 4).solve(ROWS, weights) for g in (game, whole))
         np.testing.assert_allclose(*both, atol=1e-12)
     assert game.longest_product == whole.longest_product
     np.testing.assert_allclose(game.magnitude, whole.magnitude, rtol=0.5)
@@ -106,7 +108,9 @@ def test_many_outputs_take_less_than_one_more_copy_of_the_forest(
 def test_batches_count_each_row_once_in_the_progress(monkeypatch):
     for name in ("_BYTES_TO_KEEP", "_BYTES_PER_BATCH"):
         monkeypatch.setattr(batching, name, 1)
-    game, workers = game_of(uneven_trees(False), None), Workers(1, 4, progress=True)
-    with workers:
-        game.solver(sq.Shapley(), 1, 4).solve(ROWS, workers)
-    assert workers._rows_done == pytest.approx(4)
+    game, done = game_of(uneven_trees(False), None), []
+    monkeypatch.setattr(Progress, "add", lambda self, n_rows: done.append(n_rows))
+    with working(1, 4):
+        game.solver(sq.Shapley(), 1, 4).solve(ROWS)
+    assert sum(done) == pytest.approx(4)
+    assert max(done) < 4

@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shapquad as sq
-from shapquad.explainers.game import Background
-from shapquad.explainers.trees import build_game, flattening, forest, planning, stages
-from shapquad.explainers.workers import Workers
+from shapquad.core.game import Background, GameSpec
+from shapquad.trees import flattening, forest, planning, stages
+from shapquad.trees.build import build_game
 from tests import twins
 from tests.random_trees import chain, random_ensemble, random_rows
 
@@ -40,18 +40,18 @@ def test_every_plan_gives_the_enumerated_values(has_background, order, seed, ind
     trees, rows = random_ensemble(seed, n_trees=2, width=width), random_rows(seed, 70)
     background = random_rows(seed + 1, 3) if has_background else None
     game = build_game(
-        trees, players, 4, Background(background, WEIGHTS) if has_background else None, Workers()
+        trees, GameSpec(players, 4, Background(background, WEIGHTS) if has_background else None)
     )
     worth = worth_of(trees, rows[-2:], background, players)
     subsets = list(combinations(range(4), order))
     expected = twins.values(worth, index, subsets)
     np.testing.assert_allclose(game.base_value, worth[0, 0], atol=1e-13)
-    np.testing.assert_allclose(game.predict(rows, Workers())[-2:], worth[-1], atol=1e-13)
+    np.testing.assert_allclose(game.predict(rows)[-2:], worth[-1], atol=1e-13)
     for planned_rows in (1, 64, 10**4, 10**9):  # from walking everything to the largest tables
         solver = game.solver(index, order, planned_rows)
         found = np.zeros_like(expected)
         listed = [subsets.index(tuple(subset)) for subset in solver.subsets]
-        found[:, listed] = solver.solve(rows, Workers())[-2:]
+        found[:, listed] = solver.solve(rows)[-2:]
         np.testing.assert_allclose(found, expected, atol=1e-12)
 
 
@@ -67,8 +67,8 @@ def test_every_plan_gives_the_enumerated_values(has_background, order, seed, ind
 )
 def test_those_plans_do_take_each_route(has_background, n_rows, kind):
     background = Background(random_rows(1, 3), WEIGHTS) if has_background else None
-    game = build_game(random_ensemble(1), np.arange(5), 5, background, Workers())
-    planned = game.solver(sq.Shapley(), 1, n_rows).stages(Workers())
+    game = build_game(random_ensemble(1), GameSpec(np.arange(5), 5, background))
+    planned = game.solver(sq.Shapley(), 1, n_rows).stages()
     assert kind in {type(stage).__name__ for stage in planned}
 
 
@@ -79,9 +79,7 @@ def test_many_stages_and_dropped_tables_change_nothing(has_background, width, mo
     background = random_rows(3, 40) if has_background else None
     expected = sq.explain(trees, rows[:40], background).values
     monkeypatch.setattr(planning, "SPLITS_PER_STAGE", 50)
-    monkeypatch.setattr(
-        "shapquad.explainers.trees.game.plan", partial(planning.plan, most_to_walk=5)
-    )
+    monkeypatch.setattr("shapquad.trees.game.plan", partial(planning.plan, most_to_walk=5))
     monkeypatch.setattr(planning, "_BYTES_TO_KEEP", 20_000)
     monkeypatch.setattr(planning, "_SPLITS_TO_PRICE_AT_ONCE", 30)
     monkeypatch.setattr(flattening, "_NODES_PER_TASK", 40)
@@ -209,15 +207,12 @@ def test_twigs_on_a_long_stem_do_not_each_get_a_copy_of_it(has_background):
     background = rows[-3:] if has_background else None
     game = build_game(
         trees,
-        np.arange(3),
-        3,
-        Background(background, WEIGHTS) if has_background else None,
-        Workers(),
+        GameSpec(np.arange(3), 3, Background(background, WEIGHTS) if has_background else None),
     )
     solver = game.solver(sq.Shapley(), 1, len(rows))
-    assert sum(len(stage.pieces.splits) for stage in solver.stages(Workers())) < 2 * len(nodes)
+    assert sum(len(stage.pieces.splits) for stage in solver.stages()) < 2 * len(nodes)
     expected = twins.values(worth_of(trees, rows[:1], background))
-    np.testing.assert_allclose(solver.solve(rows, Workers())[:1, :, 0], expected, atol=1e-12)
+    np.testing.assert_allclose(solver.solve(rows)[:1, :, 0], expected, atol=1e-12)
 
 
 def test_depth_has_no_recursion_limit():
@@ -246,7 +241,7 @@ def test_outputs_that_mirror_each_other_are_enumerated():
         np.testing.assert_allclose(explainer(rows).values, twins.values(worth), atol=1e-12)
         np.testing.assert_allclose(explainer.predict(rows), worth[-1], atol=1e-12)
         np.testing.assert_allclose(explainer.gradient(rows, 0.0).value, worth[0], atol=1e-12)
-        assert type(explainer._engine.game).__name__ == "MirroredGame"
+        assert type(explainer._model.scale.game).__name__ == "MirroredGame"
     losses = sq.explain(trees, rows, rows[::-1], output="log_loss", y=np.eye(3, 2))
     np.testing.assert_allclose(losses.totals, (worth[-1] - np.eye(3, 2)) ** 2, atol=1e-9)
 

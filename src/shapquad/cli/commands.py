@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from shapquad.cli import say
 from shapquad.cli.advice import for_the_command
 from shapquad.cli.demo import run_demo
+from shapquad.cli.entry import say
 from shapquad.cli.jobs import SharedOptions, prepare
 from shapquad.cli.outputs import SUFFIXES
 from shapquad.cli.streaming import explain_file

@@ -18,7 +18,7 @@ import pyarrow.csv
 
 from shapquad.cli.header import Header
 from shapquad.cli.numbers import are_numbers
-from shapquad.readers.reading import Reading
+from shapquad.models.reading import Reading
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from shapquad.explainers.explainer import Explainer
+from shapquad.explainer import Explainer
 from shapquad.plots.report import report
 from shapquad.results.explanation import row_steps
 from shapquad.results.values import descending

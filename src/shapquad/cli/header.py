@@ -5,7 +5,7 @@ from __future__ import annotations
 import unicodedata
 from collections.abc import Sequence
 
-from shapquad.readers.reading import Reading
+from shapquad.models.reading import Reading
 from shapquad.results.keys import listing
 
 

@@ -12,7 +12,7 @@ from shapquad.batches import BatchExplainer
 from shapquad.cli.models import load_model, raw_inputs
 from shapquad.cli.outputs import require_not_an_input
 from shapquad.cli.sources import CsvOptions, Source
-from shapquad.explainers.explainer import Explainer
+from shapquad.explainer import Explainer
 from shapquad.indices import Banzhaf, BetaShapley, Index, Shapley
 from shapquad.readers import read_model
 from shapquad.results.keys import by_name

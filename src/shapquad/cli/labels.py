@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from shapquad.batches import as_categories
 from shapquad.cli.header import plain
 from shapquad.cli.numbers import MISSING, CellError, Numbers
-from shapquad.tables.cells import is_missing
+from shapquad.data.cells import is_missing
 
 # What a gap becomes when labels are turned into text before training.
 _GAPS_AS_TEXT = ("", "nan", "None", "NA", "NaN", "<NA>")

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from shapquad.models.reading import Reading
 from shapquad.readers import read_model
 from shapquad.readers.files import PICKLE
-from shapquad.readers.reading import Reading
 
 _ZIP = b"PK\x03\x04"
 # skops distrusts these because nothing checks their links. Our readers do that before the model

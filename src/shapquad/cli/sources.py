@@ -20,7 +20,7 @@ from shapquad.cli.csv_files import CsvFile
 from shapquad.cli.header import Header
 from shapquad.cli.labels import Labels, as_text
 from shapquad.cli.numbers import CellError, Numbers
-from shapquad.readers.reading import Reading
+from shapquad.models.reading import Reading
 
 
 @dataclass(frozen=True)

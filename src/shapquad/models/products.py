@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Matrix
-from shapquad.tables import as_table, is_sparse
-from shapquad.tables.alignment import labels_of, require_same_order
+from shapquad.data import as_table, is_sparse
+from shapquad.data.label_order import labels_of, require_same_order
+from shapquad.models.form import Form
 
 KERNEL_NAMES = ("rbf", "laplacian", "chi2")
 FeatureKernel: TypeAlias = Callable[[Floats, Floats], ArrayLike]
@@ -37,7 +38,13 @@ class Term:
     log_scales: Floats | float = 0.0
 
 
-class ProductModel:
+class ProductForm(Form):
+    """A form whose columns are plain numbers, and whose games are those of `products`."""
+
+    reads_sparse = True
+
+
+class ProductModel(ProductForm):
     """intercept + sum over centres c of a_c * product over features j of k_j(x_j, c_j).
 
     Args:
@@ -81,6 +88,7 @@ class ProductModel:
         self.has_output_axis = given.ndim == 2
         weights = given if self.has_output_axis else given[:, None]
         self.intercept = _one_each("intercept", intercept, weights.shape[1], "outputs")
+        self.n_outputs = len(self.intercept)
         rates = _one_each("gamma", 1.0 if gamma is None else gamma, self.n_features, "features")
         if callable(kernel):
             if gamma is not None:
@@ -92,10 +100,6 @@ class ProductModel:
         elif kernel == "chi2" and n_centres and points.min() < 0:
             raise ValueError("The chi2 kernel takes no negative numbers, but centres holds some.")
         self.terms: tuple[Term, ...] = (Term(points, weights, kernel, rates),)
-
-    @property
-    def n_outputs(self) -> int:
-        return len(self.intercept)
 
     def __add__(self, other: ProductModel) -> ProductModel:
         if not isinstance(other, ProductModel):
@@ -119,7 +123,7 @@ class ProductModel:
         )
 
 
-class LinearModel:
+class LinearModel(ProductForm):
     """intercept + x @ weights, for weights of shape `(n_features,)` or `(n_features, k)`.
 
     Attributes:
@@ -144,20 +148,12 @@ class LinearModel:
         return model
 
 
-@dataclass(frozen=True, eq=False)
-class LogLinearModel:
+class LogLinearModel(ProductForm):
     """The exponential of a linear model with one output: a product with a factor a feature."""
 
-    exponent: LinearModel
-    n_outputs = 1
-    has_output_axis = False
-
-    @property
-    def n_features(self) -> int:
-        return self.exponent.n_features
-
-
-ProductForm: TypeAlias = ProductModel | LinearModel | LogLinearModel
+    def __init__(self, exponent: LinearModel) -> None:
+        self.exponent, self.n_features = exponent, exponent.n_features
+        self.n_outputs, self.has_output_axis = 1, False
 
 
 def finite_numbers(name: str, values: Any) -> Floats:

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from shapquad.arrays import Floats, Ints
-from shapquad.models.products import ProductForm
-from shapquad.models.trees import TreeEnsemble
+from shapquad.models.form import Form
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +17,7 @@ class Part:
         weights: (form.n_outputs, the sum's outputs), with at most one non-zero in each row.
     """
 
-    form: TreeEnsemble | ProductForm
+    form: Form
     columns: Ints
     weights: Floats
 
@@ -27,14 +26,9 @@ class Part:
             raise ValueError("Each output of a part can add to only one output of the sum.")
 
 
-@dataclass(frozen=True, eq=False)
-class FormSum:
+class FormSum(Form):
     """The sum of `parts`, on rows of `n_features` columns."""
 
-    parts: tuple[Part, ...]
-    n_features: int
-    has_output_axis: bool
-
-    @property
-    def n_outputs(self) -> int:
-        return self.parts[0].weights.shape[1]
+    def __init__(self, parts: tuple[Part, ...], n_features: int, has_output_axis: bool) -> None:
+        self.parts, self.n_features, self.has_output_axis = parts, n_features, has_output_axis
+        self.n_outputs = parts[0].weights.shape[1]

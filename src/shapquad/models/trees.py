@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from shapquad.arrays import Bools, Floats, Ints, starts_of
 from shapquad.errors import TooLargeError
+from shapquad.models.form import Form
 
 _LARGEST = 1e290  # of values and covers, so that no sum of them overflows
 LEAF = -1  # what `left` holds at a leaf
@@ -83,7 +84,7 @@ def word_starts(n_words: Ints) -> Ints:
     return starts
 
 
-class TreeEnsemble:
+class TreeEnsemble(Form):
     """A sum of binary trees plus a base value, as flat arrays with one entry for each node.
 
     A row goes left at a numeric split if x <= threshold, and at a categorical split if the whole
@@ -171,10 +172,6 @@ class TreeEnsemble:
     def n_trees(self) -> int:
         return len(self.tree_output)
 
-    @property
-    def n_outputs(self) -> int:
-        return len(self.base_value)
-
     def first_trees(self, count: int) -> TreeEnsemble:
         """The base value and the first `count` trees. It shares this ensemble's arrays."""
         if not 1 <= count <= self.n_trees:
@@ -188,6 +185,10 @@ class TreeEnsemble:
             sets.nodes[is_kept], starts_of(sizes[is_kept]), sets.words[np.repeat(is_kept, sizes)]
         )
         return kept
+
+    @property
+    def n_outputs(self) -> int:  # type: ignore[override]
+        return len(self.base_value)
 
     def leaf_columns(self, columns: slice) -> TreeEnsemble:
         """The trees with only these columns of their leaves, and no base value. It shares arrays.

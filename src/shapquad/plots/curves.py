@@ -9,7 +9,7 @@ import numpy as np
 
 from shapquad.plots import style
 from shapquad.results import keys, wording
-from shapquad.results.features import describe_cells
+from shapquad.results.feature_values import describe_cells
 from shapquad.results.gradients import CreditCurve
 from shapquad.results.values import descending
 

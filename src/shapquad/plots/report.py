@@ -13,17 +13,17 @@ import numpy as np
 
 from shapquad import plots
 from shapquad.arrays import Ints
+from shapquad.data import Table, as_table, is_sparse
 from shapquad.errors import AdditivityError
-from shapquad.explainers.explainer import Explainer
+from shapquad.explainer import Explainer
 from shapquad.files import whole_file
 from shapquad.indices import Index, Shapley
 from shapquad.plots import page, style
 from shapquad.plots.sampling import drawn_rows
 from shapquad.results import keys, wording
 from shapquad.results.explanation import Explanation, total_name
-from shapquad.results.features import own_columns
+from shapquad.results.feature_values import own_columns
 from shapquad.results.values import descending, mean_absolute
-from shapquad.tables import Table, as_table, is_sparse
 
 _SHAPLEY = Shapley()
 _GAMES = {

@@ -12,7 +12,7 @@ from shapquad.plots import style
 from shapquad.plots.sampling import drawn_rows, sample_note, swarm_offsets
 from shapquad.results import wording
 from shapquad.results.explanation import Explanation
-from shapquad.results.features import MISSING, Column, read_feature
+from shapquad.results.feature_values import MISSING, Column, read_feature
 from shapquad.results.keys import require_count
 from shapquad.results.values import dense, descending, take_along
 

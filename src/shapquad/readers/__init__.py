@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from shapquad.errors import UnsupportedModelError
+from shapquad.models.form import Form
 from shapquad.models.products import ProductForm
+from shapquad.models.reading import Reading
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.encoders import ColumnEncoder
 from shapquad.readers.products import product_reading
-from shapquad.readers.reading import Form, Reading
 from shapquad.readers.sampling_advice import sampling_advice
 from shapquad.releases import require_supported
 

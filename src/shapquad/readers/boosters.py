@@ -17,13 +17,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.data import FrameTable, Table, is_sparse
 from shapquad.errors import TooLargeError, UnsupportedModelError
 from shapquad.models.links import Identity, Link, NoResponse
 from shapquad.models.trees import CODES_PER_WORD, LEAF, TreeEnsemble
 from shapquad.readers.encoders import Categories, Recoding
 from shapquad.readers.label_types import LabelTypeError
 from shapquad.releases import fault_of, refuse_if_newer
-from shapquad.tables import FrameTable, Table, is_sparse
 
 
 @dataclass(frozen=True)

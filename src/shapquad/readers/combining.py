@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.data import Table, is_sparse
+from shapquad.models.form import Form
+from shapquad.models.reading import Reading
+from shapquad.models.schemas import Encoder
 from shapquad.models.sums import FormSum, Part
 from shapquad.models.trees import CategorySets, TreeEnsemble
 from shapquad.readers.products import NumberEncoder
-from shapquad.readers.reading import Encoder, Form, Reading
-from shapquad.tables import Table, is_sparse
 
 
 def on_inputs(

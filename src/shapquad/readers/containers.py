@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.readers.reading import Reading
-from shapquad.tables import ArrayTable, SparseTable, Table, as_table
+from shapquad.data import ArrayTable, SparseTable, Table, as_table
+from shapquad.models.reading import Reading
 
 _BOOSTERS = ("xgboost", "lightgbm", "catboost")
 

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from shapquad.arrays import Bools, Floats, Ints, Matrix
+from shapquad.data import SparseTable, Table
 from shapquad.readers.label_types import require_same_kind
-from shapquad.tables import SparseTable, Table
 
 Recoding: TypeAlias = Callable[[Table, int], Floats]  # one input's labels to codes
 

@@ -9,9 +9,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+from shapquad.models.reading import Reading
 from shapquad.readers import lightgbm, xgboost
 from shapquad.readers.boosters import faults_reported
-from shapquad.readers.reading import Reading
 from shapquad.readers.xgboost import ubjson
 from shapquad.releases import refuse_if_newer
 

@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from shapquad.tables import Table
-from shapquad.tables.cells import is_missing
+from shapquad.data import Table
+from shapquad.data.cells import is_missing
 
 # Truth values go with the numbers, since True and 1 are the same label.
 _KINDS: dict[str, Any] = {

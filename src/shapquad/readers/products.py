@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Matrix
+from shapquad.data import SparseTable, Table
 from shapquad.models.products import ProductForm, ProductModel
-from shapquad.readers.reading import Reading
-from shapquad.tables import SparseTable, Table
+from shapquad.models.reading import Reading
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from shapquad.data.cells import objects
 from shapquad.lazy import cached_property
 from shapquad.results import frames, wording
-from shapquad.tables.cells import objects
 
 _SHOWN_LEAVES = 20
 _SHOWN_FEATURES = 8

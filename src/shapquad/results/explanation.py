@@ -11,15 +11,16 @@ from typing import Any, Self
 import numpy as np
 
 from shapquad.arrays import Floats
+from shapquad.data import as_table, is_sparse
 from shapquad.memory import require_memory
-from shapquad.results import columns, frames, wording
+from shapquad.results import flat_columns as columns
+from shapquad.results import frames, wording
 from shapquad.results.display import SUMMARY_ROWS, Summary
-from shapquad.results.features import describe_cells
+from shapquad.results.feature_values import describe_cells
 from shapquad.results.keys import Positions, pick
 from shapquad.results.result import Result
 from shapquad.results.shap_export import shap_explanation
 from shapquad.results.values import dense, descending, mean_absolute, sum_over_features
-from shapquad.tables import as_table, is_sparse
 
 OTHER_FEATURES = "Other features"
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shapquad.tables import FrameTable, as_table
-from shapquad.tables.cells import objects
+from shapquad.data import FrameTable, as_table
+from shapquad.data.cells import objects
 
 
 def frame_library(data: Any) -> Any:

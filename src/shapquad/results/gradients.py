@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints
+from shapquad.data.cells import objects
 from shapquad.results import wording
 from shapquad.results.display import SUMMARY_ROWS, Summary
-from shapquad.results.features import describe_cells
+from shapquad.results.feature_values import describe_cells
 from shapquad.results.result import Result
 from shapquad.results.values import descending
-from shapquad.tables.cells import objects
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

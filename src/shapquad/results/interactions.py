@@ -11,7 +11,8 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.memory import require_memory
-from shapquad.results import columns, frames, keys, wording
+from shapquad.results import flat_columns as columns
+from shapquad.results import frames, keys, wording
 from shapquad.results.display import Summary
 from shapquad.results.result import Result
 from shapquad.results.shap_export import shap_explanation

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from shapquad.arrays import Floats
+from shapquad.data import as_table, is_sparse
 from shapquad.indices import Index
 from shapquad.results import keys, wording
 from shapquad.results.display import Displayed, Summary
 from shapquad.results.keys import ALL, Positions
 from shapquad.results.values import take_along
-from shapquad.tables import as_table, is_sparse
 
 # Stands in for `class_total` in results that were stored without it, or whose reader gave no link.
 _TOTAL_OF_BOTH_CLASSES = {"probability": 1.0} | dict.fromkeys(

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.results.features import is_numeric_matrix, own_columns, read_column
+from shapquad.data import as_table
+from shapquad.results.feature_values import is_numeric_matrix, own_columns, read_column
 from shapquad.results.result import Result
-from shapquad.tables import as_table
 
 
 def shap_explanation(

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
+from shapquad.data.cells import objects
 from shapquad.indices import Index
 from shapquad.results import frames, wording
 from shapquad.results.display import SUMMARY_ROWS, Displayed, Summary
-from shapquad.tables.cells import objects
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
+from shapquad.data import is_sparse
 from shapquad.results.keys import Positions
-from shapquad.tables import is_sparse
 
 # Entries in a block of rows whose temporary copies still fit in the processor's cache.
 _BLOCK_ENTRIES = 2**16

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
+from shapquad.models.reading import Reading
 from shapquad.models.trees import LEAF, TreeEnsemble
 from shapquad.readers import not_fitted, unsupported
 from shapquad.readers.boosters import check, faults_reported
@@ -19,7 +20,6 @@ from shapquad.readers.catboost.json_files import json_to_cbm
 from shapquad.readers.catboost.nodes import read_nodes
 from shapquad.readers.catboost.outputs import read_outputs
 from shapquad.readers.catboost.own_output import OwnOutput
-from shapquad.readers.reading import Reading
 from shapquad.releases import installed
 
 _UNREAD_FEATURES = {

@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Ints, Matrix
+from shapquad.data import Table
+from shapquad.data.cells import labels_of_array
 from shapquad.readers.catboost.ctrs import Ctr, CtrTable, Projection
 from shapquad.readers.catboost.features import Features
 from shapquad.readers.catboost.hashing import Words, extend_key, hash_texts
 from shapquad.readers.catboost.labels import HashedLabels, known_labels
-from shapquad.tables import Table
-from shapquad.tables.cells import labels_of_array
 
 # A column with few distinct values: each row's position in a list of them, and that list.
 Coded = tuple[Ints, NDArray[np.int32]]

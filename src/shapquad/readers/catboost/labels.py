@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Bools
+from shapquad.data import Table
 from shapquad.readers.catboost.ctrs import CtrTable, Projection
 from shapquad.readers.catboost.features import Features
 from shapquad.readers.catboost.hashing import extend_key, hash_texts
 from shapquad.readers.label_types import LabelTypeError
-from shapquad.tables import Table
 
 _TRUTH_TEXTS = ((b"False", b"false", b"FALSE"), (b"True", b"true", b"TRUE"))
 _TRUTH_VALUES = {text: b"%d" % value for value, texts in enumerate(_TRUTH_TEXTS) for text in texts}

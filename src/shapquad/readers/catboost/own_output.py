@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
+from shapquad.data import Table
 from shapquad.lazy import cached_property
 from shapquad.readers.catboost.encoder import lost_integers
-from shapquad.tables import Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,16 +14,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
+from shapquad.data import Table
 from shapquad.lazy import cached_property
 from shapquad.models.links import Exp, Sigmoid, SignedSquare, Softmax, Softplus
+from shapquad.models.reading import Reading
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers import boosters, not_fitted, unsupported
 from shapquad.readers.boosters import Objective, check
 from shapquad.readers.lightgbm.encoder import LightGBMEncoder
 from shapquad.readers.lightgbm.nodes import ModelText, Rule, read_trees
-from shapquad.readers.reading import Reading
 from shapquad.releases import installed, is_before, refuse_if_newer
-from shapquad.tables import Table
 
 # `model_to_string` does all its work twice if the text exceeds 1 MiB, so we ask for less at a time.
 _EXPORT_BYTES = 750_000

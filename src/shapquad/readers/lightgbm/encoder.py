@@ -9,12 +9,12 @@ from typing import TypeGuard
 import numpy as np
 
 from shapquad.arrays import Ints, Matrix
+from shapquad.data import FrameTable, Table
 from shapquad.lazy import cached_property
 from shapquad.readers import boosters
 from shapquad.readers.encoders import ColumnEncoder, Recoding
 from shapquad.readers.label_types import LabelTypeError
 from shapquad.readers.lightgbm.nodes import ZERO_BAND, Rule
-from shapquad.tables import FrameTable, Table
 
 _NAMES_TO_SHOW = 8
 

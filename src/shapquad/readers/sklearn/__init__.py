@@ -5,8 +5,8 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
+from shapquad.models.reading import Reading
 from shapquad.readers import no_reader, refuse_overrides, unsupported
-from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import library_class, require_fitted
 from shapquad.releases import newer_release_blamed
 

@@ -10,10 +10,10 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from shapquad.arrays import Floats
 from shapquad.models.links import Exp, Identity, NoResponse, Sigmoid, Softmax
+from shapquad.models.reading import Reading
 from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble
 from shapquad.readers import unsupported
 from shapquad.readers.encoders import ColumnEncoder, used_columns
-from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn import labels
 from shapquad.readers.sklearn.estimators import class_outputs, input_names, n_inputs
 from shapquad.readers.sklearn.nodes import gather, node_values, read_trees

@@ -11,12 +11,13 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from shapquad.arrays import Floats, Ints
+from shapquad.data import Table, as_table
 from shapquad.models.links import Identity, Link, NoResponse, Normalising, OneVersusRest, Sigmoid
+from shapquad.models.reading import Reading
 from shapquad.models.trees import LEAF, TreeEnsemble
 from shapquad.readers import read_model, unsupported
 from shapquad.readers.combining import add_readings, on_inputs
 from shapquad.readers.encoders import ColumnEncoder
-from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn import labels, trees
 from shapquad.readers.sklearn.estimators import (
     OwnOutput,
@@ -28,7 +29,6 @@ from shapquad.readers.sklearn.estimators import (
     pair_names,
     target_class_names,
 )
-from shapquad.tables import Table, as_table
 
 
 def read(model: Any) -> Reading:

@@ -16,10 +16,10 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from shapquad.data import FrameTable, SparseTable, Table
+from shapquad.data.cells import are_numbers
 from shapquad.errors import ModelWasEdited
 from shapquad.readers import not_fitted
-from shapquad.tables import FrameTable, SparseTable, Table
-from shapquad.tables.cells import are_numbers
 
 # Large attributes that no prediction of a mean reads. L_ is square in the training rows.
 _NOT_FOR_PREDICTING = frozenset({"L_", "cv_results_", "oob_decision_function_", "oob_prediction_"})

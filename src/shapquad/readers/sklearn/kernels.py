@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from shapquad.arrays import Floats, Matrix, starts_of
+from shapquad.data import Table, as_table, is_sparse
 from shapquad.models.links import NoResponse
 from shapquad.models.products import LinearModel, ProductModel
+from shapquad.models.reading import Reading
 from shapquad.readers import no_reader, not_fitted, unsupported
 from shapquad.readers.products import product_reading
-from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import (
     OwnOutput,
     as_numbers,
@@ -27,7 +28,6 @@ from shapquad.readers.sklearn.estimators import (
     pair_names,
 )
 from shapquad.readers.sklearn.kernel_sums import Product, expand_kernel, not_a_product
-from shapquad.tables import Table, as_table, is_sparse
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # Errors in a kernel's value: what the guard allows in float64, and about what it does in float32.

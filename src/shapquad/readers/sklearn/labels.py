@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats
+from shapquad.data import Table
 from shapquad.readers.encoders import Categories
 from shapquad.readers.sklearn.estimators import OwnOutput
-from shapquad.tables import Table
 
 
 class _FloatCodes(dict[Any, float]):

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats
+from shapquad.data import is_sparse
 from shapquad.models.links import Exp, Link, NoResponse, OneVersusRest, Sigmoid, Softmax
 from shapquad.models.products import LinearModel, LogLinearModel
+from shapquad.models.reading import Reading
 from shapquad.readers import unsupported
 from shapquad.readers.products import product_reading
-from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import (
     OwnOutput,
     class_labels,
@@ -20,7 +21,6 @@ from shapquad.readers.sklearn.estimators import (
     library_class,
     n_inputs,
 )
-from shapquad.tables import is_sparse
 
 _GENERALISED = ("PoissonRegressor", "GammaRegressor", "TweedieRegressor")
 

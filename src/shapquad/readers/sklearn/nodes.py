@@ -11,10 +11,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from shapquad.arrays import Floats, Ints
 from shapquad.memory import require_memory
+from shapquad.models.reading import Reading
 from shapquad.models.trees import CODES_PER_WORD, LEAF, CategorySets, TreeEnsemble, word_starts
 from shapquad.readers import unsupported
 from shapquad.readers.encoders import CheckingEncoder, ColumnEncoder, used_columns
-from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn import labels
 from shapquad.readers.sklearn.estimators import OwnOutput, input_names, n_inputs
 

@@ -13,12 +13,12 @@ from sklearn.base import is_classifier
 from sklearn.tree import BaseDecisionTree
 
 from shapquad.arrays import Floats, Ints
+from shapquad.data import Table
 from shapquad.models.links import Exp, Sigmoid, Softmax
+from shapquad.models.reading import Reading
 from shapquad.readers import unsupported
-from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import class_outputs, library_class, target_class_names
 from shapquad.readers.sklearn.nodes import node_values, read_trees
-from shapquad.tables import Table
 
 
 def read(model: Any) -> Reading:

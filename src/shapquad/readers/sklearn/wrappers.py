@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Ints
+from shapquad.data import Table, as_table
+from shapquad.models.reading import Reading
 from shapquad.readers import read_model, unsupported
 from shapquad.readers.combining import on_inputs
-from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import as_input, input_names, library_class, n_inputs
-from shapquad.tables import Table, as_table
 
 # Wrappers that hand their input on unchanged, and the attributes that may hold the model inside.
 _TRANSPARENT = {

@@ -14,16 +14,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shapquad.arrays import Floats, Ints
+from shapquad.data import FrameTable, Table
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import Exp, NoResponse, Sigmoid, Softmax
+from shapquad.models.reading import Reading
+from shapquad.models.schemas import OutputSchema
 from shapquad.readers import boosters, not_fitted, unsupported
 from shapquad.readers.boosters import Objective, check
 from shapquad.readers.encoders import Recoding
-from shapquad.readers.reading import Reading
 from shapquad.readers.xgboost import nodes, ubjson
 from shapquad.readers.xgboost.encoder import XGBoostEncoder, read_labels
 from shapquad.releases import installed, precedes, refuse_if_newer
-from shapquad.tables import FrameTable, Table
 
 _EPSILON = np.float32(1e-6)  # XGBoost's kRtEps, by which it keeps base scores off their limits
 _MAX_OUTPUTS = 2**20  # a corrupt count must not become an allocation
@@ -249,7 +250,7 @@ def _read_document(
         labels={column: getattr(by, "codes", ()) for column, (by, _) in labelled.items()},
         own_output=own_margin,
         precision=np.float32,
-        offset_replaces_base=True,
+        outputs=OutputSchema(replaced_by_offset=form.base_value),
         **outputs_described,
     )
     return reading, own_margin

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.data import Table
 from shapquad.readers import boosters
 from shapquad.readers.boosters import check
 from shapquad.readers.encoders import Categories, ColumnEncoder, Recoding
-from shapquad.tables import Table
 
 # Earlier releases measured pandas labels in characters but cut them out of their UTF-8 bytes.
 _FIRST_VERSION_WITH_WHOLE_LABELS = (3, 4)

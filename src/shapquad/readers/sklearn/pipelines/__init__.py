@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
+from shapquad.data import Table
 from shapquad.errors import UnsupportedModelError
+from shapquad.models.reading import Reading
 from shapquad.readers import read_model, unsupported
-from shapquad.readers.reading import Reading
 from shapquad.readers.sklearn.estimators import input_names, require_fitted
 from shapquad.readers.sklearn.pipelines.batches import RowByRowEncoder
 from shapquad.readers.sklearn.pipelines.lineage import CONSTANT, FIRST_MIXED, output_names
 from shapquad.readers.sklearn.pipelines.structure import flatten, plain_class, unwrap
 from shapquad.readers.sklearn.pipelines.transform import Transform
-from shapquad.tables import Table
 
 _WAY_OUT = (
     'Unless the Pipeline is a member of another model, pass columns="transformed" to explain the '

@@ -14,12 +14,12 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from shapquad.arrays import Ints, Matrix
+from shapquad.data import ArrayTable, FrameTable, Table, as_table
+from shapquad.data.cells import objects
 from shapquad.errors import UnsupportedModelError
-from shapquad.readers.reading import Encoder
+from shapquad.models.schemas import Encoder
 from shapquad.readers.sklearn.pipelines.comparing import differing_columns
 from shapquad.readers.sklearn.pipelines.transform import Transform
-from shapquad.tables import ArrayTable, FrameTable, Table, as_table
-from shapquad.tables.cells import objects
 
 _ROWS_IN_A_PROBE = 1024  # enough to meet the rare rows that a clip at a quantile changes
 # A probe doubles the cost of a one-row call, whose row is in no company that could change it.

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Ints
-from shapquad.tables import SparseTable, Table, is_sparse
+from shapquad.data import SparseTable, Table, is_sparse
 
 # Of a column's largest number: a float32 matrix product may round differently in another batch.
 _TOLERANCE = 1e-5

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from shapquad.data import ArrayTable, as_table
 from shapquad.readers.label_types import require_same_kind
-from shapquad.tables import ArrayTable, as_table
 
 ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Ints
+from shapquad.data import FrameTable, SparseTable, Table
+from shapquad.data.cells import is_missing
 from shapquad.readers.sklearn.estimators import as_input
 from shapquad.readers.sklearn.pipelines.rules import NUMERIC_ONE_TO_ONE
-from shapquad.tables import FrameTable, SparseTable, Table
-from shapquad.tables.cells import is_missing
 
 _NUMERIC = (*NUMERIC_ONE_TO_ONE, "KBinsDiscretizer", "PolynomialFeatures", "SplineTransformer")
 
@@ -127,7 +127,7 @@ class InputNeeds:
     def _as_pandas(self, table: Table, names: tuple[str, ...] | None, keeps_numbers: bool) -> Any:
         import pandas as pd
 
-        from shapquad.tables.pandas import PandasTable
+        from shapquad.data.pandas import PandasTable
 
         is_pandas = isinstance(table.native, pd.DataFrame)
         if is_pandas:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
-from shapquad.tables import ArrayTable, Table, as_table
+from shapquad.data import ArrayTable, Table, as_table
 
 _LARGEST_INTEGER = 2.0**63  # that int64 holds, exclusive
 

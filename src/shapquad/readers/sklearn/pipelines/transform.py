@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 import sklearn
 
+from shapquad.data import ArrayTable, FrameTable, Table, as_table, is_sparse
+from shapquad.data.columns import match_columns
 from shapquad.readers.label_types import LabelTypeError
 from shapquad.readers.sklearn.estimators import input_names, library_class
 from shapquad.readers.sklearn.pipelines import rules
@@ -18,8 +20,6 @@ from shapquad.readers.sklearn.pipelines.encoder_types import ENCODERS, CheckedTr
 from shapquad.readers.sklearn.pipelines.lineage import Lineage
 from shapquad.readers.sklearn.pipelines.lost_types import other_readings
 from shapquad.readers.sklearn.pipelines.structure import active_steps, plain_class, unwrap
-from shapquad.tables import ArrayTable, FrameTable, Table, as_table, is_sparse
-from shapquad.tables.matching import match_columns
 
 
 class Transform:

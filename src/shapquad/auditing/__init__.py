@@ -1,0 +1,1 @@
+"""One row's values, leaf by leaf, in exact fractions."""

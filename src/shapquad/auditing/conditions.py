@@ -1,0 +1,101 @@
+"""A tree's conditions in words: the caller's column names and, where they can be had, labels."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Floats
+from shapquad.data import Table
+from shapquad.models.reading import Reading
+from shapquad.models.trees import TreeEnsemble
+from shapquad.readers.encoders import Categories, CheckingEncoder, ColumnEncoder
+
+
+class Wording:
+    """Words the conditions that one row faces. `inputs` holds it, and `encoded` is its columns."""
+
+    def __init__(self, reading: Reading, inputs: Table, encoded: Floats) -> None:
+        assert isinstance(reading.form, TreeEnsemble)
+        self._reading, self._form, self._encoded = reading, reading.form, encoded
+        self._inputs = inputs
+        self._names = inputs.names or reading.input_names
+        self._n_plain, self._recodings = _see_through(reading, inputs)
+        self._made_names = _transformed_names(reading)
+        self._set_of = {node: at for at, node in enumerate(self._form.categories.nodes.tolist())}
+        self._texts: dict[tuple[int, bool], str] = {}
+
+    def condition(self, node: int, is_left: bool) -> str:
+        """Such as "Age <= 30.5" or "Job not in {fixed, freelance}"."""
+        if (node, is_left) not in self._texts:
+            column = int(self._form.feature[node])
+            text = self._comparison(node, column, is_left)
+            if np.isnan(self._encoded[column]):  # only then does it matter where gaps go
+                takes_gaps = self._form.missing_left[node] == is_left
+                text = f"({text} or missing)" if takes_gaps else f"{text}, not missing"
+            self._texts[node, is_left] = text
+        return self._texts[node, is_left]
+
+    def _comparison(self, node: int, column: int, is_left: bool) -> str:
+        source = int(self._reading.sources[column])
+        name, labels = self._name(source), self._labels(source)
+        is_set = node in self._set_of
+        if column >= self._n_plain or (source in self._recodings and not labels):
+            made = self._made_names[column] if self._made_names else ""
+            name = f"encoded({made if name in made else name})"
+        threshold = self._form.threshold[node]
+        if not is_set and not labels:
+            return f"{name} {'<=' if is_left else '>'} {threshold:.10g}"
+        codes = self._codes(node) if is_set else [code for code in labels if code <= threshold]
+        listed = ", ".join(str(labels.get(code, code)) for code in codes)
+        return f"{name} {'in' if is_left else 'not in'} {{{listed}}}"
+
+    def _name(self, source: int) -> str:
+        n_inputs = self._reading.n_inputs
+        members = self._reading.combinations[source - n_inputs] if source >= n_inputs else [source]
+        return ", ".join(str(self._names[at]) if self._names else f"x{at}" for at in members)
+
+    def _labels(self, source: int) -> dict[float, Hashable]:
+        """The label of each of an input's codes, if it has labels."""
+        recoding = self._recodings.get(source)
+        if isinstance(recoding, Categories):
+            return {code: label for label, code in recoding.codes.items()}
+        # A model that kept no labels takes the frame's own codes.
+        return {} if recoding is None else dict(enumerate(self._inputs.levels(source) or ()))
+
+    def _codes(self, node: int) -> Sequence[float]:
+        sets, at = self._form.categories, self._set_of[node]
+        words = sets.words[sets.starts[at] : sets.starts[at + 1]].astype("<u4")
+        return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little")).tolist()
+
+
+def _see_through(reading: Reading, inputs: Table) -> tuple[int, Mapping[int, Any]]:
+    """How many leading columns are inputs as they are or their labels' codes, and the recodings."""
+    from shapquad.readers.catboost.encoder import Encoder as CatBoostEncoder
+    from shapquad.readers.lightgbm.encoder import LightGBMEncoder
+    from shapquad.readers.xgboost.encoder import XGBoostEncoder
+
+    match reading.encode:
+        case CheckingEncoder(encoder=plain) | (ColumnEncoder() as plain):
+            return len(reading.sources), plain.categories
+        case XGBoostEncoder() | LightGBMEncoder() as booster:
+            return len(reading.sources), booster.recodings(inputs)
+        case CatBoostEncoder() as catboost:
+            numeric = {(source,) for source in catboost.float_inputs.values()}
+            return sum(members in numeric for members in catboost.members), {}
+    return 0, {}
+
+
+def _transformed_names(reading: Reading) -> list[str]:
+    """A pipeline's name for each of the form's columns, such as "Job_freelance", if it has them."""
+    encoder = getattr(reading.encode, "then", None)
+    columns = getattr(getattr(encoder, "encoder", encoder), "sources", None)
+    if columns is None:
+        return []
+    from shapquad.readers.sklearn.pipelines.lineage import output_names
+
+    names = output_names(vars(reading.encode)["transform"].steps)
+    # A ColumnTransformer puts its step's name and two underscores first.
+    return [names[column].split("__", 1)[-1] for column in columns] if names else []

@@ -1,1 +1,0 @@
-"""Compiled loops for product games."""

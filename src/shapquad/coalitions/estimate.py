@@ -1,0 +1,296 @@
+"""Owen's estimator: sampled values, with standard errors, for any model or game."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shapquad.arrays import Bools, Floats, Ints
+from shapquad.coalitions.design import FEWEST_DRAWS, plan
+from shapquad.coalitions.fit import ARRAYS_PER_COLUMN, MOST_FITTED_PLAYERS, Fit
+from shapquad.coalitions.hybrids import Hybrids
+from shapquad.core.features import Features, Groups
+from shapquad.core.game import background_shares
+from shapquad.core.threads import (
+    in_steps,
+    working,
+)
+from shapquad.data import Table, as_table
+from shapquad.data.label_order import require_same_order
+from shapquad.errors import TooLargeError
+from shapquad.indices import Index, Shapley, require_index
+from shapquad.memory import require_memory
+from shapquad.models.trees import TreeEnsemble
+from shapquad.readers import read_model
+from shapquad.results.explanation import Explanation
+
+_SHAPLEY = Shapley()
+MOST_PLAYERS = 10_000  # the exact rule's size weights take time quadratic in the players
+_NUMBERS_AT_ONCE = 2**21  # 16 MB: of hybrid rows in a batch, and of worths in a chunk of rows
+_MOST_ROWS_PER_BATCH = 8192  # enough to hide a model's cost for each call
+# Profiles of the background take one unit in so many, and no more columns than fit quickly.
+_UNITS_PER_PROFILE = 8
+_MOST_PROFILES = 400
+
+
+def estimate(
+    predict: Callable[[Any], ArrayLike],
+    X: Any,
+    background: Any,
+    *,
+    index: Index = _SHAPLEY,
+    groups: Groups | None = None,
+    background_weights: ArrayLike | None = None,
+    n_calls: int = 10_000,
+    seed: int | None = 0,
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> Explanation:
+    """Sampled interventional values of any function of rows, with their standard errors.
+
+    Args:
+        predict: Takes a table of the kind of `X`, and returns `(n,)` or `(n, k)` numbers.
+        X: The rows to explain, with the columns that `predict` takes.
+        background: Rows whose values an absent feature takes. The estimate is for all of them.
+        index: How coalitions are weighted.
+        groups: Maps a name to columns, by name or position, that act as one player.
+        background_weights: One weight for each background row.
+        n_calls: The most hybrid rows to predict for each row of `X`. Besides those, each row of
+            `X` and of the background is predicted once.
+        seed: Fixes the sample. None draws a new one.
+        batch_size: The most rows that `predict` gets at once. By default it suits their width.
+        progress: Whether to show a bar; by default, on long work in a terminal or notebook.
+    """
+    sampler = _Sampler(predict, index, n_calls, seed, batch_size)
+    if background is None:
+        raise ValueError("estimate needs a background: rows whose values absent features take.")
+    table, others = as_table(X), as_table(background)
+    features = _features_of(table, others, groups)
+    layout = features.layout(table)
+    others = features.layout(others, "background").inputs(others)
+    require_same_order("background_weights", background_weights, others.row_index)
+    weights = background_shares(background_weights, others.n_rows)
+    others, weights = others.rows(np.flatnonzero(weights)), weights[weights > 0]
+    hybrids = Hybrids(table, others, features.of_input, X)
+    fields = sampler.run(hybrids, table.n_rows, features.count, weights, progress)
+    return Explanation(
+        **fields,
+        **_class_fields(predict, fields["values"]),
+        data=layout.data(table),
+        feature_names=list(layout.feature_names),
+        feature_columns=layout.feature_columns,
+        row_index=copy.deepcopy(table.row_index),
+        game="interventional",
+    )
+
+
+def estimate_game(
+    function: Callable[[Bools], ArrayLike],
+    n_players: int,
+    *,
+    index: Index = _SHAPLEY,
+    player_names: Sequence[Hashable] | None = None,
+    n_calls: int = 10_000,
+    seed: int | None = 0,
+    batch_size: int | None = None,
+    progress: bool | None = None,
+) -> Explanation:
+    """Sampled values of any cooperative game, as an explanation of one row.
+
+    `function` takes a boolean `(n, n_players)` array, one coalition a row, and returns `(n,)` or
+    `(n, k)` worths. The other arguments are those of `estimate`.
+    """
+    _require_at_least("n_players", n_players, 1)
+    _require_few(n_players)
+    names: list[Hashable] = [f"x{at}" for at in range(n_players)]
+    if player_names is not None:
+        names = list(player_names)
+    if not len(names) == len(set(names)) == n_players:
+        raise ValueError(f"player_names must be {n_players} distinct names.")
+    # A coalition is a hybrid of a row of all True and a background row of all False.
+    everyone = np.ones((1, n_players), np.bool_)
+    options: Any = {"n_calls": n_calls, "seed": seed, "batch_size": batch_size}
+    result = estimate(function, everyone, ~everyone, index=index, progress=progress, **options)
+    return replace(result, data=None, feature_names=names, game="cooperative", scale="worth")
+
+
+def _features_of(table: Table, background: Table, groups: Groups | None) -> Features:
+    """The features of a model that was fitted on the table's columns and has nothing in it."""
+    leaf: Any = dict.fromkeys(("feature", "threshold", "value", "cover"), (0,))
+    nothing = read_model(TreeEnsemble(left=[-1], right=[-1], n_features=table.n_columns, **leaf))
+    names = table.names
+    if names is None and background.n_columns == table.n_columns:
+        names = background.names
+    spelled = None if table.names is None else tuple(map(str, table.names))
+    return Features(replace(nothing, input_names=spelled), groups, names)
+
+
+def _class_fields(predict: Any, values: Floats) -> dict[str, Any]:
+    """What the outputs are, if the function is a classifier's `predict_proba`."""
+    classes = getattr(getattr(predict, "__self__", None), "classes_", ())
+    if getattr(predict, "__name__", "") != "predict_proba" or values.shape[2:] != (len(classes),):
+        return {}
+    names = np.asarray(classes).tolist()
+    return {"output_names": names, "is_classifier": True, "scale": "probability"}
+
+
+@dataclass(eq=False)
+class _Sampler:
+    """Calls the function in batches, and turns what it returns into estimates."""
+
+    function: Callable[[Any], ArrayLike]
+    index: Index
+    n_calls: int
+    seed: int | None
+    batch_size: int | None
+    output_shape: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(
+                f"Expected a function, such as model.predict, not a {type(self.function).__name__}."
+            )
+        require_index(self.index)
+        _require_at_least("n_calls", self.n_calls, 2 * FEWEST_DRAWS)
+        for name, least in (("seed", 0), ("batch_size", 1)):
+            if getattr(self, name) is not None:
+                _require_at_least(name, getattr(self, name), least)
+
+    def run(
+        self, hybrids: Hybrids, n_rows: int, n_players: int, weights: Floats, progress: bool | None
+    ) -> dict[str, Any]:
+        """The fields of the explanation that depend on the sample."""
+        # Rows in which the same players matter share one sample of coalitions, and one fit.
+        alike: dict[bytes, list[int]] = {}
+        for row in range(n_rows):
+            _require_few(len(movers := hybrids.movers(row)))
+            alike.setdefault(movers.tobytes(), []).append(row)
+        batches = self._batches(n_rows + len(weights), hybrids.width)
+        ends = np.concatenate([self._call(hybrids.whole(batch), len(batch)) for batch in batches])
+        full, empty = ends[:n_rows], ends[n_rows:]
+        shape = (n_rows, n_players, ends.shape[1])
+        what = f"{n_players:,} values for each of {n_rows:,} rows"
+        require_memory(16 * n_rows * n_players * shape[2], what, "Explain fewer rows at a time")
+        values, errors = np.zeros(shape), np.zeros(shape)
+        with working(1, n_rows, progress):
+            for listed in in_steps(list(alike.values()), list(map(len, alike.values()))):
+                players = hybrids.movers(listed[0])
+                chunks = self._solve(hybrids, np.array(listed), players, weights, full, empty)
+                for rows, *estimates in chunks:
+                    for array, part in zip((values, errors), estimates, strict=True):
+                        array[rows[:, None], players] = part.transpose(1, 0, 2)
+        outputs = self.output_shape or ()
+        return {
+            "values": values.reshape(shape[:2] + outputs),
+            "standard_errors": errors.reshape(shape[:2] + outputs),
+            "base_values": np.tile(weights @ empty, (n_rows, 1)).reshape((n_rows, *outputs)),
+            "index": self.index,
+            "inexact_reason": f"estimated from up to {self.n_calls:,} evaluations for each row; "
+            f"see standard_errors",
+        }
+
+    def _solve(
+        self,
+        hybrids: Hybrids,
+        rows: Ints,
+        players: Ints,
+        weights: Floats,
+        full: Floats,
+        empty: Floats,
+    ) -> Iterator[tuple[Ints, Floats, Floats]]:
+        """Chunks of the rows, with their values and errors as (players, rows, outputs).
+
+        The straight line from the empty to the full coalition gives every player an equal share
+        under any index. What is sampled is the game less that line.
+        """
+        d, n_outputs = len(players), full.shape[1]
+        shares = (full - weights @ empty) / max(1, d)
+        if d < 2:
+            yield rows, shares[None, rows][:d], np.zeros((d, len(rows), n_outputs))
+            return
+        n_calls = min(self.n_calls, 2**d * len(weights))
+        n_profiles = min(_MOST_PROFILES, n_calls // (2 * _UNITS_PER_PROFILE))
+        is_fitted = d <= MOST_FITTED_PLAYERS
+        profiles = hybrids.profiles(players, weights, n_profiles * is_fitted)
+        n_arrays = ARRAYS_PER_COLUMN * (d + len(profiles.players)) if is_fitted else 3 * d
+        require_memory(
+            4 * n_calls * (n_arrays + 16 * n_outputs),  # a unit is two calls, of 8 bytes
+            f"A sample of {n_calls:,} coalitions of {d:,} players",
+            "Lower n_calls, and average the results of several seeds",
+        )
+        design = plan(self.index, d, weights, self.n_calls, self.seed)
+        fit, n_units = Fit(design, weights, profiles), len(design.donors)
+        n_sides = 2 if design.is_paired else 1
+        line = (design.present.sum(axis=1) / d)[:, None, None]
+        start = empty[design.donors, None]
+        step = max(1, _NUMBERS_AT_ONCE // max(1, n_sides * n_units * n_outputs))
+        for chunk in in_steps(np.split(rows, range(step, len(rows), step))):
+            shape = (len(chunk), n_units, n_sides)
+            worths = np.empty((len(chunk) * n_units * n_sides, n_outputs))
+            for batch in in_steps(list(self._batches(len(worths), max(d, hybrids.width)))):
+                row, unit, side = np.unravel_index(batch, shape)
+                present = design.present[unit] ^ (side[:, None] == 1)
+                mixed = hybrids.mix(chunk[row], design.donors[unit], players, present)
+                worths[batch] = self._call(mixed, len(batch))
+            sides, rise = (
+                worths.reshape(*shape, n_outputs).transpose(2, 1, 0, 3),
+                full[chunk] - start,
+            )
+            if design.is_paired:
+                values, errors = fit((sides[0] - sides[1]) / 2 - (line - 0.5) * rise)
+            else:
+                values, errors = fit(sides[0] - start - line * rise)
+            yield chunk, values + shares[chunk], errors
+
+    def _batches(self, count: int, width: int) -> Iterator[Ints]:
+        size = self.batch_size or min(_MOST_ROWS_PER_BATCH, 1 + _NUMBERS_AT_ONCE // max(1, width))
+        return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
+
+    def _call(self, rows: Any, n_rows: int) -> Floats:
+        """The function's outputs, (n_rows, outputs)."""
+        returned = self.function(rows)
+        if isinstance(returned, list) and _has_several_targets(self.function):
+            returned = np.column_stack(returned)
+        outputs = np.array(returned)  # a copy, as the function may reuse its buffer
+        if outputs.dtype.kind not in "biuf":
+            raise TypeError(
+                f"The function must return numbers, not values of type {outputs.dtype}. For a "
+                f"classifier, pass predict_proba or decision_function."
+            )
+        if self.output_shape is None:
+            self.output_shape = outputs.shape[1:2]
+        if outputs.shape != (n_rows, *self.output_shape) or not outputs.size:
+            raise ValueError(
+                f"The function returned shape {outputs.shape} for {n_rows} rows. It must return "
+                f"one number for each row, or always equally many."
+            )
+        if not np.isfinite(outputs).all():
+            raise ValueError("The function returned NaN or infinity, so the values are undefined.")
+        return outputs.astype(np.float64, copy=False).reshape(n_rows, -1)
+
+
+def _has_several_targets(method: Any) -> bool:
+    """scikit-learn then lists the classes, and their probabilities, target by target."""
+    classes = getattr(getattr(method, "__self__", None), "classes_", None)
+    return isinstance(classes, list) and isinstance(classes[0], np.ndarray)
+
+
+def _require_few(n_players: int) -> None:
+    if n_players > MOST_PLAYERS:
+        raise TooLargeError(
+            f"The estimator takes up to {MOST_PLAYERS:,} players that can matter in a row, not "
+            f"{n_players:,}. Join them with groups=."
+        )
+
+
+def _require_at_least(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if int(value) < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")

@@ -1,0 +1,233 @@
+"""Hybrids of explained rows and background rows, in the caller's own container."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shapquad.arrays import Bools, Floats, Ints
+from shapquad.coalitions.fit import Profiles
+from shapquad.data import FrameTable, SparseTable, Table, as_table, is_sparse
+from shapquad.lazy import cached_property
+from shapquad.results.feature_values import Column, read_column
+
+_MOST_PROFILES_PER_COLUMN = 6
+
+
+class Hybrids:
+    """The explained rows, with the background's below them. Both have the same columns.
+
+    Args:
+        players: Each column's player.
+        original: What the caller passed as rows, whose sparse format is kept.
+    """
+
+    def __init__(self, rows: Table, background: Table, players: Ints, original: Any) -> None:
+        self._n_rows, self._players = rows.n_rows, players
+        self._pool = as_table(_stack(rows, background))
+        self._sparse_type = type(original) if is_sparse(original) else None
+        self._background = self._pool.rows(slice(rows.n_rows, None))
+
+    @property
+    def width(self) -> int:
+        """About how many numbers a row takes."""
+        if isinstance(self._pool, SparseTable):
+            return 1 + 4 * self._pool.native.nnz // self._pool.n_rows
+        return self._pool.n_columns
+
+    def whole(self, positions: Ints) -> Any:
+        """Rows as they are. The background's follow the explained ones."""
+        nobody = np.zeros((len(positions), 0), np.bool_)
+        return self.mix(positions, positions - self._n_rows, np.zeros(0, np.intp), nobody)
+
+    def mix(self, rows: Ints, donors: Ints, players: Ints, present: Bools) -> Any:
+        """Each donor, with the row's values for those of `players` that are `present`."""
+        slots = np.full(self._pool.n_columns, len(players))
+        slots[players] = np.arange(len(players))
+        slots, donors = slots[self._players], donors + self._n_rows
+        is_own, native = np.pad(present, ((0, 0), (0, 1))), self._pool.native
+        if isinstance(self._pool, SparseTable):
+            mixed = _mix_sparse(native[rows].tocoo(), native[donors].tocoo(), is_own, slots)
+            return mixed if self._sparse_type is None else self._sparse_type(mixed)
+        if not isinstance(self._pool, FrameTable):
+            return np.where(is_own[:, slots], native[rows], native[donors])
+        return _gather(self._pool, [np.where(is_own[:, slot], rows, donors) for slot in slots])
+
+    def movers(self, row: int) -> Ints:
+        """The players in which a row differs from some background row. Others are worth 0."""
+        varies, constant, differs = self._differences
+        if isinstance(self._pool, SparseTable):
+            native = self._pool.native
+            own = native.indices[native.indptr[row] : native.indptr[row + 1]]
+        else:
+            own = constant[differs[row]]
+        return np.unique(self._players[np.concatenate([varies, own])])
+
+    @cached_property
+    def _differences(self) -> tuple[Ints, Ints, Bools]:
+        """The columns that vary in the background, the others, and where rows differ in those."""
+        varies, constant, differs = [], [], []
+        if isinstance(self._pool, SparseTable):
+            varies = np.unique(self._background.native.indices).tolist()
+        else:
+            for column in range(self._pool.n_columns):
+                cells = self._pool.column(column)
+                if cells.dtype.kind not in "iuf":
+                    cells = self._pool.labels(column)[0]
+                is_other = (cells != cells[-1]) & ~(np.isnan(cells) & np.isnan(cells[-1]))
+                if is_other[self._n_rows :].any():
+                    varies.append(column)
+                else:
+                    constant.append(column)
+                    differs.append(is_other[: self._n_rows])
+        by_row = np.array(differs, np.bool_).reshape(len(constant), self._n_rows).T
+        return np.array(varies, np.intp), np.array(constant, np.intp), by_row
+
+    def profiles(self, players: Ints, weights: Floats, at_most: int) -> Profiles:
+        """Up to `at_most` functions of these players' columns in the background."""
+        columns = np.intersect1d(
+            self._differences[0], np.flatnonzero(np.isin(self._players, players))
+        )
+        count = min(_MOST_PROFILES_PER_COLUMN, at_most // max(1, len(columns)))
+        columns = columns if count else columns[:0]
+        parts = [_profiles(read_column(self._background, int(at)), count) for at in columns]
+        values = np.hstack([np.zeros((len(weights), 0)), *parts])
+        owners = np.repeat(self._players[columns], [part.shape[1] for part in parts])
+        return Profiles(values - weights @ values, np.searchsorted(players, owners))
+
+
+def _profiles(column: Column, count: int) -> Floats:
+    """Indicators of the commonest values or, for many numbers, ramps between their quantiles."""
+    levels, codes, sizes = np.unique(column.numbers, return_inverse=True, return_counts=True)
+    if column.labels is not None or len(levels) <= count + 1:
+        commonest = np.argsort(-sizes, kind="stable")[: min(count, len(levels) - 1)]
+        return (codes[:, None] == commonest).astype(np.float64)
+    ranks = (np.cumsum(sizes) - sizes / 2)[codes] / len(codes)  # missing values come last
+    is_finite = np.isfinite(column.numbers)
+    numbers = column.numbers.astype(np.float64)
+    numbers[~is_finite] = np.median(numbers[is_finite]) if is_finite.any() else 0.0
+    numbers /= max(abs(numbers).max(), np.finfo(np.float64).tiny)
+    # The number itself serves smooth models, and the ramps serve steps and skewed columns.
+    scaled = (numbers - numbers.mean()) / (2 * numbers.std() or 1.0)
+    ramps = np.clip(ranks[:, None] * (count - 1) - np.arange(count - 1), 0.0, 1.0)
+    return np.column_stack([scaled, ramps])
+
+
+def _mix_sparse(own: Any, other: Any, is_own: Bools, slots: Ints) -> Any:
+    """Stored entries stay stored and others absent, since some models tell them apart."""
+    from scipy.sparse import csr_array
+
+    keep = is_own[own.row, slots[own.col]], ~is_own[other.row, slots[other.col]]
+    data, rows, columns = (
+        np.concatenate([getattr(own, name)[keep[0]], getattr(other, name)[keep[1]]])
+        for name in ("data", "row", "col")
+    )
+    return csr_array((data, (rows, columns)), own.shape)
+
+
+def _gather(pool: FrameTable, positions: list[Ints]) -> Any:
+    """A frame whose column j holds the pool's cells at `positions[j]`."""
+    native, library = pool.native, pool.frame.implementation
+    module = library.to_native_namespace()
+    if library.is_polars():
+        return module.DataFrame([c.gather(at) for c, at in zip(native, positions, strict=True)])
+    if library.is_pyarrow():
+        columns = [column.take(at) for column, at in zip(native.columns, positions, strict=True)]
+        return module.Table.from_arrays(columns, schema=native.schema)
+    columns = [native.iloc[at, j].reset_index(drop=True) for j, at in enumerate(positions)]
+    return module.concat(columns, axis=1).set_axis(native.columns, axis=1)
+
+
+def _stack(rows: Table, background: Table) -> Any:
+    """One container: the rows' if they are sparse or a frame, else the background's."""
+    tables = rows, background
+    typed = [table for table in tables if isinstance(table, FrameTable | SparseTable)]
+    like = min(typed, key=lambda table: table.is_loose, default=None)
+    if like is None:
+        is_text = {table.native.dtype.kind in "US" for table in tables}
+        return np.concatenate(
+            [t.native for t in tables], dtype=object if len(is_text) > 1 else None
+        )
+    if not isinstance(like, FrameTable):
+        from scipy.sparse import csr_array, vstack
+
+        everything = np.arange(rows.n_columns)
+        parts = [t.native if is_sparse(t.native) else t.numbers(everything, float) for t in tables]
+        return vstack([csr_array(part) for part in parts], format="csr")
+    library = like.frame.implementation
+    module, frames = library.to_native_namespace(), [_as_frame(table, like) for table in tables]
+    if library.is_polars():
+        # Text beside a category type becomes that type.
+        labelled = {
+            name: kind
+            for frame in reversed(frames)
+            for name, kind in frame.schema.items()
+            if kind in (module.Categorical, module.Enum)
+        }
+        return module.concat([frame.cast(labelled) for frame in frames], how="vertical_relaxed")
+    if library.is_pyarrow():
+        return module.concat_tables(frames, promote_options="permissive").combine_chunks()
+    columns = [_stack_series(*(f.iloc[:, j] for f in frames)) for j in range(rows.n_columns)]
+    return module.concat(columns, axis=1).set_axis(like.native.columns, axis=1)
+
+
+def _as_frame(table: Table, like: FrameTable) -> Any:
+    """The table in the library of `like`, under its column names."""
+    library = like.frame.implementation
+    module = library.to_native_namespace()
+    has_lost_types = table is not like and (table.is_loose or not isinstance(table, FrameTable))
+    if has_lost_types or type(table) is not type(like):
+        cells = [table.column(column) for column in range(table.n_columns)]
+        if has_lost_types:
+            kinds = like.frame.schema.dtypes()
+            cells = [_as_whole(own, kinds[j], like, j) for j, own in enumerate(cells)]
+        named = {str(j): c.tolist() if c.dtype == object else c for j, c in enumerate(cells)}
+        table = as_table(module.table(named) if library.is_pyarrow() else module.DataFrame(named))
+    if library.is_pandas():
+        return table.native
+    assert isinstance(table, FrameTable)
+    return table.frame.rename(
+        dict(zip(table.frame.columns, like.frame.columns, strict=True))
+    ).to_native()
+
+
+def _as_whole(cells: NDArray[Any], kind: Any, like: FrameTable, column: int) -> Any:
+    """Floats as the integers or truth values of this column of `like`, if they can be.
+
+    Integers get 64 bits, since arithmetic that suits floats could overflow a narrower type.
+    """
+    import narwhals.stable.v2 as nw
+
+    if cells.dtype.kind != "f" or not (kind.is_integer() or kind == nw.Boolean):
+        return cells
+    is_missing = np.isnan(cells)
+    wide = bool if kind == nw.Boolean else np.uint64 if kind == nw.UInt64 else np.int64
+    with np.errstate(invalid="ignore"):
+        whole = cells.astype(wide)
+    if not ((whole == cells) | is_missing).all():
+        return cells
+    if not is_missing.any():
+        return whole
+    with_gaps = np.where(is_missing, np.array(None), whole)
+    if not like.frame.implementation.is_pandas():
+        return with_gaps
+    pd = sys.modules["pandas"]
+    shared = pd.concat([pd.Series(whole), like.native.iloc[:1, column]]).dtype
+    # A NumPy type has no gaps, so pandas too would hold such a column as floats.
+    return cells if isinstance(shared, np.dtype) else pd.array(with_gaps, shared)
+
+
+def _stack_series(*parts: Any) -> Any:
+    """Two pandas columns as one. A category type is kept, with any further labels at its end."""
+    pd = sys.modules["pandas"]
+    kinds = [part.dtype for part in parts if isinstance(part.dtype, pd.CategoricalDtype)]
+    if not kinds:
+        return pd.concat([part for part in parts if len(part)], ignore_index=True)
+    labels = pd.concat([part.astype(object) for part in parts], ignore_index=True)
+    levels = kinds[0].categories
+    if further := [label for label in labels.dropna().unique() if label not in levels]:
+        levels = levels.append(pd.Index(further))
+    return labels.astype(pd.CategoricalDtype(levels, kinds[0].ordered))

@@ -1,0 +1,120 @@
+"""The interface behind which each kind of model hides its algorithm.
+
+A game gives a value to every coalition of players: the model's expected output when only those
+players take the explained row's values.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.indices import Index
+
+
+@dataclass(frozen=True, eq=False)
+class Background:
+    """Encoded background rows, and their weights, which are positive and sum to 1."""
+
+    rows: Matrix
+    weights: Floats
+
+
+def background_shares(weights: ArrayLike | None, n_rows: int) -> Floats:
+    """The caller's weights for a background, checked and scaled to sum to 1."""
+    if n_rows == 0:
+        raise ValueError("The background has no rows. Give it some, or leave it out.")
+    given = np.ones(n_rows) if weights is None else np.asarray(weights, np.float64)
+    if given.shape != (n_rows,):
+        raise ValueError(
+            f"background_weights has shape {given.shape}, but the background has {n_rows} rows."
+        )
+    if not (np.isfinite(given).all() and given.min() >= 0 and given.max() > 0):
+        raise ValueError("background_weights must be finite, not negative and not all zero.")
+    scaled = given / given.max()  # so that the sum cannot overflow
+    return scaled / scaled.sum()
+
+
+@dataclass(frozen=True, eq=False)
+class GameSpec:
+    """All that makes a form into a game.
+
+    Attributes:
+        players: The player who owns each of the form's columns.
+        tolerance: The quadrature error allowed in a value. None is below float64's rounding, and
+            0 takes the exact number of nodes.
+        is_guarded: Whether a device compares its first values with the CPU's.
+    """
+
+    players: Ints
+    n_players: int
+    background: Background | None = None
+    tolerance: float | None = None
+    device: str = "cpu"
+    is_guarded: bool = True
+
+
+class Solver(ABC):
+    """Computes one index at one order. Safe to call from several threads.
+
+    Attributes:
+        subsets: (n_subsets, order) players, each row ascending and the rows in lexical order.
+            Subsets that the model's structure makes zero may be left out.
+    """
+
+    subsets: Ints
+
+    @abstractmethod
+    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
+        """The index of each subset, (n_rows, n_subsets, n_outputs), with any strides.
+
+        `pair_weights`, (n_rows, n_background, n_outputs), takes the place of the background's
+        weights for each row and output.
+        """
+
+    def error_bound(self, rows: Matrix) -> float:
+        """A proven bound on the quadrature error in these rows' values; 0 for an exact rule."""
+        return 0.0
+
+
+class Game(ABC):
+    """A model's form with its players and, if there is one, its background.
+
+    Attributes:
+        name: "path-dependent", "interventional" or "factor-dropping".
+        base_value: (n_outputs,) the value of the empty coalition.
+        magnitude: (n_outputs,) a typical sum of the absolute terms that make up an output, which
+            sets the size of rounding errors.
+        longest_product: The most players in any one term of the model. None if it may be all.
+        may_cancel: Whether a row's values can be so much larger than `magnitude` that their sum
+            is lost in rounding.
+    """
+
+    name: str
+    base_value: Floats
+    magnitude: Floats
+    longest_product: int | None = None
+    may_cancel = False
+
+    @abstractmethod
+    def predict(self, rows: Matrix) -> Floats:
+        """The value of the full coalition, (n_rows, n_outputs)."""
+
+    @abstractmethod
+    def count_subsets(self, order: int) -> int:
+        """At least the number of subsets that `solver` would list, found quickly."""
+
+    @abstractmethod
+    def solver(self, index: Index, order: int, n_rows: int) -> Solver:
+        """The fastest way to explain `n_rows` rows, which then arrive in chunks."""
+
+    @abstractmethod
+    def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
+        """The multilinear extension at `probabilities`, (n_rows, n_players), ends included.
+
+        Returns its value, (n_rows, n_outputs), and gradient, (n_rows, n_players, n_outputs).
+        """

@@ -1,0 +1,84 @@
+"""The check that what we explain is what the model's own library computes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints
+from shapquad.data import Table
+from shapquad.errors import AdditivityError, ModelWasEdited
+from shapquad.models.reading import Reading
+
+# A library's predict has a fixed cost of several one-row explanations, and little more for these.
+ROWS_PER_CHECK = 32
+# Small calls are always checked at first. After ROWS_PER_CHECK rows of the same input type have
+# passed, one call in this many is checked.
+_CALLS_BETWEEN_CHECKS = 100
+# Room for rounding, in epsilons of the library's float type, times the game's magnitude. In
+# float64 the floor applies: libraries take short cuts there, such as expanding squared distances.
+_EPSILONS = 16
+_LEAST_TOLERANCE = 1e-9
+
+
+class Guard:
+    """Compares a bounded sample of rows. Races on its counters only change which rows those are."""
+
+    def __init__(self, reading: Reading, is_on: bool) -> None:
+        self._own_output = reading.own_output if is_on else None
+        self._tolerance = max(_LEAST_TOLERANCE, _EPSILONS * float(np.finfo(reading.precision).eps))
+        self._passed: dict[Hashable, int] = {}
+        self._calls_since_check = 0
+
+    def check(
+        self,
+        inputs: Table,
+        magnitude: Floats,
+        outputs_of: Callable[[Ints], Floats],
+        slack_of: Callable[[Ints], Floats | float] = lambda sample: 0.0,
+    ) -> None:
+        """If a check is due, raise unless our raw outputs for a sample of rows are the library's.
+
+        `outputs_of` and `slack_of` give ours, and any further error that they may have, for the
+        rows at some positions. `magnitude` is the game's.
+        """
+        if self._own_output is None or not self._is_due(inputs):
+            return
+        count = min(inputs.n_rows, ROWS_PER_CHECK)
+        sample = np.arange(count) * (inputs.n_rows - 1) // max(1, count - 1)
+        ours = outputs_of(sample)
+        try:
+            theirs = np.asarray(self._own_output(inputs.rows(sample)), np.float64).reshape(
+                count, -1
+            )
+        except ModelWasEdited:
+            return
+        if theirs.shape != ours.shape:
+            fault = f"the model has {theirs.shape[1]} outputs, but we read {ours.shape[1]}"
+        else:
+            allowed = self._tolerance * (magnitude + abs(ours)) + slack_of(sample)
+            is_off = ~(abs(ours - theirs) <= allowed)
+            if not is_off.any():
+                self._passed[inputs.signature] = self._passed.get(inputs.signature, 0) + count
+                self._calls_since_check = 0
+                return
+            row, output = np.argwhere(is_off)[0]
+            fault = (
+                f"{is_off.any(axis=1).sum()} of {count} checked rows differ, for one "
+                f"{ours[row, output]:.9g} against the model's {theirs[row, output]:.9g}"
+            )
+        self._passed.clear()  # so that trying again fails again
+        raise AdditivityError(
+            f"The explanation does not add up to the model's own raw output: {fault}. The model "
+            f"does something that shapquad does not read, as an overridden predict or a newer "
+            f"release of its library may. Please report that, with the library's version."
+        )
+
+    def _is_due(self, inputs: Table) -> bool:
+        self._calls_since_check += 1
+        return inputs.n_rows > 0 and (
+            inputs.n_rows >= ROWS_PER_CHECK
+            or self._calls_since_check >= _CALLS_BETWEEN_CHECKS
+            or self._passed.get(inputs.signature, 0) < ROWS_PER_CHECK
+        )

@@ -1,0 +1,184 @@
+"""One call of an explainer: its rows, taken through the game one chunk at a time."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shapquad import budgets
+from shapquad.arrays import Floats, Ints
+from shapquad.core import threads
+from shapquad.core.chunks import Chunk
+from shapquad.core.features import Layout, Placement
+from shapquad.core.game import Solver
+from shapquad.core.prepared import PreparedModel
+from shapquad.core.scales import Solution
+from shapquad.data import Table, is_sparse
+from shapquad.data.device import on_host
+from shapquad.data.label_order import require_same_order
+from shapquad.indices import Index, require_index
+from shapquad.memory import require_memory
+
+# A listed subset is a Python tuple, a row of players, and its place in a few sorted copies.
+_BYTES_PER_SUBSET = 200
+
+
+class Solvers(NamedTuple):
+    """A solver for each order, where its values go among the features, and the size of a chunk."""
+
+    by_order: list[Solver]
+    placements: list[Placement]
+    chunk_rows: int
+
+    @property
+    def subsets(self) -> list[Ints]:
+        """For each order, the subsets of features that get values."""
+        return [placement.subsets for placement in self.placements]
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One call's rows and options.
+
+    Attributes:
+        table: The rows as the caller gave them, and `layout` where the features are among them.
+        row_index: The pandas index of the caller's rows, or None.
+        offset: What is added to each row's raw output, (n, 1 or k), or None.
+        y: Each row's target, as the response wants it, or None.
+    """
+
+    model: PreparedModel
+    table: Table
+    layout: Layout
+    row_index: Any
+    index: Index
+    offset: Floats | None
+    y: Floats | None
+    n_jobs: int | None
+    progress: bool | None
+
+    @classmethod
+    def checked(
+        cls,
+        model: PreparedModel,
+        table: Table,
+        row_index: Any,
+        index: Index,
+        offset: ArrayLike | None,
+        y: ArrayLike | None,
+        n_jobs: int | None,
+        progress: bool | None,
+    ) -> Run:
+        """The run for what the caller passed, or an error that says what is wrong with it."""
+        require_index(index)
+        layout, offset, y = model.features.layout(table), on_host(offset), on_host(y)
+        require_same_order("offset", offset, row_index)
+        require_same_order("y", y, row_index)
+        targets = None if model.response is None else model.response.targets(y, table.n_rows)
+        if targets is None and y is not None:
+            raise ValueError('y is used only with output="log_loss".')
+        offsets = None if offset is None else _read_offset(model, offset, table.n_rows)
+        return cls(model, table, layout, row_index, index, offsets, targets, n_jobs, progress)
+
+    @property
+    def n_rows(self) -> int:
+        return self.table.n_rows
+
+    @property
+    def n_features(self) -> int:
+        return self.model.features.count
+
+    def working(self) -> AbstractContextManager[None]:
+        """The call's threads and progress bar. Loop over the chunks within this block."""
+        return threads.working(self.n_jobs, self.n_rows, self.progress)
+
+    def chunk_rows(self, numbers_per_row: int) -> int:
+        """How many rows to take at once, if each gives `numbers_per_row` for each raw output."""
+        form, native = self.model.reading.form, self.table.native
+        n_columns = form.n_features
+        if form.reads_sparse and is_sparse(native):
+            n_columns = 2 * native.nnz // max(1, self.n_rows)
+        width = (numbers_per_row + self.model.scale.numbers_per_row) * form.n_outputs
+        return max(1, budgets.CHUNK_BYTES // (8 * (1 + n_columns + width)))
+
+    def chunks(self, size: int) -> Iterator[Chunk]:
+        """Near-equal chunks of at most `size` rows."""
+        inputs, encode = self.layout.inputs(self.table), self.model.reading.inputs.encode
+        for rows in threads.in_steps(parts := self._split(size)):
+            own = inputs if len(parts) == 1 else inputs.rows(rows)
+            yield Chunk(rows, own, own.encoded_by(encode), *self._offset_and_y(rows))
+
+    def solvers(self, orders: Sequence[int], way_out: str = "", keeps_rows: bool = True) -> Solvers:
+        """The solvers for these orders, or a refusal if their subsets cannot fit in memory."""
+        model = self.model
+        # The highest order first, which is the one to be refused before any other is listed.
+        n_subsets = sum(model.scale.game.count_subsets(order) for order in reversed(orders))
+        if orders[-1] > 1:
+            n_kept = self.n_rows if keeps_rows else 1
+            require_memory(
+                n_subsets * (_BYTES_PER_SUBSET + 8 * n_kept * model.n_outputs),
+                f"Up to {n_subsets:,} interactions of order {orders[-1]} for {n_kept:,} rows",
+                way_out,
+            )
+        size = self.chunk_rows(n_subsets)
+        by_order = [model.solver(self.index, order, min(size, self.n_rows)) for order in orders]
+        return Solvers(by_order, [self.layout.placement(solver) for solver in by_order], size)
+
+    def solve(self, solvers: Solvers) -> Iterator[tuple[slice, Solution]]:
+        """Each chunk's rows, and their values for `solvers.subsets`."""
+        for chunk in self.chunks(solvers.chunk_rows):
+            solution = self.model.scale.solve(chunk, solvers.by_order, self.index)
+            placed = zip(solvers.placements, solution.values, strict=True)
+            yield chunk.rows, solution._replace(values=[place(each) for place, each in placed])
+
+    def allocate(self, width: int, way_out: str) -> Floats:
+        """(n, width, outputs) zeros, or a refusal. They take no memory until they are written."""
+        shape = (self.n_rows, width, self.model.n_outputs)
+        what = f"{width:,} values for each of {self.n_rows:,} rows"
+        require_memory(8 * shape[0] * shape[1] * shape[2], what, way_out)
+        return np.zeros(shape)
+
+    def result_fields(self) -> dict[str, Any]:
+        """What every kind of result holds beside its values."""
+        model, layout = self.model, self.layout
+        base_values = np.empty((self.n_rows, model.n_outputs))
+        is_same_for_all = self.offset is None and self.y is None
+        for rows in [slice(None)] if is_same_for_all else self._split(self.chunk_rows(1)):
+            base_values[rows] = model.scale.base_values(*self._offset_and_y(rows))
+        names = model.description["output_names"]
+        return {
+            **model.description,
+            "output_names": None if names is None else list(names),
+            "base_values": model.shaped(base_values),
+            "data": layout.data(self.table),
+            "feature_names": list(layout.feature_names),
+            "feature_columns": layout.feature_columns and list(layout.feature_columns),
+            "row_index": None if self.row_index is None else copy.deepcopy(self.row_index),
+            "index": self.index,
+        }
+
+    def _split(self, size: int) -> list[slice]:
+        n_rows = self.n_rows
+        count = -(-n_rows // size)
+        return [slice(n_rows * at // count, n_rows * (at + 1) // count) for at in range(count)]
+
+    def _offset_and_y(self, rows: slice) -> tuple[Floats | None, Floats | None]:
+        offset, y = self.offset, self.y
+        return None if offset is None else offset[rows], None if y is None else y[rows]
+
+
+def _read_offset(model: PreparedModel, offset: ArrayLike, n_rows: int) -> Floats:
+    given, n_outputs = np.asarray(offset, np.float64), model.reading.form.n_outputs
+    if given.shape not in ((), (n_rows,), (n_rows, n_outputs)) or not np.isfinite(given).all():
+        raise ValueError(
+            f"offset must be finite, with one number for each of the {n_rows} rows or shape "
+            f"{(n_rows, n_outputs)}, but it has shape {given.shape}."
+        )
+    by_row = given if given.ndim == 2 else np.broadcast_to(given, n_rows)[:, None]
+    return by_row - model.reading.outputs.replaced_by_offset

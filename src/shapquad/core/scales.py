@@ -1,0 +1,178 @@
+"""From the game of the raw output to values on the scale that the caller asked for."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints
+from shapquad.core.chunks import Chunk
+from shapquad.core.game import Background, Game, Solver
+from shapquad.core.guard import Guard
+from shapquad.core.responses import Response
+from shapquad.core.threads import in_steps
+from shapquad.indices import Index
+from shapquad.models.links import Link
+
+# exp(x) is off by x roundings, up to about 700, and a log-link model's values can dwarf their sum.
+_ROUNDING_OF_A_VALUE = 1e-13
+# Values that are this many times their sum leave it only about four of float64's digits.
+_MOST_CANCELLATION = 1e11
+# Predicting a row takes about this share of the time that explaining it does.
+_COST_OF_PREDICTING = 0.1
+
+
+class Solution(NamedTuple):
+    """Each solver's (n, subsets, outputs) values, and a bound on their quadrature error."""
+
+    values: list[Floats]
+    error_bound: float
+
+
+class Scale(ABC):
+    """A game, and the function of its raw output that is explained.
+
+    Attributes:
+        numbers_per_row: What a row takes in working memory for each raw output, beside its values.
+    """
+
+    numbers_per_row = 0
+
+    def __init__(self, game: Game, guard: Guard) -> None:
+        self.game, self._guard = game, guard
+
+    def check(self, chunk: Chunk, raw: Floats | None = None) -> None:
+        """Run the guard on a chunk's raw outputs. It predicts its sample if they are not given."""
+
+        def outputs_of(sample: Ints) -> Floats:
+            return self.game.predict(chunk.encoded[sample]) if raw is None else raw[sample]
+
+        self._guard.check(chunk.inputs, self.game.magnitude, outputs_of)
+
+    def predict(self, chunk: Chunk) -> Floats:
+        """The explained outputs, (n, outputs)."""
+        raw = self.game.predict(chunk.encoded)
+        self.check(chunk, raw)
+        return self._outputs(raw, chunk.offset, chunk.y)
+
+    @abstractmethod
+    def _outputs(self, raw: Floats, offset: Floats | None, y: Floats | None) -> Floats:
+        """The explained outputs, from (n, k) raw ones."""
+
+    @abstractmethod
+    def base_values(self, offset: Floats | None, y: Floats | None) -> Floats:
+        """The value of the empty coalition, (n or 1, outputs)."""
+
+    @abstractmethod
+    def solve(self, chunk: Chunk, solvers: Sequence[Solver], index: Index) -> Solution:
+        """The values of a chunk, after the guard has passed it."""
+
+
+class AdditiveScale(Scale):
+    """The game's own output. An offset is added to it or, under `offset_link`, multiplies it."""
+
+    def __init__(self, game: Game, guard: Guard, offset_link: Link | None) -> None:
+        super().__init__(game, guard)
+        self._offset_link = offset_link
+
+    def _outputs(self, raw: Floats, offset: Floats | None, y: Floats | None) -> Floats:
+        if offset is None:
+            return raw
+        return raw + offset if self._offset_link is None else raw * self._offset_link(offset)
+
+    def base_values(self, offset: Floats | None, y: Floats | None) -> Floats:
+        return self._outputs(self.game.base_value[None], offset, y)
+
+    def solve(self, chunk: Chunk, solvers: Sequence[Solver], index: Index) -> Solution:
+        bound = max(solver.error_bound(chunk.encoded) for solver in solvers)
+        values = [solver.solve(chunk.encoded) for solver in in_steps(solvers)]
+        if index.is_efficient and solvers[0].subsets.shape[1] == 1:
+            self._check_sums(chunk, values[0], solvers[0])
+        else:
+            self.check(chunk)
+        if self._offset_link is None or chunk.offset is None:
+            return Solution(values, bound)
+        factors = self._offset_link(chunk.offset)[:, None]
+        return Solution([each * factors for each in values], bound and bound * float(factors.max()))
+
+    def _check_sums(self, chunk: Chunk, values: Floats, solver: Solver) -> None:
+        """Shapley values add up to the output, so the guard can check the values themselves."""
+        game = self.game
+        if game.may_cancel:
+            _require_a_meaningful_sum(values, game.magnitude)
+
+        def slack_of(sample: Ints) -> Floats:
+            quadrature = len(solver.subsets) * solver.error_bound(chunk.encoded[sample])
+            return quadrature + _ROUNDING_OF_A_VALUE * abs(values[sample]).sum(axis=1)
+
+        self._guard.check(
+            chunk.inputs,
+            game.magnitude,
+            lambda sample: game.base_value + values[sample].sum(axis=1),
+            slack_of,
+        )
+
+
+class RescaledScale(Scale):
+    """A response that is not additive. `responses` says how the raw values are rescaled to it."""
+
+    def __init__(
+        self, game: Game, guard: Guard, response: Response, background: Background | None
+    ) -> None:
+        super().__init__(game, guard)
+        self._response, self._has_background = response, background is not None
+        # The raw outputs from which the response is rescaled, and their weights.
+        self._starts = (
+            game.base_value[None] if background is None else game.predict(background.rows)
+        )
+        self._weights = np.ones(1) if background is None else background.weights
+        self.numbers_per_row = 4 * len(self._weights)  # slopes, and what they are made from
+
+    def _outputs(self, raw: Floats, offset: Floats | None, y: Floats | None) -> Floats:
+        return self._response((raw if offset is None else raw + offset)[:, None], y)[:, 0]
+
+    def base_values(self, offset: Floats | None, y: Floats | None) -> Floats:
+        starts = self._starts[None] + (0.0 if offset is None else offset[:, None])
+        return np.einsum("b,nbk->nk", self._weights, self._response(starts, y))
+
+    def solve(self, chunk: Chunk, solvers: Sequence[Solver], index: Index) -> Solution:
+        bound, values, gain = max(solver.error_bound(chunk.encoded) for solver in solvers), [], 0.0
+        for solver in in_steps([None, *solvers], [_COST_OF_PREDICTING] + [1.0] * len(solvers)):
+            if solver is None:
+                raw = self.game.predict(chunk.encoded)
+                self.check(chunk, raw)
+            else:
+                own, gain = self._rescaled(chunk, solver, raw)
+                values.append(own)
+        return Solution(values, bound and bound * gain)
+
+    def _rescaled(self, chunk: Chunk, solver: Solver, raw: Floats) -> tuple[Floats, float]:
+        """The values, and at most how many times that magnifies an error in the raw ones."""
+        response = self._response
+        offset = 0.0 if chunk.offset is None else chunk.offset[:, None]
+        start, end = self._starts[None] + offset, raw[:, None] + offset
+        unscaled = None if self._has_background else solver.solve(chunk.encoded)
+        parts, gain = [], 0.0
+        for output in in_steps(range(response.n_outputs if response.mixes else 1)):
+            slopes = response.slopes(start, end, chunk.y, output) * self._weights[:, None]
+            gain = max(gain, float(abs(slopes).sum(axis=(1, 2) if response.mixes else 1).max()))
+            part = solver.solve(chunk.encoded, slopes) if unscaled is None else unscaled * slopes
+            parts.append(part.sum(axis=2, keepdims=True) if response.mixes else part)
+        return np.concatenate(parts, axis=2), gain
+
+
+def _require_a_meaningful_sum(values: Floats, magnitude: Floats) -> None:
+    """Refuse (n, features, k) values whose sum, which results show as the output, is rounding."""
+    sizes, sums = abs(values).sum(axis=1), abs(values.sum(axis=1))
+    is_lost = sizes / _MOST_CANCELLATION > magnitude + sums
+    if is_lost.any():
+        row, output = np.argwhere(is_lost)[0]
+        raise ValueError(
+            f"Under the log link, a row has values of up to "
+            f"{abs(values[row, :, output]).max():.1e} that cancel, so their sum is lost in "
+            f"rounding. Look for extreme or collinear columns in the rows and the background, or "
+            f"explain the logarithm of the mean."
+        )

@@ -1,0 +1,93 @@
+"""Sorted lists of subsets, each a row of ascending players."""
+
+import math
+from itertools import chain, combinations
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shapquad.arrays import Floats, Ints
+
+
+def all_subsets(n_players: int, order: int) -> Ints:
+    """All subsets of this size, (n_subsets, order), in lexical order."""
+    count, flat = (
+        math.comb(n_players, order),
+        chain.from_iterable(combinations(range(n_players), order)),
+    )
+    return np.fromiter(flat, np.int64, count * order).reshape(count, order)
+
+
+def subset_ranks(n_players: int, order: int) -> Ints:
+    """(order, n_players): a subset's position in `all_subsets` is the sum of ranks[i, member i].
+
+    The subsets that come after it number the sum of C(n - 1 - member i, order - i).
+    """
+    ranks, later = np.zeros((order, n_players), np.int64), np.ones(n_players, np.int64)
+    for place in reversed(range(order)):
+        later = np.append(np.cumsum(later[:0:-1])[::-1], 0)  # Pascal's rule
+        ranks[place] = -later
+    ranks[:1] += math.comb(n_players, order) - 1
+    return ranks
+
+
+def distinct_subsets(subsets: Ints, n_players: int) -> Ints:
+    """The distinct rows of `subsets`, in lexical order."""
+    return subsets[np.unique(_keys(subsets, n_players), return_index=True)[1]]
+
+
+def find_subsets(listed: Ints, subsets: Ints, n_players: int) -> Ints:
+    """The position of each of `subsets` in the sorted list `listed`, which holds them all."""
+    if listed.shape[1] == 1:
+        position = np.empty(n_players, np.intp)
+        position[listed[:, 0]] = np.arange(len(listed))
+        return position[subsets[:, 0]]
+    return np.searchsorted(_keys(listed, n_players), _keys(subsets, n_players))
+
+
+def _keys(subsets: Ints, n_players: int) -> NDArray[Any]:
+    """One sortable item for each row: a number if it fits 63 bits, else big-endian bytes."""
+    order = subsets.shape[1]
+    if n_players**order < 2**63:
+        return subsets @ np.array([n_players**place for place in reversed(range(order))], np.int64)
+    return np.ascontiguousarray(subsets, ">u4").view(f"V{4 * order}")[:, 0]
+
+
+def regroup(values: Floats, source: Ints, target: Ints, shares: Floats, n_targets: int) -> Floats:
+    """(n, n_targets, k): `shares[i]` of `values[:, source[i]]` is added to `target[i]`."""
+    from scipy.sparse import csr_array
+
+    n_rows, n_sources, n_outputs = values.shape
+    matrix = csr_array((shares, (target, source)), shape=(n_targets, n_sources))
+    by_source = values.transpose(1, 0, 2).reshape(n_sources, n_rows * n_outputs)
+    return (matrix @ by_source).reshape(n_targets, n_rows, n_outputs).transpose(1, 0, 2)
+
+
+def aggregation_gain(order: int, n_players: int) -> float:
+    """At most how many times `aggregate` magnifies an error: the sum of |B(j)| C(n - 1, j)."""
+    from scipy.special import bernoulli, comb
+
+    return float(abs(bernoulli(order - 1)) @ comb(n_players - 1, np.arange(order)))
+
+
+def aggregate(subsets: list[Ints], values: list[Floats], n_players: int) -> list[Floats]:
+    """k-SII from the Shapley interaction indices I of the orders 1 to k.
+
+    A subset S gets the sum of B(|T| - |S|) I(T) over its supersets T of at most k players, where B
+    are the Bernoulli numbers, with B(1) = -1/2. Each list must hold the subsets of the next one's.
+    """
+    from scipy.special import bernoulli
+
+    numbers = bernoulli(len(subsets))
+    sums = [order_values.copy() for order_values in values]
+    for small, large in combinations(range(len(subsets)), 2):
+        if numbers[large - small] == 0:
+            continue
+        choices = np.array(list(combinations(range(large + 1), small + 1)))
+        parts = subsets[large][:, choices].reshape(-1, small + 1)
+        source = np.repeat(np.arange(len(subsets[large])), len(choices))
+        target = find_subsets(subsets[small], parts, n_players)
+        shares = np.full(len(source), numbers[large - small])
+        sums[small] += regroup(values[large], source, target, shares, len(subsets[small]))
+    return sums

@@ -1,0 +1,288 @@
+"""The public entry points."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Hashable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from shapquad.arrays import Floats
+from shapquad.core import gradients, interactions, values
+from shapquad.core.features import Features, Groups
+from shapquad.core.prepared import PreparedModel
+from shapquad.core.run import Run
+from shapquad.core.threads import thread_count, working
+from shapquad.data import ArrayTable, Table
+from shapquad.data.device import DeviceView, is_on_device, is_table_on_device, require_cuda
+from shapquad.data.label_order import require_same_order, row_labels
+from shapquad.indices import Index, Shapley
+from shapquad.lazy import load
+from shapquad.memory import refusing_if_short
+from shapquad.models.reading import Reading
+from shapquad.readers import read_model
+from shapquad.readers.containers import read_rows
+from shapquad.results.explanation import Explanation
+from shapquad.results.gradients import CreditCurve, Gradient, Ranking
+from shapquad.results.interactions import Interactions
+from shapquad.results.strengths import SubsetStrengths
+
+_SHAPLEY = Shapley()
+
+
+class Explainer:
+    """Explains one fitted model. Build it once and call it often, from any number of threads.
+
+    Args:
+        model: A fitted model or pipeline, a model file's path, or one of shapquad's own forms.
+        background: Rows whose values an absent feature takes; all of them are used. Without any,
+            trees follow their training data, and kernel models drop the feature's factor.
+        output: "raw" is the scale on which the model is additive, such as a booster's margin.
+            "response" is the probability or mean, and "log_loss" each row's loss.
+        groups: Maps a name to columns, by name or position, that act as one player.
+        background_weights: One weight for each background row.
+        columns: "input" explains a pipeline in the caller's columns, "transformed" in those that
+            reach its last step.
+        feature_names: Names for the columns of a model that has none, in the model's order.
+        missing: The number that marked a missing value when an XGBoost `Booster` or model file was
+            trained. XGBoost's scikit-learn wrappers know their own.
+        tolerance: The quadrature error allowed in a kernel model's values. By default it is below
+            float64's rounding; 0 takes the exact number of nodes. Trees always do.
+        check_additivity: Whether a sample of rows is checked against the model's own output.
+        n_jobs: The number of threads; by default, one for each core that the process may use.
+        device: "cpu" or "cuda".
+        progress: Whether to show a bar; by default, on long work in a terminal or notebook.
+
+    Attributes:
+        model_name: The model's class, or the name of its file.
+        background_size: The number of background rows, or None.
+    """
+
+    @refusing_if_short
+    def __init__(
+        self,
+        model: Any,
+        background: Any = None,
+        *,
+        output: str = "raw",
+        groups: Groups | None = None,
+        background_weights: ArrayLike | None = None,
+        columns: str = "input",
+        feature_names: Sequence[Hashable] | None = None,
+        missing: float = math.nan,
+        tolerance: float | None = None,
+        check_additivity: bool = True,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        progress: bool | None = None,
+    ) -> None:
+        thread_count(n_jobs)
+        if device not in ("cpu", "cuda"):
+            raise ValueError(f'device must be "cpu" or "cuda", not {device!r}.')
+        if device == "cuda":
+            require_cuda()
+        if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
+            raise ValueError(f"tolerance must be None or a number from 0 up, not {tolerance!r}.")
+        if columns not in ("input", "transformed"):
+            raise ValueError(f'columns must be "input" or "transformed", not {columns!r}.')
+        self.n_jobs, self.progress, self.output, self._device = n_jobs, progress, output, device
+        is_file = isinstance(model, str | os.PathLike)
+        self.model_name: str = os.path.basename(model) if is_file else type(model).__name__
+        self._transform: Callable[[Any], Table] | None = None
+        names = given_names = None if feature_names is None else tuple(feature_names)
+        if columns == "transformed":
+            from shapquad.readers.sklearn.pipelines import split
+
+            self._transform, model, transformed_names = split(model)
+            names = names or transformed_names
+        reading = read_model(model, missing=missing)
+        if names is not None and not len(names) == len(set(names)) == reading.n_inputs:
+            raise ValueError(f"feature_names must be {reading.n_inputs} distinct names.")
+        if given_names is not None and reading.input_names is not None:
+            _require_own_names(reading, given_names)
+        table = None if background is None else self._read(background, reading)[0]
+        self.background_size = None if table is None else table.n_rows
+        if table is not None:
+            labels = row_labels(background, table)
+            require_same_order("background_weights", background_weights, labels)
+            if names is None and table.n_columns == reading.n_inputs:
+                names = table.names
+        features = Features(reading, groups, names)
+        given = table, background_weights, output, tolerance, device, check_additivity
+        with working(n_jobs):
+            self._model = PreparedModel(reading, features, *given)
+        self._feature_names = features.layout(_no_rows(reading.n_inputs)).feature_names
+
+    @property
+    def feature_names(self) -> list[Hashable]:
+        """The features in the model's order. Results list them in the order of the data."""
+        return list(self._feature_names)
+
+    @property
+    def input_names(self) -> list[Hashable] | None:
+        """The columns that the model was fitted on, if it knows their names."""
+        names = self._model.reading.input_names
+        return None if names is None else list(names)
+
+    @property
+    def reading(self) -> Reading | None:
+        """The model as it was read; None if that is not in the caller's columns but transformed."""
+        return self._model.reading if self._transform is None else None
+
+    @property
+    def output_names(self) -> list[Hashable] | None:
+        """Class labels or target names."""
+        names = self._model.description["output_names"]
+        return None if names is None else list(names)
+
+    @property
+    def base_value(self) -> float | Floats:
+        """The value of the empty coalition, without an offset."""
+        if self.output == "log_loss":
+            raise ValueError("A loss has a base value for each target: see a result's base_values.")
+        value = self._model.shaped(self._model.scale.base_values(None, None))[0]
+        return value.copy() if value.ndim else float(value)
+
+    def __repr__(self) -> str:
+        fields = self._model.description
+        return (
+            f"Explainer({len(self._feature_names)} features, {fields['game']} game, "
+            f"explaining the {fields['scale']})"
+        )
+
+    def _read(self, X: Any, reading: Reading) -> tuple[Table, Floats | None]:
+        return read_rows(X, reading) if self._transform is None else (self._transform(X), None)
+
+    def _run(self, X: Any, index: Index = _SHAPLEY, offset: Any = None, y: Any = None) -> Run:
+        if self._device == "cuda" and is_table_on_device(X):
+            if self._transform is not None:
+                raise ValueError("A pipeline cannot read an array on the GPU. Pass a NumPy array.")
+            X = load("shapquad.cuda.rows").DeviceTable(DeviceView(X))
+        table, own_offset = self._read(X, self._model.reading)
+        if own_offset is not None:
+            if offset is not None:
+                raise ValueError(
+                    f"This {type(X).__name__} has offsets of its own. Leave offset out."
+                )
+            offset = own_offset
+        if table.n_rows == table.n_columns == 0:  # as an empty list is
+            table = _no_rows(self._model.reading.n_inputs)
+        labels = row_labels(X, table)
+        return Run.checked(self._model, table, labels, index, offset, y, self.n_jobs, self.progress)
+
+    @refusing_if_short
+    def __call__(
+        self,
+        X: Any,
+        index: Index = _SHAPLEY,
+        *,
+        y: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+        sparse: bool = False,
+    ) -> Explanation:
+        """Each feature's value in each row of `X`.
+
+        Args:
+            index: How coalitions are weighted.
+            y: The true targets, for output="log_loss".
+            offset: Each row's `base_margin`, `init_score` or baseline, on the raw scale.
+            sparse: Whether `values` is a SciPy sparse array, for very wide data.
+        """
+        return values.explain(self._run(X, index, offset, y), sparse)
+
+    @refusing_if_short
+    def interactions(
+        self,
+        X: Any,
+        order: int = 2,
+        index: Index = _SHAPLEY,
+        *,
+        aggregate: bool = False,
+        y: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> Interactions:
+        """The interaction index of each subset of `order` features that can be non-zero.
+
+        With `aggregate`, the k-SII (n-Shapley) values of all sizes up to `order` instead, which
+        add up to the output.
+        """
+        return interactions.interactions(self._run(X, index, offset, y), order, aggregate)
+
+    @refusing_if_short
+    def strongest_interactions(
+        self,
+        X: Any,
+        order: int = 2,
+        index: Index = _SHAPLEY,
+        *,
+        top: int = 10,
+        y: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> SubsetStrengths:
+        """The `top` subsets by mean absolute interaction index. It never holds all rows' values."""
+        return interactions.strongest(self._run(X, index, offset, y), order, top)
+
+    @refusing_if_short
+    def predict(
+        self, X: Any, *, y: ArrayLike | None = None, offset: ArrayLike | None = None
+    ) -> Floats:
+        """The output that is explained, `(n,)` or `(n, k)`, from our reading of the model."""
+        return values.predict(self._run(X, offset=offset, y=y))
+
+    @refusing_if_short
+    def gradient(self, X: Any, probabilities: ArrayLike = 0.5) -> Gradient:
+        """The expected output F and its gradient, if features take part with `probabilities`.
+
+        Those are one number, one for each feature, or one for each row and feature.
+        """
+        return gradients.gradient(self._run(X), probabilities)
+
+    @refusing_if_short
+    def credit_curve(self, X: Any, index: Index = _SHAPLEY, *, points: int = 41) -> CreditCurve:
+        """Each feature's marginal credit as everyone's probability runs from 0 to 1."""
+        return gradients.credit_curve(self._run(X, index), points)
+
+    @refusing_if_short
+    def rank(self, X: Any, *, steps: int = 100, rate: float = 5.0) -> Ranking:
+        """TreeGrad-Ranker's scores: the mean gradient along `steps` steps of gradient ascent.
+
+        `rate` multiplies the gradient, so it suits outputs of about the size of a probability.
+        """
+        return gradients.rank(self._run(X), steps, rate)
+
+
+def explain(
+    model: Any,
+    X: Any,
+    background: Any = None,
+    *,
+    index: Index = _SHAPLEY,
+    y: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
+    sparse: bool = False,
+    **options: Any,
+) -> Explanation:
+    """Build an `Explainer` with these options, and explain `X` with it."""
+    has_groups = options.get("groups") is not None
+    if has_groups and options.get("columns", "input") == "input" and not is_on_device(X):
+        model = read_model(model)
+        table = read_rows(X, model)[0]
+        if model.input_names is None and table.n_columns == model.n_inputs:
+            options.setdefault("feature_names", table.names)  # which the groups may refer to
+    return Explainer(model, background, **options)(X, index, y=y, offset=offset, sparse=sparse)
+
+
+def _no_rows(n_columns: int) -> Table:
+    return ArrayTable(np.empty((0, n_columns)))
+
+
+def _require_own_names(reading: Reading, names: tuple[Hashable, ...]) -> None:
+    if tuple(map(reading.spell_name, names)) != reading.input_names:
+        raise ValueError(
+            "feature_names is for a model without column names, but this one was fitted with "
+            "other names. Leave it out."
+        )

@@ -1,1 +1,0 @@
-"""Checks the input, picks the algorithm, and runs it in chunks on threads."""

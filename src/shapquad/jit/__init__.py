@@ -1,0 +1,1 @@
+"""Compiling with Numba: vectors, their maths, and the cache."""

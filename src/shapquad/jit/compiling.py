@@ -1,0 +1,62 @@
+"""The one way in which loops are compiled.
+
+What it takes from Numba's internals is optional: a release that lacks any of it still runs.
+"""
+
+import os
+import pkgutil
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
+
+import numba
+
+from shapquad.lazy import uninterrupted
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def internal(name: str) -> Any:
+    """The object "module:attribute" in `numba.core`, or None if this release has none."""
+    with suppress(ImportError, AttributeError):
+        return pkgutil.resolve_name(f"numba.core.{name}")
+    return None
+
+
+def _known(**options: bool) -> dict[str, bool]:
+    """Those of these undocumented options that this release takes."""
+    return {name: on for name, on in options.items() if internal(f"cpu:CPUTargetOptions.{name}")}
+
+
+# No fast-math flag is set, so NaN and infinity keep their meaning and sums keep their order.
+# Python allocates every array, so the loops need no reference counts, which are atomic and slow.
+_OPTIONS = {"error_model": "numpy", **_known(no_cfunc_wrapper=True, _nrt=False)}
+_HELPER_OPTIONS = {**_OPTIONS, **_known(forceinline=True, no_cpython_wrapper=True)}
+
+# A child would inherit the lock from a thread that it lacks. Windows has no `fork`.
+with suppress(AttributeError):
+    _lock = internal("compiler_lock:global_compiler_lock")
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def compiled(function: Function) -> Function:
+    """Compile a loop that Python calls: on first use, cached on disk, and free of the GIL."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    # Without our cache each process compiles for itself, because Numba's would go stale.
+    with suppress(Exception):
+        from shapquad.jit.caching import DiskCache
+
+        dispatcher._cache = DiskCache(function, needs_runtime="_nrt" not in _OPTIONS)
+    # The first loads other packages' extensions and calls the second, which is the public one.
+    for name in ("_compile_for_args", "compile"):
+        with suppress(AttributeError):
+            setattr(dispatcher, name, partial(uninterrupted, getattr(dispatcher, name)))
+    return dispatcher
+
+
+def inlined(function: Function) -> Function:
+    """Compile a helper that only compiled loops call."""
+    return numba.njit(**_HELPER_OPTIONS)(function)

@@ -1,0 +1,89 @@
+"""What a reader returns: the model's form, and all that ties it to the caller's columns."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from shapquad.data import Table
+from shapquad.models.form import Form
+from shapquad.models.schemas import InputSchema, OutputSchema
+
+# The keywords of the manual, and the field of a schema that each stands for.
+_INPUT_KEYWORDS = {
+    "n_inputs": "count",
+    "input_names": "names",
+    **{name: name for name in ("encode", "sources", "spell_name", "labels", "combinations")},
+}
+_OUTPUT_KEYWORDS = {
+    "output_names": "names",
+    **{name: name for name in ("link", "scale", "response_scale", "is_classifier", "classes")},
+}
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class Reading:
+    """A model in one of our forms.
+
+    In place of the two schemas it takes their fields as keywords, which the manual lists:
+    `n_inputs`, `encode`, `sources`, `input_names`, `link`, `output_names` and so on.
+
+    Attributes:
+        form: The trees, the products, or a sum of such forms.
+        own_output: The library's own raw output for a table of the inputs, `(n,)` or `(n, k)`,
+            which the guard compares with. None if there is no library to ask.
+        precision: The float type in which the library adds up that output.
+        exact_response: A reading of the response itself, where that is a form of its own, as a
+            log-link linear model's is.
+        inexact_reason: Why values are not exact over the inputs, if they are not.
+    """
+
+    form: Form
+    inputs: InputSchema
+    outputs: OutputSchema
+    own_output: Callable[[Table], ArrayLike] | None
+    precision: DTypeLike
+    exact_response: Reading | None
+    inexact_reason: str | None
+
+    def __init__(
+        self,
+        *,
+        form: Form,
+        inputs: InputSchema | None = None,
+        outputs: OutputSchema | None = None,
+        own_output: Callable[[Table], ArrayLike] | None = None,
+        precision: DTypeLike = np.float64,
+        exact_response: Reading | None = None,
+        inexact_reason: str | None = None,
+        **keywords: Any,
+    ) -> None:
+        of_inputs, of_outputs = (
+            {field: keywords.pop(name) for name, field in known.items() if name in keywords}
+            for known in (_INPUT_KEYWORDS, _OUTPUT_KEYWORDS)
+        )
+        if keywords:
+            raise TypeError(f"Reading takes no keyword {next(iter(keywords))!r}.")
+        if inputs is None and not of_inputs.keys() >= {"count", "encode", "sources"}:
+            raise TypeError("Reading needs the keywords n_inputs, encode and sources.")
+        vars(self).update(
+            form=form,
+            inputs=InputSchema(**of_inputs) if inputs is None else replace(inputs, **of_inputs),
+            outputs=replace(outputs or OutputSchema(), **of_outputs),
+            own_output=own_output,
+            precision=precision,
+            exact_response=exact_response,
+            inexact_reason=inexact_reason,
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        """Each keyword can be read back."""
+        if name in _INPUT_KEYWORDS:
+            return getattr(self.inputs, _INPUT_KEYWORDS[name])
+        if name in _OUTPUT_KEYWORDS:
+            return getattr(self.outputs, _OUTPUT_KEYWORDS[name])
+        raise AttributeError(f"A Reading has no attribute {name!r}.")

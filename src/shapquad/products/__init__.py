@@ -1,0 +1,1 @@
+"""The games of product-kernel, log-linear and linear models."""

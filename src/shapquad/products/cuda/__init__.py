@@ -1,0 +1,1 @@
+"""The product games on an NVIDIA GPU."""

@@ -1,0 +1,155 @@
+"""The interventional games of linear models, and of their exponentials."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from shapquad.arrays import Floats, Matrix
+from shapquad.core.game import Background, Game, Solver
+from shapquad.core.threads import (
+    in_steps,
+    run_on_rows,
+    split_rows,
+)
+from shapquad.data import is_sparse
+from shapquad.data.convert import as_dense
+from shapquad.indices import Index
+from shapquad.models.products import LinearModel, LogLinearModel, Term
+from shapquad.products.game import ProductSolver, TermSum, require_finite
+from shapquad.products.roster import Roster
+
+_NUMBERS_AT_ONCE = 2**19  # in one temporary array: 4 MB
+_LEAST_UNIT = 1e-150  # stands in for a base value that underflows, and leaves room above it
+
+
+class LinearGame(Game):
+    """A column adds weight * (x - b) to every coalition, so all indices agree and none interact."""
+
+    name, longest_product = "interventional", 1
+
+    def __init__(self, model: LinearModel, roster: Roster, background: Background) -> None:
+        self._model, self._roster = model, roster
+        self._weights = model.weights[roster.columns]
+        self._others = roster.sort(background.rows)
+        self._mean = self._others.T @ background.weights
+        self.base_value = model.intercept + self._mean @ self._weights
+        sizes = abs(self._others).T @ background.weights
+        self.magnitude = np.abs(model.intercept) + sizes @ model.weight_sizes[roster.columns]
+
+    def predict(self, rows: Matrix) -> Floats:
+        return _linear_output(self._model, rows)
+
+    def count_subsets(self, order: int) -> int:
+        return len(self._roster.members) if order == 1 else 0
+
+    def solver(self, index: Index, order: int, n_rows: int) -> Solver:
+        return _LinearSolver(self, self._roster, order)
+
+    def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
+        slopes = self._roster.for_all_players(self.values(rows, None))
+        return self.base_value + np.einsum("rp,rpk->rk", probabilities, slopes), slopes
+
+    def values(self, rows: Matrix, pair_weights: Floats | None) -> Floats:
+        """(n_rows, n_members, n_outputs)."""
+        roster = self._roster
+        out = np.empty((rows.shape[0], len(roster.members), self._model.n_outputs))
+
+        def fill(run: slice) -> None:
+            x = as_dense(roster.sort(rows[run]))[:, :, None]
+            if pair_weights is None:
+                gaps = x - self._mean[:, None]
+            else:
+                weights = np.ascontiguousarray(pair_weights[run])
+                gaps = x * weights.sum(axis=1, keepdims=True) - self._weighted_others(weights)
+            parts = gaps * self._weights
+            if len(roster.members) < len(roster.columns):
+                parts = np.add.reduceat(parts, roster.member_starts, axis=1)
+            out[run] = parts
+
+        size = max(self._weights.size, 0 if pair_weights is None else pair_weights[:1].size)
+        run_on_rows(fill, split_rows(len(out), 1 + _NUMBERS_AT_ONCE // size))
+        return require_finite(out)
+
+    def _weighted_others(self, pair_weights: Floats) -> Floats:
+        """(n_rows, n_columns, n_outputs), a row at a time so that its bits depend on no other."""
+        if is_sparse(self._others):
+            return np.stack([self._others.T @ weights for weights in pair_weights])
+        return self._others.T @ pair_weights
+
+
+class _LinearSolver(Solver):
+    def __init__(self, game: LinearGame, roster: Roster, order: int) -> None:
+        self._game = game
+        self.subsets = roster.members[:, None] if order == 1 else np.zeros((0, order), np.int64)
+
+    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
+        if len(self.subsets):
+            return self._game.values(rows, pair_weights)
+        return np.zeros((rows.shape[0], 0, len(self._game.base_value)))
+
+
+class LogLinearGame(Game):
+    """f(hybrid of x and b) = f(b) * product over present j of exp(weight_j (x_j - b_j)).
+
+    So the interventional game is a factor-dropping one, whose centres are the background rows.
+    """
+
+    name, may_cancel = "interventional", True
+
+    def __init__(
+        self, model: LogLinearModel, roster: Roster, background: Background, tolerance: float | None
+    ) -> None:
+        self._exponent, self._roster, self._tolerance = model.exponent, roster, tolerance
+        self._others = background.rows
+        self.base_value = background.weights @ self.predict(background.rows)
+        self.magnitude = np.maximum(self.base_value, _LEAST_UNIT)
+        self._terms = self.weighted_terms(background.weights[:, None])
+
+    def weighted_terms(self, weights: Floats) -> TermSum:
+        """The game for background weights of shape (n_background, 1).
+
+        f(b) goes in as a logarithm, since it may underflow where its hybrids do not.
+        """
+        log_scales = _linear_output(self._exponent, self._others)[:, 0] - np.log(self.magnitude)
+        rates = self._exponent.weights[:, 0]
+        term = Term(self._others, weights * self.magnitude, "log-linear", rates, log_scales)
+        return TermSum((term,), self._roster, None)
+
+    def predict(self, rows: Matrix) -> Floats:
+        with np.errstate(over="ignore"):
+            return require_finite(np.exp(_linear_output(self._exponent, rows)))
+
+    def count_subsets(self, order: int) -> int:
+        return self._roster.count_subsets(order)
+
+    def solver(self, index: Index, order: int, n_rows: int) -> Solver:
+        return _LogLinearSolver(self, self._terms, index, order, self._tolerance)
+
+    def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
+        return self._terms.gradient(rows, probabilities)
+
+
+class _LogLinearSolver(ProductSolver):
+    def __init__(
+        self, game: LogLinearGame, terms: TermSum, index: Index, order: int, tolerance: float | None
+    ) -> None:
+        super().__init__(terms, index, order, tolerance)
+        self._game = game
+
+    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
+        if pair_weights is None or len(pair_weights) == 0:
+            return super().solve(rows)
+        # The background's weights are this game's coefficients, so each row has its own terms.
+        return np.concatenate(
+            [
+                self._game.weighted_terms(weights).run(self.query, rows[row : row + 1])
+                for row, weights in enumerate(in_steps(list(pair_weights)))
+            ]
+        )
+
+
+def _linear_output(model: LinearModel, rows: Matrix) -> Floats:
+    if is_sparse(rows):
+        return model.intercept + rows @ model.weights
+    # One product a row: a matrix product's rounding would depend on how the rows are chunked.
+    return model.intercept + (np.ascontiguousarray(rows, np.float64)[:, None] @ model.weights)[:, 0]

@@ -1,0 +1,130 @@
+"""The game of a sum of forms. Every index is linear in the game, so the parts' values add up."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.core import registry
+from shapquad.core.game import Background, Game, GameSpec, Solver
+from shapquad.core.subsets import distinct_subsets, find_subsets
+from shapquad.core.threads import (
+    in_steps,
+)
+from shapquad.data import is_sparse
+from shapquad.indices import Index
+from shapquad.models.sums import FormSum, Part
+
+
+def build_game(form: FormSum, spec: GameSpec) -> Game:
+    background, tolerance = spec.background, spec.tolerance
+    # Without a background, an absent feature means something else to each family of forms.
+    families = {registry.module_of(p.form, spec.device) for p in form.parts if len(p.columns)}
+    if background is None and len(families) > 1:
+        raise ValueError(
+            "This model adds up trees and linear or kernel models, so it needs a background: "
+            "without one, an absent feature means something else to each kind. Pass the training "
+            "rows or a sample of them, as in sq.explain(model, X, background)."
+        )
+    if tolerance:  # shared among the parts, so that their errors together stay within it
+        tolerance /= max(1.0, error_gain(form.parts, [1.0] * len(form.parts)))
+    games = []
+    for part in form.parts:
+        own = background and Background(rows_of(part, background.rows), background.weights)
+        given = replace(
+            spec, players=spec.players[part.columns], background=own, tolerance=tolerance
+        )
+        games.append(registry.build_game(part.form, given))
+    return SumGame(form, games, spec.n_players)
+
+
+def rows_of(part: Part, rows: Matrix) -> Matrix:
+    """The part's own columns."""
+    own = rows[:, part.columns]
+    return own.toarray() if is_sparse(own) and not part.form.reads_sparse else own
+
+
+def error_gain(parts: Sequence[Part], errors: Sequence[float]) -> float:
+    """The largest error in an output of the sum, if each part's outputs are off by these."""
+    each = [
+        error * abs(part.weights).sum(axis=0) for part, error in zip(parts, errors, strict=True)
+    ]
+    return float(np.sum(each, axis=0).max())
+
+
+def _add(total: Floats, values: Floats, part: Part, places: Ints | slice = slice(None)) -> None:
+    """total[..., places, :] += values @ part.weights, at the cost of the non-zero weights."""
+    for own, target in np.argwhere(part.weights):
+        total[..., places, target] += part.weights[own, target] * values[..., own]
+
+
+class SumGame(Game):
+    """`games[i]` is the game of `form.parts[i]`, and all have the same players."""
+
+    def __init__(self, form: FormSum, games: Sequence[Game], n_players: int) -> None:
+        self._form, self._n_players = form, n_players
+        self._games = list(zip(form.parts, games, strict=True))
+        # A part that reads no column is a constant in any game, so it does not name the sum's.
+        self.name = max(self._games, key=lambda pair: len(pair[0].columns))[1].name
+        self.base_value = np.sum([g.base_value @ p.weights for p, g in self._games], axis=0)
+        self.magnitude = np.sum([g.magnitude @ abs(p.weights) for p, g in self._games], axis=0)
+        lengths = [game.longest_product for game in games]
+        self.longest_product = None if None in lengths else max(length or 0 for length in lengths)
+        self.may_cancel = any(game.may_cancel for game in games)
+
+    def predict(self, rows: Matrix) -> Floats:
+        total = np.zeros((rows.shape[0], self._form.n_outputs))
+        for part, game in in_steps(self._games):
+            _add(total, game.predict(rows_of(part, rows)), part)
+        return total
+
+    def count_subsets(self, order: int) -> int:
+        listed = sum(game.count_subsets(order) for _, game in self._games)
+        return min(listed, math.comb(self._n_players, order))
+
+    def solver(self, index: Index, order: int, n_rows: int) -> Solver:
+        solvers = [game.solver(index, order, n_rows) for _, game in self._games]
+        return _SumSolver(self._form, solvers, self._n_players)
+
+    def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
+        value = np.zeros((rows.shape[0], self._form.n_outputs))
+        gradient = np.zeros((rows.shape[0], self._n_players, self._form.n_outputs))
+        for part, game in in_steps(self._games):
+            own_value, own_gradient = game.gradient(rows_of(part, rows), probabilities)
+            _add(value, own_value, part)
+            _add(gradient, own_gradient, part)
+        return value, gradient
+
+
+class _SumSolver(Solver):
+    def __init__(self, form: FormSum, solvers: Sequence[Solver], n_players: int) -> None:
+        self._form, self._solvers = form, solvers
+        self.subsets = distinct_subsets(np.concatenate([s.subsets for s in solvers]), n_players)
+        self._places: list[Ints | slice] = [
+            slice(None)
+            if len(solver.subsets) == len(self.subsets)
+            else find_subsets(self.subsets, solver.subsets, n_players)
+            for solver in solvers
+        ]
+
+    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
+        parts = self._form.parts
+        total = np.zeros((rows.shape[0], len(self.subsets), self._form.n_outputs))
+        for part, solver, places in in_steps(
+            list(zip(parts, self._solvers, self._places, strict=True))
+        ):
+            targets = abs(part.weights).argmax(axis=1)
+            own_weights = None if pair_weights is None else pair_weights[:, :, targets]
+            _add(total, solver.solve(rows_of(part, rows), own_weights), part, places)
+        return total
+
+    def error_bound(self, rows: Matrix) -> float:
+        parts = self._form.parts
+        bounds = [
+            s.error_bound(rows_of(p, rows)) for p, s in zip(parts, self._solvers, strict=True)
+        ]
+        return error_gain(parts, bounds)
