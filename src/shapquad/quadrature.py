@@ -30,7 +30,7 @@ class WideRule(NamedTuple):
     """A rule whose nodes and weights all have small relative errors, for steep integrands.
 
     Attributes:
-        offsets: Each node less the nearer end of [0, 1]: t, or else t - 1.
+        offsets: Each node minus the nearer end of [0, 1]: t, or else t - 1.
         mantissas, exponents: The weights are mantissa * 2^exponent, which cannot underflow.
     """
 
@@ -64,7 +64,7 @@ def gauss_rule(n_nodes: int, alpha: float = 1.0, beta: float = 1.0) -> Rule:
 
 @lru_cache(maxsize=16)
 def wide_gauss_rule(n_nodes: int, alpha: float, beta: float) -> WideRule:
-    """`gauss_rule` before it is rounded."""
+    """`gauss_rule`, before its nodes near 1 and its tiny weights lose digits in float64."""
     larger = max(alpha, beta)
     clipped = min(max(larger, _PARAMETER_RANGE[0]), _PARAMETER_RANGE[1])
     if clipped != larger:
@@ -120,7 +120,7 @@ def _recurrence(n_nodes: int, near: float, far: float) -> Floats:
 
 
 def _eigenvalues(recurrence: Floats) -> Floats:
-    """The nodes to within rounding error of the largest (Golub and Welsch)."""
+    """The nodes by Golub and Welsch's method, each as accurate as the largest is."""
     even, odd = recurrence[0::2], recurrence[1:-1:2]
     diagonal, beside = even**2 + np.append(0.0, odd**2), even[:-1] * odd
     if len(diagonal) <= _MOST_NODES_WITHOUT_SCIPY:

@@ -12,9 +12,7 @@ from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.core import registry
 from shapquad.core.game import Background, Game, GameSpec, Solver
 from shapquad.core.subsets import distinct_subsets, find_subsets
-from shapquad.core.threads import (
-    in_steps,
-)
+from shapquad.core.threads import in_steps
 from shapquad.data import is_sparse
 from shapquad.indices import Index
 from shapquad.models.sums import FormSum, Part
@@ -43,7 +41,7 @@ def build_game(form: FormSum, spec: GameSpec) -> Game:
 
 
 def rows_of(part: Part, rows: Matrix) -> Matrix:
-    """The part's own columns."""
+    """The columns of `rows` that the part reads."""
     own = rows[:, part.columns]
     return own.toarray() if is_sparse(own) and not part.form.reads_sparse else own
 
@@ -114,17 +112,13 @@ class _SumSolver(Solver):
     def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
         parts = self._form.parts
         total = np.zeros((rows.shape[0], len(self.subsets), self._form.n_outputs))
-        for part, solver, places in in_steps(
-            list(zip(parts, self._solvers, self._places, strict=True))
-        ):
+        steps = list(zip(parts, self._solvers, self._places, strict=True))
+        for part, solver, places in in_steps(steps):
             targets = abs(part.weights).argmax(axis=1)
             own_weights = None if pair_weights is None else pair_weights[:, :, targets]
             _add(total, solver.solve(rows_of(part, rows), own_weights), part, places)
         return total
 
     def error_bound(self, rows: Matrix) -> float:
-        parts = self._form.parts
-        bounds = [
-            s.error_bound(rows_of(p, rows)) for p, s in zip(parts, self._solvers, strict=True)
-        ]
-        return error_gain(parts, bounds)
+        pairs = zip(self._form.parts, self._solvers, strict=True)
+        return error_gain(self._form.parts, [s.error_bound(rows_of(p, rows)) for p, s in pairs])

@@ -1,4 +1,4 @@
-"""Device memory and launches: all that the host asks of the driver."""
+"""Allocates device memory and launches loops. All requests to the driver pass through here."""
 
 import math
 from collections.abc import Iterator
@@ -19,14 +19,14 @@ THREADS_PER_BLOCK = 128
 THREADS_TO_FILL = 2**18  # about what the largest cards run at once
 # numba-cuda warns of smaller grids. Blocks without rows return at once.
 LEAST_BLOCKS = 128
-_ALWAYS_FITS = 2**20  # bytes, for which the driver is not asked
+_ALWAYS_FITS = 2**20  # for arrays up to this many bytes, we do not ask the driver for free memory
 
 # The largest stack that has run on each card. The driver keeps the memory for it.
 _largest_stacks: dict[int, int] = {}
 
 
 def free_bytes() -> float:
-    """numba-cuda holds dropped arrays back, up to a fifth of the card, so those are freed first."""
+    """Free device memory, after releasing the dead arrays (up to 20%) that numba-cuda holds."""
     context = cuda.current_context()
     # The simulator and other memory managers, such as RMM's, may have no such queue.
     if dropped := getattr(getattr(context, "memory_manager", None), "deallocations", None):
@@ -44,7 +44,7 @@ def _require_room(n_bytes: int, what: str = "the next array") -> None:
 
 @contextmanager
 def room_beside_stacks(stack_bytes: int) -> Iterator[float]:
-    """The bytes that are free for arrays, while kernels run whose threads take `stack_bytes` each.
+    """The bytes that are free for arrays, while loops run whose threads take `stack_bytes` each.
 
     The first launch with a larger stack than before makes the driver reserve one for every thread
     that the card can hold, however few are launched.
@@ -69,7 +69,7 @@ def upload(array: ArrayLike, dtype: DTypeLike | None = None) -> DeviceArray:
 
 
 def allocate(*shape: int) -> DeviceArray:
-    """float64 with any contents."""
+    """An uninitialised float64 array on the device."""
     _require_room(8 * math.prod(shape))
     return cuda.device_array(shape, np.float64)
 
@@ -79,10 +79,10 @@ def count_parts(n_rows: int, n_items: int) -> int:
     return max(1, min(n_items, THREADS_TO_FILL // max(n_rows, THREADS_PER_BLOCK)))
 
 
-def launch(kernel: Any, n_rows: int, n_parts: int, *arguments: Any) -> None:
-    """Run a thread for each row and part, and some for rows beyond the last, and wait for them."""
+def launch(loop: Any, n_rows: int, n_parts: int, *arguments: Any) -> None:
+    """Run a thread for each row and part, and wait. The loop must skip rows beyond the last."""
     n_blocks = max(-(-n_rows // THREADS_PER_BLOCK), -(-LEAST_BLOCKS // n_parts))
-    kernel[(n_blocks, n_parts), (THREADS_PER_BLOCK, 1)](*arguments)
+    loop[(n_blocks, n_parts), (THREADS_PER_BLOCK, 1)](*arguments)
     cuda.synchronize()
 
 

@@ -1,14 +1,14 @@
-"""Compiles a formula of the CPU's loops from the same source, for one number a thread.
+"""Compiles a formula of the CPU's loops from the same source, with one number for each thread.
 
 Only the primitives differ: where the CPU has a vector instruction, the device has a scalar one.
 """
 
 import math
-from types import FunctionType
 from typing import Any
 
 from numba import cuda
 
+from shapquad.jit.compiling import in_numpy, with_primitives
 from shapquad.jit.vector_maths import LEAST_DECAY
 
 device_function = cuda.jit(device=True)
@@ -27,19 +27,16 @@ def _select(condition: bool, if_true: float, if_false: float) -> float:
 @device_function
 def _decay(y: float) -> tuple[float, float]:
     """e^-y and 1 - e^-y. NaN counts as infinity."""
-    if y <= LEAST_DECAY:  # where the CPU's overflows, which is just before `exp` does
+    if y <= LEAST_DECAY:  # the CPU's `decay` overflows here, just before `exp` would
         return math.inf, -math.inf
     y = math.inf if math.isnan(y) else y
     return math.exp(-y), -math.expm1(-y)
 
 
-_PRIMITIVES = {"fma": fma, "select": _select, "absolute": abs, "decay": _decay}
-
-
-def in_python(formula: Any) -> Any:
-    source = formula.py_func
-    return FunctionType(source.__code__, source.__globals__ | _PRIMITIVES)
-
-
 def for_device(formula: Any) -> Any:
-    return device_function(in_python(formula))
+    """An `inlined` formula as a device function."""
+    source = with_primitives(formula, fma=fma, select=_select, absolute=abs, decay=_decay)
+    return device_function(source)
+
+
+in_python = in_numpy

@@ -1,4 +1,4 @@
-"""Running kernels over batches of rows, and checking the first results against the CPU."""
+"""Runs a sequence of device loops over batches of rows."""
 
 from __future__ import annotations
 
@@ -8,11 +8,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from shapquad import budgets
 from shapquad.arrays import Floats, Matrix
 from shapquad.core.game import Solver
-from shapquad.core.threads import (
-    in_steps,
-)
+from shapquad.core.threads import in_steps
 from shapquad.cuda.launching import (
     DeviceArray,
     collect,
@@ -26,10 +25,7 @@ from shapquad.cuda.rows import DeviceRows
 from shapquad.data.convert import as_dense
 from shapquad.errors import AdditivityError
 
-# The most that a batch's rows take, since sparse ones pass through the host as a dense array.
-BYTES_PER_BATCH = 64 * 2**20
-_MOST_BYTES_OF_SUMS = 2**30
-_SHARE_OF_FREE_MEMORY = 0.25  # for each of those two
+_SHARE_OF_FREE_MEMORY = 0.25  # of the card's, for a batch's rows and again for its sums
 # The devices round differently. The CPU's own sums are held to the same by the guard.
 _TOLERANCE = 1e-9
 ROWS_TO_CHECK = 2  # as many as the CPU solves without setting up blocks
@@ -41,14 +37,14 @@ def refusal(what: str) -> ValueError:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """`kernel(columns, sums, *arguments)`, which does `share` of the work on a batch of rows."""
+    """`loop(columns, sums, *arguments)`, which does `share` of the work on a batch of rows."""
 
-    kernel: Any
+    loop: Any
     arguments: tuple[Any, ...]
     share: float
 
 
-Steps: TypeAlias = Callable[[slice], Iterable[Step]]  # for the batch of these rows
+Steps: TypeAlias = Callable[[slice], Iterable[Step]]  # the steps for one batch of rows
 
 
 def run_steps(
@@ -64,16 +60,19 @@ def run_steps(
     totals = []
     with room_beside_stacks(stack_bytes) as free:
         room = _SHARE_OF_FREE_MEMORY * free
-        size = max(1, int(min(room, BYTES_PER_BATCH)) // (8 * (n_columns + n_targets)))
+        # Sparse rows pass through the host as a dense array. The sums stay on the card.
+        for_rows = int(min(room, budgets.WORKING_BYTES // 4))
+        for_sums = int(min(room, 4 * budgets.WORKING_BYTES))
+        size = max(1, for_rows // (8 * (n_columns + n_targets)))
         for start in in_steps(range(0, n_rows, size)):
             batch = slice(start, min(start + size, n_rows))
             columns, count = _columns(rows if size >= n_rows else rows[batch]), batch.stop - start
-            parts_that_fit = int(min(room, _MOST_BYTES_OF_SUMS)) // (8 * n_targets * count)
+            parts_that_fit = for_sums // (8 * n_targets * count)
             n_parts = count_parts(count, min(n_items, parts_that_fit))
             sums = zero_sums(n_parts, n_targets, count)
             listed = list(steps(batch))
             for step in in_steps(listed, [step.share for step in listed]):
-                launch(step.kernel, count, n_parts, columns, sums, *step.arguments)
+                launch(step.loop, count, n_parts, columns, sums, *step.arguments)
             totals.append(collect(sums))
     return totals[0] if len(totals) == 1 else np.concatenate(totals)
 

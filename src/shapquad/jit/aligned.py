@@ -1,4 +1,4 @@
-"""Arrays for vectors to be loaded from."""
+"""Arrays that are aligned for vector loads and stores."""
 
 import math
 
@@ -18,7 +18,7 @@ def aligned_empty(*shape: int) -> Floats:
 
 
 def aligned_zeros(*shape: int) -> Floats:
-    """The zeros are written, since adding to an untouched page faults twice and stalls threads."""
+    """Writes its zeros, because adding to an untouched page faults twice and stalls threads."""
     array = aligned_empty(*shape)
     array.fill(0.0)
     return array

@@ -30,7 +30,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 
 @cache
 def _digest_of_sources(path: Path) -> bytes:
-    """Of the modules in a folder, which may lie in a zip archive."""
+    """A hash of the modules in a folder, which may lie in a zip archive."""
     folder: Any = path
     if not path.is_dir():
         archive = next(parent for parent in path.parents if parent.is_file())
@@ -42,9 +42,9 @@ def _digest_of_sources(path: Path) -> bytes:
 
 
 class DiskCache(NullCache):
-    """The cache of one loop. Only making it can fail, as when no cache directory is writable.
+    """The cache of one loop. Only the constructor raises, as when no directory is writable.
 
-    Any later failure, be it a full disk or a change in Numba's internals, costs a compilation.
+    A later failure, such as a full disk or a change in Numba's internals, costs a compilation.
     """
 
     def __init__(self, function: Callable[..., Any], needs_runtime: bool) -> None:
@@ -52,7 +52,7 @@ class DiskCache(NullCache):
         self._folder = Path(self._format.locator.get_cache_path())
         source = Path(function.__globals__["__file__"])
         self._name = f"{source.stem}.{function.__name__}"
-        # A loop draws on its own folder, and on the shared modules beside this one.
+        # Only these two folders are watched, so a loop may inline code from no others.
         self._sources = b"".join(map(_digest_of_sources, (source.parent, Path(__file__).parent)))
 
     def load_overload(self, signature: Any, context: Any) -> Any:
@@ -61,7 +61,7 @@ class DiskCache(NullCache):
             content = path.read_bytes()
             checksum, code = content[:_CHECKSUM_BYTES], content[_CHECKSUM_BYTES:]
             if checksum == self._checksum(path, code):
-                if self._needs_runtime:  # which comes with all of Numba's library, and takes 0.2 s
+                if self._needs_runtime:  # loading it loads all of Numba's library, in 0.2 s
                     context.refresh()
                 return self._format.rebuild(context, pickle.loads(code))
         return None

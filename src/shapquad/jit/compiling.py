@@ -1,6 +1,6 @@
-"""The one way in which loops are compiled.
+"""Compiles every loop with the same options, and runs their formulas in NumPy too.
 
-What it takes from Numba's internals is optional: a release that lacks any of it still runs.
+Each use of Numba's internals is optional, so a release of Numba that lacks one still works.
 """
 
 import os
@@ -8,9 +8,11 @@ import pkgutil
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from types import FunctionType
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 from shapquad.lazy import uninterrupted
 
@@ -25,7 +27,7 @@ def internal(name: str) -> Any:
 
 
 def _known(**options: bool) -> dict[str, bool]:
-    """Those of these undocumented options that this release takes."""
+    """The given undocumented options, without those that this release of Numba lacks."""
     return {name: on for name, on in options.items() if internal(f"cpu:CPUTargetOptions.{name}")}
 
 
@@ -34,7 +36,8 @@ def _known(**options: bool) -> dict[str, bool]:
 _OPTIONS = {"error_model": "numpy", **_known(no_cfunc_wrapper=True, _nrt=False)}
 _HELPER_OPTIONS = {**_OPTIONS, **_known(forceinline=True, no_cpython_wrapper=True)}
 
-# A child would inherit the lock from a thread that it lacks. Windows has no `fork`.
+# A process forked during a compilation would inherit a lock that none of its threads can release,
+# so `fork` waits for the compiler. Windows has no `fork`.
 with suppress(AttributeError):
     _lock = internal("compiler_lock:global_compiler_lock")
     os.register_at_fork(
@@ -50,7 +53,7 @@ def compiled(function: Function) -> Function:
         from shapquad.jit.caching import DiskCache
 
         dispatcher._cache = DiskCache(function, needs_runtime="_nrt" not in _OPTIONS)
-    # The first loads other packages' extensions and calls the second, which is the public one.
+    # Shield both from Ctrl-C: the private method loads Numba's extensions, then calls `compile`.
     for name in ("_compile_for_args", "compile"):
         with suppress(AttributeError):
             setattr(dispatcher, name, partial(uninterrupted, getattr(dispatcher, name)))
@@ -60,3 +63,17 @@ def compiled(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a helper that only compiled loops call."""
     return numba.njit(**_HELPER_OPTIONS)(function)
+
+
+def with_primitives(formula: Any, **primitives: Any) -> Any:
+    """An `inlined` formula as plain Python, in which these functions replace the vector ones.
+
+    The formula must call no other compiled function.
+    """
+    source = formula.py_func
+    return FunctionType(source.__code__, source.__globals__ | primitives)
+
+
+def in_numpy(formula: Any) -> Any:
+    """An `inlined` formula as a function of NumPy arrays or plain numbers."""
+    return with_primitives(formula, fma=lambda a, b, c: a * b + c, select=np.where, absolute=np.abs)

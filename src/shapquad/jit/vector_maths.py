@@ -9,7 +9,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from shapquad.jit.compiling import inlined
-from shapquad.jit.vectors import Vector, VectorType, call_llvm, fma, select
+from shapquad.jit.vectors import Vector, VectorType, call_llvm, fma, select, shuffle
 
 # The layout of a float64.
 MANTISSA_BITS = 52
@@ -48,11 +48,7 @@ def _cast_to(dtype: Any) -> Any:
 
 def _halves(builder: Any, value: Any) -> list[Any]:
     half = value.type.count // 2
-    picks = ir.VectorType(ir.IntType(32), half)
-    return [
-        builder.shuffle_vector(value, value, picks(list(range(first, first + half))))
-        for first in (0, half)
-    ]
+    return [shuffle(builder, value, value, list(range(at, at + half))) for at in (0, half)]
 
 
 def _reduction(combine: Callable[[Any, Any, Any], Any]) -> Any:

@@ -22,7 +22,7 @@ Vector: TypeAlias = Any  # for annotating compiled helpers
 
 
 def doubles_per_register() -> int:
-    """8 if Numba compiles for AVX-512, else 4: AVX2 has that, and NEON twice the registers of 2."""
+    """8 for AVX-512, else 4. NEON's registers hold only 2, but it has twice as many as AVX2."""
     features = config.CPU_FEATURES
     if features is None and (of_host := internal("codegen:get_host_cpu_features")):
         features = of_host()
@@ -44,7 +44,8 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
-def _shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+def shuffle(builder: Any, first: Any, second: Any, picks: list[int]) -> Any:
+    """The lanes `picks` of two LLVM vectors that are laid end to end."""
     indices = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), picks)
     return builder.shuffle_vector(first, second, indices)
 
@@ -63,7 +64,7 @@ def _widen(context: Any, builder: Any, value: Any, given: Any, vector: VectorTyp
     empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
     number = context.cast(builder, value, given, vector.dtype)
     single = builder.insert_element(empty, number, ir.IntType(32)(0))
-    return _shuffle(builder, single, empty, [0] * vector.lanes)
+    return shuffle(builder, single, empty, [0] * vector.lanes)
 
 
 def _widen_all(context: Any, builder: Any, values: Any, given: Any) -> list[Any]:
@@ -186,8 +187,8 @@ def transpose(typing: Any, rows: Any) -> Any:
             low = [size + lane - step if lane & step else lane for lane in range(size)]
             for row in (row for row in range(size) if not row & step):
                 pair = vectors[row], vectors[row + step]
-                vectors[row] = _shuffle(builder, *pair, low)
-                vectors[row + step] = _shuffle(builder, *pair, [lane + step for lane in low])
+                vectors[row] = shuffle(builder, *pair, low)
+                vectors[row + step] = shuffle(builder, *pair, [lane + step for lane in low])
         return context.make_tuple(builder, rows, vectors)
 
     return rows(rows), generate
