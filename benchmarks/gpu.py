@@ -39,7 +39,6 @@ def svr(n_rows, n_background=0):
     return Work(w.hie_svr(), X[-n_rows:], [], X[:n_background] if n_background else None)
 
 
-# Against XGBoost, the first two must reach 2x and should reach 5x.
 ROWS = {
     "XGBoost, 300 trees, depth 6; 200,000 rows": lambda: beside_xgboost(w.xgboost_model(), 200_000),
     "XGBoost, 100 trees, depth 12; 200,000 rows": lambda: beside_xgboost(

@@ -41,83 +41,70 @@ def svr_with_background():
     return svr(100, sampler, background)
 
 
-# Each row's description, its work, and the ratios that it must and should reach.
+# Each row's description, and a function that makes its work.
 ROWS = {
     1: (
         "XGBoost, 300 trees, depth 6; 20,000 rows",
         lambda: Work(w.xgboost_model(), w.hie_rows(20_000), [XGBOOST(), SHAPIQ(4000)]),
-        (50, 100),
     ),
     2: (
         "Model 1; 100,000 rows",
         lambda: Work(w.xgboost_model(), w.hie_rows(100_000), [Peer("woodelf", peers.woodelf)]),
-        (8, 16),
     ),
     3: (
         "XGBoost, 100 trees, depth 12; 5,000 rows",
         lambda: Work(w.xgboost_model(100, 12), w.hie_rows(5000), [XGBOOST()]),
-        (35, 80),
     ),
     4: (
         "Random forest, 20 full-depth trees; 2,000 rows",
         lambda: Work(
             w.forest(), w.hie_rows(2000), [SHAPIQ(300), Peer("shap", peers.shap_trees, 30)]
         ),
-        (25, 60),
     ),
     5: (
         "LightGBM, 300 trees, 63 leaves; 20,000 rows",
         lambda: Work(
             w.lightgbm_model(), w.hie_rows(20_000), [Peer("LightGBM", peers.lightgbm, 2000)]
         ),
-        (120, 300),
     ),
     6: (
         "CatBoost, 300 trees, depth 6; 20,000 rows",
         lambda: Work(w.catboost_model(), w.hie_rows(20_000), [Peer("CatBoost", peers.catboost)]),
-        (5, 15),
     ),
     7: (
         "Model 1, one row a call, explainer built",
         lambda: Work(
             w.xgboost_model(), w.hie_rows(1000), [XGBOOST(), SHAPIQ()], one_row_a_call=True
         ),
-        (3, 8),
     ),
     8: (
         "Model 1, 100 background rows; 10,000 rows",
         lambda: with_background(w.xgboost_model(), 10_000, 100, "woodelf", peers.woodelf),
-        (15, 40),
     ),
     9: (
         "Model 1, 10,000 background rows; 10,000 rows",
         lambda: with_background(w.xgboost_model(), 10_000, 10_000, "woodelf", peers.woodelf),
-        (10, 30),
     ),
     10: (
         "Model 4, 100 background rows; 1,000 rows",
         lambda: with_background(w.forest(), 1000, 100, "shap", peers.shap_trees, 300, 0.01),
-        (5, 20),
     ),
-    11: ("Model 1, all pairs; 5,000 rows", pairs, (25, 50)),
-    12: ("Model 1, all triples; 1,000 rows", triples, (15, 40)),
+    11: ("Model 1, all pairs; 5,000 rows", pairs),
+    12: ("Model 1, all triples; 1,000 rows", triples),
     13: (
         "RBF SVR, 36 columns; 200 rows",
         lambda: svr(200, Peer("shapiq", peers.shapiq_kernel, 60)),
-        (150, 600),
     ),
     14: (
         "RBF SVR, 751 columns; 200 rows",
         lambda: Work(
             w.speech_svr(), w.speech()[0][:200], [Peer("exact rule", peers.exact_rule_in_numpy, 12)]
         ),
-        (700, 2000),
     ),
-    15: ("Model 13, 20 background rows; 100 rows", svr_with_background, (500, 1500)),
+    15: ("Model 13, 20 background rows; 100 rows", svr_with_background),
     16: (
         "RBF SVC on TF-IDF, 20,000 sparse columns; 200 rows",
         lambda: Work(w.text_svc(), w.documents()[0][:200], sparse=True),
-        None,
     ),
 }
 
@@ -129,9 +116,9 @@ def main():
     print_machine("scikit-learn", "lightgbm", "catboost", "shap", "shapiq", "woodelf-explainer")
     print("xgboost", __import__("xgboost").__version__)
     print("Times are microseconds a row on one thread; * marks a peer that ran on fewer rows.")
-    print_header("#", "Work", "shapquad", "Peers", "Ratio, 1 thread", "2 threads", "Must / goal")
+    print_header("#", "Work", "shapquad", "Peers", "Ratio, 1 thread", "2 threads")
     for row in parser.parse_args().rows:
-        title, make, targets = ROWS[row]
+        title, make = ROWS[row]
         work = make()
         (own, theirs), (own_on_two, theirs_on_two) = work.compare(1), work.compare(2)
         micro = 1e6 / work.X.shape[0]
@@ -139,8 +126,7 @@ def main():
             f"{number(min(times.values()) / ours)}x" if times else ""
             for ours, times in ((own, theirs), (own_on_two, theirs_on_two))
         ]
-        aims = "{:,} / {:,}".format(*targets) if targets else ""
-        print_row(row, title, number(own * micro), work.listing(theirs, micro), *ratios, aims)
+        print_row(row, title, number(own * micro), work.listing(theirs, micro), *ratios)
 
 
 if __name__ == "__main__":

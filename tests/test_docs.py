@@ -6,6 +6,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+import shapquad as sq
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -36,3 +38,8 @@ def test_links_lead_somewhere(page):
         target = page.parent / path if path else page
         assert target.exists(), path
         assert not anchor or anchor in anchors(target), anchor
+
+
+def test_the_api_page_lists_every_public_name():
+    listed = set(re.findall(r"`(?:sq\.)?(\w+)", (ROOT / "docs/api.md").read_text("utf-8")))
+    assert set(sq.__all__) <= listed
