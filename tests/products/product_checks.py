@@ -8,11 +8,9 @@ import numpy as np
 
 import shapquad as sq
 from shapquad.core.game import Background, GameSpec
-from shapquad.core.threads import (
-    working,
-)
+from shapquad.core.threads import working
 from shapquad.data import as_table
-from shapquad.products.build import build_game
+from shapquad.products.game import build_game
 
 INDICES = [sq.Shapley(), sq.BetaShapley(16, 1), sq.BetaShapley(0.3, 2.5), sq.Banzhaf(0.3)]
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import PoissonRegressor
 
 import shapquad as sq
-from shapquad.products import named
+from shapquad.products import series, term_sum
 from shapquad.products.series import NEAR, series_at
 from tests import twins
 from tests.products.product_checks import precise_rbf_index
@@ -42,9 +42,9 @@ def test_near_and_far_columns_agree_with_enumeration(seed, kernel, gamma, index)
     is_present = np.arange(64)[:, None, None, None] >> np.arange(6) & 1
     worth = np.where(is_present, factors, 1.0).prod(axis=3) @ coefficients
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(named, "_FEWEST_COLUMNS_FOR_SERIES", 1)
-        patch.setattr(named, "_MOST_FAR", 2.0)
-        patch.delattr(named, "add_values")
+        patch.setattr(series, "_FEWEST_COLUMNS", 1)
+        patch.setattr(series, "_MOST_FAR", 2.0)
+        patch.delattr(term_sum, "add_centre_values")
         found = sq.explain(model, rows, index=index)
     np.testing.assert_allclose(found.values, twins.values(worth, index), rtol=0, atol=2e-14)
 
@@ -52,7 +52,7 @@ def test_near_and_far_columns_agree_with_enumeration(seed, kernel, gamma, index)
 @pytest.mark.parametrize("tolerance", [None, 0])
 def test_a_wide_model_takes_it_and_agrees_with_the_exact_rule(tolerance, monkeypatch):
     model, rows, factors, coefficients = case(0, "rbf", 0.05, 400)
-    monkeypatch.delattr(named, "add_values")
+    monkeypatch.delattr(term_sum, "add_centre_values")
     found = sq.explain(model, rows, tolerance=tolerance, n_jobs=1).values
     expected = np.einsum("ncd,ck->ndk", sq.product_game(factors), coefficients)
     np.testing.assert_allclose(found, expected, rtol=0, atol=2e-14)
@@ -77,7 +77,7 @@ def test_the_polynomials_reach_rounding_error():
 @pytest.mark.parametrize("distance", [1e-12, 0.01, NEAR * 0.999, NEAR * 1.001, 1e6])
 def test_values_keep_their_digits_at_any_distance(distance, index, monkeypatch):
     centres, coefficients, row = np.zeros((1, 60)), np.ones(1), np.sqrt(np.linspace(0.9, 1, 60))
-    monkeypatch.delattr(named, "add_values")
+    monkeypatch.delattr(term_sum, "add_centre_values")
     model = sq.ProductModel(centres, coefficients, gamma=distance)
     found = sq.explain(model, row[None], index=index, tolerance=0).values[0, -1]
     wanted = precise_rbf_index(row, None, centres, coefficients, distance, (59,), index)

@@ -12,7 +12,7 @@ from shapquad.models.form import Form
 GAMES = {
     ("TreeEnsemble", "cpu"): "shapquad.trees.build",
     ("TreeEnsemble", "cuda"): "shapquad.trees.cuda.game",
-    ("ProductForm", "cpu"): "shapquad.products.build",
+    ("ProductForm", "cpu"): "shapquad.products.game",
     ("ProductForm", "cuda"): "shapquad.products.cuda.game",
     ("FormSum", "cpu"): "shapquad.sums",
     ("FormSum", "cuda"): "shapquad.sums",

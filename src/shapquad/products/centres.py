@@ -1,12 +1,37 @@
-"""Integrates the product games of a named kernel's centres, a block at a time."""
+"""The general loop for built-in kernels: any order, with groups, a background or sparse centres.
+
+For each pair of rows and block of centres, `distances` works out the factors and `integrals` the
+integral of all factors but one. That integral, times o - z, is the player's value.
+
+For an interaction, all players of the subset but its last are *fixed*: the product is
+differentiated by them, which turns their factors into the constants o - z. One pass then gives
+every subset that consists of the fixed players and one later player.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uintp  # as an index, it spares Numba the test for a negative one
 
 from shapquad.arrays import Floats, Ints
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vector_maths import lane_max, lane_sum
-from shapquad.jit.vectors import Vector, load, splat, store
-from shapquad.products.crediting import credit_own, credit_shared, empty_sums
-from shapquad.products.factors import common_factor
-from shapquad.products.filling import (
+from shapquad.jit.vectors import Vector, fma, splat
+from shapquad.products.blocks import (
+    LANES,
+    CentreBlocks,
+    CsrRows,
+    get,
+    lane_sums_fit,
+    put,
+    zero_vectors,
+)
+from shapquad.products.distances import (
+    FactorScratch,
+    PairColumns,
+    RowPairs,
+    allocate_factors,
     blend_factors,
     gather_centres,
     keep_present_factors,
@@ -15,186 +40,243 @@ from shapquad.products.filling import (
     measure_distances,
     take_factors,
 )
-from shapquad.products.integrating import integrate
-from shapquad.products.layout import LANES, Blocks, Ladder, Pair, Rows, Scratch
+from shapquad.products.factors import common_factor
+from shapquad.products.integrals import IntegralScratch, allocate_integrals, integrate
+from shapquad.products.node_counts import RuleSequence, smallest_rule
+from shapquad.products.spec import ValueSpec
 
-# Steps over one slot at one node between returns to Python: about 50 ms with AVX-512.
-STEPS_PER_CALL = 30_000_000
-# Measuring a player and taking its exponential costs as much as this many nodes.
-_STEPS_PER_FACTOR = 6
+# Measuring a player's distances and taking their exponential costs as much as this many nodes.
+_OPERATIONS_PER_FACTOR = 6
+
+
+class CentreScratch(NamedTuple):
+    """One thread's working memory.
+
+    Attributes:
+        subset: The positions of the fixed factors, and then that of the subset's last factor.
+        saved: The z of each fixed factor, to be restored afterwards.
+        sums: (n_outputs, n_shared) vectors, the shared factors' values until a pair is done. Empty
+            if values go straight to the result.
+        lane_values: One vector, stored so that its lanes can be read one by one.
+    """
+
+    pair: PairColumns
+    factors: FactorScratch
+    products: IntegralScratch
+    subset: Ints
+    saved: Floats
+    sums: Floats
+    lane_values: Floats
+
+
+def add_centre_values(
+    blocks: CentreBlocks, centres: CsrRows | None, pairs: RowPairs, spec: ValueSpec, out: Floats
+) -> None:
+    """Add each subset's index to `out`, (n_rows, n_outputs, n_subsets)."""
+    n_rows, n_outputs, _ = out.shape
+    pair, factors = allocate_factors(len(blocks.rates), pairs, centres)
+    # Summing the lanes last is faster, but rounds differently. So that a row's values do not depend
+    # on the other rows, only the model decides whether we do.
+    keeps_sums = spec.order == 1 and lane_sums_fit(n_outputs * spec.players.count)
+    n_sums = n_outputs * min(len(pair.columns), spec.players.count) if keeps_sums else 0
+    products = allocate_integrals(len(factors.absent) // LANES)
+    subset = np.zeros(spec.order + 1, np.int64)
+    scratch = CentreScratch(pair, factors, products, subset, *zero_vectors(spec.order, n_sums, 1))
+    end = n_rows * (len(pairs.others.starts) - 1) * (len(blocks.output_starts) - 1)
+    spec.rules.run(partial(_add_values, blocks, centres, pairs, spec.ranks, scratch, out), end)
 
 
 @compiled
-def add_values(
-    blocks: Blocks,
-    centres: Rows | None,
-    lone_distances: Floats,
-    rows: Rows,
-    others: Rows,
-    absence: int,
-    pair_weights: Floats,
-    probabilities: Floats,
-    ladder: Ladder,
+def _add_values(
+    blocks: CentreBlocks,
+    centres: CsrRows | None,
+    pairs: RowPairs,
     ranks: Ints,
-    pair: Pair,
-    scratch: Scratch,
+    scratch: CentreScratch,
     out: Floats,
+    rules: RuleSequence,
     position: int,
+    most_operations: int,
 ) -> tuple[int, bool]:
-    """Add each subset's index to `out`, (n_rows, n_outputs, n_subsets), from `position` on.
+    """The loop for `RuleChooser.run`. Where it stops does not change the sums.
 
-    Positions count (row, other row, block) in that order. Returns the position at which it stopped,
-    and whether that was for want of a higher rung. Where it stops does not change the sums.
-
-    Args:
-        centres, lone_distances: For sparse centres, see `gather_centres`. Else None and unused.
-        others: The background, or one empty row.
-        pair_weights: (n_rows or 1, n_others, n_outputs).
-        probabilities: (n_rows, n_players) for `blend_factors`, or empty.
-        ranks: (order, n_players): a subset's position in `out` is the sum of ranks[i, member i].
-            Order 0 has one subset, whose index is the mean of the product itself.
+    Positions count (row, other row, block) in that order. `ranks` is (order, n_players): a subset's
+    position in `out` is the sum of ranks[i, its i-th player].
     """
-    order = len(ranks)
-    n_blocks, n_others = len(blocks.output_starts) - 1, len(others.starts) - 1
+    pair, factors, absence, order = scratch.pair, scratch.factors, pairs.absence, len(ranks)
+    n_blocks, n_others = len(blocks.output_starts) - 1, len(pairs.others.starts) - 1
     end = len(out) * n_others * n_blocks
-    steps, needs_rung = 0, False
-    while position < end and steps < STEPS_PER_CALL and not needs_rung:
+    operations, needs_more = 0, False
+    while position < end and operations < most_operations and not needs_more:
         block, other = position % n_blocks, position // n_blocks % n_others
         row = position // (n_blocks * n_others)
-        weights = pair_weights[row % len(pair_weights), other]
-        n_players, n_shared = list_pair(blocks, rows, row, others, other, absence, pair)
+        weights = pairs.weights[row % len(pairs.weights), other]
+        n_players, n_shared = list_pair(blocks, pairs, row, other, pair)
         if centres is not None:
             mark_pair(blocks, pair, n_players, True)
-        while block < n_blocks and steps < STEPS_PER_CALL:
-            n_slots, tile, offset = n_shared, blocks.tiles, block * len(blocks.rates) * LANES
+        while block < n_blocks and operations < most_operations:
+            n_factors, tile, offset = n_shared, blocks.tiles, block * len(blocks.rates) * LANES
             if centres is not None:
-                n_slots = gather_centres(
-                    blocks,
-                    centres,
-                    lone_distances,
-                    block,
-                    absence,
-                    pair,
-                    n_players,
-                    n_shared,
-                    scratch,
+                n_factors = gather_centres(
+                    blocks, centres, block, absence, pair, n_players, n_shared, factors
                 )
-                tile, offset = scratch.tile, 0
-                steps += centres.starts[(block + 1) * LANES] - centres.starts[block * LANES]
+                tile, offset = factors.tile, 0
+                operations += centres.starts[(block + 1) * LANES] - centres.starts[block * LANES]
             common = measure_distances(
-                blocks, tile, offset, absence, pair, n_players, centres is not None, scratch
+                blocks, tile, offset, absence, pair, n_players, centres is not None, factors
             )
-            common += load(blocks.offsets, block * LANES, LANES)
-            if len(probabilities):
-                keep_present_factors(n_slots, scratch)
-            distance, spread = take_factors(n_slots, common, scratch)
-            if len(probabilities):
-                blend_factors(probabilities, row, pair, scratch)
-            rung = lowest_rung(ladder, n_slots - order, spread, lane_max(0.0 - distance))
-            if rung < 0:
-                needs_rung = True
+            common += get(blocks.offsets, block)
+            if len(pairs.probabilities):
+                keep_present_factors(n_factors, factors)
+            distance, spread = take_factors(n_factors, common, factors)
+            if len(pairs.probabilities):
+                blend_factors(pairs.probabilities, row, pair, factors)
+            rule = smallest_rule(rules, n_factors - order, spread, lane_max(0.0 - distance))
+            if rule < 0:
+                needs_more = True
                 break
-            scale = common_factor(distance)
-            steps += _STEPS_PER_FACTOR * (n_players + 1) + _add_block(
-                blocks,
-                block,
-                scale,
-                weights,
-                ladder,
-                rung,
-                n_shared,
-                n_slots,
-                ranks,
-                pair,
-                scratch,
-                out[row],
+            scale, counts = common_factor(distance), (n_shared, n_factors)
+            operations += _OPERATIONS_PER_FACTOR * (n_players + 1) + _add_block(
+                blocks, block, scale, weights, rules, rule, counts, ranks, scratch, out[row]
             )
             block += 1
             position += 1
         if block == n_blocks:
-            empty_sums(n_shared, pair, scratch, out[row])
+            _flush_sums(n_shared, scratch, out[row])
         if centres is not None:
             mark_pair(blocks, pair, n_players, False)
-    return position, needs_rung
-
-
-@inlined
-def lowest_rung(ladder: Ladder, degree: int, spread: float, log_scale: float) -> int:
-    """The first rung that is exact or certified, or -1. Small products get no looser rule."""
-    excess = log_scale if log_scale > 0.0 else 0.0
-    for rung in range(len(ladder.degrees)):
-        is_certified = ladder.slopes[rung] * spread + excess <= ladder.allowances[rung]
-        if is_certified or degree <= ladder.degrees[rung]:
-            return rung
-    return -1
+    return position, needs_more
 
 
 @inlined
 def _add_block(
-    blocks: Blocks,
+    blocks: CentreBlocks,
     block: int,
     scale: Vector,
     weights: Floats,
-    ladder: Ladder,
-    rung: int,
-    n_shared: int,
-    n_slots: int,
+    rules: RuleSequence,
+    rule: int,
+    counts: tuple[int, int],
     ranks: Ints,
-    pair: Pair,
-    scratch: Scratch,
+    scratch: CentreScratch,
     out: Floats,
 ) -> int:
-    """Add the index of every subset of slots to `out`, (n_outputs, n_subsets). Returns the steps.
-
-    One pass gives all subsets that share their heads, and end in any later slot.
-    """
-    order, steps = len(ranks), 0
-    for member in range(order - 1):
-        scratch.heads[member] = member
-    has_heads = n_slots >= order
-    while has_heads:
-        first = _hold_heads(order, n_slots, scratch)
-        total = integrate(ladder, rung, first, n_slots, scratch)
-        steps += n_slots * (ladder.starts[rung + 1] - ladder.starts[rung])
+    """Add every subset's index to `out`, (n_outputs, n_subsets). Returns the operations taken."""
+    (n_shared, n_factors), order, operations = counts, len(ranks), 0
+    for i in range(order - 1):
+        scratch.subset[i] = i
+    has_more = n_factors >= order
+    while has_more:
+        first = _fix_factors(order, n_factors, scratch)
+        total = integrate(rules, rule, first, n_factors, scratch.factors, scratch.products)
+        operations += n_factors * (rules.starts[rule + 1] - rules.starts[rule])
         for entry in range(blocks.output_starts[block], blocks.output_starts[block + 1]):
             output = blocks.outputs[entry]
-            weight = load(blocks.coefficients, entry * LANES, LANES) * weights[output] * scale
+            weight = get(blocks.coefficients, entry) * weights[output] * scale
             if order == 0:
                 out[output, 0] += lane_sum(weight * total)
             else:
-                credit_shared(weight, first, n_shared, ranks, pair, scratch, out, output)
+                _add_shared(weight, first, n_shared, ranks, scratch, out, output)
                 own = first if first > n_shared else n_shared
-                credit_own(weight, own, n_slots, ranks, pair, scratch, out[output])
-            steps += n_slots
-        has_heads = _next_heads(order, n_slots, scratch)
-    return steps
+                _add_by_lane(weight, own, n_factors, ranks, scratch, out[output])
+            operations += n_factors
+        has_more = _advance_fixed(order, n_factors, scratch)
+    return operations
 
 
 @inlined
-def _hold_heads(order: int, n_slots: int, scratch: Scratch) -> int:
-    """Differentiate by each head: its factor becomes the constant o - z. Returns the next slot."""
-    first = 0 if order else n_slots
-    for member in range(order - 1):
-        at = scratch.heads[member] * LANES
-        store(scratch.saved, member * LANES, load(scratch.absent, at, LANES))
-        store(scratch.absent, at, load(scratch.change, at, LANES))
-        store(scratch.change, at, splat(0.0, LANES))
-        first = scratch.heads[member] + 1
+def _fix_factors(order: int, n_factors: int, scratch: CentreScratch) -> int:
+    """Make each fixed factor the constant o - z. Returns the position after the last of them."""
+    factors, first = scratch.factors, 0 if order else n_factors
+    for i in range(order - 1):
+        fixed = scratch.subset[i]
+        put(scratch.saved, i, get(factors.absent, fixed))
+        put(factors.absent, fixed, get(factors.change, fixed))
+        put(factors.change, fixed, splat(0.0, LANES))
+        first = fixed + 1
     return first
 
 
 @inlined
-def _next_heads(order: int, n_slots: int, scratch: Scratch) -> bool:
-    """Undo `_hold_heads`, and step to the next heads in lexical order if there are any."""
-    moving = -1
-    for member in range(order - 1):
-        at = scratch.heads[member] * LANES
-        store(scratch.change, at, load(scratch.absent, at, LANES))
-        store(scratch.absent, at, load(scratch.saved, member * LANES, LANES))
-        if scratch.heads[member] < n_slots - order + member:
-            moving = member
+def _advance_fixed(order: int, n_factors: int, scratch: CentreScratch) -> bool:
+    """Undo `_fix_factors`, and choose the next fixed factors in lexical order if any are left."""
+    factors, moving = scratch.factors, -1
+    for i in range(order - 1):
+        fixed = scratch.subset[i]
+        put(factors.change, fixed, get(factors.absent, fixed))
+        put(factors.absent, fixed, get(scratch.saved, i))
+        if fixed < n_factors - order + i:
+            moving = i
     if moving >= 0:
-        start = scratch.heads[moving] + 1
-        for member in range(moving, order - 1):
-            scratch.heads[member] = start + member - moving
+        start = scratch.subset[moving] + 1
+        for i in range(moving, order - 1):
+            scratch.subset[i] = start + i - moving
     return moving >= 0
+
+
+@inlined
+def _add_shared(
+    weight: Vector,
+    first: int,
+    end: int,
+    ranks: Ints,
+    scratch: CentreScratch,
+    out: Floats,
+    output: int,
+) -> None:
+    """Add the values of shared factors, whose players are ascending and the same in all lanes."""
+    if len(scratch.sums):
+        for factor in range(end):
+            at = output * end + factor
+            put(scratch.sums, at, fma(weight, _value(factor, scratch), get(scratch.sums, at)))
+        return
+    players, last, fixed_rank = scratch.pair.factor_players, len(ranks) - 1, 0
+    for i in range(last):
+        fixed_rank += ranks[i, players[scratch.subset[i] * LANES]]
+    for factor in range(first, end):
+        rank = fixed_rank + ranks[last, uintp(players[uintp(factor * LANES)])]
+        out[output, uintp(rank)] += lane_sum(weight * _value(factor, scratch))
+
+
+@inlined
+def _flush_sums(n_shared: int, scratch: CentreScratch, out: Floats) -> None:
+    """Move `scratch.sums` to `out`, (n_outputs, n_players)."""
+    players = scratch.pair.factor_players
+    for output in range(len(out) if len(scratch.sums) else 0):
+        for factor in range(n_shared):
+            at = output * n_shared + factor
+            out[output, players[factor * LANES]] += lane_sum(get(scratch.sums, at))
+            put(scratch.sums, at, splat(0.0, LANES))
+
+
+@inlined
+def _add_by_lane(
+    weight: Vector, first: int, end: int, ranks: Ints, scratch: CentreScratch, out: Floats
+) -> None:
+    """Add the values of factors that belong to a different player in each lane."""
+    order, pair, values = len(ranks), scratch.pair, scratch.lane_values
+    for factor in range(first, end):
+        put(values, 0, weight * _value(factor, scratch))
+        scratch.subset[order - 1] = factor
+        for lane in range(LANES):
+            if order == 1:  # past its last factor, a lane adds 0 to some earlier player
+                out[uintp(pair.factor_players[uintp(factor * LANES + lane)])] += values[lane]
+            elif factor < pair.lane_counts[lane]:
+                out[_rank(lane, ranks, pair.factor_players, scratch.subset)] += values[lane]
+
+
+@inlined
+def _value(factor: int, scratch: CentreScratch) -> Vector:
+    return get(scratch.factors.change, factor) * get(scratch.products.integrals, factor)
+
+
+@inlined
+def _rank(lane: int, ranks: Ints, players: Ints, subset: Ints) -> int:
+    """The position in the result of this lane's subset, whose players come in any order."""
+    rank = 0
+    for i in range(len(ranks)):
+        player, n_lower = players[subset[i] * LANES + lane], 0
+        for j in range(len(ranks)):
+            n_lower += players[subset[j] * LANES + lane] < player
+        rank += ranks[n_lower, player]
+    return rank

@@ -6,7 +6,12 @@ and dividing by it takes it out again exactly. So a subset's index is the integr
 (product of all b(t)) * (product over the subset of (o - z) / b(t)), also where some b(t) is 0.
 """
 
+from typing import Any
+
+import numpy as np
+
 from shapquad.arrays import Floats, Ints
+from shapquad.core.threads import finish_step
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vector_maths import (
     EXPONENT_BIAS,
@@ -17,13 +22,15 @@ from shapquad.jit.vector_maths import (
     to_bits,
 )
 from shapquad.jit.vectors import Vector, fma, load, select, splat, store
+from shapquad.products.node_counts import operations_per_call
+from shapquad.quadrature import WideRule
 
 NODE_LANES = 8
 
 _EXPONENT_MASK = 2 * EXPONENT_BIAS + 1
 _SIGN_AND_MANTISSA = ~(_EXPONENT_MASK << MANTISSA_BITS)
 _BITS_OF_ONE = EXPONENT_BIAS << MANTISSA_BITS
-# No product of 2^25 floats makes up for this, and as many zeros still fit 64 bits.
+# Even 2^25 huge factors cannot make up for this exponent, and 2^25 zeros still fit in 64 bits.
 _EXPONENT_OF_ZERO = -(2**37)
 # A product of this many mantissas, or of their quotients, is well within float64's range.
 _MANTISSAS_BETWEEN_SPLITS = 256
@@ -31,8 +38,28 @@ _MANTISSAS_BETWEEN_SPLITS = 256
 _WIDEST = EXPONENT_BIAS - 1
 
 
+def game_values(present: Floats, absent: Floats, rule: WideRule, subsets: Ints) -> Floats:
+    """The index of `subsets` in each game, (n_games, n_subsets)."""
+    n_games, n_players = present.shape
+    present, absent = (np.require(each, requirements=["C", "W"]) for each in (present, absent))
+    padding = np.zeros(-len(rule[0]) % NODE_LANES, np.int64)
+    offsets, mantissas, exponents = (np.append(part, padding) for part in rule)
+    scratch = np.empty(n_players * NODE_LANES), np.empty(n_players * NODE_LANES, np.int64)
+    per_node = n_players + subsets.size
+    nodes_per_call = NODE_LANES * max(1, operations_per_call() // (per_node * NODE_LANES))
+    games_per_call = max(1, nodes_per_call // len(offsets))
+    values = np.zeros((n_games, len(subsets)))
+    for game in range(0, n_games, games_per_call):
+        for node in range(0, len(offsets), nodes_per_call):
+            games, some = slice(game, game + games_per_call), slice(node, node + nodes_per_call)
+            part: tuple[Any, Any, Any] = offsets[some], mantissas[some], exponents[some]
+            _add_values(present[games], absent[games], *part, subsets, *scratch, values[games])
+            finish_step()
+    return values
+
+
 @compiled
-def add_game_values(
+def _add_values(
     present: Floats,
     absent: Floats,
     offsets: Floats,
@@ -56,7 +83,7 @@ def add_game_values(
             power += load(weight_exponents, node, NODE_LANES)
             for player in range(n_players):
                 o, z, shift = _near_one(present[game, player], absent[game, player])
-                # From the nearer end, so that a factor that vanishes there keeps its digits.
+                # Start from the nearer end, so that a factor that vanishes there stays accurate.
                 factor, factor_power = _split(fma(offset, o - z, select(offset < 0.0, o, z)))
                 change, change_power = _split(o - z)
                 store(mantissas, player * NODE_LANES, change / factor)
@@ -64,15 +91,11 @@ def add_game_values(
                 product, power = _times(product, power, factor, factor_power + shift, player)
             for subset in range(len(subsets)):
                 value, value_power = product, power
-                for member in range(subsets.shape[1]):
-                    at = subsets[subset, member] * NODE_LANES
-                    value, value_power = _times(
-                        value,
-                        value_power,
-                        load(mantissas, at, NODE_LANES),
-                        load(exponents, at, NODE_LANES),
-                        member,
-                    )
+                for i in range(subsets.shape[1]):
+                    at = subsets[subset, i] * NODE_LANES
+                    ratio = load(mantissas, at, NODE_LANES)
+                    ratio_power = load(exponents, at, NODE_LANES)
+                    value, value_power = _times(value, value_power, ratio, ratio_power, i)
                 out[game, subset] += lane_sum(_join(value, value_power))
 
 

@@ -3,9 +3,9 @@
 Each function is plain Python over `+ - * /`, comparisons, `fma`, `select`, `absolute` and `decay`,
 so it holds for one number as it does for a vector.
 
-A named kernel's factor is exp(-distance). A player's factors when present (o) and absent (z) are
-divided by the larger of the two, whose logarithm is summed apart. So every factor is in [0, 1], one
-exponential a player is enough, and a partial product underflows only if the whole one does.
+A built-in kernel's factor is exp(-distance). A player has the factor o if present and z if absent.
+Both are divided by the larger one, whose logarithm is summed separately. So every factor is in
+[0, 1], a player takes one exponential, and a partial product underflows only if the whole one does.
 """
 
 from shapquad.jit.compiling import inlined
@@ -18,7 +18,7 @@ KERNEL_CODES = {"rbf": RBF, "laplacian": LAPLACIAN, "chi2": CHI2, "log-linear": 
 
 @inlined
 def add_distance(total: Vector, kernel: int, rate: float, x: float, centre: Vector) -> Vector:
-    """`total` plus minus the logarithm of one column's factor."""
+    """`total` plus one column's distance, which is -log of its factor."""
     gap = centre - x
     if kernel == RBF:
         return fma(gap * rate, gap, total)

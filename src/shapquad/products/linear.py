@@ -6,19 +6,14 @@ import numpy as np
 
 from shapquad.arrays import Floats, Matrix
 from shapquad.core.game import Background, Game, Solver
-from shapquad.core.threads import (
-    in_steps,
-    run_on_rows,
-    split_rows,
-)
+from shapquad.core.threads import in_steps, run_on_rows
 from shapquad.data import is_sparse
 from shapquad.data.convert import as_dense
 from shapquad.indices import Index
 from shapquad.models.products import LinearModel, LogLinearModel, Term
-from shapquad.products.game import ProductSolver, TermSum, require_finite
-from shapquad.products.roster import Roster
+from shapquad.products.spec import ActivePlayers
+from shapquad.products.term_sum import ProductSolver, TermSum, require_finite, split_into_tasks
 
-_NUMBERS_AT_ONCE = 2**19  # in one temporary array: 4 MB
 _LEAST_UNIT = 1e-150  # stands in for a base value that underflows, and leaves room above it
 
 
@@ -27,60 +22,60 @@ class LinearGame(Game):
 
     name, longest_product = "interventional", 1
 
-    def __init__(self, model: LinearModel, roster: Roster, background: Background) -> None:
-        self._model, self._roster = model, roster
-        self._weights = model.weights[roster.columns]
-        self._others = roster.sort(background.rows)
+    def __init__(self, model: LinearModel, players: ActivePlayers, background: Background) -> None:
+        self._model, self._players = model, players
+        self._weights = model.weights[players.columns]
+        self._others = players.sort(background.rows)
         self._mean = self._others.T @ background.weights
         self.base_value = model.intercept + self._mean @ self._weights
         sizes = abs(self._others).T @ background.weights
-        self.magnitude = np.abs(model.intercept) + sizes @ model.weight_sizes[roster.columns]
+        self.magnitude = np.abs(model.intercept) + sizes @ model.weight_sizes[players.columns]
 
     def predict(self, rows: Matrix) -> Floats:
         return _linear_output(self._model, rows)
 
     def count_subsets(self, order: int) -> int:
-        return len(self._roster.members) if order == 1 else 0
+        return self._players.count if order == 1 else 0
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
-        return _LinearSolver(self, self._roster, order)
+        return _LinearSolver(self, self._players, order)
 
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
-        slopes = self._roster.for_all_players(self.values(rows, None))
+        slopes = self._players.for_all_players(self.values(rows, None))
         return self.base_value + np.einsum("rp,rpk->rk", probabilities, slopes), slopes
 
     def values(self, rows: Matrix, pair_weights: Floats | None) -> Floats:
-        """(n_rows, n_members, n_outputs)."""
-        roster = self._roster
-        out = np.empty((rows.shape[0], len(roster.members), self._model.n_outputs))
+        """The active players' values, (n_rows, n_active, n_outputs)."""
+        players = self._players
+        out = np.empty((rows.shape[0], players.count, self._model.n_outputs))
 
-        def fill(run: slice) -> None:
-            x = as_dense(roster.sort(rows[run]))[:, :, None]
+        def fill(task: slice) -> None:
+            x = as_dense(players.sort(rows[task]))[:, :, None]
             if pair_weights is None:
                 gaps = x - self._mean[:, None]
             else:
-                weights = np.ascontiguousarray(pair_weights[run])
+                weights = np.ascontiguousarray(pair_weights[task])
                 gaps = x * weights.sum(axis=1, keepdims=True) - self._weighted_others(weights)
             parts = gaps * self._weights
-            if len(roster.members) < len(roster.columns):
-                parts = np.add.reduceat(parts, roster.member_starts, axis=1)
-            out[run] = parts
+            if players.count < len(players.columns):
+                parts = np.add.reduceat(parts, players.starts, axis=1)
+            out[task] = parts
 
         size = max(self._weights.size, 0 if pair_weights is None else pair_weights[:1].size)
-        run_on_rows(fill, split_rows(len(out), 1 + _NUMBERS_AT_ONCE // size))
+        run_on_rows(fill, split_into_tasks(len(out), size))
         return require_finite(out)
 
     def _weighted_others(self, pair_weights: Floats) -> Floats:
-        """(n_rows, n_columns, n_outputs), a row at a time so that its bits depend on no other."""
+        """(n_rows, n_columns, n_outputs), row by row, so that chunking cannot affect rounding."""
         if is_sparse(self._others):
             return np.stack([self._others.T @ weights for weights in pair_weights])
         return self._others.T @ pair_weights
 
 
 class _LinearSolver(Solver):
-    def __init__(self, game: LinearGame, roster: Roster, order: int) -> None:
+    def __init__(self, game: LinearGame, players: ActivePlayers, order: int) -> None:
         self._game = game
-        self.subsets = roster.members[:, None] if order == 1 else np.zeros((0, order), np.int64)
+        self.subsets = players.ids[:, None] if order == 1 else np.zeros((0, order), np.int64)
 
     def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
         if len(self.subsets):
@@ -97,9 +92,13 @@ class LogLinearGame(Game):
     name, may_cancel = "interventional", True
 
     def __init__(
-        self, model: LogLinearModel, roster: Roster, background: Background, tolerance: float | None
+        self,
+        model: LogLinearModel,
+        players: ActivePlayers,
+        background: Background,
+        tolerance: float | None,
     ) -> None:
-        self._exponent, self._roster, self._tolerance = model.exponent, roster, tolerance
+        self._exponent, self._players, self._tolerance = model.exponent, players, tolerance
         self._others = background.rows
         self.base_value = background.weights @ self.predict(background.rows)
         self.magnitude = np.maximum(self.base_value, _LEAST_UNIT)
@@ -113,14 +112,14 @@ class LogLinearGame(Game):
         log_scales = _linear_output(self._exponent, self._others)[:, 0] - np.log(self.magnitude)
         rates = self._exponent.weights[:, 0]
         term = Term(self._others, weights * self.magnitude, "log-linear", rates, log_scales)
-        return TermSum((term,), self._roster, None)
+        return TermSum((term,), self._players, None)
 
     def predict(self, rows: Matrix) -> Floats:
         with np.errstate(over="ignore"):
             return require_finite(np.exp(_linear_output(self._exponent, rows)))
 
     def count_subsets(self, order: int) -> int:
-        return self._roster.count_subsets(order)
+        return self._players.count_subsets(order)
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
         return _LogLinearSolver(self, self._terms, index, order, self._tolerance)
@@ -142,7 +141,7 @@ class _LogLinearSolver(ProductSolver):
         # The background's weights are this game's coefficients, so each row has its own terms.
         return np.concatenate(
             [
-                self._game.weighted_terms(weights).run(self.query, rows[row : row + 1])
+                self._game.weighted_terms(weights).run(self.spec, rows[row : row + 1])
                 for row, weights in enumerate(in_steps(list(pair_weights)))
             ]
         )

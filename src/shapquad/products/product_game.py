@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapquad.arrays import Floats, Ints
-from shapquad.core.threads import (
-    finish_step,
-)
+from shapquad.arrays import Floats
 from shapquad.data.label_order import labels_of, require_same_order
 from shapquad.indices import BetaShapley, Index, Shapley, require_index
 from shapquad.lazy import load
@@ -19,9 +15,7 @@ from shapquad.models.products import finite_numbers
 from shapquad.quadrature import WideRule, exact_node_count, wide_gauss_rule, widen
 
 _SHAPLEY = Shapley()
-# Players and subsets times nodes in one compiled call: under 0.1 s, so Ctrl-C is prompt.
-_STEPS_PER_CALL = 30_000_000
-# A rule takes time that is quadratic in its size: this one about a minute.
+# The time to compute a rule is quadratic in its size, and about a minute at this size.
 _MOST_NODES = 25_000
 
 
@@ -66,48 +60,15 @@ def product_game(
     n_players = o.shape[-1]
     n_nodes = exact_node_count(int((o != z).sum(axis=-1).max()))  # null players add no degree
     n_nodes = n_nodes if nodes is None else min(int(nodes), n_nodes)
-    values = game_values(
-        o.reshape(-1, n_players),
-        z.reshape(-1, n_players),
-        _wide_rule(index, n_nodes),
-        np.arange(n_players).reshape(-1, 1),
-    )
+    rule, singletons = _wide_rule(index, n_nodes), np.arange(n_players).reshape(-1, 1)
+    loop = load("shapquad.products.factor_loop")  # only now, because it imports Numba
+    values = loop.game_values(o.reshape(-1, n_players), z.reshape(-1, n_players), rule, singletons)
     if np.isnan(values).any():
         raise ValueError(
             "These values are differences of numbers beyond float64's range. Divide a player's two "
             "factors by a constant, which divides all values by it."
         )
     return values.reshape(o.shape)
-
-
-def game_values(
-    present: Floats,
-    absent: Floats,
-    rule: WideRule,
-    subsets: Ints,
-) -> Floats:
-    """The index of `subsets` in each game, (n_games, n_subsets)."""
-    load("shapquad.products.factor_loop")
-    from shapquad.products.factor_loop import NODE_LANES, add_game_values
-
-    n_games, n_players = present.shape
-    present, absent = (
-        np.require(factors, requirements=["C", "W"]) for factors in (present, absent)
-    )
-    padding = np.zeros(-len(rule[0]) % NODE_LANES, np.int64)
-    offsets, mantissas, exponents = (np.append(part, padding) for part in rule)
-    scratch = np.empty(n_players * NODE_LANES), np.empty(n_players * NODE_LANES, np.int64)
-    steps_per_node = n_players + subsets.size
-    nodes_per_call = NODE_LANES * max(1, _STEPS_PER_CALL // (steps_per_node * NODE_LANES))
-    games_per_call = max(1, nodes_per_call // len(offsets))
-    values = np.zeros((n_games, len(subsets)))
-    for game in range(0, n_games, games_per_call):
-        for node in range(0, len(offsets), nodes_per_call):
-            games, some = slice(game, game + games_per_call), slice(node, node + nodes_per_call)
-            part: tuple[Any, Any, Any] = offsets[some], mantissas[some], exponents[some]
-            add_game_values(present[games], absent[games], *part, subsets, *scratch, values[games])
-            finish_step()
-    return values
 
 
 def _wide_rule(index: Index, n_nodes: int) -> WideRule:

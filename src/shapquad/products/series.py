@@ -1,6 +1,6 @@
-"""Values without a background for dense centres whose columns are each a player.
+"""A faster loop for dense centres without a background, where each column is a player.
 
-Most of their distances y are small, and none may be negative. For the small ones, the logarithm of
+Most distances y are small, and none may be negative. For the small, *near* ones, the logarithm of
 b(t) = 1 - t + t e^-y is a polynomial, the sum of a_k(t) y^k, to within rounding. So the product
 over them needs only the sums of each power of y, and a player's value, the integral of the product
 times d log b / dt, is one polynomial in its y. Neither takes an exponential, nor any work for each
@@ -19,14 +19,18 @@ from shapquad.arrays import Floats, Ints
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vector_maths import decay, lane_max, lane_sum
 from shapquad.jit.vectors import Vector, fma, select, splat
-from shapquad.products.centres import STEPS_PER_CALL, lowest_rung
-from shapquad.products.factors import add_distance
-from shapquad.products.layout import LANES, Blocks, Ladder, get, put
+from shapquad.products.blocks import LANES, CentreBlocks, get, lane_sums_fit, put, zero_vectors
+from shapquad.products.factors import LOG_LINEAR, add_distance
+from shapquad.products.node_counts import RuleChooser, RuleSequence, smallest_rule
+from shapquad.quadrature import exact_node_count
 
 # Up to y = NEAR, the polynomials miss log b and its derivative by less than 2^-53 y, for any t.
 NEAR, POWERS = 0.3, 10
 # Taylor's series of log b has a radius of at least pi, and (NEAR / pi)^20 = 4e-21.
 _TAYLOR_TERMS = 20
+# The series halves the time if few columns are far from a typical centre, breaks even at a quarter,
+# and doubles it if all are. With few columns, its work for each node outweighs what it saves.
+_MOST_FAR, _FEWEST_COLUMNS = 0.2, 16
 
 
 class SeriesScratch(NamedTuple):
@@ -37,7 +41,7 @@ class SeriesScratch(NamedTuple):
         far_present, far_losses: Their e^-y and 1 - e^-y, with y = 0 in the near lanes.
         near: Each column's y, or 0 in the far lanes.
         products: For each node, its weight times the product of all b(t).
-        weights: For each of a block's outputs, what its centres' values count for.
+        weights: For each of a block's outputs, the centres' coefficients times the row's weight.
         sums: (n_columns, n_outputs) the values, lane by lane, until a row is done.
     """
 
@@ -50,12 +54,38 @@ class SeriesScratch(NamedTuple):
     sums: Floats
 
 
+def suits_series(blocks: CentreBlocks, n_players: int, n_centres: int, n_outputs: int) -> bool:
+    """Whether the series holds for this term, and is faster than the general loop."""
+    n_columns = len(blocks.rates)
+    is_valid = len(blocks.tiles) and n_players == n_columns and blocks.kernel != LOG_LINEAR
+    if not (is_valid and n_columns >= _FEWEST_COLUMNS and lane_sums_fit(n_columns * n_outputs)):
+        return False
+    block, lane = divmod(n_centres // 2, LANES)  # the middle centre stands in for a row
+    typical = blocks.tiles.reshape(-1, n_columns, LANES)[block, :, lane].copy()
+    return _share_of_far_columns(blocks, typical) < _MOST_FAR
+
+
+def add_series_values(
+    blocks: CentreBlocks, rows: Floats, pair_weights: Floats, chooser: RuleChooser, out: Floats
+) -> None:
+    """Add each player's value to `out`, (n_rows, n_outputs, n_columns)."""
+    rows, (n_rows, k, d) = np.require(rows, requirements=["C", "W"]), out.shape
+    vectors = zero_vectors(d, d, d, exact_node_count(d), k, k * d)
+    scratch = SeriesScratch(np.empty(d, np.int64), *vectors)
+
+    def loop(rules: RuleSequence, position: int, most: int) -> tuple[int, bool]:
+        series = series_at(rules.nodes.tobytes())
+        return _add_values(blocks, rows, pair_weights, series, scratch, out, rules, position, most)
+
+    chooser.run(loop, n_rows * (len(blocks.output_starts) - 1))
+
+
 @lru_cache(maxsize=16)
 def series_at(packed_nodes: bytes) -> Floats:
     """(nodes, 2, POWERS): a_k(t) and its derivative, for k from 1.
 
-    In Taylor's series, y^k has (-1)^k / k! times the k-th cumulant of a coin that comes up with
-    probability t. The higher powers are folded into the lower ones, as their remainders by a
+    In Taylor's series, y^k has (-1)^k / k! times the k-th cumulant of a Bernoulli variable with
+    mean t. The higher powers are folded into the lower ones, as their remainders by a
     Chebyshev polynomial: that interpolates at its roots, and reaches about four times as far.
     """
     nodes = np.frombuffer(packed_nodes)
@@ -71,48 +101,49 @@ def series_at(packed_nodes: bytes) -> Floats:
 
 
 @compiled
-def add_series_values(
-    blocks: Blocks,
+def _add_values(
+    blocks: CentreBlocks,
     rows: Floats,
     pair_weights: Floats,
-    ladder: Ladder,
     series: Floats,
     scratch: SeriesScratch,
     out: Floats,
+    rules: RuleSequence,
     position: int,
+    most_operations: int,
 ) -> tuple[int, bool]:
-    """As `add_values` does, with positions that count (row, block)."""
+    """The loop for `RuleChooser.run`, with positions that count (row, block)."""
     n_rows, n_outputs, n_columns = out.shape
-    n_blocks, steps = len(blocks.output_starts) - 1, 0
-    while position < n_rows * n_blocks and steps < STEPS_PER_CALL:
+    n_blocks, operations = len(blocks.output_starts) - 1, 0
+    while position < n_rows * n_blocks and operations < most_operations:
         row, block = position // n_blocks, position % n_blocks
         power_sums, n_far = _sum_powers(blocks, block, rows[row], scratch)
-        # A sums 1 - e^-y, which is at most y - y^2 / 2 + y^3 / 6.
+        # The spread sums 1 - e^-y, which is at most y - y^2 / 2 + y^3 / 6.
         spread = power_sums[0] - power_sums[1] * 0.5 + power_sums[2] * (1 / 6)
         spread += _take_far_factors(blocks, block, rows[row], n_far, scratch)
-        rung = lowest_rung(ladder, n_columns - 1, lane_max(spread), 0.0)
-        if rung < 0:
+        rule = smallest_rule(rules, n_columns - 1, lane_max(spread), 0.0)
+        if rule < 0:
             return position, True
-        start, end = ladder.starts[rung], ladder.starts[rung + 1]
-        nodes = ladder.nodes[start:end]
-        _multiply(power_sums, n_far, nodes, ladder.weights[start:end], series[start:end], scratch)
+        start, end = rules.starts[rule], rules.starts[rule + 1]
+        nodes = rules.nodes[start:end]
+        _multiply(power_sums, n_far, nodes, rules.weights[start:end], series[start:end], scratch)
 
         first, last = blocks.output_starts[block], blocks.output_starts[block + 1]
         outputs = blocks.outputs[first:last]
         for entry in range(len(outputs)):
             weight = pair_weights[row % len(pair_weights), 0, outputs[entry]]
             put(scratch.weights, entry, get(blocks.coefficients, first + entry) * weight)
-        _credit_far(n_far, nodes, outputs, n_outputs, scratch)
-        _credit_near(n_columns, series[start:end], outputs, n_outputs, scratch)
-        steps += n_columns * (4 + len(outputs)) + (n_far + 4) * len(nodes)
+        _add_far(n_far, nodes, outputs, n_outputs, scratch)
+        _add_near(n_columns, series[start:end], outputs, n_outputs, scratch)
+        operations += n_columns * (4 + len(outputs)) + (n_far + 4) * len(nodes)
         position += 1
         if block + 1 == n_blocks:
-            _empty_sums(scratch.sums, out[row])
+            _flush_sums(scratch.sums, out[row])
     return position, False
 
 
 @compiled
-def share_of_far_columns(blocks: Blocks, row: Floats) -> float:
+def _share_of_far_columns(blocks: CentreBlocks, row: Floats) -> float:
     """How often a column is far from `row` for some centre of a block."""
     n_blocks, n_far = len(blocks.output_starts) - 1, 0
     for block in range(n_blocks):
@@ -122,7 +153,7 @@ def share_of_far_columns(blocks: Blocks, row: Floats) -> float:
 
 
 @inlined
-def _distance(blocks: Blocks, block: int, row: Floats, column: int) -> Vector:
+def _distance(blocks: CentreBlocks, block: int, row: Floats, column: int) -> Vector:
     centre = get(blocks.tiles, block * len(row) + column)
     rate, x = blocks.rates[uintp(column)], row[uintp(column)]
     return add_distance(splat(0.0, LANES), blocks.kernel, rate, x, centre)
@@ -130,7 +161,7 @@ def _distance(blocks: Blocks, block: int, row: Floats, column: int) -> Vector:
 
 @inlined
 def _sum_powers(
-    blocks: Blocks, block: int, row: Floats, scratch: SeriesScratch
+    blocks: CentreBlocks, block: int, row: Floats, scratch: SeriesScratch
 ) -> tuple[tuple[Vector, ...], int]:
     """Fill `near` and `far_columns`. Returns the sum of each power of y, and how many are far."""
     s1 = s2 = s3 = s4 = s5 = s6 = s7 = s8 = s9 = s10 = splat(0.0, LANES)
@@ -154,7 +185,7 @@ def _sum_powers(
 
 @inlined
 def _take_far_factors(
-    blocks: Blocks, block: int, row: Floats, n_far: int, scratch: SeriesScratch
+    blocks: CentreBlocks, block: int, row: Floats, n_far: int, scratch: SeriesScratch
 ) -> Vector:
     """Fill `far_present` and `far_losses`. Returns the sum of the losses."""
     total = splat(0.0, LANES)
@@ -192,7 +223,7 @@ def _multiply(
 
 
 @inlined
-def _credit_far(
+def _add_far(
     n_far: int, nodes: Floats, outputs: Ints, n_outputs: int, scratch: SeriesScratch
 ) -> None:
     """A far player's value is (e^-y - 1) times the integral of the product over its own b(t)."""
@@ -201,11 +232,11 @@ def _credit_far(
         for node in range(len(nodes)):
             integral -= get(scratch.products, node) / fma(present, nodes[node], 1.0 - nodes[node])
         value = integral * get(scratch.far_losses, far)
-        _credit(value, scratch.far_columns[far] * n_outputs, outputs, scratch)
+        _add_to_sums(value, scratch.far_columns[far] * n_outputs, outputs, scratch)
 
 
 @inlined
-def _credit_near(
+def _add_near(
     n_columns: int, series: Floats, outputs: Ints, n_outputs: int, scratch: SeriesScratch
 ) -> None:
     """A near player's value is the sum of c_k y^k, where c_k integrates the product times a_k'."""
@@ -219,11 +250,11 @@ def _credit_near(
         y = get(scratch.near, column)
         high = fma(fma(fma(fma(c10, y, c9), y, c8), y, c7), y, c6)
         value = fma(fma(fma(fma(fma(high, y, c5), y, c4), y, c3), y, c2), y, c1) * y
-        _credit(value, column * n_outputs, outputs, scratch)
+        _add_to_sums(value, column * n_outputs, outputs, scratch)
 
 
 @inlined
-def _credit(value: Vector, start: int, outputs: Ints, scratch: SeriesScratch) -> None:
+def _add_to_sums(value: Vector, start: int, outputs: Ints, scratch: SeriesScratch) -> None:
     """Add a column's weighted value to its `sums`, which begin at `start`."""
     for entry in range(len(outputs)):
         at = start + outputs[entry]
@@ -231,7 +262,7 @@ def _credit(value: Vector, start: int, outputs: Ints, scratch: SeriesScratch) ->
 
 
 @inlined
-def _empty_sums(sums: Floats, out: Floats) -> None:
+def _flush_sums(sums: Floats, out: Floats) -> None:
     """Move a row's `sums` to `out`, (n_outputs, n_columns)."""
     for column in range(out.shape[1]):
         for output in range(len(out)):

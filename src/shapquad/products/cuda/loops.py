@@ -1,4 +1,4 @@
-"""Kernels for named kernels and linear models. `backends.products.factors` has the formulas.
+"""The GPU's loops for built-in kernels and linear models. `products.factors` has the formulas.
 
 A thread has too little memory for a row's factors, so it works them out again in each pass. One of
 a player's two scaled factors is 1, so b(t) >= min(t, 1 - t) > 0, and the product of the other
@@ -11,26 +11,26 @@ import numpy as np
 from numba import cuda
 
 from shapquad.cuda.launching import DeviceArray
-from shapquad.cuda.porting import device_function
+from shapquad.cuda.porting import device_function, for_device
 from shapquad.jit.vector_maths import LEAST_DECAY
-from shapquad.products.cuda.formulas import (
-    add_distance,
-    common_factor,
-    expected_factor,
-    lowest_rung,
-    scaled_factors,
-)
+from shapquad.products import factors, node_counts
+
+add_distance = for_device(factors.add_distance)
+scaled_factors = for_device(factors.scaled_factors)
+common_factor = for_device(factors.common_factor)
+expected_factor = for_device(factors.expected_factor)
+smallest_rule = for_device(node_counts.smallest_rule)
 
 _NODES_AT_ONCE = 12  # enough for most models in one pass, and few enough for registers
 
 
-class Centres(NamedTuple):
+class DeviceTerm(NamedTuple):
     """One term of a model.
 
     Attributes:
         kernel: One of `factors.KERNEL_CODES`.
         points, coefficients: (n_centres, n_columns) and (n_centres, n_outputs).
-        offsets: A distance that each centre has from every row, on top of its columns'.
+        offsets: A distance that each centre has from every row, on top of its columns' distances.
         rates: Each column's gamma.
         player_starts: Player i has the columns `by_player[player_starts[i]:player_starts[i + 1]]`.
     """
@@ -46,7 +46,7 @@ class Centres(NamedTuple):
 
 @device_function
 def _factors(
-    term: Centres,
+    term: DeviceTerm,
     centre: int,
     player: int,
     columns: DeviceArray,
@@ -69,10 +69,10 @@ def _factors(
 def add_values(
     columns: DeviceArray,
     sums: DeviceArray,
-    term: Centres,
+    term: DeviceTerm,
     others: DeviceArray,
     pair_weights: DeviceArray,
-    ladder: Any,
+    rules: Any,
     first_game: int,
     end_game: int,
 ) -> None:
@@ -81,7 +81,7 @@ def add_values(
     Args:
         others: The background's rows. Without any, absent factors are dropped.
         pair_weights: (n_rows or 1, n_others or 1, n_outputs).
-        ladder: Its last rung must suffice for any game.
+        rules: For every game, one of them must suffice.
         first_game, end_game: Games count (background row, centre) in that order.
     """
     row, part = cuda.grid(2)
@@ -97,14 +97,14 @@ def add_values(
         for player in range(n_players):
             _, _, size, nearer = _factors(term, centre, player, columns, row, others, other)
             distance, spread = distance + nearer, spread + size
-        # Any rung will do for a product that overflows.
-        rung = lowest_rung(ladder, n_players - 1, spread, -max(distance, LEAST_DECAY))
-        scale, end = common_factor(distance), ladder.starts[rung + 1]
-        for first in range(ladder.starts[rung], end, _NODES_AT_ONCE):
+        # Any rule will do for a product that overflows.
+        rule = smallest_rule(rules, n_players - 1, spread, -max(distance, LEAST_DECAY))
+        scale, end = common_factor(distance), rules.starts[rule + 1]
+        for first in range(rules.starts[rule], end, _NODES_AT_ONCE):
             n_nodes = end - first
             for i in range(_NODES_AT_ONCE):
                 if i < n_nodes:
-                    nodes[i], products[i] = ladder.nodes[first + i], ladder.weights[first + i]
+                    nodes[i], products[i] = rules.nodes[first + i], rules.weights[first + i]
             for player in range(n_players):
                 absent, change, _, _ = _factors(term, centre, player, columns, row, others, other)
                 for i in range(_NODES_AT_ONCE):
@@ -124,7 +124,7 @@ def add_values(
 
 @cuda.jit
 def add_outputs(
-    columns: DeviceArray, sums: DeviceArray, term: Centres, first_centre: int, end_centre: int
+    columns: DeviceArray, sums: DeviceArray, term: DeviceTerm, first_centre: int, end_centre: int
 ) -> None:
     """Add these centres' part of the model's output to `sums[part, output, row]`."""
     row, part = cuda.grid(2)
