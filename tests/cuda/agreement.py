@@ -30,7 +30,7 @@ from shapquad.errors import AdditivityError
 from shapquad.models.links import Sigmoid
 from shapquad.products.cuda import game as products
 from shapquad.readers import read_model
-from shapquad.trees import planning, stages
+from shapquad.trees import plan, stages
 from shapquad.trees.cuda import game as trees
 from tests import twins
 from tests.cuda.stand_ins import IS_SIMULATED, on_device, simulate
@@ -119,7 +119,7 @@ def test_trees_are_cut_into_pieces(order, monkeypatch):
 @pytest.mark.parametrize("order", [1, 2])
 def test_table_stages_with_conditions_of_their_own(order, monkeypatch):
     monkeypatch.setattr(stages, "_MOST_CONDITIONS_TO_SHARE", 0)
-    monkeypatch.setattr(planning, "SPLITS_PER_STAGE", 30)
+    monkeypatch.setattr(plan, "SPLITS_PER_STAGE", 30)
     assert_agrees(random_ensemble(4, n_trees=3), random_rows(0, 3), random_rows(1, 4), order=order)
 
 

@@ -20,7 +20,7 @@ import shapquad as sq
 from shapquad.cuda import launching, running
 from shapquad.cuda import rows as inputs
 from shapquad.data import device
-from shapquad.trees.cuda.loops import walk_kernel, walk_stack_bytes
+from shapquad.trees.cuda.loops import walk_loop, walk_stack_bytes
 from tests.random_trees import chain
 
 H100 = (9, 0)
@@ -99,7 +99,7 @@ def test_trees(compiled):
     explainer(chain(9)).interactions(np.ones((2, 9)))
     explainer(chain(3), np.ones((2, 3)))(np.ones((2, 3)))
     assert set(compiled) == {"walk", "look_up", "add_leaves", "_clear", "_add_parts"}
-    assert list(compiled).count("walk") == walk_kernel.cache_info().currsize == 12
+    assert list(compiled).count("walk") == walk_loop.cache_info().currsize == 12
 
 
 def test_kernel_models(compiled):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import shapquad as sq
 from shapquad.core.game import Background, GameSpec
-from shapquad.trees import flattening, forest, planning, stages
+from shapquad.trees import flatten, forest, plan, stages
 from shapquad.trees.build import build_game
 from tests import twins
 from tests.random_trees import chain, random_ensemble, random_rows
@@ -78,11 +78,13 @@ def test_many_stages_and_dropped_tables_change_nothing(has_background, width, mo
     trees, rows = random_ensemble(2, n_trees=12, width=width), random_rows(2, 9000)
     background = random_rows(3, 40) if has_background else None
     expected = sq.explain(trees, rows[:40], background).values
-    monkeypatch.setattr(planning, "SPLITS_PER_STAGE", 50)
-    monkeypatch.setattr("shapquad.trees.game.plan", partial(planning.plan, most_to_walk=5))
-    monkeypatch.setattr(planning, "_BYTES_TO_KEEP", 20_000)
-    monkeypatch.setattr(planning, "_SPLITS_TO_PRICE_AT_ONCE", 30)
-    monkeypatch.setattr(flattening, "_NODES_PER_TASK", 40)
+    monkeypatch.setattr(plan, "SPLITS_PER_STAGE", 50)
+    monkeypatch.setattr(
+        "shapquad.trees.game.plan_stages", partial(plan.plan_stages, most_to_walk=5)
+    )
+    monkeypatch.setattr(plan, "KEPT_BYTES", 20_000)
+    monkeypatch.setattr(plan, "_SPLITS_TO_PRICE_AT_ONCE", 30)
+    monkeypatch.setattr(flatten, "_NODES_PER_TASK", 40)
     monkeypatch.setattr(stages, "_MOST_CONDITIONS_TO_SHARE", 0)
     explainer = sq.Explainer(trees, background, n_jobs=3)
     for n_rows in (40, 9000, 9000):
@@ -171,8 +173,8 @@ def test_indices_at_the_ends_of_their_range(index, order, has_background):
 def test_terms_listed_a_few_at_a_time_and_not_kept_change_nothing(monkeypatch):
     trees, rows = random_ensemble(2, depth=8), random_rows(2, 3)
     monkeypatch.setattr(forest, "TERMS_AT_ONCE", 20)
-    monkeypatch.setattr(planning, "TERMS_AT_ONCE", 20)
-    monkeypatch.setattr(planning, "_BYTES_TO_KEEP", 500)
+    monkeypatch.setattr(plan, "TERMS_AT_ONCE", 20)
+    monkeypatch.setattr(plan, "KEPT_BYTES", 500)
     explainer, subsets = sq.Explainer(trees), list(combinations(range(5), 3))
     for _ in range(2):
         found = explainer.interactions(rows, 3)
@@ -193,7 +195,7 @@ def test_a_path_of_thousands_of_features_takes_many_rows():
 
 
 @pytest.mark.parametrize("has_background", [False, True])
-def test_twigs_on_a_long_stem_do_not_each_get_a_copy_of_it(has_background):
+def test_small_subtrees_on_a_long_path_do_not_each_get_a_copy_of_it(has_background):
     rng, nodes = np.random.default_rng(0), np.arange(4 * 2500 + 1)
     trees = sq.TreeEnsemble(
         left=np.where((nodes % 4 < 2) & (nodes < nodes[-1]), nodes + 1, -1),

@@ -1,6 +1,7 @@
-"""Loops over trees.
+"""Exact values for tree ensembles.
 
-`routing` turns rows into one bit for each row and condition, and the other loops read only those
-bits. Rows are the vector lanes: arrays of rows are laid out as (blocks, anything, lanes), and
-arrays of bits as (blocks, conditions), where an element has one bit for each lane.
+`flatten` turns the nodes into a `forest`, which `plan` cuts into pieces and groups into `stages`.
+`route` turns rows into one bit for each condition, and a stage solves its pieces from those bits:
+by the `walk`, the `sweep` (one or two rows), `pairs` (long paths with a background), or a `lookup`
+in tables, which the walk or `subset_sums` fill. `build` is the entry point.
 """

@@ -1,20 +1,19 @@
 """The path-dependent and the interventional game on trees."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.core.game import Background, Game, Solver
 from shapquad.indices import Banzhaf, Index
-from shapquad.jit.vectors import doubles_per_register
+from shapquad.jit.compiling import compiled
+from shapquad.jit.vectors import doubles_per_register, lanes_of, load, select, splat, store
 from shapquad.lazy import cached_property
-from shapquad.models.trees import TreeEnsemble
-from shapquad.trees import pairs
+from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Forest
-from shapquad.trees.planning import MOST_STACK_BYTES, plan, walk_stages
-from shapquad.trees.stages import Job, Stage, run_stages
-from shapquad.trees.walking import GradientStage, PredictStage
+from shapquad.trees.plan import MOST_STACK_BYTES, plan_stages, walk_stages
+from shapquad.trees.route import Bits
+from shapquad.trees.stages import PAIR_LANES, Branches, Problem, RoutedRows, Stage, run_stages
+from shapquad.trees.walk import GradientStage
 
 _FEW_LANES = 8  # the narrowest mask
 # Four registers hide each step's scalar work, and with more the step's vectors no longer fit.
@@ -25,13 +24,10 @@ class ForestGame(Game):
     """The path-dependent game or, with a background, the interventional one."""
 
     def __init__(
-        self,
-        forest: Forest,
-        background: Background | None,
-        base_value: Floats | None = None,
+        self, forest: Forest, background: Background | None, base_value: Floats | None = None
     ) -> None:
         """A `base_value` that is known already spares taking the background through the trees."""
-        self._forest, self._background, self.magnitude = forest, background, forest.magnitude
+        self.forest, self._background, self.magnitude = forest, background, forest.magnitude
         self.name = "path-dependent" if background is None else "interventional"
         self.longest_product = forest.most_players
         if base_value is None and background is not None:
@@ -39,26 +35,22 @@ class ForestGame(Game):
         self.base_value = forest.mean if base_value is None else base_value
 
     def predict(self, rows: Matrix) -> Floats:
-        forest = self._forest
+        forest = self.forest
         leaves = run_stages(self._predicting, rows, forest.n_outputs, _MANY_LANES)
         return forest.constant + leaves
 
-    def subsets(self, order: int) -> Ints:
-        """Those that a solver of this order lists."""
-        return self._forest.subsets(order)
-
     def count_subsets(self, order: int) -> int:
-        return len(self.subsets(order))
+        return len(self.forest.subsets(order))
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
-        is_deep = self._forest.stack_bytes(_MANY_LANES) > MOST_STACK_BYTES
+        is_deep = self.forest.stack_bytes(_MANY_LANES) > MOST_STACK_BYTES
         lanes = _FEW_LANES if n_rows <= _FEW_LANES or is_deep else _MANY_LANES
         if self._background is not None and order == 1:
-            lanes = pairs.LANES
-        return _TreeSolver(Job(self._forest, self._background, index, order, lanes), n_rows)
+            lanes = PAIR_LANES
+        return _TreeSolver(Problem(self.forest, self._background, index, order, lanes), n_rows)
 
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
-        forest, used = self._forest, self._forest.subsets(1)[:, 0]
+        forest, used = self.forest, self.forest.subsets(1)[:, 0]
         n_targets = (len(used) + 1) * forest.n_outputs
         sums = run_stages(self._differentiating, rows, n_targets, _FEW_LANES, probabilities)
         sums = sums.reshape(len(rows), len(used) + 1, forest.n_outputs)
@@ -68,43 +60,56 @@ class ForestGame(Game):
 
     @cached_property
     def _predicting(self) -> list[Stage]:
-        job = Job(self._forest, None, Banzhaf(), 1, _MANY_LANES)
-        return [build() for build in walk_stages(job, self._forest.roots, PredictStage)]
+        problem = Problem(self.forest, None, Banzhaf(), 1, _MANY_LANES)
+        return [build() for build in walk_stages(problem, self.forest.roots, _PredictStage)]
 
     @cached_property
     def _differentiating(self) -> list[Stage]:
-        # Banzhaf's single node, of weight 1, is the one that the probabilities replace.
-        job = Job(self._forest, self._background, Banzhaf(), 1, _FEW_LANES)
-        return [build() for build in walk_stages(job, self._forest.roots, GradientStage)]
-
-
-class TreeGame(ForestGame):
-    """The game on all of an ensemble's outputs at once."""
-
-    def __init__(
-        self,
-        trees: TreeEnsemble,
-        players: Ints,
-        n_players: int,
-        background: Background | None,
-    ) -> None:
-        super().__init__(Forest(trees, players, n_players), background)
+        # The index only sizes the scratch and the costs here, and Banzhaf has a single node.
+        problem = Problem(self.forest, self._background, Banzhaf(), 1, _FEW_LANES)
+        return [build() for build in walk_stages(problem, self.forest.roots, GradientStage)]
 
 
 class _TreeSolver(Solver):
-    def __init__(self, job: Job, n_rows: int) -> None:
-        self._job, self._n_rows = job, n_rows
-        self.subsets = job.forest.subsets(job.order)
+    def __init__(self, problem: Problem, n_rows: int) -> None:
+        self._problem, self._n_rows = problem, n_rows
+        self.subsets = problem.forest.subsets(problem.order)
         self._plans: dict[bool, list[Stage]] = {}
 
     def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
-        shape = (len(rows), len(self.subsets), self._job.forest.n_outputs)
-        # Tables sum over the background before the rows arrive, so they cannot weigh pairs.
+        shape = (len(rows), len(self.subsets), self._problem.forest.n_outputs)
+        # PatternTables sum over the background before the rows arrive, so they cannot weigh pairs.
         stages = self.stages(allow_tables=pair_weights is None)
-        sums = run_stages(stages, rows, shape[1] * shape[2], self._job.lanes, pair_weights)
+        sums = run_stages(stages, rows, shape[1] * shape[2], self._problem.lanes, pair_weights)
         return sums.reshape(shape)
 
     def stages(self, allow_tables: bool = True) -> list[Stage]:
         if allow_tables not in self._plans:
-            self._plans[allow_tables] = plan(self._job, self._n_rows, allow_tables)
+            self._plans[allow_tables] = plan_stages(self._problem, self._n_rows, allow_tables)
         return self._plans[allow_tables]
+
+
+class _PredictStage(Stage):
+    def run(self, rows: RoutedRows, prepared: None) -> None:
+        reached = np.empty((2, self.pieces.n_levels), np.int64)
+        _add_leaves(self.pieces.splits, self.branches, rows.bits, reached, rows.out)
+
+
+@compiled
+def _add_leaves(splits: Splits, branches: Branches, bits: Bits, reached: Ints, out: Floats) -> None:
+    """Add the leaves that rows reach to `out[block, output]`. `reached` is (2, levels) scratch."""
+    lanes = lanes_of(bits)
+    reached[0, 0] = -1
+    for block in range(len(bits)):
+        total = splat(0.0, lanes)
+        for position in range(len(splits)):
+            split, branch = splits[position], branches[position]
+            here = reached[split.is_right, split.depth]
+            left = here & (np.int64(bits[block, branch.bit]) ^ -np.int64(branch.left_if_clear))
+            reached[0, split.depth + 1], reached[1, split.depth + 1] = left, here ^ left
+            leaves = select(here, splat(split.right_value, lanes), 0.0)
+            total += select(left, split.left_value, leaves)
+            if position + 1 == len(splits) or splits[position + 1].output != split.output:
+                at = (block * out.shape[1] + split.output) * lanes
+                store(out, at, load(out, at, lanes) + total)
+                total = splat(0.0, lanes)

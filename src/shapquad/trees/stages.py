@@ -1,4 +1,4 @@
-"""Running pieces over rows. A stage is some pieces that are routed together and solved one way."""
+"""Takes rows through stages. A stage is a group of pieces, routed together and solved one way."""
 
 from __future__ import annotations
 
@@ -6,67 +6,44 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shapquad.arrays import Floats, Matrix
+from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.budgets import STEP_NANOSECONDS, TASK_BYTES
 from shapquad.core.game import Background
-from shapquad.core.threads import (
-    in_steps,
-    run_on_rows,
-    split_rows,
-)
+from shapquad.core.threads import in_steps, run_on_rows, split_rows
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_zeros
 from shapquad.lazy import cached_property
-from shapquad.trees import pairs
 from shapquad.trees.forest import Forest, Pieces
-from shapquad.trees.routing import Bits, Conditions, route
-from shapquad.trees.rules import moments
+from shapquad.trees.route import Bits, from_blocks, route_blocks, to_blocks
+from shapquad.trees.soft_tree import moments
+from shapquad.trees.terms import SplitTerms
 
-# A task's bits take 4 bytes for each condition and 32 rows: at most 16 MB with these two limits.
-SPLITS_PER_STAGE = 2**16
-_MOST_ROWS_PER_TASK = 2048
+# Which of a row's bits decides a split, and whether the row goes left when that bit is clear.
+BRANCH = np.dtype([("bit", "u4"), ("left_if_clear", "u4")])
+Branches: TypeAlias = NDArray[Any]
+
+PAIR_LANES = 64  # the pair walk takes as many rows at once as the widest mask has bits
+MOST_ROWS_PER_TASK = 2048
+# A task holds one bit for each of its rows and each condition of a stage.
+SPLITS_PER_STAGE = 8 * TASK_BYTES // MOST_ROWS_PER_TASK
 # Boosters repeat a few thousand conditions, which are routed once for all stages.
 _MOST_CONDITIONS_TO_SHARE = 2**13
-# Tasks this long make a thread switch negligible, and still let Ctrl-C through promptly.
-NANOSECONDS_PER_TASK = 5e7
 
 
-def to_blocks(rows: Matrix, lanes: int) -> Floats:
-    """(n_rows, n_columns) as (blocks, n_columns, lanes), padded with zeros."""
-    n_full, n_left = divmod(len(rows), lanes)
-    blocks = aligned_zeros(n_full + bool(n_left), rows.shape[1], lanes)
-    by_row = blocks.transpose(0, 2, 1)
-    if n_full:
-        by_row[:n_full] = rows[: n_full * lanes].reshape(n_full, lanes, rows.shape[1])
-    if n_left:
-        by_row[n_full, :n_left] = rows[n_full * lanes :]
-    return blocks
-
-
-def _from_blocks(blocks: Floats, rows: Floats) -> None:
-    """Fill `rows` from what `to_blocks` makes of them."""
-    by_row, lanes = blocks.transpose(0, 2, 1), blocks.shape[2]
-    n_full, n_left = divmod(len(rows), lanes)
-    if n_full:
-        rows[: n_full * lanes].reshape(n_full, lanes, rows.shape[1])[:] = by_row[:n_full]
-    if n_left:
-        rows[n_full * lanes :] = by_row[n_full, :n_left]
-
-
-def route_blocks(conditions: Conditions, words: Bits | None, columns: Floats) -> Bits:
-    """(blocks, conditions): a bit for each row of `to_blocks`, set if it goes left."""
-    n_blocks, _, lanes = columns.shape
-    bits = np.empty((n_blocks, len(conditions)), f"u{lanes // 8}")
-    route(conditions, words, columns, np.empty((2, lanes), np.uint32), bits)
-    return bits
+def branches_of(bit: Ints, left_if_clear: Ints) -> Branches:
+    branches = np.empty(len(bit), BRANCH)
+    branches["bit"], branches["left_if_clear"] = bit, left_if_clear
+    return branches
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    """What some stages compute together, and how many rows make a block."""
+class Problem:
+    """What the stages of one plan compute together. A block holds `lanes` rows."""
 
     forest: Forest
     background: Background | None
@@ -83,40 +60,42 @@ class Job:
         return moments(self.index, self.forest.most_players)
 
     @property
-    def follows_pairs(self) -> bool:
-        """Whether pieces without tables go to the pair walk, which has blocks of its own width."""
-        return self.background is not None and self.lanes == pairs.LANES
+    def walks_pairs(self) -> bool:
+        """Whether pieces without tables go to the pair walk and not to the soft walk."""
+        return self.background is not None and self.lanes == PAIR_LANES
 
 
-class Task(NamedTuple):
+class RoutedRows(NamedTuple):
     """A run of rows that one thread takes through one stage.
 
     Attributes:
         bits: (blocks, conditions), the routed rows.
         out: (blocks, targets, lanes), which the stage adds to.
-        by_row: The call's pair weights or probabilities for these rows, if it has any.
+        per_row: These rows' part of the extra array that was given to `run_stages`, if any.
     """
 
     bits: Bits
     out: Floats
     n_rows: int
-    by_row: Floats | None
+    per_row: Floats | None
 
-    def in_parts(self, at_most: float) -> Iterator[Task]:
-        """Tasks of whole blocks, with about `at_most` rows or fewer."""
+    def in_parts(self, at_most: float) -> Iterator[RoutedRows]:
+        """Parts made of whole blocks, with about `at_most` rows or fewer."""
         lanes = self.out.shape[2]
         for run in in_steps(split_rows(self.n_rows, max(lanes, int(at_most)), lanes)):
             blocks, n_rows = slice(run.start // lanes, -(-run.stop // lanes)), run.stop - run.start
-            by_row = None if self.by_row is None else self.by_row[run]
-            yield Task(self.bits[blocks], self.out[blocks], n_rows, by_row)
+            per_row = None if self.per_row is None else self.per_row[run]
+            yield RoutedRows(self.bits[blocks], self.out[blocks], n_rows, per_row)
 
 
 class Stage(ABC):
     """Pieces and the conditions that they read.
 
     Attributes:
+        conditions: Those that are routed for this stage: all of the forest's, or only its own.
+        branches: How each split of the pieces reads the routed bits.
         cost: About how many nanoseconds a row takes.
-        fewest_rows: With fewer in a task, fetching the pieces or tables takes a share of the time.
+        fewest_rows: In a task with fewer, fetching the pieces or tables takes noticeable time.
         is_kept: Whether what `prepare` makes is kept for the next chunk or call.
     """
 
@@ -124,26 +103,30 @@ class Stage(ABC):
     fewest_rows = 256
     _prepared: Any = None
 
-    def __init__(self, job: Job, pieces: Pieces, cost: float) -> None:
-        self._job, self.pieces, self.cost, forest = job, pieces, cost, job.forest
-        self.conditions = forest.conditions
-        if len(self.conditions) <= _MOST_CONDITIONS_TO_SHARE:
-            return
-        is_used, read = np.zeros(len(forest.conditions), np.bool_), pieces.splits["condition"]
-        is_used[read] = True
-        used = np.flatnonzero(is_used)
-        self.conditions = forest.conditions.take(used)
-        position = np.empty(len(is_used), np.uint32)
-        position[used] = np.arange(len(used))
-        read[:] = position[read]
+    def __init__(self, problem: Problem, pieces: Pieces, cost: float) -> None:
+        self.problem, self.pieces, self.cost, forest = problem, pieces, cost, problem.forest
+        self.conditions, bit = forest.conditions, pieces.splits["condition"]
+        if len(self.conditions) > _MOST_CONDITIONS_TO_SHARE:
+            is_used = np.zeros(len(forest.conditions), np.bool_)
+            is_used[bit] = True
+            used, position = np.flatnonzero(is_used), np.empty(len(is_used), np.uint32)
+            position[used] = np.arange(len(used))
+            self.conditions, bit = forest.conditions.take(used), position[bit]
+        self.branches = branches_of(bit, pieces.splits["is_swapped"])
 
-    def route(self, columns: Floats) -> Bits:
-        """The bits of blocks of rows."""
-        return route_blocks(self.conditions, self._job.forest.words, columns)
+    def route(self, rows: Matrix) -> Bits:
+        columns = to_blocks(rows, self.problem.lanes)
+        return route_blocks(self.conditions, self.problem.forest.words, columns)
+
+    def terms(self) -> tuple[SplitTerms, Ints]:
+        """The terms of the pieces' splits, and their targets."""
+        forest, splits = self.problem.forest, self.pieces.splits
+        terms = SplitTerms.of(splits, self.problem.order, forest.n_players)
+        return terms, forest.targets(splits, terms)
 
     @property
     def prepared_bytes(self) -> float:
-        """At most what keeping would take."""
+        """An upper bound on the size of what `prepare` makes."""
         return 0
 
     def prepare(self) -> Any:
@@ -156,22 +139,18 @@ class Stage(ABC):
         return None
 
     @abstractmethod
-    def run(self, task: Task, prepared: Any) -> None:
-        """Add the pieces' values to `task.out`."""
+    def run(self, rows: RoutedRows, prepared: Any) -> None:
+        """Add the pieces' values to `rows.out`."""
 
 
 def run_stages(
-    stages: Sequence[Stage],
-    rows: Matrix,
-    n_targets: int,
-    lanes: int,
-    by_row: Floats | None = None,
+    stages: Sequence[Stage], rows: Matrix, n_targets: int, lanes: int, per_row: Floats | None = None
 ) -> Floats:
     """The sum over the stages, (n_rows, n_targets).
 
     A thread takes a run of rows through all the stages that are ready, so the run stays in its
-    cache and it waits for nobody. Each row meets the pieces in one fixed order, so its bits do not
-    depend on the threads.
+    cache and it waits for nobody. Each row meets the pieces in one fixed order, so rounding does
+    not depend on the number of threads.
     """
     if not stages:
         return np.zeros((len(rows), n_targets))
@@ -180,7 +159,7 @@ def run_stages(
     unfinished: dict[int, tuple[Floats, Floats]] = {}
 
     def take_through(ready: list[tuple[Stage, Any]], is_last: bool, run: slice) -> None:
-        n_rows, routed = run.stop - run.start, None
+        routed, extra = None, None if per_row is None else per_row[run]
         if run.start in unfinished:
             columns, out = unfinished.pop(run.start)
         else:
@@ -188,15 +167,16 @@ def run_stages(
             out = aligned_zeros(len(columns), n_targets, lanes)
         for stage, prepared in in_steps(ready, [stage.cost for stage, _ in ready]):
             if stage.conditions is not routed:
-                routed, bits = stage.conditions, stage.route(columns)
-            stage.run(Task(bits, out, n_rows, None if by_row is None else by_row[run]), prepared)
+                routed = stage.conditions
+                bits = route_blocks(routed, stage.problem.forest.words, columns)
+            stage.run(RoutedRows(bits, out, run.stop - run.start, extra), prepared)
         if is_last:
-            _from_blocks(out, result[run])
+            from_blocks(out, result[run])
         else:
             unfinished[run.start] = columns, out
 
     fewest = sum(stage.cost * stage.fewest_rows for stage in stages)
-    at_most = min(_MOST_ROWS_PER_TASK, int(max(fewest, NANOSECONDS_PER_TASK) / total_cost))
+    at_most = min(MOST_ROWS_PER_TASK, int(max(fewest, STEP_NANOSECONDS) / total_cost))
     runs = split_rows(len(rows), at_most, lanes)
     # What is not kept is prepared for one stage at a time, which bounds its memory.
     rounds = [[stage] for stage in stages if not stage.is_kept]

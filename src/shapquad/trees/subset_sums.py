@@ -1,9 +1,9 @@
 """Tables for the interventional game, in time that does not grow with the explained rows.
 
-Take a leaf with value v and d players. A row *fails* a player if it disobeys one of that player's
-edges. The leaf is reached under the coalition S if the explained row fails no player in S and the
-background row fails none outside it. So with N(S), the share of the background that fails only
-players in S, the subset T of k players gets
+Take a leaf with value v and d players. A row *fails* a player if it does not follow one of that
+player's edges. The leaf is reached under the coalition S if the explained row fails no player in S
+and the background row fails none outside it. So with N(S), the share of the background that fails
+only players in S, the subset T of k players gets
 
     sum over S that the row does not fail of  v N(S) (-1)^|T - S| M[|S - T|, d - k - |S - T|]
 
@@ -11,43 +11,103 @@ where M[a, b] is the mean of t^a (1 - t)^b under the index. Both N and this are 
 which take d 2^d steps for all sets at once.
 """
 
+from functools import partial
+
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Whole
+from shapquad.budgets import TASK_BYTES
+from shapquad.core.threads import finish_step, run_tasks
+from shapquad.jit.aligned import aligned_zeros
 from shapquad.jit.compiling import compiled
 from shapquad.jit.vectors import count_set_bits, load, store
-from shapquad.trees.lookup import WIDTH
-from shapquad.trees.splits import MOST_BITS, Splits
+from shapquad.trees.flatten import MOST_BITS, Splits
+from shapquad.trees.lookup import WIDTH, Literals, PatternTables, TableStage, find_patterns
+from shapquad.trees.route import Bits
+from shapquad.trees.soft_tree import moments
+from shapquad.trees.stages import MOST_ROWS_PER_TASK, Branches
+from shapquad.trees.terms import SplitTerms
 
-# Rows of the scratch array `path`. A player's rank is its turn to appear on the path.
+# Rows of the scratch array `path`. A player's rank is its order of appearance on the path.
 _SPLIT_AT_LEVEL, _RANK_AT_LEVEL, _PLAYER_OF_RANK, _FAILED_IF_CLEAR, _FAILED_IF_SET = range(5)
-PATH_ROWS = 5
+_PATH_ROWS = 5
+
+
+class InterventionalTables(TableStage):
+    """Fills its tables from the histogram of the background's patterns."""
+
+    def _fill(
+        self, tables: PatternTables, terms: SplitTerms, columns: Ints, runs: list[slice]
+    ) -> None:
+        background = self.problem.background
+        assert background is not None
+        histograms = aligned_zeros(len(self.pieces), self._n_patterns)
+
+        def route(start: int) -> tuple[Bits, Floats]:
+            others = slice(start, start + MOST_ROWS_PER_TASK)
+            return self.route(background.rows[others]), background.weights[others]
+
+        def count(routed: list[tuple[Bits, Floats]], run: slice) -> None:
+            literals = self.literals._replace(starts=self.literals.starts[run.start :])
+            patterns = np.empty(MOST_ROWS_PER_TASK, np.uint16)
+            for bits, weights in routed:
+                _count_patterns(literals, bits, weights, patterns, histograms[run])
+                finish_step()
+
+        starts = range(0, len(background.weights), MOST_ROWS_PER_TASK)
+        step = max(1, 8 * TASK_BYTES // (MOST_ROWS_PER_TASK * len(self.conditions)))
+        for first in range(0, len(starts), step):
+            run_tasks(partial(count, run_tasks(route, starts[first : first + step])), runs)
+
+        subsets = np.full((tables.targets.size, terms.players.shape[1]), -1)
+        subsets[columns] = terms.players
+        means = moments(self.problem.index, int(self.pieces.most_players.max()))
+
+        def fill(run: slice) -> None:
+            tables.values[tables.starts[run.start] : tables.starts[run.stop]] = 0.0
+            scratch = (
+                np.empty((_PATH_ROWS, self.pieces.n_levels + MOST_BITS), np.int64),
+                np.empty(self._n_patterns, np.int32),
+                np.empty(self._n_patterns),
+                aligned_zeros(self._n_patterns, WIDTH),
+            )
+            pieces = self.pieces.splits, self.pieces.starts[run.start :], self._pattern_branches
+            own = tables.starts[run.start :], subsets.reshape(-1, WIDTH, subsets.shape[1])
+            _fill_tables(pieces, *own, histograms[run], means, scratch, tables.values)
+
+        run_tasks(fill, runs)
 
 
 @compiled
-def fill_tables(
-    splits: Splits,
-    piece_starts: Ints,
+def _count_patterns(
+    literals: Literals, bits: Bits, weights: Floats, patterns: Bits, histograms: Floats
+) -> None:
+    """Add each row's weight to `histograms[piece, pattern]`."""
+    for piece in range(len(histograms)):
+        for block in range(len(bits)):
+            find_patterns(literals, piece, bits, block, patterns)
+        for row in range(len(weights)):
+            histograms[piece, patterns[row]] += weights[row]
+
+
+@compiled
+def _fill_tables(
+    pieces: tuple[Splits, Ints, Branches],
     table_starts: Ints,
     subsets: Ints,
     histograms: Floats,
     moments: Floats,
-    path: Ints,
-    failed: Ints,
-    shares: Floats,
-    sums: Floats,
+    scratch: tuple[Ints, Ints, Floats, Floats],
     tables: Floats,
 ) -> None:
     """Add each leaf's values to its piece's `tables[table, pattern, column]`.
 
     Args:
-        splits: Their conditions are the bits of their piece's pattern.
         subsets: (tables, WIDTH, order), the players of each column; -1 for none.
         histograms: (pieces, patterns), the background's weight on each pattern.
         moments: M[a, b] at [a + 1, b + 1].
-        path: (PATH_ROWS, levels + MOST_BITS) scratch.
-        failed, shares, sums: Scratch, (patterns,), (patterns,) and (patterns, WIDTH).
     """
+    (splits, piece_starts, branches), (path, failed, shares, sums) = pieces, scratch
     n_patterns, order = tables.shape[1], subsets.shape[2]
     n_bits = count_set_bits(n_patterns - 1)
     for piece in range(len(histograms)):
@@ -66,10 +126,10 @@ def fill_tables(
                 path[_FAILED_IF_CLEAR, bit] = path[_FAILED_IF_SET, bit] = 0
             is_right: Whole = leaf_is_right
             for level in range(depth, -1, -1):
-                above = splits[path[_SPLIT_AT_LEVEL, level]]
-                when = _FAILED_IF_CLEAR + (np.int64(above.turned) ^ is_right)
-                path[when, above.condition] |= 1 << path[_RANK_AT_LEVEL, level]
-                is_right = np.int64(above.is_right)
+                above = path[_SPLIT_AT_LEVEL, level]
+                when = _FAILED_IF_CLEAR + (np.int64(branches[above].left_if_clear) ^ is_right)
+                path[when, branches[above].bit] |= 1 << path[_RANK_AT_LEVEL, level]
+                is_right = np.int64(splits[above].is_right)
             failed[0] = 0
             for bit in range(n_bits):
                 if_clear, if_set = path[_FAILED_IF_CLEAR, bit], path[_FAILED_IF_SET, bit]
@@ -93,10 +153,8 @@ def fill_tables(
                     subset = 0
                     for rank in range(n_players):
                         for member in range(order):
-                            is_member = (
-                                subsets[table, column, member] == path[_PLAYER_OF_RANK, rank]
-                            )
-                            subset |= is_member << rank
+                            player = subsets[table, column, member]
+                            subset |= (player == path[_PLAYER_OF_RANK, rank]) << rank
                     for members in range(n_sets):
                         sums[members, column] = 0.0
                     for members in range(n_sets if count_set_bits(subset) == order else 0):
@@ -110,8 +168,6 @@ def fill_tables(
                         at = without + (WIDTH << rank)
                         store(sums, at, load(sums, at, WIDTH) + load(sums, without, WIDTH))
                 for pattern in range(n_patterns):
-                    at, obeyed = (
-                        (table * n_patterns + pattern) * WIDTH,
-                        n_sets - 1 - failed[pattern],
-                    )
-                    store(tables, at, load(tables, at, WIDTH) + load(sums, obeyed * WIDTH, WIDTH))
+                    at = (table * n_patterns + pattern) * WIDTH
+                    followed = n_sets - 1 - failed[pattern]
+                    store(tables, at, load(tables, at, WIDTH) + load(sums, followed * WIDTH, WIDTH))

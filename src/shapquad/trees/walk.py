@@ -1,273 +1,460 @@
-"""The soft tree's gradient, summed over quadrature nodes: one pass down and up for each block.
+"""The walk: one pass down and up each piece, for a block of rows, by `soft_tree`'s formulas.
 
-`soft_tree` has the formulas and the meaning of their letters.
+Three loops share the steps at the top of this file. `_walk_values` and `_walk_interactions` sum
+over quadrature nodes, and `_walk_gradient` takes each row's own probabilities in their place.
+
+Their `stack` is (2 * levels, nodes, lanes). A split owns the slot 2 * depth + is_right, which holds
+its c on the way down and its G on the way up. The root's c is the node's weight.
 """
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Whole
+from shapquad.budgets import CACHE_BYTES, STEP_NANOSECONDS
+from shapquad.core.threads import in_steps
+from shapquad.indices import Index
+from shapquad.jit.aligned import aligned_empty, aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vectors import Vector, fma, lanes_of, load, select, splat, store
-from shapquad.trees.routing import Bits
-from shapquad.trees.soft_tree import ascend, descend, partner_factors, presence
-from shapquad.trees.splits import Splits
+from shapquad.memory import require_memory
+from shapquad.trees.flatten import Splits
+from shapquad.trees.forest import Pieces
+from shapquad.trees.route import Bits, to_blocks
+from shapquad.trees.soft_tree import ascend, descend, partner_factors, path_rule, presence
+from shapquad.trees.stages import Branches, RoutedRows, Stage
+from shapquad.trees.terms import SplitTerms, count_terms
+
+# The rows of the scratch array `path`. For each level, they hold the mask of o for the edge that
+# the walk took into it, the same for the right edge into it, and the position of its split.
+_TAKEN, _RIGHT, _SPLIT = range(3)
+SWEEP_LANES = 4  # the nodes that the sweep takes at once: all that a path of eight players needs
 
 
-class Partners(NamedTuple):
-    """The interactions that each split adds to.
+class PieceArrays(NamedTuple):
+    """Pieces as the loops take them. Each split has a branch, a left share w, and z."""
 
-    Split i has the entries `starts[i]:starts[i + 1]`. An entry names order - 1 other players on
-    the path above, each by 1 + the depth of its nearest split, and has a target of its own.
-    """
-
+    splits: Splits
     starts: Ints
-    levels: Ints
+    branches: Branches
+    shares: Floats
+    z: Floats
+    targets: Ints  # one for each term
 
 
 @inlined
-def _obeyed(split: Any, path: Ints, bits: Bits, block: int) -> tuple[int, int]:
-    """The masks of o and of o * goes_left."""
-    obeyed = path[0, split.earlier]
-    return obeyed, obeyed & (bits[block, split.condition] ^ -np.int64(split.turned))
+def _enter(
+    split: Any, branch: Any, position: Whole, path: Ints, bits: Bits, block: int
+) -> tuple[int, int]:
+    """Put a split on the path. Returns the masks of o and of o * goes_left."""
+    depth = np.int64(split.depth)
+    path[_TAKEN, depth] = path[split.is_right, depth]
+    o = path[_TAKEN, split.earlier]
+    o_left = o & (bits[block, branch.bit] ^ -np.int64(branch.left_if_clear))
+    path[_TAKEN, depth + 1], path[_RIGHT, depth + 1] = o_left, o ^ o_left
+    path[_SPLIT, depth] = position
+    return o, o_left
 
 
 @inlined
-def _surprise(share: float, obeyed: int, obeyed_left: int, scale: float, bits: Bits) -> Vector:
-    """scale * s, where s = o * (goes_left - w) and the masks hold o and o * goes_left."""
-    goes_right = select(obeyed, splat(-share * scale, lanes_of(bits)), 0.0)
-    return select(obeyed_left, (1.0 - share) * scale, goes_right)
+def _recall(split: Any, path: Ints) -> tuple[int, int]:
+    """What `_enter` returned for a split that is still on the path."""
+    o = path[_TAKEN, split.earlier]
+    return o, o ^ path[_RIGHT, split.depth + 1]
 
 
 @inlined
-def _above_leaves(
-    split: Any, share: float, path: Ints, bits: Bits, block: int
-) -> tuple[Vector, float]:
-    """Above two leaves G_left - G_right is one number. Returns s times it, and G where u is 0."""
-    obeyed, obeyed_left = _obeyed(split, path, bits, block)
-    gap = split.left_value - split.right_value
-    return _surprise(share, obeyed, obeyed_left, gap, bits), split.right_value + share * gap
+def _slope(share: float, masks: tuple[int, int], scale: float, bits: Bits) -> Vector:
+    """scale * s, where s = o * (goes_left - w)."""
+    if_right = select(masks[0], splat(-share * scale, lanes_of(bits)), 0.0)
+    return select(masks[1], (1.0 - share) * scale, if_right)
 
 
 @inlined
-def _twig(
-    twig: Any, s_high: Vector, mean_high: float, stack: Floats, presences: Floats, bits: Bits
-) -> tuple[Vector, Vector, Vector]:
-    """Down and up a split and its children, which are above leaves. Returns the three totals.
-
-    `s_high` is None if the right child is itself a leaf.
-    """
-    here, n_nodes, own, share, s, s_low, mean_low = twig
-    lanes, low, high = lanes_of(bits), own + np.uint64(1), own + np.uint64(2)
-    total = total_low = total_high = splat(0.0, lanes)
-    for node in range(n_nodes):
-        reach = load(stack, here + node * lanes, lanes)
-        chance_left = fma(s, presences[0, node, own], share)
-        reach_left, reach_right = descend(reach, chance_left)
-        right = splat(mean_high, lanes)
-        if s_high is not None:
-            right = fma(s_high, presences[0, node, high], right)
-            total_high = fma(reach_right, presences[1, node, high], total_high)
-        expected, gap = ascend(chance_left, fma(s_low, presences[0, node, low], mean_low), right)
-        store(stack, here + node * lanes, expected)
-        total = fma(reach * gap, presences[1, node, own], total)
-        total_low = fma(reach_left, presences[1, node, low], total_low)
-    return total, total_low, total_high
+def _slots(split: Any, n_nodes: int, bits: Bits) -> tuple[int, int, int]:
+    """Where the slots of a split and of its two children start in the stack."""
+    size, level = n_nodes * lanes_of(bits), 2 * np.int64(split.depth)
+    return (level + split.is_right) * size, (level + 2) * size, (level + 3) * size
 
 
 @inlined
-def _add(out: Floats, block: int, target: int, surprise: Vector, total: Vector, bits: Bits) -> None:
+def _step_down(
+    stack: Floats, slots: Any, node: int, has_right: bool, p: Vector, bits: Bits
+) -> None:
+    """Pass a split's c on to its subtrees."""
+    (here, left, right), lanes = slots, lanes_of(bits)
+    reach_left, reach_right = descend(load(stack, here + node * lanes, lanes), p)
+    store(stack, left + node * lanes, reach_left)
+    if has_right:
+        store(stack, right + node * lanes, reach_right)
+
+
+@inlined
+def _step_up(stack: Floats, slots: Any, node: int, leaves: Any, p: Vector, bits: Bits) -> Vector:
+    """Replace a split's c with its G, and return c * (G_left - G_right)."""
+    (here, left, right), (n_subtrees, left_value, right_value) = slots, leaves
+    lanes = lanes_of(bits)
+    at = node * lanes
+    expected, gap = ascend(
+        p,
+        load(stack, left + at, lanes) if n_subtrees else splat(left_value, lanes),
+        load(stack, right + at, lanes) if n_subtrees == 2 else splat(right_value, lanes),
+    )
+    reach = load(stack, here + at, lanes)
+    store(stack, here + at, expected)
+    return reach * gap
+
+
+@inlined
+def _add(out: Floats, block: int, target: int, s: Vector, total: Vector, bits: Bits) -> None:
     lanes = lanes_of(bits)
     at = (block * out.shape[1] + target) * lanes
-    store(out, at, fma(surprise, total, load(out, at, lanes)))
+    store(out, at, fma(s, total, load(out, at, lanes)))
 
 
 @inlined
-def _presence(
-    presences: Floats, node: int, offset: Whole, z: float, probabilities: Any, at: int, bits: Bits
-) -> tuple[Vector, Vector]:
-    """u and du: worked out beforehand for a quadrature node, or here for the rows' own t."""
-    lanes = lanes_of(bits)
-    if probabilities is not None:
-        return presence(z, load(probabilities, at, lanes))
-    u, du = presences[0, np.uint64(node), offset], presences[1, np.uint64(node), offset]
-    return splat(u, lanes), splat(du, lanes)
-
-
-@inlined
-def _credit(
-    position: int,
-    surprise: Vector,
-    total: Vector,
-    targets: Ints,
-    partners: Any,
-    factors: Floats,
-    n_nodes: int,
-    out: Floats,
-    block: int,
-    bits: Bits,
+def _fill_presences(
+    z: Floats, first: int, end: int, rules: Floats, n_nodes: int, presences: Floats
 ) -> None:
-    """Add a split's terms, without their factor s in `factors[0]` and summed in `total`."""
-    lanes = lanes_of(bits)
-    if partners is None:
-        _add(out, block, targets[np.uint64(position)], surprise, total, bits)
-    else:
-        for entry in range(partners.starts[position], partners.starts[position + 1]):
-            joint = splat(0.0, lanes)
-            for node in range(n_nodes):
-                term = load(factors, node * lanes, lanes)
-                for partner in range(partners.levels.shape[1]):
-                    level = partners.levels[np.uint64(entry), partner]
-                    term *= load(factors, (level * n_nodes + node) * lanes, lanes)
-                joint += term
-            _add(out, block, targets[np.uint64(entry)], surprise, joint, bits)
+    """Write u and du to `presences[:, node, position - first]`. They are the same for all rows."""
+    for node in range(n_nodes):
+        t = rules[n_nodes, 0, node]
+        for own in range(np.uint64(end - first)):
+            presences[0, node, own], presences[1, node, own] = presence(
+                z[np.uint64(first) + own], t
+            )
+
+
+@inlined
+def _between_leaves(split: Any, share: float, masks: Any, bits: Bits) -> tuple[Vector, float]:
+    """Between two leaves, G = mean + u * s * gap, where gap is a number. Returns s * gap, mean."""
+    gap = split.left_value - split.right_value
+    return _slope(share, masks, gap, bits), split.right_value + share * gap
+
+
+@inlined
+def _last_two_levels(
+    parent: Any,
+    left: Any,
+    s_right: Vector,
+    mean_right: float,
+    stack: Floats,
+    presences: Floats,
+    bits: Bits,
+) -> tuple[Vector, Vector, Vector]:
+    """Down and up a split and its children in one step, which keeps c and G in registers.
+
+    The children come from `_between_leaves`, and `s_right` is None if the right one is a leaf.
+    Returns the sums over the nodes for the split and for each child.
+    """
+    (here, n_nodes, own, share, s), (s_left, mean_left) = parent, left
+    lanes, own_left, own_right = lanes_of(bits), own + np.uint64(1), own + np.uint64(2)
+    total = total_left = total_right = splat(0.0, lanes)
+    for node in range(n_nodes):
+        reach = load(stack, here + node * lanes, lanes)
+        p = fma(s, presences[0, node, own], share)
+        reach_left, reach_right = descend(reach, p)
+        right = splat(mean_right, lanes)
+        if s_right is not None:
+            right = fma(s_right, presences[0, node, own_right], right)
+            total_right = fma(reach_right, presences[1, node, own_right], total_right)
+        expected, gap = ascend(p, fma(s_left, presences[0, node, own_left], mean_left), right)
+        store(stack, here + node * lanes, expected)
+        total = fma(reach * gap, presences[1, node, own], total)
+        total_left = fma(reach_left, presences[1, node, own_left], total_left)
+    return total, total_left, total_right
 
 
 @compiled
-def walk(
-    splits: Splits,
-    piece_starts: Ints,
-    shares: Floats,
-    z: Floats,
-    targets: Ints,
-    partners: Partners | None,
-    node_counts: Ints,
-    rules: Floats,
-    probabilities: Floats | None,
-    bits: Bits,
-    stack: Floats,
-    factors: Floats,
-    path: Ints,
-    presences: Floats,
-    out: Floats,
+def _walk_values(
+    pieces: PieceArrays, node_counts: Ints, rules: Floats, bits: Bits, scratch: Any, out: Floats
 ) -> None:
-    """Add each split's term to `out[block, target]`.
-
-    Args:
-        piece_starts: Where each tree to walk starts in `splits`, and where the last one ends.
-        targets: One for each split or, with `partners`, for each entry.
-        node_counts: How many nodes each tree takes. A count q uses the nodes `rules[q, 0]` and
-            the weights `rules[q, 1]`.
-        probabilities: (blocks, players, lanes), which take the place of a single node. F is then
-            added to the last targets of `out`, one for each output, counted from the end.
-        stack: (2 * levels, nodes, lanes) scratch. A split has the slot 2 * depth + is_right, which
-            holds its c on the way down and its G on the way up.
-        factors: (levels, nodes, lanes) scratch for the partner factors, and at 0 for the term.
-        path: (3, levels) scratch: o for the edge taken into each level, o for the right edge into
-            it, and the split at that level.
-        presences: (2, nodes, splits of the largest tree) scratch for u and du.
-    """
-    lanes = lanes_of(bits)
-    n_players = 0 if probabilities is None else probabilities.shape[1]
+    """Add each split's term, summed over the nodes, to `out[block, target]`."""
+    splits, starts, branches, shares, z, targets = pieces
+    (stack, path, presences), lanes = scratch, lanes_of(bits)
     for piece in range(len(node_counts)):
-        first, end, n_nodes = piece_starts[piece], piece_starts[piece + 1], node_counts[piece]
-        slot_size = n_nodes * lanes
-        for node in range(n_nodes):
-            t = rules[n_nodes, 0, node]
-            for offset in range(np.uint64(end - first)):
-                u, du = presence(z[np.uint64(first) + offset], t)
-                presences[0, node, offset], presences[1, node, offset] = u, du
-
+        first, end, n_nodes = starts[piece], starts[piece + 1], node_counts[piece]
+        _fill_presences(z, first, end, rules, n_nodes, presences)
         for block in range(len(bits)):
             for node in range(n_nodes):
                 store(stack, node * lanes, splat(rules[n_nodes, 1, node], lanes))
-            path[0, 0] = -1
             position = first
             while position < end:
-                split = splits[np.uint64(position)]
-                depth, share = np.int64(split.depth), shares[np.uint64(position)]
-                path[0, depth] = path[split.is_right, depth]
-                obeyed, obeyed_left = _obeyed(split, path, bits, block)
-                here = (2 * depth + split.is_right) * slot_size
-                local, own_z = np.uint64(position - first), z[np.uint64(position)]
-                own_t = (block * n_players + split.player) * lanes
-                if partners is not None and depth > 0:
-                    parent = path[2, depth - 1]
-                    edge = 1.0 - shares[parent] if split.is_right else shares[parent]
+                at, own = np.uint64(position), np.uint64(position - first)
+                split, share = splits[at], shares[at]
+                masks = _enter(split, branches[at], at, path, bits, block)
+                slots, n_subtrees = _slots(split, n_nodes, bits), split.n_subtrees
+                low, high = np.uint64(position + 1), np.uint64(position + n_subtrees)
+                if n_subtrees == 0:  # above two leaves
+                    s, mean = _between_leaves(split, share, masks, bits)
+                    total = splat(0.0, lanes)
                     for node in range(n_nodes):
-                        if_obeyed, if_not = partner_factors(
-                            z[parent] * edge, rules[n_nodes, 0, node]
-                        )
-                        factor = select(path[0, depth], if_obeyed, splat(if_not, lanes))
-                        store(factors, depth * slot_size + node * lanes, factor)
-
-                # The last two levels take one step, which keeps their c and G in registers.
-                low, high = np.uint64(position + 1), np.uint64(position + split.n_subtrees)
-                is_twig = partners is None and probabilities is None and split.n_subtrees > 0
-                is_twig = is_twig and (splits[low].n_subtrees | splits[high].n_subtrees) == 0
-                if split.n_subtrees and not is_twig:  # on the way down
-                    path[0, depth + 1], path[1, depth + 1] = obeyed_left, obeyed ^ obeyed_left
-                    path[2, depth] = position
-                    s = _surprise(share, obeyed, obeyed_left, 1.0, bits)
-                    left, has_right = (2 * depth + 2) * slot_size, split.n_subtrees == 2
+                        here = slots[0] + node * lanes
+                        total = fma(load(stack, here, lanes), presences[1, node, own], total)
+                        store(stack, here, fma(s, presences[0, node, own], mean))
+                elif splits[low].n_subtrees | splits[high].n_subtrees:  # on the way down
+                    s = _slope(share, masks, 1.0, bits)
                     for node in range(n_nodes):
-                        u, _ = _presence(presences, node, local, own_z, probabilities, own_t, bits)
-                        reach = load(stack, here + node * lanes, lanes)
-                        reach_left, reach_right = descend(reach, fma(s, u, share))
-                        store(stack, left + node * lanes, reach_left)
-                        if has_right:
-                            store(stack, left + slot_size + node * lanes, reach_right)
+                        p = fma(s, presences[0, node, own], share)
+                        _step_down(stack, slots, node, n_subtrees == 2, p, bits)
                     position += 1
                     continue
-
-                total = splat(0.0, lanes)
-                if is_twig:
-                    s = _surprise(share, obeyed, obeyed_left, 1.0, bits)
-                    path[0, depth + 1] = obeyed_left
-                    s_low, mean_low = _above_leaves(splits[low], shares[low], path, bits, block)
-                    twig = here, n_nodes, local, share, s, s_low, mean_low
-                    if high == low:
-                        total, total_low, _ = _twig(
-                            twig, None, split.right_value, stack, presences, bits
-                        )
+                else:  # its subtrees, at `low` and `high`, are single splits
+                    s = _slope(share, masks, 1.0, bits)
+                    parent = slots[0], n_nodes, own, share, s
+                    masks = _enter(splits[low], branches[low], low, path, bits, block)
+                    left = _between_leaves(splits[low], shares[low], masks, bits)
+                    if n_subtrees == 1:
+                        mean = split.right_value
+                        totals = _last_two_levels(parent, left, None, mean, stack, presences, bits)
                     else:
-                        path[0, depth + 1] = obeyed ^ obeyed_left
-                        s_high, mean = _above_leaves(splits[high], shares[high], path, bits, block)
-                        total, total_low, total_high = _twig(
-                            twig, s_high, mean, stack, presences, bits
+                        masks = _enter(splits[high], branches[high], high, path, bits, block)
+                        s_right, mean = _between_leaves(splits[high], shares[high], masks, bits)
+                        totals = _last_two_levels(
+                            parent, left, s_right, mean, stack, presences, bits
                         )
-                        _add(out, block, targets[high], s_high, total_high, bits)
-                    _add(out, block, targets[low], s_low, total_low, bits)
-                else:
-                    s, mean = _above_leaves(split, share, path, bits, block)
-                    for node in range(n_nodes):
-                        u, du = _presence(presences, node, local, own_z, probabilities, own_t, bits)
-                        reach = load(stack, here + node * lanes, lanes)
-                        store(stack, here + node * lanes, fma(s, u, mean))
-                        total = fma(reach, du, total)
-                        if partners is not None:
-                            store(factors, node * lanes, reach * du)
-                _credit(position, s, total, targets, partners, factors, n_nodes, out, block, bits)
-                position += 1 + split.n_subtrees
+                        _add(out, block, targets[high], s_right, totals[2], bits)
+                    _add(out, block, targets[low], left[0], totals[1], bits)
+                    total = totals[0]
+                _add(out, block, targets[at], s, total, bits)
 
+                position += 1 + n_subtrees
                 next_depth = splits[np.uint64(position)].depth if position < end else 0
+                depth = np.int64(split.depth)
                 while depth > next_depth:  # on the way up
                     depth -= 1
-                    above = path[2, np.uint64(depth)]
-                    split, share = splits[np.uint64(above)], shares[np.uint64(above)]
-                    obeyed = path[0, split.earlier]
-                    obeyed_left = obeyed ^ path[1, np.uint64(depth + 1)]
-                    here = (2 * depth + split.is_right) * slot_size
-                    local, own_z = np.uint64(above - first), z[np.uint64(above)]
-                    own_t = (block * n_players + split.player) * lanes
-                    s = _surprise(share, obeyed, obeyed_left, 1.0, bits)
-                    left, has_right = (2 * depth + 2) * slot_size, split.n_subtrees == 2
-                    right_value, total = split.right_value, splat(0.0, lanes)
+                    at = np.uint64(path[_SPLIT, np.uint64(depth)])
+                    split, share, own = splits[at], shares[at], at - np.uint64(first)
+                    s, total = _slope(share, _recall(split, path), 1.0, bits), splat(0.0, lanes)
+                    slots = _slots(split, n_nodes, bits)
+                    leaves = 1 + (split.n_subtrees == 2), 0.0, split.right_value
                     for node in range(n_nodes):
-                        u, du = _presence(presences, node, local, own_z, probabilities, own_t, bits)
-                        right = splat(right_value, lanes)
-                        if has_right:
-                            right = load(stack, left + slot_size + node * lanes, lanes)
-                        below = load(stack, left + node * lanes, lanes)
-                        expected, gaps = ascend(fma(s, u, share), below, right)
-                        term = load(stack, here + node * lanes, lanes) * gaps
-                        store(stack, here + node * lanes, expected)
-                        total = fma(term, du, total)
-                        if partners is not None:
-                            store(factors, node * lanes, term * du)
-                    _credit(above, s, total, targets, partners, factors, n_nodes, out, block, bits)
+                        p = fma(s, presences[0, node, own], share)
+                        term = _step_up(stack, slots, node, leaves, p, bits)
+                        total = fma(term, presences[1, node, own], total)
+                    _add(out, block, targets[at], s, total, bits)
 
-            if probabilities is not None:
-                at = ((block + 1) * out.shape[1] - 1 - splits[first].output) * lanes
-                store(out, at, load(out, at, lanes) + load(stack, 0, lanes))
+
+@compiled
+def _walk_interactions(
+    pieces: PieceArrays, node_counts: Ints, rules: Floats, bits: Bits, scratch: Any, out: Floats
+) -> None:
+    """Add each term of `SplitTerms`, summed over the nodes, to `out[block, target]`.
+
+    `factors`, (levels, nodes, lanes), holds the partner factor of the edge into each level. Its
+    level 0 holds du * c * (G_left - G_right) for the current split.
+    """
+    splits, starts, branches, shares, z, targets = pieces
+    (stack, path, presences, factors, term_starts, term_levels), lanes = scratch, lanes_of(bits)
+    for piece in range(len(node_counts)):
+        first, end, n_nodes = starts[piece], starts[piece + 1], node_counts[piece]
+        _fill_presences(z, first, end, rules, n_nodes, presences)
+        for block in range(len(bits)):
+            for node in range(n_nodes):
+                store(stack, node * lanes, splat(rules[n_nodes, 1, node], lanes))
+            for position in range(first, end):
+                at, own = np.uint64(position), np.uint64(position - first)
+                split, share, depth = splits[at], shares[at], np.int64(splits[at].depth)
+                masks = _enter(split, branches[at], at, path, bits, block)
+                if depth > 0:
+                    parent = path[_SPLIT, depth - 1]
+                    edge_z = z[parent] * (
+                        1.0 - shares[parent] if split.is_right else shares[parent]
+                    )
+                    for node in range(n_nodes):
+                        if_followed, if_not = partner_factors(edge_z, rules[n_nodes, 0, node])
+                        factor = select(path[_TAKEN, depth], if_followed, splat(if_not, lanes))
+                        store(factors, (depth * n_nodes + node) * lanes, factor)
+                if split.n_subtrees:  # on the way down
+                    s, slots = _slope(share, masks, 1.0, bits), _slots(split, n_nodes, bits)
+                    for node in range(n_nodes):
+                        p = fma(s, presences[0, node, own], share)
+                        _step_down(stack, slots, node, split.n_subtrees == 2, p, bits)
+                    continue
+
+                next_depth = splits[position + 1].depth if position + 1 < end else 0
+                while depth >= next_depth:  # on the way up, from this split on
+                    at = np.uint64(path[_SPLIT, np.uint64(depth)])
+                    split, share, own = splits[at], shares[at], at - np.uint64(first)
+                    s, slots = (
+                        _slope(share, _recall(split, path), 1.0, bits),
+                        _slots(split, n_nodes, bits),
+                    )
+                    leaves = np.int64(split.n_subtrees), split.left_value, split.right_value
+                    for node in range(n_nodes):
+                        p = fma(s, presences[0, node, own], share)
+                        term = _step_up(stack, slots, node, leaves, p, bits)
+                        store(factors, node * lanes, term * presences[1, node, own])
+                    for entry in range(term_starts[at], term_starts[at + np.uint64(1)]):
+                        total = splat(0.0, lanes)
+                        for node in range(n_nodes):
+                            term = load(factors, node * lanes, lanes)
+                            for partner in range(term_levels.shape[1]):
+                                level = term_levels[np.uint64(entry), partner]
+                                term *= load(factors, (level * n_nodes + node) * lanes, lanes)
+                            total += term
+                        _add(out, block, targets[np.uint64(entry)], s, total, bits)
+                    depth -= 1
+
+
+@compiled
+def _walk_gradient(
+    pieces: PieceArrays, probabilities: Floats, bits: Bits, stack: Floats, path: Ints, out: Floats
+) -> None:
+    """Add dF/dt at `probabilities`, (blocks, players, lanes), to `out[block, target]`.
+
+    F itself is added to the target `-1 - output`, which counts from the end.
+    """
+    splits, starts, branches, shares, z, targets = pieces
+    lanes, n_players = lanes_of(bits), probabilities.shape[1]
+    for piece in range(len(starts) - 1):
+        first, end = starts[piece], starts[piece + 1]
+        for block in range(len(bits)):
+            store(stack, 0, splat(1.0, lanes))
+            for position in range(first, end):
+                at = np.uint64(position)
+                split, share, depth = splits[at], shares[at], np.int64(splits[at].depth)
+                masks = _enter(split, branches[at], at, path, bits, block)
+                if split.n_subtrees:  # on the way down
+                    t = load(probabilities, (block * n_players + split.player) * lanes, lanes)
+                    p = fma(_slope(share, masks, 1.0, bits), presence(z[at], t)[0], share)
+                    _step_down(stack, _slots(split, 1, bits), 0, split.n_subtrees == 2, p, bits)
+                    continue
+
+                next_depth = splits[position + 1].depth if position + 1 < end else 0
+                while depth >= next_depth:  # on the way up, from this split on
+                    at = np.uint64(path[_SPLIT, np.uint64(depth)])
+                    split, share = splits[at], shares[at]
+                    t = load(probabilities, (block * n_players + split.player) * lanes, lanes)
+                    s, (u, du) = _slope(share, _recall(split, path), 1.0, bits), presence(z[at], t)
+                    leaves = np.int64(split.n_subtrees), split.left_value, split.right_value
+                    term = _step_up(
+                        stack, _slots(split, 1, bits), 0, leaves, fma(s, u, share), bits
+                    )
+                    _add(out, block, targets[at], s, term * du, bits)
+                    depth -= 1
+            place = ((block + 1) * out.shape[1] - 1 - splits[first].output) * lanes
+            store(out, place, load(out, place, lanes) + load(stack, 0, lanes))
+
+
+class SoftWalk:
+    """All that the walk needs for some pieces, an index and an order, apart from the rows.
+
+    Piece i takes q = `node_counts[i]` nodes, `rules[q, 0]`, with the weights `rules[q, 1]`.
+    """
+
+    def __init__(
+        self, pieces: Pieces, branches: Branches, terms: SplitTerms, targets: Ints, index: Index
+    ) -> None:
+        self._pieces, order = pieces, terms.players.shape[1]
+        self._partners = (terms.starts, terms.levels) if order > 1 else None
+        players, which = np.unique(pieces.most_players, return_inverse=True)
+        rules = [path_rule(index, int(n_players), order) for n_players in players]
+        counts = np.array([len(rule.nodes) for rule in rules])
+        self.node_counts, self._most_nodes = counts[which], int(counts.max())
+        self.rules = np.zeros((self._most_nodes + 1, 2, self._most_nodes + SWEEP_LANES))
+        for count, rule in zip(counts, rules, strict=True):
+            self.rules[count, :, :count] = rule
+        self.most_splits = int(np.diff(pieces.starts).max())
+        shares = np.ascontiguousarray(pieces.splits["share"])
+        z = pieces.edge_shares(shares)
+        self.arrays = PieceArrays(pieces.splits, pieces.starts, branches, shares, z, targets)
+
+    def add_values(
+        self, bits: Bits, arrays: PieceArrays, out: Floats, run: slice = slice(0, None)
+    ) -> None:
+        """Add the values or interactions of the pieces `run` to `out`."""
+        stack, path, factors = self._scratch(out.shape[2])
+        scratch = stack, path, np.empty((2, self._most_nodes, self.most_splits))
+        given = (
+            arrays._replace(starts=arrays.starts[run.start :]),
+            self.node_counts[run],
+            self.rules,
+        )
+        if self._partners is None:
+            _walk_values(*given, bits, scratch, out)
+        else:
+            _walk_interactions(*given, bits, (*scratch, factors, *self._partners), out)
+
+    def add_gradient(
+        self, probabilities: Floats, bits: Bits, arrays: PieceArrays, out: Floats
+    ) -> None:
+        _walk_gradient(arrays, probabilities, bits, *self._scratch(out.shape[2])[:2], out)
+
+    def _scratch(self, lanes: int) -> tuple[Floats, Ints, Floats]:
+        n_levels = self._pieces.n_levels
+        require_memory(
+            24 * n_levels * self._most_nodes * lanes,
+            f"Walking a tree of depth {n_levels - 1}",
+            "Use fewer players with groups=, or sq.Banzhaf(), which needs a single node",
+        )
+        slots = aligned_empty(3 * n_levels, self._most_nodes, lanes)
+        path = np.full((3, n_levels), -1, np.int64)  # at the root, o is 1 for all rows
+        return slots[n_levels:], path, slots[:n_levels]
+
+
+class WalkStage(Stage):
+    """Walks the soft tree: once with the covers' shares, or once for each background row.
+
+    Against one background row, an absent player goes where that row goes. That is the
+    path-dependent game with shares of 0 and 1.
+    """
+
+    @property
+    def prepared_bytes(self) -> float:
+        """Only the terms of interactions count: the rest is no larger than the trees."""
+        order = self.problem.order
+        return 0 if order == 1 else 4 * (order + 1) * count_terms(self.pieces.splits, order).sum()
+
+    def _prepare(self) -> SoftWalk:
+        return SoftWalk(self.pieces, self.branches, *self.terms(), self.problem.index)
+
+    def run(self, rows: RoutedRows, prepared: SoftWalk) -> None:
+        for part in self._parts(rows):
+            self._walk(part, prepared.add_values, prepared.arrays, pair_weights=part.per_row)
+
+    def _parts(self, rows: RoutedRows) -> Iterator[RoutedRows]:
+        """Each piece passes over all of a part's results, so those get half of the cache."""
+        _, n_targets, lanes = rows.out.shape
+        in_cache = max(2 * lanes, CACHE_BYTES // 2 // (8 * n_targets))
+        return rows.in_parts(min(in_cache, STEP_NANOSECONDS / self.cost))
+
+    def _walk(
+        self,
+        rows: RoutedRows,
+        add: Callable[..., None],
+        arrays: PieceArrays,
+        pair_weights: Floats | None = None,
+    ) -> None:
+        background = self.problem.background
+        if background is None:
+            add(rows.bits, arrays, rows.out)
+            return
+        n_blocks, _, lanes = rows.out.shape
+        values = aligned_zeros(*rows.out.shape)
+        by_output = values.reshape(n_blocks, -1, self.problem.forest.n_outputs, lanes)
+        for other in in_steps(range(len(background.weights))):
+            if (lane := other % lanes) == 0:
+                bits = self.route(background.rows[other : other + lanes])[0, self.branches["bit"]]
+            shares = ((bits >> lane & 1) ^ self.branches["left_if_clear"]).astype(np.float64)
+            values.fill(0.0)
+            add(
+                rows.bits, arrays._replace(shares=shares, z=self.pieces.edge_shares(shares)), values
+            )
+            if pair_weights is None:
+                values *= background.weights[other]
+            else:
+                by_output *= to_blocks(pair_weights[:, other], lanes)[:, None]
+            np.add(rows.out, values, out=rows.out)
+
+
+class GradientStage(WalkStage):
+    """The same walk at each row's own probabilities."""
+
+    def run(self, rows: RoutedRows, prepared: SoftWalk) -> None:
+        for part in self._parts(rows):
+            add = partial(prepared.add_gradient, to_blocks(part.per_row, self.problem.lanes))
+            self._walk(part, add, prepared.arrays)

@@ -1,4 +1,4 @@
-"""Kernels over trees. `backends.trees.soft_tree` has the formulas and the meaning of their letters.
+"""GPU loops over trees. `trees.soft_tree` has the formulas and the meaning of their letters.
 
 Each adds to `sums[part, target, row]`, for the rows in `columns[column, row]`.
 """
@@ -10,21 +10,19 @@ import numpy as np
 from numba import cuda
 
 from shapquad.cuda.launching import DeviceArray
-from shapquad.cuda.porting import device_function, fma
-from shapquad.trees.cuda.formulas import (
-    ascend,
-    descend,
-    is_at_most,
-    is_listed,
-    locate_code,
-    with_missing,
-)
+from shapquad.cuda.porting import device_function, fma, for_device
+from shapquad.trees import route, soft_tree
+
+# The CPU's formulas, compiled from the same source for one number a thread.
+is_at_most, with_missing = for_device(route.is_at_most), for_device(route.with_missing)
+locate_code, is_listed = for_device(route.locate_code), for_device(route.is_listed)
+descend, ascend = for_device(soft_tree.descend), for_device(soft_tree.ascend)
 
 # The rows of a rule: the nodes' weights, and the partner factor for o = 0.
-_WEIGHT, _IF_DISOBEYED = range(2)
+_WEIGHT, _IF_FAILED = range(2)
 # What is worked out beforehand for each split and node. The partner factor for o = 1 is at
-# _IF_OBEYED on its left edge, and one further on its right edge.
-_U, _DU, _IF_OBEYED = range(3)
+# _IF_FOLLOWED on its left edge, and one further on its right edge.
+_U, _DU, _IF_FOLLOWED = range(3)
 
 
 @device_function
@@ -37,12 +35,12 @@ def _goes_left(condition: Any, words: DeviceArray, columns: DeviceArray, row: in
 
 
 def walk_stack_bytes(width: int, n_levels: int) -> int:
-    """The local memory of one thread of `walk_kernel`: the sum of its local arrays."""
+    """The local memory of one thread of `walk_loop`: the sum of its local arrays."""
     return 8 * 2 * width + n_levels * (8 * 2 * width + 8 + 4 + 4)
 
 
 @cache
-def walk_kernel(width: int, n_levels: int, has_partners: bool) -> Any:
+def walk_loop(width: int, n_levels: int, has_partners: bool) -> Any:
     """The walk that takes `width` nodes at once, on paths of fewer than `n_levels` splits.
 
     With both fixed, the loops over nodes unroll: the current c or G stays in registers, and the
@@ -69,10 +67,10 @@ def walk_kernel(width: int, n_levels: int, has_partners: bool) -> Any:
         terms = cuda.local.array(width, np.float64)
         reach = cuda.local.array((n_levels, width), np.float64)
         waiting = cuda.local.array((n_levels, width), np.float64)  # c_right, and then G_left
-        surprises = cuda.local.array(n_levels, np.float64)
-        obeyed = cuda.local.array(n_levels, np.int32)  # o for the edge taken into each level
+        slopes = cuda.local.array(n_levels, np.float64)
+        followed = cuda.local.array(n_levels, np.int32)  # o for the edge taken into each level
         path = cuda.local.array(n_levels, np.int32)
-        obeyed[0] = 1
+        followed[0] = 1
         n_groups = rule.shape[1] // width
         for item in range(part, (len(piece_starts) - 1) * n_groups, len(sums)):
             piece, node = item // n_groups, item % n_groups * width
@@ -80,11 +78,11 @@ def walk_kernel(width: int, n_levels: int, has_partners: bool) -> Any:
                 carried[i] = rule[_WEIGHT, node + i]
             for position in range(piece_starts[piece], piece_starts[piece + 1]):
                 split = splits[position]
-                depth, o = np.int64(split.depth), obeyed[split.earlier]
+                depth, o = np.int64(split.depth), followed[split.earlier]
                 bit = _goes_left(conditions[split.condition], words, columns, row)
-                o_left = o & (bit ^ split.turned)
+                o_left = o & (bit ^ split.is_swapped)
                 s = o_left - split.share * o
-                path[depth], surprises[depth], obeyed[depth + 1] = position, s, o_left
+                path[depth], slopes[depth], followed[depth + 1] = position, s, o_left
                 for i in range(width):
                     reach[depth, i] = carried[i]
                 if split.n_subtrees > 0:  # on the way down
@@ -98,9 +96,9 @@ def walk_kernel(width: int, n_levels: int, has_partners: bool) -> Any:
                 from_right = False
                 while depth >= 0:  # on the way up, until a right subtree is due
                     above = path[depth]
-                    split, s = splits[above], surprises[depth]
+                    split, s = splits[above], slopes[depth]
                     if split.n_subtrees == 2 and not from_right:
-                        obeyed[depth + 1] = obeyed[split.earlier] - obeyed[depth + 1]
+                        followed[depth + 1] = followed[split.earlier] - followed[depth + 1]
                         for i in range(width):
                             carried[i], waiting[depth, i] = waiting[depth, i], carried[i]
                         break
@@ -120,10 +118,10 @@ def walk_kernel(width: int, n_levels: int, has_partners: bool) -> Any:
                                 term = terms[i]
                                 for partner in range(partner_levels.shape[1]):
                                     level = partner_levels[entry, partner]
-                                    edge = _IF_OBEYED + splits[path[level]].is_right
-                                    if_obeyed = constants[path[level - 1], edge, node + i]
-                                    if_not = rule[_IF_DISOBEYED, node + i]
-                                    term *= if_obeyed if obeyed[level] else if_not
+                                    edge = _IF_FOLLOWED + splits[path[level]].is_right
+                                    if_followed = constants[path[level - 1], edge, node + i]
+                                    if_not = rule[_IF_FAILED, node + i]
+                                    term *= if_followed if followed[level] else if_not
                                 joint += term
                             sums[part, targets[entry], row] += s * joint
                     else:
@@ -145,7 +143,7 @@ def look_up(
     targets: DeviceArray,
     tables: DeviceArray,
 ) -> None:
-    """As `backends.trees.lookup.look_up`."""
+    """Add each piece's table entries for the row's pattern, as `trees.lookup` does."""
     row, part = cuda.grid(2)
     if row >= columns.shape[1]:
         return
@@ -178,7 +176,9 @@ def add_leaves(
         position = roots[tree]
         while True:
             split = splits[position]
-            side = 1 ^ _goes_left(conditions[split.condition], words, columns, row) ^ split.turned
+            side = (
+                1 ^ _goes_left(conditions[split.condition], words, columns, row) ^ split.is_swapped
+            )
             if side >= split.n_subtrees:
                 sums[part, split.output, row] += split.right_value if side else split.left_value
                 break

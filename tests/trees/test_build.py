@@ -11,10 +11,8 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 import shapquad as sq
 from shapquad.core.game import Background, GameSpec
 from shapquad.core.progress import Progress
-from shapquad.core.threads import (
-    working,
-)
-from shapquad.trees import batching
+from shapquad.core.threads import working
+from shapquad.trees import build
 from shapquad.trees.build import build_game
 from tests import twins
 from tests.random_trees import random_ensemble, random_rows
@@ -41,10 +39,10 @@ def game_of(trees, background):
 def test_batches_give_the_enumerated_values(background, keeps_some, is_staggered, monkeypatch):
     trees = uneven_trees(is_staggered)
     whole = game_of(trees, background)
-    column_bytes = whole._forest.splits.nbytes / 6
-    monkeypatch.setattr(batching, "_SHARE_OF_LEAVES_TO_KEEP", 0)
-    monkeypatch.setattr(batching, "_BYTES_TO_KEEP", 4 * column_bytes if keeps_some else 1)
-    monkeypatch.setattr(batching, "_BYTES_PER_BATCH", 1 if keeps_some else 1.5 * column_bytes)
+    column_bytes = whole.forest.splits.nbytes / 6
+    monkeypatch.setattr(build, "_SHARE_OF_LEAVES_TO_KEEP", 0)
+    monkeypatch.setattr(build, "KEPT_BYTES", 4 * column_bytes if keeps_some else 1)
+    monkeypatch.setattr(build, "TASK_BYTES", 1 if keeps_some else 1.5 * column_bytes)
     game = game_of(trees, background)
     assert len(game.batches) > 1
     assert bool(game.batches[0].kept) == keeps_some
@@ -94,8 +92,8 @@ def test_many_outputs_take_less_than_one_more_copy_of_the_forest(
     trees = sq.read_model(model).form
     expected = sq.explain(trees, X[:3], background).values
     # The fixed allowances shrink with the forest, which stands for one 200 times its size.
-    for name in ("_BYTES_TO_KEEP", "_BYTES_PER_BATCH"):
-        monkeypatch.setattr(batching, name, getattr(batching, name) // 200)
+    for name in ("KEPT_BYTES", "TASK_BYTES"):
+        monkeypatch.setattr(build, name, getattr(build, name) // 200)
     sq.explain(trees, X[:3], background)  # so that no compilation is counted
     tracemalloc.start()
     found = sq.explain(trees, X[:3], background, n_jobs=1).values
@@ -106,8 +104,8 @@ def test_many_outputs_take_less_than_one_more_copy_of_the_forest(
 
 
 def test_batches_count_each_row_once_in_the_progress(monkeypatch):
-    for name in ("_BYTES_TO_KEEP", "_BYTES_PER_BATCH"):
-        monkeypatch.setattr(batching, name, 1)
+    for name in ("KEPT_BYTES", "TASK_BYTES"):
+        monkeypatch.setattr(build, name, 1)
     game, done = game_of(uneven_trees(False), None), []
     monkeypatch.setattr(Progress, "add", lambda self, n_rows: done.append(n_rows))
     with working(1, 4):

@@ -1,13 +1,19 @@
-"""Which way each row goes at each condition: the only place that compares data."""
+"""Which way each row goes at each condition. No other code compares data with a threshold.
+
+Rows are the vector lanes. An array of rows is laid out as (blocks, anything, lanes), and an array
+of routed bits as (blocks, conditions), where an element has one bit for each lane.
+"""
 
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Bools, Floats, Ints, Matrix
+from shapquad.jit.aligned import aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vectors import Vector, lanes_of, load
+from shapquad.models.trees import LEAF, TreeEnsemble
 
 CONDITION = np.dtype(
     [
@@ -26,17 +32,53 @@ Bits: TypeAlias = NDArray[np.unsignedinteger[Any]]
 # look-up for each row is faster.
 _MOST_WORDS_TO_SCAN = 12
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / golden ratio, which spreads the top bits
-RECENT_BITS = 16  # 65,536 remembered conditions cover a boosted model's bins, and stay in cache
+_RECENT_BITS = 16  # 65,536 remembered conditions cover a boosted model's bins, and stay in cache
+
+
+def category_words(trees: TreeEnsemble) -> Bits | None:
+    """The bit sets of the categorical conditions, or None if there are none."""
+    return trees.categories.words if len(trees.categories.nodes) else None
+
+
+def conditions_of(trees: TreeEnsemble, is_split: Bools) -> Conditions:
+    """The condition of each split, in the order of the nodes."""
+    nodes, sets = np.flatnonzero(is_split), trees.categories
+    conditions = np.zeros(len(nodes), CONDITION)
+    conditions["threshold"], conditions["column"] = trees.threshold[nodes], trees.feature[nodes]
+    conditions["missing_left"] = -trees.missing_left[nodes].astype(np.int32)
+    conditions["first_word"] = -1
+    has_split = is_split[sets.nodes]
+    positions = np.searchsorted(nodes, sets.nodes[has_split])
+    conditions["threshold"][positions] = 0.0
+    conditions["first_word"][positions] = sets.starts[:-1][has_split]
+    conditions["n_words"][positions] = np.diff(sets.starts)[has_split]
+    return conditions
+
+
+def distinct_conditions(trees: TreeEnsemble) -> tuple[Conditions, Ints]:
+    """The conditions, and the position among them of each node that is a split."""
+    is_split = trees.left != LEAF
+    conditions = conditions_of(trees, is_split)
+    of_split, distinct = np.empty((2, len(conditions)), np.int32)
+    recent = np.full(2**_RECENT_BITS, -1, np.int32)
+    n_distinct = _number_conditions(conditions, trees.categories.words, recent, of_split, distinct)
+    distinct = distinct[:n_distinct]
+    if len(trees.categories.nodes):  # by column, so that its codes are worked out once
+        order = np.argsort(conditions["column"][distinct], kind="stable")
+        distinct, of_split[:] = distinct[order], np.argsort(order)[of_split]
+    of_node = np.empty(len(is_split), np.int32)
+    of_node[is_split] = of_split
+    return conditions.take(distinct), of_node
 
 
 @compiled
-def number_conditions(
+def _number_conditions(
     conditions: Conditions, words: Bits, recent: Ints, numbers: Ints, distinct: Ints
 ) -> int:
     """Give equal conditions one number, so that they are routed once. Returns how many there are.
 
-    `distinct` receives a position for each number. `recent`, 2^RECENT_BITS times -1, remembers
-    the last number for each hash: a repeat that it has forgotten costs only time.
+    `distinct` receives a position for each number. `recent` is a hash table that starts as all -1
+    and keeps the last number for each hash. A repeat that it has forgotten costs only time.
     """
     n_distinct = 0
     for position in range(len(conditions)):
@@ -45,7 +87,7 @@ def number_conditions(
         key = (key + np.uint64(2 * new.column - new.missing_left)) * _HASH_FACTOR
         for word in range(new.n_words):
             key = (key + words[new.first_word + word]) * _HASH_FACTOR
-        slot = key >> np.uint64(64 - RECENT_BITS)
+        slot = key >> np.uint64(64 - _RECENT_BITS)
         is_repeat = False
         if recent[slot] >= 0:
             old = conditions[distinct[recent[slot]]]
@@ -67,7 +109,7 @@ def number_conditions(
 
 @inlined
 def is_at_most(condition: Any, x: Vector) -> Any:
-    """A numeric condition's mask, for a vector or a number. All devices share these four rules."""
+    """Whether a vector or a number goes left. The GPU shares this function and the next three."""
     return np.int64(x <= condition.threshold)
 
 
@@ -79,7 +121,7 @@ def with_missing(condition: Any, x: Vector, goes_left: Any) -> Any:
 
 @inlined
 def locate_code(number: float) -> tuple[int, int]:
-    """The word and the bit of a category's code. What is no code lies beyond every set."""
+    """The word and the bit of a category's code. An invalid code lies beyond every set."""
     code = int(number) if 0.0 <= number < 2.0**31 else 2**31
     return code >> 5, 1 << (code & 31)
 
@@ -92,8 +134,38 @@ def is_listed(condition: Any, words: Bits, word: int, bit: int) -> Any:
     return np.int64(0)
 
 
+def to_blocks(rows: Matrix, lanes: int) -> Floats:
+    """(n_rows, n_columns) as (blocks, n_columns, lanes), padded with zeros."""
+    n_full, n_left = divmod(len(rows), lanes)
+    blocks = aligned_zeros(n_full + bool(n_left), rows.shape[1], lanes)
+    by_row = blocks.transpose(0, 2, 1)
+    if n_full:
+        by_row[:n_full] = rows[: n_full * lanes].reshape(n_full, lanes, rows.shape[1])
+    if n_left:
+        by_row[n_full, :n_left] = rows[n_full * lanes :]
+    return blocks
+
+
+def from_blocks(blocks: Floats, rows: Floats) -> None:
+    """The inverse of `to_blocks`, which writes to `rows`."""
+    by_row, lanes = blocks.transpose(0, 2, 1), blocks.shape[2]
+    n_full, n_left = divmod(len(rows), lanes)
+    if n_full:
+        rows[: n_full * lanes].reshape(n_full, lanes, rows.shape[1])[:] = by_row[:n_full]
+    if n_left:
+        rows[n_full * lanes :] = by_row[n_full, :n_left]
+
+
+def route_blocks(conditions: Conditions, words: Bits | None, columns: Floats) -> Bits:
+    """(blocks, conditions): a bit for each row, set if the condition sends that row left."""
+    n_blocks, _, lanes = columns.shape
+    bits = np.empty((n_blocks, len(conditions)), f"u{lanes // 8}")
+    _route(conditions, words, columns, np.empty((2, lanes), np.uint32), bits)
+    return bits
+
+
 @compiled
-def route(
+def _route(
     conditions: Conditions, words: Bits | None, columns: Floats, codes: Bits, bits: Bits
 ) -> None:
     """Set bit `lane` of `bits[block, condition]` if that row goes left.

@@ -1,23 +1,28 @@
 """The flat form in which the loops read trees: a list of splits, parents first, left before right.
 
-Leaves are folded into their splits. A split with one leaf is turned so that the leaf is on its
-right, and a subtree whose leaves all hold the same value counts as a leaf.
+Leaves are folded into their splits. A split with one leaf has its children swapped if necessary, so
+that the leaf is on its right. A subtree whose leaves all hold the same value counts as a leaf.
 """
 
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shapquad.arrays import Floats, Ints, Whole
+from shapquad.arrays import Floats, Ints, Whole, runs_within, starts_of
+from shapquad.budgets import CACHE_BYTES
+from shapquad.core.threads import run_tasks
 from shapquad.jit.compiling import compiled, inlined
+from shapquad.memory import require_memory
+from shapquad.models.trees import TreeEnsemble
 
 SPLIT = np.dtype(
     [
         ("share", "f8"),  # the share of an absent player's weight that goes left
         ("left_value", "f8"),  # a leaf's value, or 0 on a side that has a subtree
         ("right_value", "f8"),
-        ("condition", "u4"),  # which routed bit it reads
+        ("condition", "u4"),  # its position in the forest's conditions
         ("player", "i4"),
         ("output", "i4"),
         ("depth", "u4"),  # 0 at a root
@@ -25,23 +30,29 @@ SPLIT = np.dtype(
         ("n_players", "i4"),  # distinct players on the path from the root, its own included
         ("most_players", "i4"),  # the highest n_players in its subtree
         ("size", "i4"),  # splits in its subtree, itself included
-        ("up", "i4"),  # how far back in the list its parent is
+        ("to_parent", "i4"),  # how far back in the forest its parent is
         ("n_bits", "u1"),  # in the pattern of the piece rooted here, or MOST_BITS + 1 if more
-        ("turned", "u1"),  # 1 if rows go left when the bit is clear
+        ("is_swapped", "u1"),  # 1 if rows that the condition sends left go right
         ("is_right", "u1"),  # 1 if it is its parent's right child
         ("n_subtrees", "u1"),  # children that are not leaves
     ],
     align=True,
 )
 Splits: TypeAlias = NDArray[Any]
-# What `flatten` learns of a whole tree.
-SUMMARY = np.dtype([("mean", "f8"), ("largest_leaf", "f8"), ("n_splits", "i8")])
-# What it notes of each node meanwhile. The last three are the node's as a split, if it is one.
-NOTE = np.dtype([("mean", "f8"), ("size", "i4"), ("position", "u4"), ("up", "i4"), ("depth", "u4")])
+# What `_flatten` reports for each tree.
+_SUMMARY = np.dtype([("mean", "f8"), ("largest_leaf", "f8"), ("n_splits", "i8")])
+# Its scratch for each node. The last three fields apply only to a node that becomes a split.
+_NOTE = np.dtype(
+    [("mean", "f8"), ("size", "i4"), ("position", "u4"), ("to_parent", "i4"), ("depth", "u4")]
+)
 MOST_BITS = 16  # of a table's pattern, which is a uint16
+# A task's splits, half as many as its nodes, are still in the cache when they are linked.
+_NODES_PER_TASK = 2 * CACHE_BYTES // SPLIT.itemsize
+# A split is held in the forest and in a plan's pieces, and a walk adds four numbers to it.
+_BYTES_PER_SPLIT = 2 * SPLIT.itemsize + 32
 
 
-class Nodes(NamedTuple):
+class _NodeArrays(NamedTuple):
     """A `TreeEnsemble`'s arrays, with the number of each split's condition."""
 
     left: Ints
@@ -52,6 +63,51 @@ class Nodes(NamedTuple):
     value: Floats
 
 
+def flatten_trees(
+    trees: TreeEnsemble, condition: Ints, players: Ints, n_players: int, enough_bytes: float
+) -> tuple[Splits, NDArray[Any]]:
+    """All trees' splits for each column of the leaves in turn, and (columns, trees) summaries.
+
+    Once the splits take `enough_bytes`, the remaining columns are left out.
+    """
+    nodes = _NodeArrays(trees.left, trees.right, trees.feature, condition, trees.cover, trees.value)
+    sizes = np.diff(trees.tree_starts)
+    runs, room = list(runs_within(sizes, _NODES_PER_TASK)), starts_of(sizes // 2)
+    summaries = np.empty((trees.value.shape[1], trees.n_trees), _SUMMARY)
+
+    def flatten_run(column: int, splits: Splits, run: slice) -> Splits:
+        own, largest = splits[room[run.start] : room[run.stop]], sizes[run].max()
+        starts, outputs = trees.tree_starts[run.start :], trees.tree_output[run]
+        scratch = np.empty(largest, np.uint32), np.empty(largest, _NOTE)
+        n_splits = _flatten(
+            nodes, starts, outputs, players, column, *scratch, own, summaries[column, run]
+        )
+        path, seen = np.empty((3, largest), np.int64), np.empty(MOST_BITS + 1, np.int64)
+        _link(own[:n_splits], path, np.zeros(n_players, np.int64), seen)
+        return own[:n_splits]
+
+    # Constant subtrees leave gaps after the runs. Closing them in place needs no second copy.
+    splits, n_kept, n_checked = np.empty(0, SPLIT), 0, 0
+    for column in range(len(summaries)):
+        if n_kept * SPLIT.itemsize >= enough_bytes:
+            summaries = summaries[:column]
+            break
+        if (n_needed := n_kept + room[-1]) > 2 * n_checked:  # the last check left room to double
+            n_checked = n_needed
+            require_memory(
+                n_needed * _BYTES_PER_SPLIT, "Laying out these trees", "Use fewer or smaller trees"
+            )
+        if n_kept:
+            splits.resize(n_needed, refcheck=False)
+        else:  # unlike `resize`, this does not write zeros
+            splits = np.empty(n_needed, SPLIT)
+        for part in run_tasks(partial(flatten_run, column, splits[n_kept:]), runs):
+            splits[n_kept : n_kept + len(part)].view(np.uint64)[:] = part.view(np.uint64)
+            n_kept += len(part)
+    splits.resize(n_kept, refcheck=False)
+    return splits, summaries
+
+
 @inlined
 def _share(cover: float, other_cover: float) -> float:
     total = cover + other_cover
@@ -59,8 +115,8 @@ def _share(cover: float, other_cover: float) -> float:
 
 
 @compiled
-def flatten(
-    nodes: Nodes,
+def _flatten(
+    nodes: _NodeArrays,
     tree_starts: Ints,
     tree_output: Ints,
     players: Ints,
@@ -70,10 +126,10 @@ def flatten(
     splits: Splits,
     summaries: NDArray[Any],
 ) -> int:
-    """Write the trees to `splits`, leaving `link` to fill in what depends on the players above.
+    """Write the trees to `splits`, leaving `_link` to fill in what depends on the players above.
 
     Their leaves hold `column` of the values. Returns the number of splits. `queue` and `notes` are
-    scratch for the nodes of the largest tree. Shapes are random, so the loops seldom branch.
+    scratch for the nodes of the largest tree. Tree shapes are unpredictable, so it avoids branches.
     """
     n_splits = 0
     for tree in range(len(summaries)):
@@ -101,7 +157,7 @@ def flatten(
             note.size = below + ((below > 0) | (gap != 0.0))
         root, summary = notes[0], summaries[tree]
         summary.mean, summary.largest_leaf, summary.n_splits = root.mean, largest, root.size
-        root.position, root.up, root.depth = n_splits, 0, 0
+        root.position, root.to_parent, root.depth = n_splits, 0, 0
         n_splits += root.size
 
         for turn in range(n_listed):
@@ -110,8 +166,8 @@ def flatten(
                 continue
             split = splits[note.position]
             low, high = np.uint64(nodes.left[at]), np.uint64(nodes.right[at])
-            split.turned = (notes[low].size == 0) & (notes[high].size > 0)
-            swap = (low ^ high) * split.turned
+            split.is_swapped = (notes[low].size == 0) & (notes[high].size > 0)
+            swap = (low ^ high) * split.is_swapped
             low, high = low ^ swap, high ^ swap
             left, right = notes[low], notes[high]
             split.share = _share(nodes.cover[first + low], nodes.cover[first + high])
@@ -120,10 +176,13 @@ def flatten(
             split.n_subtrees = np.int64(left.size > 0) + (right.size > 0)
             split.condition, split.player = nodes.condition[at], players[nodes.feature[at]]
             split.output = tree_output[tree] + column
-            split.size, split.depth, split.up = note.size, note.depth, note.up
-            split.is_right = note.up > 1
-            left.up, right.up = 1, 1 + left.size
-            left.position, right.position = note.position + left.up, note.position + right.up
+            split.size, split.depth, split.to_parent = note.size, note.depth, note.to_parent
+            split.is_right = note.to_parent > 1
+            left.to_parent, right.to_parent = 1, 1 + left.size
+            left.position, right.position = (
+                note.position + left.to_parent,
+                note.position + right.to_parent,
+            )
             left.depth = right.depth = note.depth + 1
     return n_splits
 
@@ -143,7 +202,7 @@ def _count_conditions(splits: Splits, root: int, seen: Ints) -> int:
 
 
 @compiled
-def link(splits: Splits, path: Ints, last_depth: Ints, seen: Ints) -> None:
+def _link(splits: Splits, path: Ints, last_depth: Ints, seen: Ints) -> None:
     """Fill in the fields that depend on the players and conditions around a split.
 
     `path` is (3, deepest path + 1) scratch, and `seen` (MOST_BITS + 1,). `last_depth` holds a 0
@@ -156,7 +215,7 @@ def link(splits: Splits, path: Ints, last_depth: Ints, seen: Ints) -> None:
             n_open -= 1
             closed = splits[path[0, n_open]]
             last_depth[closed.player] = closed.earlier
-            parent = splits[path[0, n_open] - closed.up]
+            parent = splits[path[0, n_open] - closed.to_parent]
             if closed.most_players > parent.most_players:
                 parent.most_players = closed.most_players
         if position == len(splits):
@@ -177,39 +236,3 @@ def link(splits: Splits, path: Ints, last_depth: Ints, seen: Ints) -> None:
         path[1, depth], path[2, depth] = inherits_leaf | (split.right_value != 0.0), path_bits
         split.n_bits = n_bits if n_bits <= MOST_BITS else MOST_BITS + 1
         split.most_players = split.n_players
-
-
-@compiled
-def edge_shares(splits: Splits, shares: Floats, path_z: Floats, z: Floats) -> None:
-    """Write z, the product of the shares of a split's player's earlier edges, for each split.
-
-    `shares` are the splits' left shares, and `path_z` is (2, deepest path + 2).
-    """
-    # path_z[0, k] is the product down to the edge that the path takes below depth k - 1, and
-    # path_z[1, k] the same for the right edge, which waits until the left subtree is done.
-    path_z[0, 0] = 1.0
-    for position in range(len(splits)):
-        split = splits[position]
-        path_z[0, split.depth] = path_z[split.is_right, split.depth]
-        z[position] = path_z[0, split.earlier]
-        path_z[0, split.depth + 1] = z[position] * shares[position]
-        path_z[1, split.depth + 1] = z[position] * (1.0 - shares[position])
-
-
-@compiled
-def list_other_players(
-    splits: Splits, path: Ints, last_split: Ints, levels: Ints, players: Ints
-) -> None:
-    """List, split by split, the other players on its path and 1 + the depth of their last split.
-
-    `path` has room for the deepest path, and `last_split` holds a -1 for each player.
-    """
-    n_listed = 0
-    for position in range(len(splits)):
-        split = splits[position]
-        path[split.depth], last_split[split.player] = split.player, position
-        for level in range(np.int64(split.depth), 0, -1):
-            if last_split[path[level - 1]] != position:
-                last_split[path[level - 1]] = position
-                levels[n_listed], players[n_listed] = level, path[level - 1]
-                n_listed += 1

@@ -1,0 +1,212 @@
+"""Chooses, piece by piece, the cheapest way to the same numbers: a walk, or tables.
+
+Costs are nanoseconds, fitted on one AVX-512 core. Only their ratios matter, and a poor fit costs
+time but never accuracy.
+"""
+
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints, runs_within
+from shapquad.budgets import CACHE_BYTES, KEPT_BYTES, TASK_BYTES
+from shapquad.core.threads import run_tasks
+from shapquad.trees.flatten import MOST_BITS, Splits
+from shapquad.trees.forest import cheapest_cut
+from shapquad.trees.lookup import WIDTH, PathDependentTables
+from shapquad.trees.pairs import PairStage
+from shapquad.trees.stages import SPLITS_PER_STAGE, Problem, Stage
+from shapquad.trees.subset_sums import InterventionalTables
+from shapquad.trees.sweep import SweepStage
+from shapquad.trees.terms import TERMS_AT_ONCE, most_terms, piece_sizes, subsets_per_split
+from shapquad.trees.walk import WalkStage
+
+_WALK_PER_SPLIT = 0.15  # per split and row
+_WALK_PER_NODE = 0.11  # per quadrature node, split and row
+_WALK_PER_TERM = 0.1  # per interaction term and row
+_WALK_PER_FACTOR = 0.03  # per factor of such a term, quadrature node and row
+_PAIR_PER_SPLIT = 0.025  # per split and pair of an explained row and a background row
+_PAIR_PER_LEAF = 2.0  # per leaf and pair that reaches it
+_PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that stay alive past one more player
+_LOOK_UP_PER_TABLE = 0.9  # per table and row
+_LOOK_UP_PER_LITERAL = 0.04  # per literal and row
+_COUNT_PER_PIECE = 0.9  # per piece and background row
+_FILL_PER_PATTERN = 45.0  # per pattern and table, for touching fresh memory and moving it
+_FILL_PER_SET = 12.0  # per subset of a leaf's players and table
+_SET_UP_PER_SPLIT = 120.0  # per split of a piece with tables
+
+# With fewer rows and no background, tables never pay, so they are not even priced.
+_FEWEST_ROWS_FOR_TABLES = 64
+# Sweeping a row takes under half the time in which a block of eight is walked.
+_MOST_ROWS_TO_SWEEP = 2
+# A larger piece's splits, u and du would no longer stay in the second-level cache between blocks.
+_MOST_SPLITS_TO_WALK = CACHE_BYTES // 512
+# Cost multiplier for such a piece. Cutting it costs more than that only where the parts would each
+# repeat a very long path, as in a forest on sparse text.
+_COST_OF_MISSING_THE_CACHE = 2.0
+# Each thread has a stack. Paths that need more take fewer rows at once, down to one.
+MOST_STACK_BYTES = 2 * TASK_BYTES
+# Shorter patterns share one stage, since their tables cost less than a stage of their own.
+_FEWEST_BITS = 4
+_SPLITS_TO_PRICE_AT_ONCE = CACHE_BYTES // 32  # so that the temporary arrays stay in the cache
+_TABLE_BYTES_PER_STAGE = 3 * KEPT_BYTES // 4  # one stage may be in use beside those that are kept
+
+# Builds a stage, on whichever thread is free.
+_Builder = Callable[[], Stage]
+
+
+def plan_stages(
+    problem: Problem,
+    n_rows: int,
+    allow_tables: bool = True,
+    most_to_walk: int = _MOST_SPLITS_TO_WALK,
+) -> list[Stage]:
+    """The stages that explain `n_rows` rows at the least cost. A GPU sets `most_to_walk` to 0."""
+    forest, walking = problem.forest, _way_of_walking(problem, n_rows)
+    is_few = problem.background is None and problem.order == 1 and n_rows < _FEWEST_ROWS_FOR_TABLES
+    if is_few or not len(forest.roots):
+        builders = walk_stages(problem, forest.roots, walking)
+    else:
+        runs = runs_within(forest.splits["size"][forest.roots], _SPLITS_TO_PRICE_AT_ONCE)
+        choose = partial(_choose, problem, n_rows, allow_tables, most_to_walk)
+        walked, row_costs, tabulated = map(
+            np.concatenate, zip(*run_tasks(choose, list(runs)), strict=True)
+        )
+        builders = [
+            *walk_stages(problem, walked, walking, row_costs),
+            *_table_stages(problem, tabulated),
+        ]
+    stages = run_tasks(operator.call, builders)
+    kept_bytes = 0.0
+    for stage in stages:
+        kept_bytes += (own_bytes := stage.prepared_bytes)
+        stage.is_kept = own_bytes == 0 or kept_bytes <= KEPT_BYTES
+    return stages
+
+
+def _choose(
+    problem: Problem, n_rows: int, allow_tables: bool, most_to_walk: int, trees: slice
+) -> tuple[Ints, Floats, Ints]:
+    """The roots of these trees' pieces to walk, their costs per row, and those to tabulate."""
+    forest = problem.forest
+    first, last = forest.roots[[trees.start, trees.stop - 1]]
+    splits = forest.splits[first : last + forest.splits["size"][last]]
+    by_row = _walk_costs(problem, splits)
+    cost = n_rows * by_row
+    cost[splits["size"] > most_to_walk] *= _COST_OF_MISSING_THE_CACHE if most_to_walk else np.inf
+    if problem.order > 1:
+        cost[(most_terms(splits, problem.order) > TERMS_AT_ONCE) & (splits["size"] > 1)] = np.inf
+    is_table = np.zeros(len(splits), np.bool_)
+    if allow_tables:
+        small = np.flatnonzero(splits["n_bits"] <= MOST_BITS)
+        tables = _table_costs(problem, splits.take(small))
+        total = tables.fill + n_rows * tables.look_up
+        is_table[small] = (total < cost[small]) & (tables.n_bytes <= _TABLE_BYTES_PER_STAGE)
+        cost[is_table] = total[is_table[small]]
+    is_root = cheapest_cut(splits, cost) & (splits["most_players"] >= problem.order)
+    walked = np.flatnonzero(is_root & ~is_table)
+    return first + walked, by_row[walked], first + np.flatnonzero(is_root & is_table)
+
+
+def _way_of_walking(problem: Problem, n_rows: int) -> type[Stage]:
+    if problem.walks_pairs:
+        return PairStage
+    is_too_deep = problem.forest.stack_bytes(problem.lanes) > MOST_STACK_BYTES
+    can_sweep = problem.order == 1 and problem.background is None
+    return SweepStage if can_sweep and (n_rows <= _MOST_ROWS_TO_SWEEP or is_too_deep) else WalkStage
+
+
+def walk_stages(
+    problem: Problem, roots: Ints, kind: type[Stage], row_costs: Floats | None = None
+) -> list[_Builder]:
+    """Stages of one kind for the pieces at `roots`, which by default cost a soft walk each."""
+    forest = problem.forest
+    splits = forest.splits.take(roots)
+    if row_costs is None:
+        row_costs = _soft_walk_costs(problem, splits) * max(1, problem.n_background)
+
+    def build(run: slice) -> Stage:
+        return kind(problem, forest.cut(roots[run]), row_costs[run].sum())
+
+    return [partial(build, run) for run in runs_within(_stage_shares(problem, splits), 1.0)]
+
+
+def _stage_shares(problem: Problem, roots: Splits) -> Floats:
+    """How much of a stage's room for splits and terms each piece takes."""
+    by_terms = most_terms(roots, problem.order) / TERMS_AT_ONCE
+    return np.maximum(piece_sizes(roots) / SPLITS_PER_STAGE, by_terms)
+
+
+def _table_stages(problem: Problem, roots: Ints) -> list[_Builder]:
+    forest = problem.forest
+    kind = PathDependentTables if problem.background is None else InterventionalTables
+    splits = forest.splits.take(roots)
+    tables = _table_costs(problem, splits)
+    shares = np.maximum(_stage_shares(problem, splits), tables.n_bytes / _TABLE_BYTES_PER_STAGE)
+
+    def build(n_bits: int, which: Ints) -> Stage:
+        cost, n_bytes = tables.look_up[which].sum(), tables.n_bytes[which].sum()
+        pieces, merges_path = forest.cut(roots[which]), splits["depth"][which] > 0
+        return kind(problem, pieces, cost, n_bytes, n_bits, merges_path)
+
+    builders: list[_Builder] = []
+    lengths = np.maximum(splits["n_bits"], _FEWEST_BITS)
+    for n_bits in np.unique(lengths).tolist():
+        alike = np.flatnonzero(lengths == n_bits)
+        builders += [partial(build, n_bits, alike[run]) for run in runs_within(shares[alike], 1.0)]
+    return builders
+
+
+def _soft_walk_costs(problem: Problem, roots: Splits) -> Floats:
+    """The cost of the soft walk for one row, for the piece at each root."""
+    is_one_node = len(problem.index.rule(2).nodes) == 1
+    n_nodes = 1 if is_one_node else np.maximum(1, (roots["most_players"] - problem.order + 2) // 2)
+    per_split: float | Floats = _WALK_PER_SPLIT + _WALK_PER_NODE * n_nodes
+    if problem.order > 1:
+        per_term = _WALK_PER_TERM + _WALK_PER_FACTOR * problem.order * n_nodes
+        per_split = (
+            per_split + subsets_per_split(roots["most_players"] - 1, problem.order) * per_term
+        )
+    return piece_sizes(roots).astype(np.float64) * per_split
+
+
+def _walk_costs(problem: Problem, trees: Splits) -> Floats:
+    """The cost of one row without tables, for the piece at each split of some whole trees."""
+    if not problem.walks_pairs:
+        return _soft_walk_costs(problem, trees) * max(1, problem.n_background)
+    survivors = _PAIRS_LEFT_PER_PLAYER ** np.arange(trees["n_players"].max() + 1)
+    totals = np.cumsum((2 - trees["n_subtrees"]) * survivors[trees["n_players"]])
+    leaves = totals[np.arange(len(trees)) + trees["size"] - 1] - np.append(0.0, totals[:-1])
+    return _PAIR_PER_LEAF * problem.n_background * leaves + (
+        _PAIR_PER_SPLIT * max(problem.lanes, problem.n_background) * piece_sizes(trees)
+    )
+
+
+class _TableCosts(NamedTuple):
+    n_bytes: Floats
+    look_up: Floats  # paid for each row
+    fill: Floats  # paid once
+
+
+def _table_costs(problem: Problem, roots: Splits) -> _TableCosts:
+    """The costs of tables for the piece at each root, which must have at most MOST_BITS bits."""
+    size, n_bits = roots["size"].astype(np.int64), roots["n_bits"].astype(np.int64)
+    n_splits, n_patterns = piece_sizes(roots), 1 << n_bits
+    n_players = np.minimum(n_bits, roots["n_players"] - 1 + size)
+    n_targets = np.minimum(
+        subsets_per_split(n_players, problem.order + 1), most_terms(roots, problem.order)
+    )
+    n_tables = np.ceil(n_targets / WIDTH)
+    finding = _LOOK_UP_PER_LITERAL * np.where(roots["depth"] > 0, n_splits, n_bits)
+    if problem.background is None:
+        solving = np.maximum(n_patterns, problem.lanes) * _soft_walk_costs(problem, roots)
+    else:
+        n_sets = 1 << roots["most_players"]
+        solving = (size + 1) * n_tables * (_FILL_PER_SET * n_sets + 2 * n_patterns)
+        solving += problem.n_background * (_COUNT_PER_PIECE + finding)
+    fill = solving + _FILL_PER_PATTERN * n_tables * n_patterns + _SET_UP_PER_SPLIT * n_splits
+    look_up = _LOOK_UP_PER_TABLE * n_tables + finding
+    return _TableCosts(n_tables * n_patterns * WIDTH * 8, look_up, fill)
