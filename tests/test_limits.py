@@ -10,7 +10,7 @@ import pytest
 from sklearn.ensemble import RandomForestRegressor
 
 import shapquad as sq
-from shapquad import limits, memory
+from shapquad import budgets, limits, memory
 from shapquad.core.threads import thread_count
 from tests.random_trees import random_ensemble, random_rows
 
@@ -113,15 +113,15 @@ def test_trees_that_cannot_fit_are_refused_before_they_are_copied(monkeypatch):
     rows = np.random.default_rng(0).normal(size=(200, 5))
     forest = RandomForestRegressor(3, random_state=0).fit(rows, rows)
     monkeypatch.setattr(memory, "_ALWAYS_FITS", 10_000)
-    monkeypatch.setattr(memory, "usable_bytes", lambda: memory._WORKING_ROOM + 10_000)
+    monkeypatch.setattr(memory, "usable_bytes", lambda: budgets.WORKING_BYTES + 10_000)
     with pytest.raises(sq.TooLargeError, match="Reading these trees"):
         sq.Explainer(forest)
     with pytest.raises(sq.TooLargeError, match="Laying out these trees"):
         sq.Explainer(random_ensemble(0, n_trees=20))
 
 
-@pytest.mark.parametrize("step", ["forest.flatten_trees", "game.plan", "stages.to_blocks"])
+@pytest.mark.parametrize("step", ["forest.flatten_trees", "game.plan_stages", "stages.to_blocks"])
 def test_an_allocation_that_fails_all_the_same_is_a_refusal(step, monkeypatch):
-    monkeypatch.setattr(f"shapquad.trees.build.{step}", lambda *_: np.empty(2**60, np.uint8))
+    monkeypatch.setattr(f"shapquad.trees.{step}", lambda *_: np.empty(2**60, np.uint8))
     with pytest.raises(sq.TooLargeError, match="more memory than can be had"):
         sq.explain(random_ensemble(0), random_rows(0, 3))

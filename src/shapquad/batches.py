@@ -11,17 +11,24 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from shapquad import budgets
+from shapquad.data import as_table
 from shapquad.data.cells import is_missing
+from shapquad.data.columns import ColumnMatcher
 from shapquad.data.pyarrow import ArrowTable
 from shapquad.explainer import Explainer
 from shapquad.indices import Index
-from shapquad.models.reading import Reading
-from shapquad.results.flat_columns import Direction, flat_columns
-from shapquad.results.keys import ALL, by_name
+from shapquad.models.schemas import InputSchema
+from shapquad.results.explanation import Direction, flat_columns
+from shapquad.results.selection import ALL, by_name
 
-# A call has a fixed cost of some milliseconds, mostly the check against the model's own library.
+# A call has a fixed cost of some milliseconds, which is negligible beside this many rows.
 _MOST_ROWS = 2**17
-_VALUES_PER_BATCH = 2**23  # 64 MiB
+
+
+def rows_per_batch(numbers_per_row: int) -> int:
+    """The rows of a batch. It takes a quarter of the budget, as several are held at once."""
+    return max(1, min(_MOST_ROWS, budgets.WORKING_BYTES // (4 * 8 * max(1, numbers_per_row))))
 
 
 @dataclass(frozen=True)
@@ -45,28 +52,24 @@ class BatchExplainer:
 
     @property
     def batch_rows(self) -> int:
-        """As many rows as make the fixed cost of a call vanish, in bounded memory."""
-        width = len(self.explainer.feature_names) * np.size(self.explainer.base_value)
-        return max(1, min(_MOST_ROWS, _VALUES_PER_BATCH // width))
+        explainer = self.explainer
+        return rows_per_batch(len(explainer.feature_names) * np.size(explainer.base_value))
 
     def needed(self, names: Sequence[Hashable]) -> tuple[list[Hashable], list[Hashable]]:
-        """Among a table's columns: the model's, in its order, and all that must be read."""
+        """The names of the model's inputs, in its order, and of all columns that must be read."""
         others = [*self.keep, *([] if self.offset is None else [self.offset])]
-        by_name(others, names, "column")
-        reading = self.explainer.reading
-        inputs = list(names)
-        if reading is not None and reading.input_names is not None:
-            wanted = {name: place for place, name in enumerate(reading.input_names)}
-            named = [name for name in names if reading.spell_name(name) in wanted]
-            named.sort(key=lambda name: wanted[reading.spell_name(name)])
-            # If any is missing, the explainer says so, and shows all the columns that there are.
-            inputs = named if len(named) >= len(wanted) else inputs
-        elif reading is not None and len(names) > reading.n_inputs:
-            inputs = [name for name in names if name not in others]
+        set_aside, inputs = by_name(others, names, "column"), list(names)
+        if (reading := self.explainer.reading) is not None:
+            schema = reading.inputs
+            columns = ColumnMatcher(names, schema.spell_name).inputs(
+                schema.count, schema.names, set_aside
+            )
+            inputs = [names[column] for column in columns]
         return inputs, list(dict.fromkeys([*others, *inputs]))
 
     def __call__(self, inputs: Any, offset: Any = None) -> pa.Table:
         """The columns that follow the kept ones, for a frame of the model's columns."""
+        inputs = as_table(inputs).borrowed()
         explanation, output = self.explainer(inputs, self.index, offset=offset), None
         chosen = ALL if self.output_name is None else self.output_name
         if not self.index.is_efficient:
@@ -109,27 +112,21 @@ def rebatch(batches: Iterable[pa.RecordBatch], n_rows: int) -> Iterator[pa.Table
         yield pa.Table.from_batches(held)
 
 
-def with_categories(inputs: pa.Table, reading: Reading | None) -> pa.Table:
-    """Give the category type back to columns whose labels are numbers.
+def with_categories(inputs: pa.Table, schema: InputSchema) -> pa.Table:
+    """Give the category type back to those of a model's inputs whose labels are numbers.
 
     Neither files nor Spark keep it for them, and boosters would take plain numbers for codes.
     """
-    if reading is None:
-        return inputs
-    _require_no_unplaced_numbers(inputs, reading)
-    spelled = [reading.spell_name(name) for name in inputs.column_names]
-    names = reading.input_names or spelled
-    for column, known in reading.labels.items():
-        are_numbers = isinstance(known, Iterable) and any(_is_number(k) for k in known)
-        if are_numbers and column < len(names) and names[column] in spelled:
-            at = spelled.index(names[column])
+    _require_no_unplaced_numbers(inputs, schema)
+    for at, known in schema.labels.items():
+        if isinstance(known, Iterable) and any(map(_is_number, known)):
             inputs = inputs.set_column(at, inputs.field(at).name, as_categories(inputs[at]))
     return inputs
 
 
-def _require_no_unplaced_numbers(inputs: pa.Table, reading: Reading) -> None:
+def _require_no_unplaced_numbers(inputs: pa.Table, schema: InputSchema) -> None:
     """LightGBM may know labels but not their columns, and takes a table of numbers for codes."""
-    unplaced = () if reading.labels else getattr(reading.encode, "labels", None) or ()
+    unplaced = () if schema.labels else getattr(schema.encode, "labels", None) or ()
     if (
         any(_is_number(k) and k != code for known in unplaced for code, k in enumerate(known))
         and len(inputs)

@@ -23,7 +23,7 @@ from shapquad.data import as_table
 from shapquad.data.cells import is_missing
 from shapquad.explainer import Explainer
 from shapquad.indices import Index, Shapley
-from shapquad.results.flat_columns import Direction
+from shapquad.results.explanation import Direction
 
 _SHAPLEY = Shapley()
 # Enough for a job that compares a few models, without holding on to every model it ever saw.
@@ -74,9 +74,9 @@ def explain_dask(
     converts = dask.config.get("dataframe.convert-string", None) is not False
     reader = _PartitionReader(make_meta(frame)[inputs], converts)
     meta = _explain_pandas(job, make_meta(frame), reader)
-    parcel = _Parcel(job, cloudpickle.dumps)
+    packed = _PackedJob(job, cloudpickle.dumps)
     # One node of the graph, which each worker fetches once. Scattered data would die with a worker.
-    shared = delayed(parcel, name=f"explainer-{parcel.key}", traverse=False)
+    shared = delayed(packed, name=f"explainer-{packed.key}", traverse=False)
     return frame.map_partitions(_dask_task, shared, reader, thread_count(n_jobs), meta=meta)
 
 
@@ -119,16 +119,16 @@ def explain_spark(
     types = [field.dataType for field in frame.schema[:n_kept]]
     types += [field.dataType for field in from_arrow_schema(empty.schema)]
     schema = StructType(list(map(StructField, _positions(len(types)), types)))
-    parcel = _Parcel(job, cloudpickle.dumps)
+    packed = _PackedJob(job, cloudpickle.dumps)
     if type(frame).__module__.startswith("pyspark.sql.connect."):
-        parcel.upload_if_large(frame.sparkSession)
+        packed.upload_if_large(frame.sparkSession)
 
-    # Spark broadcasts a stage's function, and with it the parcel, once to each executor.
+    # Spark broadcasts a stage's function, and with it the packed job, once to each executor.
     def task(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         from pyspark import TaskContext
 
         context: Any = TaskContext.get()
-        job = parcel.unpack(n_jobs or max(1, int(context.cpus())))
+        job = packed.unpack(n_jobs or max(1, int(context.cpus())))
         for table in rebatch(batches, job.batch_rows):
             table = table.rename_columns(needed)
             result = side_by_side(table.select(job.keep), _arrow_values(job, table, inputs))
@@ -137,7 +137,7 @@ def explain_spark(
     return frame.mapInArrow(task, schema).toDF(*job.keep, *empty.column_names)
 
 
-class _Parcel:
+class _PackedJob:
     """A job on its way to the workers, which a scheduler can pass on without loading the model."""
 
     def __init__(self, job: BatchExplainer, dumps: Callable[[Any], bytes]) -> None:
@@ -155,7 +155,7 @@ class _Parcel:
                 session.addArtifacts(str(path), file=True)
             self._explainer = None
 
-    def _packed(self) -> bytes:
+    def _compressed(self) -> bytes:
         if self._explainer is not None:
             return self._explainer
         from pyspark import SparkFiles
@@ -168,7 +168,7 @@ class _Parcel:
             if self._digest not in _unpacked:
                 if len(_unpacked) == _EXPLAINERS_TO_KEEP:
                     del _unpacked[next(iter(_unpacked))]
-                _unpacked[self._digest] = pickle.loads(zlib.decompress(self._packed()))
+                _unpacked[self._digest] = pickle.loads(zlib.decompress(self._compressed()))
                 _ = _unpacked[self._digest].base_value  # builds the game, for all threads
             explainer = copy.copy(_unpacked[self._digest])
         explainer.n_jobs, explainer.progress = n_jobs, False
@@ -177,7 +177,7 @@ class _Parcel:
 
 @dataclass(frozen=True)
 class _PartitionReader:
-    """Undoes or refuses what Dask does to labels.
+    """Restores the labels that Dask turns into text, or refuses them if that is ambiguous.
 
     Attributes:
         meta: The model's columns without rows, in the types that Dask promises.
@@ -191,7 +191,7 @@ class _PartitionReader:
     def inputs(self, partition: Any, explainer: Explainer) -> Iterator[Any]:
         """Yield the model's columns. A refusal of them also names Dask's way out."""
         rows, reading = partition[list(self.meta.columns)], explainer.reading
-        labels = {} if reading is None else reading.labels
+        labels = {} if reading is None else reading.inputs.labels
         suspects, uncertain = [], []
         for column, (name, promised) in enumerate(self.meta.dtypes.items()):
             cells, known = rows.iloc[:, column], labels.get(column, ())
@@ -236,7 +236,9 @@ def _with_column(rows: Any, column: int, cells: Any) -> Any:
 def _is_read(explainer: Explainer, column: int) -> bool:
     if (reading := explainer.reading) is None:
         return True
-    return column in reading.sources or any(column in each for each in reading.combinations)
+    return column in reading.inputs.sources or any(
+        column in each for each in reading.inputs.combinations
+    )
 
 
 def _knows_flags_as_text(known: Container[Hashable]) -> bool:
@@ -249,7 +251,7 @@ def _are_flags(labels: list[Any]) -> bool:
 
 
 def _has_own_levels(cells: Any, promised: Any) -> bool:
-    """Whether a partition numbers its categories by itself, as it does if Dask knows none."""
+    """Whether a partition has its own category codes, as it does if Dask's are unknown."""
     if cells.dtype != "category" or not cells.notna().any():
         return False
     return promised != "category" or list(cells.cat.categories) != list(promised.categories)
@@ -266,7 +268,7 @@ def _require_no_codes(explainer: Explainer, rows: Any, column: int, name: Hashab
     moved = rows.iloc[:, column].cat.set_categories([*first, *levels] if first else levels[::-1])
     reading = explainer.reading
     before, after = (
-        explainer.predict(each) if reading is None else reading.encode(as_table(each))
+        explainer.predict(each) if reading is None else reading.inputs.encode(as_table(each))
         for each in (rows, _with_column(rows, column, moved))
     )
     if not np.array_equal(before, after, equal_nan=True):
@@ -297,8 +299,8 @@ def _job(explainer: Explainer, index: Index, keep: Any, *options: Any) -> BatchE
     return BatchExplainer(explainer, index, kept, *options)
 
 
-def _dask_task(rows: Any, parcel: _Parcel, reader: _PartitionReader, n_jobs: int) -> Any:
-    return _explain_pandas(parcel.unpack(n_jobs), rows, reader)
+def _dask_task(rows: Any, packed: _PackedJob, reader: _PartitionReader, n_jobs: int) -> Any:
+    return _explain_pandas(packed.unpack(n_jobs), rows, reader)
 
 
 def _explain_pandas(job: BatchExplainer, rows: Any, reader: _PartitionReader) -> Any:
@@ -315,8 +317,9 @@ def _explain_pandas(job: BatchExplainer, rows: Any, reader: _PartitionReader) ->
 
 def _arrow_values(job: BatchExplainer, table: pa.Table, inputs: list[Hashable]) -> pa.Table:
     offset = None if job.offset is None else table[job.offset].to_numpy()
+    rows, reading = table.select(inputs), job.explainer.reading
     try:
-        return job(with_categories(table.select(inputs), job.explainer.reading), offset)
+        return job(rows if reading is None else with_categories(rows, reading.inputs), offset)
     except ValueError as error:
         if "category type" in str(error) or "category column" in str(error):
             error.add_note("Spark has no category type. pandas and explain_dask have one.")

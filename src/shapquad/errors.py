@@ -1,13 +1,15 @@
 """The errors that callers may want to tell apart. All are a ValueError or a TypeError."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+
+_NAMES_IN_A_MESSAGE = 12
 
 
 class UnsupportedModelError(TypeError, ValueError):
     """The model cannot be explained exactly. The message says why, and what to do instead."""
 
-    # The message as far as it does not depend on which model the caller holds, if one can sample.
+    # The message without its advice to use `estimate`, which differs from model to model.
     before_sampling_advice: str | None = None
 
 
@@ -23,9 +25,15 @@ class ModelWasEdited(Exception):
     """Tells the guard that the library no longer holds the model that was read."""
 
 
+def listing(names: Sequence[Hashable]) -> str:
+    """The first few names, quoted, for a message."""
+    shown = ", ".join(map(repr, names[:_NAMES_IN_A_MESSAGE]))
+    return shown + (", ..." if len(names) > _NAMES_IN_A_MESSAGE else "")
+
+
 @contextmanager
 def respelled(options: Mapping[str, str]) -> Iterator[None]:
-    """Messages name `Explainer`'s options. This gives them the spelling of another interface."""
+    """Rewrite `Explainer`'s options in error messages as another interface spells them."""
     try:
         yield
     except (TypeError, ValueError) as error:

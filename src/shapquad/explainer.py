@@ -111,7 +111,7 @@ class Explainer:
             require_same_order("background_weights", background_weights, labels)
             if names is None and table.n_columns == reading.n_inputs:
                 names = table.names
-        features = Features(reading, groups, names)
+        features = Features(reading.inputs, groups, names)
         given = table, background_weights, output, tolerance, device, check_additivity
         with working(n_jobs):
             self._model = PreparedModel(reading, features, *given)

@@ -15,7 +15,7 @@ from pathlib import Path
 from shapquad.lazy import load
 
 _MEMBERSHIPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
-# The lines of memory.stat, in versions 2 and 1, for what the kernel cannot drop to make room.
+# The lines of memory.stat, in versions 2 and 1, for what Linux cannot drop to make room.
 _HELD = ("anon", "shmem"), ("total_rss", "total_shmem")
 
 
@@ -48,7 +48,7 @@ def usable_bytes() -> float:
 
 @cache
 def _other_cores() -> int:
-    """On Windows, whose affinity psutil knows, and on macOS, which has none."""
+    """The usable cores on Windows, whose affinity psutil knows, and on macOS, which has none."""
     psutil = load("psutil")
     with suppress(AttributeError, OSError, psutil.Error):
         return len(psutil.Process().cpu_affinity()) or os.cpu_count() or 1
@@ -69,7 +69,7 @@ def _cpu_quota() -> float:
 def _groups(controller: str) -> Iterator[Path]:
     """The folders of the process's control group and of its ancestors, whose limits bind it too.
 
-    A container may see its own group at the top, under a path that is the host's and not there.
+    In a container, the group's files may be in the top folder, and the listed path may not exist.
     """
     yield from (_GROUPS, _GROUPS / controller)
     for line in _read(_MEMBERSHIPS).splitlines():

@@ -4,32 +4,33 @@ import functools
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
+from shapquad import budgets
 from shapquad.errors import TooLargeError
 from shapquad.limits import usable_bytes
 
 Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+Returned = TypeVar("Returned")
 
 # Asking the operating system takes longer than a one-row explanation, so small requests skip it.
-_ALWAYS_FITS = 64 * 2**20
-# What a call takes beside its large arrays: chunks, tables, and the compiled code.
-_WORKING_ROOM = 256 * 2**20
+_ALWAYS_FITS = budgets.WORKING_BYTES // 4
 
 
 def require_memory(n_bytes: float, what: str, way_out: str) -> None:
     """Raise if `what`, which takes `n_bytes`, is more than this process can have."""
-    if n_bytes > _ALWAYS_FITS and n_bytes > (limit := max(0, usable_bytes() - _WORKING_ROOM)):
+    if n_bytes <= _ALWAYS_FITS:
+        return
+    if n_bytes > (limit := max(0, usable_bytes() - budgets.WORKING_BYTES)):
         raise TooLargeError(
             f"{what} would take {_gigabytes(n_bytes)}, but only {_gigabytes(limit)} of memory "
             f"can be had. {way_out.rstrip('.')}."
         )
 
 
-def refusing_if_short(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-    """Report an allocation that fails in `function` as a refusal. No estimate foresees them all."""
+def refusing_if_short(function: Callable[Arguments, Returned]) -> Callable[Arguments, Returned]:
+    """Turn a MemoryError in `function` into a TooLargeError, since estimates can fall short."""
 
     @functools.wraps(function)
-    def refusing(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
+    def refusing(*args: Arguments.args, **options: Arguments.kwargs) -> Returned:
         try:
             return function(*args, **options)
         except TooLargeError:

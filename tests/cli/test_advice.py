@@ -17,7 +17,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeRegressor
 
 import shapquad as sq
-from shapquad.cli.advice import for_the_command
+from shapquad.cli.messages import for_the_command
 from shapquad.memory import require_memory
 from tests.cli.loans import FEATURES, assert_matches_library, explained, fitted, loans, saved
 
@@ -146,14 +146,14 @@ def allow_only(n_bytes, module, monkeypatch):
     def require(needed, *words):
         require_memory(needed if needed <= n_bytes else 1e30, *words)
 
-    monkeypatch.setattr(f"shapquad.core.{module}.require_memory", require)
+    monkeypatch.setattr(f"shapquad.{module}.require_memory", require)
 
 
 def test_group(advice, monkeypatch):
     X, model = loans()[FEATURES], fitted("xgboost")
     X.to_parquet("data.parquet")
     X[:9].to_parquet("background.parquet")
-    allow_only(24 * 2**2, "trees.rules", monkeypatch)  # enough for two players
+    allow_only(24 * 2**2, "trees.terms", monkeypatch)  # enough for two players
     arguments = saved("xgboost"), "data.parquet", "--background", "background.parquet"
     [words] = advice(r"--\w+", *arguments)
     result = explained(*arguments, *words, "Rest=Loan amount,Job,Branch,Grade")
@@ -163,7 +163,7 @@ def test_group(advice, monkeypatch):
 
 def test_a_report_that_is_too_large_does_not_advise_sparse_values(refusal, monkeypatch):
     loans().to_parquet("data.parquet")
-    allow_only(1000, "calls", monkeypatch)
+    allow_only(1000, "core.run", monkeypatch)
     line = refusal("report", saved("pipeline"), "data.parquet")
     assert line.endswith("Explain fewer rows at a time.")
 

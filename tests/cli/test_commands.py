@@ -211,7 +211,7 @@ def signalled(name, on_hangup):
     script = f"""
 import signal, sys
 from shapquad import batches, cli
-from shapquad.cli.outputs import Writer
+from shapquad.cli.writing import Writer
 
 def write(self, table, write=Writer.write):
     write(self, table)
@@ -279,7 +279,7 @@ def test_the_demos_steps_add_up(capsys):
 
 
 def test_without_the_extra_it_says_what_to_install(refusal, monkeypatch):
-    monkeypatch.setattr(cli, "find_spec", lambda name: None)
+    monkeypatch.setattr(cli.entry, "find_spec", lambda name: None)
     assert 'pip install "shapquad[cli]"' in refusal("demo")
 
 

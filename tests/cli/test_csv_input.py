@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import shapquad as sq
 from shapquad import batches
-from shapquad.cli.numbers import Numbers
+from shapquad.cli.parsers import NumberParser
 from tests.cli.loans import FEATURES, assert_matches_library, explained, inputs_for, loans, saved
 
 KINDS = ["xgboost", "lightgbm", "catboost", "histogram", "pipeline"]
@@ -257,6 +257,6 @@ def test_long_lines_with_semicolons():
 @given(st.lists(st.floats(allow_nan=False), min_size=1), st.sampled_from(".,"))
 def test_every_float_comes_back_to_the_bit(values, mark):
     cells = pa.array([f" {value!r} ".replace(".", mark) for value in [*values, 0.5]])
-    numbers = Numbers(None, ";")
+    numbers = NumberParser(None, ";")
     numbers.learn([cells])
     assert numbers(cells).to_pylist() == [*values, 0.5]

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import shapquad as sq
-from shapquad.results.flat_columns import flat_columns, reason_columns
+from shapquad.results.explanation import flat_columns, reason_columns
 from tests.results.examples import (
     CONTAINERS,
     VALUES,
@@ -189,7 +189,7 @@ def test_wide_sparse_values_are_never_made_dense():
 def test_importing_and_plain_columns_need_no_frame_or_plot_library():
     script = """
 import sys, numpy as np, shapquad as sq
-from shapquad.results.flat_columns import flat_columns
+from shapquad.results.explanation import flat_columns
 result = sq.Explanation(values=np.eye(2), base_values=np.zeros(2), data=np.eye(2),
                         feature_names=["a", "b"], game="path-dependent", index=sq.Shapley())
 assert flat_columns(result, reasons=1)["reason_1"].tolist() == ["a = 1", "b = 1"]

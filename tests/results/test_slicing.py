@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import shapquad as sq
 from shapquad.data import as_table
-from shapquad.results.values import dense
+from shapquad.data.convert import as_dense
 from tests.results import examples
 from tests.results.examples import CONTAINERS, VALUES, applicants, as_sparse, with_classes
 
@@ -106,10 +106,10 @@ def test_sparse_values_slice_like_dense_ones(outputs, rows, features):
     values = np.random.default_rng(0).integers(-1, 2, (5, 4, *outputs)).astype(float)
     chosen = examples.explanation(as_sparse(values), as_sparse(np.eye(5, 4)))[rows, features]
     assert not isinstance(chosen.values, np.ndarray)
-    assert_array_equal(dense(chosen.values), values[rows][:, features])
+    assert_array_equal(as_dense(chosen.values), values[rows][:, features])
     assert_array_equal(chosen.outputs, 10 + values[rows].sum(axis=1))
     if outputs:
-        assert_array_equal(dense(chosen.take(outputs=-1).values), values[rows][:, features, -1])
+        assert_array_equal(as_dense(chosen.take(outputs=-1).values), values[rows][:, features, -1])
 
 
 def test_loops_arrays_and_pickles():

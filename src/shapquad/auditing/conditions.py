@@ -14,14 +14,14 @@ from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.encoders import Categories, CheckingEncoder, ColumnEncoder
 
 
-class Wording:
-    """Words the conditions that one row faces. `inputs` holds it, and `encoded` is its columns."""
+class ConditionWriter:
+    """Writes the conditions for one row, given as its `inputs` and as its `encoded` columns."""
 
     def __init__(self, reading: Reading, inputs: Table, encoded: Floats) -> None:
         assert isinstance(reading.form, TreeEnsemble)
         self._reading, self._form, self._encoded = reading, reading.form, encoded
         self._inputs = inputs
-        self._names = inputs.names or reading.input_names
+        self._names = inputs.names or reading.inputs.names
         self._n_plain, self._recodings = _see_through(reading, inputs)
         self._made_names = _transformed_names(reading)
         self._set_of = {node: at for at, node in enumerate(self._form.categories.nodes.tolist())}
@@ -32,14 +32,14 @@ class Wording:
         if (node, is_left) not in self._texts:
             column = int(self._form.feature[node])
             text = self._comparison(node, column, is_left)
-            if np.isnan(self._encoded[column]):  # only then does it matter where gaps go
+            if np.isnan(self._encoded[column]):  # only then does the route of missing values matter
                 takes_gaps = self._form.missing_left[node] == is_left
                 text = f"({text} or missing)" if takes_gaps else f"{text}, not missing"
             self._texts[node, is_left] = text
         return self._texts[node, is_left]
 
     def _comparison(self, node: int, column: int, is_left: bool) -> str:
-        source = int(self._reading.sources[column])
+        source = int(self._reading.inputs.sources[column])
         name, labels = self._name(source), self._labels(source)
         is_set = node in self._set_of
         if column >= self._n_plain or (source in self._recodings and not labels):
@@ -53,8 +53,10 @@ class Wording:
         return f"{name} {'in' if is_left else 'not in'} {{{listed}}}"
 
     def _name(self, source: int) -> str:
-        n_inputs = self._reading.n_inputs
-        members = self._reading.combinations[source - n_inputs] if source >= n_inputs else [source]
+        n_inputs = self._reading.inputs.count
+        members = (
+            self._reading.inputs.combinations[source - n_inputs] if source >= n_inputs else [source]
+        )
         return ", ".join(str(self._names[at]) if self._names else f"x{at}" for at in members)
 
     def _labels(self, source: int) -> dict[float, Hashable]:

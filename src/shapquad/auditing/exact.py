@@ -9,14 +9,14 @@ from math import factorial
 import numpy as np
 
 from shapquad.arrays import Bools, Ints
-from shapquad.auditing.conditions import Wording
+from shapquad.auditing.conditions import ConditionWriter
 from shapquad.core.features import Features, Groups
 from shapquad.data import as_table
-from shapquad.errors import TooLargeError, UnsupportedModelError, respelled
+from shapquad.errors import TooLargeError, UnsupportedModelError, listing, respelled
 from shapquad.models.reading import Reading
 from shapquad.models.trees import LEAF, TreeEnsemble
 from shapquad.readers import read_model
-from shapquad.results import keys
+from shapquad.results import selection
 from shapquad.results.audit import Audit, AuditLeaf
 from shapquad.trees import paths
 
@@ -62,12 +62,12 @@ def audit(
     chosen = _choose_trees(form, output, trees)
     _require_small(form, chosen)
 
-    features = Features(reading, groups, table.names)
+    features = Features(reading.inputs, groups, table.names)
     layout = features.layout(table)
     inputs = layout.inputs(table)
-    encoded = reading.encode(inputs)
+    encoded = reading.inputs.encode(inputs)
     row_goes_left = paths.goes_left(form, encoded)
-    wording = Wording(reading, inputs, encoded[0])
+    writer = ConditionWriter(reading, inputs, encoded[0])
     # A player is one feature or, in CatBoost, a combination whose features share its part.
     sharers = [[feature] for feature in range(features.count)] + features.combinations
 
@@ -82,7 +82,7 @@ def audit(
                 for feature in sharers[player]:
                     owner = layout.feature_names[layout.place[feature]]
                     parts[owner] = parts.get(owner, 0) + part / len(sharers[player])
-            conditions = tuple(wording.condition(*edge) for edge in edges)
+            conditions = tuple(writer.condition(*edge) for edge in edges)
             is_reached = all(is_met for _, is_met in factors.values())
             leaves.append(AuditLeaf(tree, node - root, conditions, is_reached, value, base, parts))
     return Audit(
@@ -91,7 +91,7 @@ def audit(
         feature_names=list(layout.feature_names),
         data=layout.data(table),
         output_name=name,
-        scale=reading.scale,
+        scale=reading.outputs.scale,
         inexact_reason=reading.inexact_reason,
     )
 
@@ -153,13 +153,13 @@ def _leaf_parts(value: Fraction, factors: Factors) -> tuple[Fraction, dict[int, 
 
 def _choose_output(reading: Reading, wanted: Hashable | None) -> tuple[int, Hashable | None]:
     """The output's position, and its name if it needs one."""
-    names = list(reading.output_names or range(reading.form.n_outputs))
+    names = list(reading.outputs.names or range(reading.form.n_outputs))
     if wanted is not None and wanted in names:
         return names.index(wanted), wanted
-    if wanted is None and len(names) <= (2 if reading.is_classifier else 1):
-        return len(names) - 1, names[-1] if reading.output_names else None
+    if wanted is None and len(names) <= (2 if reading.outputs.is_classifier else 1):
+        return len(names) - 1, names[-1] if reading.outputs.names else None
     raise ValueError(
-        f"output_name must be one of the model's outputs ({keys.listing(names)}), not {wanted!r}."
+        f"output_name must be one of the model's outputs ({listing(names)}), not {wanted!r}."
     )
 
 
@@ -167,7 +167,7 @@ def _choose_trees(form: TreeEnsemble, output: int, wanted: Iterable[int] | None)
     """Those of the wanted trees that add to the output."""
     chosen = np.arange(form.n_trees)
     if wanted is not None:
-        chosen = np.unique(chosen[keys.by_position(list(wanted), form.n_trees, "tree")])
+        chosen = np.unique(chosen[selection.by_position(list(wanted), form.n_trees, "tree")])
     first = form.tree_output[chosen]
     return chosen[(first <= output) & (output < first + form.value.shape[1])]
 

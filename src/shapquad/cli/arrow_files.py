@@ -10,6 +10,8 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shapquad.batches import rows_per_batch
+
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # Such a table's folder also holds the rows of earlier versions, and only its log tells them apart.
 _LOGS = {"_delta_log": "Delta", ".hoodie": "Hudi"}
@@ -26,7 +28,7 @@ class _ParquetPart:
         return self._n_rows
 
     def batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        n_rows = max(1, min(2**17, 2**23 // max(1, len(names))))
+        n_rows = rows_per_batch(len(names))
         # Without these, Arrow holds a whole row group, or all that it has read, in memory.
         with pq.ParquetFile(self.path, pre_buffer=False, buffer_size=2**18) as file:
             yield from file.iter_batches(n_rows, columns=names, use_threads=False)
@@ -69,7 +71,7 @@ def files_in(folder: Path) -> list[Path]:
 
 
 class ArrowFiles:
-    """The same interface as `CsvFile`.
+    """One file or a folder of them, with the same interface as `CsvFile`.
 
     Attributes:
         text_columns: The columns that folders such as `year=2024` spell, which have no type.
@@ -152,7 +154,7 @@ def _hive_keys(file: Path) -> dict[str, str | None]:
 
 
 def _computable(kind: pa.DataType) -> pa.DataType:
-    """A type for the same values that Arrow's compute functions take, as they do not its newest."""
+    """An equivalent type that Arrow's compute functions accept; they reject its newest types."""
     if pa.types.is_dictionary(kind):
         return pa.dictionary(pa.int32(), _computable(kind.value_type), kind.ordered)
     if pa.types.is_decimal(kind) and kind.bit_width < 128:

@@ -8,14 +8,12 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from shapquad.cli.advice import for_the_command
 from shapquad.cli.demo import run_demo
-from shapquad.cli.entry import say
 from shapquad.cli.jobs import SharedOptions, prepare
-from shapquad.cli.outputs import SUFFIXES
-from shapquad.cli.streaming import explain_file
+from shapquad.cli.messages import for_the_command, say
+from shapquad.cli.writing import SUFFIXES, explain_file
 from shapquad.plots.report import report as write_report
-from shapquad.results import wording
+from shapquad.results import display
 
 app = typer.Typer(
     help="Exact Shapley values for tree ensembles and kernel models. Try: shapquad demo",
@@ -26,12 +24,12 @@ app = typer.Typer(
 )
 
 
-class Scale(StrEnum):
+class ScaleChoice(StrEnum):
     raw = "raw"
     response = "response"
 
 
-class Direction(StrEnum):
+class DirectionChoice(StrEnum):
     both = "both"
     up = "up"
     down = "down"
@@ -46,7 +44,9 @@ Data = Annotated[
 Page = Annotated[Path, Option("--output", "-o", help="The HTML file to write.")]
 Background = Annotated[Path | None, Option(help="Rows whose values an absent feature takes.")]
 IndexName = Annotated[str, Option(help="shapley, banzhaf, banzhaf:P or beta:ALPHA,BETA.")]
-OnScale = Annotated[Scale, Option(help="The model's additive scale, or its probability or mean.")]
+OnScale = Annotated[
+    ScaleChoice, Option(help="The model's additive scale, or its probability or mean.")
+]
 Class = Annotated[str | None, Option("--class", help="The one class or target to explain.")]
 Keep = Annotated[
     list[str] | None,
@@ -93,11 +93,13 @@ def explain(
     output: Annotated[Path, Option("--output", "-o", help="A .parquet, .csv or .tsv file.")],
     background: Background = None,
     index: IndexName = "shapley",
-    scale: OnScale = Scale.raw,
+    scale: OnScale = ScaleChoice.raw,
     class_name: Class = None,
     keep: Keep = None,
     reasons: Annotated[int, Option(min=0, help="How many top reasons to add to each row.")] = 0,
-    direction: Annotated[Direction, Option(help="Which way reasons push.")] = Direction.both,
+    direction: Annotated[
+        DirectionChoice, Option(help="Which way reasons push.")
+    ] = DirectionChoice.both,
     offset: Offset = None,
     group: Group = None,
     transformed: Transformed = False,
@@ -119,14 +121,14 @@ def explain(
 
     about = job.explainer(source.no_rows().inputs, job.index)
     about = about if job.output_name is None else about.single_output(job.output_name)
-    left_out = wording.count(source.file.n_empty, "empty row")
+    left_out = display.count(source.file.n_empty, "empty row")
     say(
-        f"wrote {wording.count(n_rows, 'row')} to {output}: {wording.index_name(job.index)} "
-        f"values ({wording.measure(about)})."
+        f"wrote {display.count(n_rows, 'row')} to {output}: {display.index_name(job.index)} "
+        f"values ({display.measure(about)})."
         + (f" Left out {left_out}." if source.file.n_empty else "")
         + ("" if source.file.has_header else " Found no header, so the first line is a row.")
     )
-    for caveat in wording.caveats(about):
+    for caveat in display.caveats(about):
         say(for_the_command(f"warning: {caveat}."))
 
 
@@ -137,7 +139,7 @@ def report(
     output: Page = Path("report.html"),
     background: Background = None,
     index: IndexName = "shapley",
-    scale: OnScale = Scale.raw,
+    scale: OnScale = ScaleChoice.raw,
     class_name: Class = None,
     keep: Annotated[
         list[str] | None,

@@ -16,9 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from shapquad.cli.header import Header
-from shapquad.cli.numbers import are_numbers
-from shapquad.models.reading import Reading
+from shapquad.cli.parsers import are_numbers
+from shapquad.data.columns import ColumnMatcher
+from shapquad.models.schemas import InputSchema
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100
@@ -46,9 +46,9 @@ class CsvFile:
         n_empty: How many rows of nothing but delimiters have been left out so far.
     """
 
-    def __init__(self, path: Path, reading: Reading, encoding: str) -> None:
+    def __init__(self, path: Path, schema: InputSchema, encoding: str) -> None:
         self._path, self._encoding, self.n_empty = path, codecs.lookup(encoding).name, 0
-        self._labels = reading.labels.values()
+        self._labels = schema.labels.values()
         # A wrong delimiter makes one cell of a whole line, and an open quote of many lines.
         csv.field_size_limit(_MOST_TITLE_LINES * _BLOCK_BYTES)
         try:
@@ -64,10 +64,10 @@ class CsvFile:
         ]
         if not lines:
             raise ValueError("It is empty.")
-        first = max(lines, key=lambda line: _score(line, reading))
-        self.delimiter, self.has_header = first.delimiter, _is_header(first, reading)
+        first = max(lines, key=lambda line: _score(line, schema))
+        self.delimiter, self.has_header = first.delimiter, _is_header(first, schema)
         if not self.has_header:  # rows with gaps may come before the first full one
-            first = next(line for line in lines if _is_row_like(line, first, reading))
+            first = next(line for line in lines if _is_row_like(line, first, schema))
         self._start, self._skipped = first.start, first.stop if self.has_header else first.start
         self.names = first.cells if self.has_header else [f"x{i}" for i in range(len(first.cells))]
         self.text_columns = range(len(self.names))
@@ -179,23 +179,23 @@ def _split(head: list[str], start: int, delimiter: str) -> _Line:
     return _Line(start, start + reader.line_num, delimiter, cells)
 
 
-def _score(line: _Line, reading: Reading) -> tuple[int, bool]:
-    """The table starts at the first line to name the most inputs or, without names, have enough."""
-    if reading.input_names is None:
+def _score(line: _Line, schema: InputSchema) -> tuple[int, bool]:
+    """How well a line suits as the table's first: by the inputs it names, or else by its width."""
+    if schema.names is None:
         n_filled = sum(bool(cell.strip()) for cell in line.cells)
         # Decimal commas also cut a line of data into enough pieces.
-        return min(n_filled, reading.n_inputs), not _holds_delimiter(line)
-    header = Header(line.cells, reading)
-    return sum(bool(header.matches(name)) for name in reading.input_names), True
+        return min(n_filled, schema.count), not _holds_delimiter(line)
+    matcher = ColumnMatcher(line.cells, schema.spell_name, is_lenient=True)
+    return sum(bool(matcher.matches(name)) for name in schema.names), True
 
 
-def _is_header(line: _Line, reading: Reading) -> bool:
+def _is_header(line: _Line, schema: InputSchema) -> bool:
     """Whether the table's first line names the columns, as it must for a model with names."""
-    numbered = [*map(str, range(reading.n_inputs))]  # pandas' default names
-    if reading.input_names is not None or line.cells[-reading.n_inputs :] == numbered:
+    numbered = [*map(str, range(schema.count))]  # pandas' default names
+    if schema.names is not None or line.cells[-schema.count :] == numbered:
         return True
-    are_values = _are_values(line, reading)
-    if False in are_values and True in are_values and len(line.cells) == reading.n_inputs:
+    are_values = _are_values(line, schema)
+    if False in are_values and True in are_values and len(line.cells) == schema.count:
         raise ValueError(
             f"Line {line.start + 1} has both values and other text, so it may be a header or data. "
             f"Give the file a header in which no name is a number or one of its column's labels."
@@ -203,20 +203,20 @@ def _is_header(line: _Line, reading: Reading) -> bool:
     return False in are_values
 
 
-def _is_row_like(line: _Line, row: _Line, reading: Reading) -> bool:
+def _is_row_like(line: _Line, row: _Line, schema: InputSchema) -> bool:
     """Whether a line is cut as `row` is, and is no title, which has text but no values."""
     if (line.delimiter, len(line.cells)) != (row.delimiter, len(row.cells)):
         return False
-    are_values = _are_values(line, reading)
+    are_values = _are_values(line, schema)
     return True in are_values or False not in are_values
 
 
-def _are_values(line: _Line, reading: Reading) -> list[bool | None]:
+def _are_values(line: _Line, schema: InputSchema) -> list[bool | None]:
     """Whether each cell is a number or a label that the model knows. None for a missing value."""
     are_values = are_numbers(line.cells)
-    for position, known in reading.labels.items():
+    for position, known in schema.labels.items():
         # Beside other columns, it is not yet known which one is this input.
-        columns = [position] if len(line.cells) == reading.n_inputs else range(len(line.cells))
+        columns = [position] if len(line.cells) == schema.count else range(len(line.cells))
         for column in columns:
             if are_values[column] is False:
                 are_values[column] = line.cells[column].strip() in known

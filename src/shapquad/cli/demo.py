@@ -9,7 +9,7 @@ import pyarrow as pa
 from shapquad.explainer import Explainer
 from shapquad.plots.report import report
 from shapquad.results.explanation import row_steps
-from shapquad.results.values import descending
+from shapquad.results.value_arrays import descending
 
 # scikit-learn's columns, in words.
 _NAMES = (

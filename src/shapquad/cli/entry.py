@@ -1,4 +1,4 @@
-"""The `shapquad` command."""
+"""Runs a command, and turns errors and signals into one line and an exit code."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Sequence
 from importlib.util import find_spec
 
-from shapquad.cli.advice import for_the_command
+from shapquad.cli.messages import for_the_command, say
 
 _EXTRA = ("typer", "pyarrow")
 _INTERRUPTED = 128 + signal.SIGINT  # as shells report it
@@ -50,14 +50,6 @@ def run(arguments: Sequence[str]) -> int:
     if code == _INTERRUPTED:
         say("interrupted.")
     return code or 0
-
-
-def say(message: str) -> None:
-    """Print one line to standard error, whatever the file that it quotes may hold."""
-    from shapquad.results.wording import printable
-
-    line = " ".join(part.strip() for part in message.splitlines() if part.strip())
-    print(f"shapquad: {printable(line)}", file=sys.stderr)
 
 
 def _describe(error: Exception) -> str:

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from shapquad.batches import BatchExplainer
-from shapquad.cli.models import load_model, raw_inputs
-from shapquad.cli.outputs import require_not_an_input
+from shapquad.cli.model_files import load_model, raw_inputs
 from shapquad.cli.sources import CsvOptions, Source
+from shapquad.cli.writing import require_not_an_input
 from shapquad.explainer import Explainer
 from shapquad.indices import Banzhaf, BetaShapley, Index, Shapley
 from shapquad.readers import read_model
-from shapquad.results.keys import by_name
+from shapquad.results.selection import by_name
 
 _INDICES = {"shapley": Shapley, "banzhaf": Banzhaf, "beta": BetaShapley}
 
@@ -57,20 +57,22 @@ def prepare(given: SharedOptions) -> tuple[BatchExplainer, Source]:
     options = _csv_options(given.encoding, given.decimal, given.text)
     model = load_model(given.model, given.allow_pickle, given.trust or ())
     missing = math.nan if given.missing is None else given.missing
-    reading = raw_inputs(model) if given.transformed else read_model(model, missing=missing)
-    how = reading, options, given.keep or (), given.offset
+    if not given.transformed:
+        model = read_model(model, missing=missing)
+    schema = raw_inputs(model) if given.transformed else model.inputs
+    how = schema, options, given.keep or (), given.offset
     source, background = Source(given.data, *how), None
     if given.background is not None:
         background = Source(given.background, *how, is_background=True).whole().inputs
     explainer = Explainer(
-        model if given.transformed else reading,
+        model,
         background,
         output=str(given.scale),
         groups=groups,
         columns="transformed" if given.transformed else "input",
         # For a model without names, so that groups can go by the file's.
         feature_names=source.no_rows().inputs.column_names
-        if groups and reading.input_names is None and not given.transformed
+        if groups and schema.names is None and not given.transformed
         else None,
         missing=missing if given.transformed else math.nan,
         n_jobs=given.threads,

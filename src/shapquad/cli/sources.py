@@ -17,10 +17,11 @@ from shapquad.arrays import Floats
 from shapquad.batches import rebatch, with_categories
 from shapquad.cli.arrow_files import ArrowFiles, is_arrow_file
 from shapquad.cli.csv_files import CsvFile
-from shapquad.cli.header import Header
-from shapquad.cli.labels import Labels, as_text
-from shapquad.cli.numbers import CellError, Numbers
-from shapquad.models.reading import Reading
+from shapquad.cli.parsers import CellError, LabelParser, NumberParser, as_text
+from shapquad.data.columns import ColumnMatcher
+from shapquad.models.schemas import InputSchema
+
+_WIDTH_ADVICE = "Give it just those it was fitted on; columns named with --keep do not count."
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class CsvOptions:
     text: Sequence[str] = ()
 
 
-class Batch(NamedTuple):
+class InputBatch(NamedTuple):
     kept: pa.Table
     inputs: pa.Table
     offset: Floats | None
@@ -50,34 +51,41 @@ class Source:
     def __init__(
         self,
         path: Path,
-        reading: Reading,
+        schema: InputSchema,
         options: CsvOptions,
         keep: Sequence[str],
         offset: str | None,
         is_background: bool = False,
     ) -> None:
-        self._path, self._reading = path, reading
+        self._path, self._schema = path, schema
         with self._errors_named():
-            self.file = _open(path, reading, options.encoding)
-            header = Header(self.file.names, reading)
+            self.file = _open(path, schema, options.encoding)
+            names = self.file.names
+            header = ColumnMatcher(names, schema.spell_name, is_lenient=True)
             present = [name for name in keep if not is_background or header.matches(name)]
             self._kept = list(dict.fromkeys(map(header.find, present)))
             self._offset = None if offset is None or is_background else header.find(offset)
             offsets = [] if offset is None else header.matches(offset)
-            inputs = header.inputs([*self._kept, *offsets])
+            inputs = header.inputs(
+                schema.count, schema.names, [*self._kept, *offsets], advice=_WIDTH_ADVICE
+            )
             self._as_is = set(map(header.find, options.text))
-        self.kept_names = tuple(header.names[column].strip() for column in self._kept)
-        self._inputs = dict(inputs)
+        self.kept_names = tuple(names[column].strip() for column in self._kept)
+        # Each input goes under the file's name for it, unless the model would not know that one.
+        self._inputs = {column: names[column].strip() for column in inputs}
+        for column, name in zip(inputs, schema.names or (), strict=False):
+            is_exact = schema.spell_name(names[column]) == name
+            self._inputs[column] = names[column] if is_exact else name
         self._columns = sorted({*self._kept, *self._inputs, *offsets})
-        self._numbers = Numbers(options.decimal, self.file.delimiter)
+        self._numbers = NumberParser(options.decimal, self.file.delimiter)
         self._labels = {
-            inputs[position][0]: Labels(known, self._numbers)
-            for position, known in reading.labels.items()
+            inputs[position]: LabelParser(known, self._numbers)
+            for position, known in schema.labels.items()
         }
-        used = {*reading.sources.tolist(), *(i for each in reading.combinations for i in each)}
-        self._unused = {column for at, (column, _) in enumerate(inputs) if at not in used}
+        used = {*schema.sources.tolist(), *(i for each in schema.combinations for i in each)}
+        self._unused = {column for at, column in enumerate(inputs) if at not in used}
 
-    def batches(self, n_rows: int) -> Generator[Batch, None, None]:
+    def batches(self, n_rows: int) -> Generator[InputBatch, None, None]:
         """Batches of `n_rows` rows, but for the last. A file without rows gives one empty batch."""
         first_row = 0
         with self._errors_named():
@@ -87,22 +95,22 @@ class Source:
             if not first_row:
                 yield self.no_rows()
 
-    def no_rows(self) -> Batch:
+    def no_rows(self) -> InputBatch:
         """The columns alone."""
         return self._batch(self.file.empty(self._columns), 0)
 
-    def whole(self) -> Batch:
+    def whole(self) -> InputBatch:
         """All rows."""
         [batch] = self.batches(sys.maxsize)
         return batch
 
-    def _batch(self, table: pa.Table, first_row: int) -> Batch:
+    def _batch(self, table: pa.Table, first_row: int) -> InputBatch:
         columns = dict(zip(self._columns, table.columns, strict=True))
         kept = pa.table([columns[column] for column in self._kept], self.kept_names)
         columns |= self._parsed(columns, first_row)
         inputs = pa.table([columns[column] for column in self._inputs], [*self._inputs.values()])
         offset = None if self._offset is None else self._offsets(columns[self._offset], first_row)
-        return Batch(kept, with_categories(inputs, self._reading), offset)
+        return InputBatch(kept, with_categories(inputs, self._schema), offset)
 
     def _offsets(self, cells: pa.Array, first_row: int) -> Floats:
         if cells.type in (pa.string(), pa.large_string()) and len(cells):
@@ -148,7 +156,7 @@ class Source:
             raise ValueError(f"{self._path}: {error}") from error
 
 
-def _open(path: Path, reading: Reading, encoding: str) -> CsvFile | ArrowFiles:
+def _open(path: Path, schema: InputSchema, encoding: str) -> CsvFile | ArrowFiles:
     if path.is_dir() or is_arrow_file(path):
         return ArrowFiles(path)
     with path.open("rb") as file:
@@ -157,4 +165,4 @@ def _open(path: Path, reading: Reading, encoding: str) -> CsvFile | ArrowFiles:
         raise ValueError("It is a workbook or a zip file. Save it as CSV or Parquet.")
     if head == b"FEA1":
         raise ValueError("It is in Feather's retired version 1. Save it as version 2 or Parquet.")
-    return CsvFile(path, reading, encoding)
+    return CsvFile(path, schema, encoding)

@@ -6,6 +6,7 @@ import copy
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,7 @@ from shapquad.data.label_order import require_same_order
 from shapquad.errors import TooLargeError
 from shapquad.indices import Index, Shapley, require_index
 from shapquad.memory import require_memory
-from shapquad.models.trees import TreeEnsemble
-from shapquad.readers import read_model
+from shapquad.models.schemas import InputSchema
 from shapquad.results.explanation import Explanation
 
 _SHAPLEY = Shapley()
@@ -121,14 +121,15 @@ def estimate_game(
 
 
 def _features_of(table: Table, background: Table, groups: Groups | None) -> Features:
-    """The features of a model that was fitted on the table's columns and has nothing in it."""
-    leaf: Any = dict.fromkeys(("feature", "threshold", "value", "cover"), (0,))
-    nothing = read_model(TreeEnsemble(left=[-1], right=[-1], n_features=table.n_columns, **leaf))
+    """The features of a function that takes the table's columns as they are."""
     names = table.names
     if names is None and background.n_columns == table.n_columns:
         names = background.names
     spelled = None if table.names is None else tuple(map(str, table.names))
-    return Features(replace(nothing, input_names=spelled), groups, names)
+    columns = np.arange(table.n_columns)
+    encode = methodcaller("numbers", columns, np.float64)
+    schema = InputSchema(count=len(columns), encode=encode, sources=columns, names=spelled)
+    return Features(schema, groups, names)
 
 
 def _class_fields(predict: Any, values: Floats) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from shapquad.arrays import Bools, Floats, Ints
 from shapquad.coalitions.fit import Profiles
 from shapquad.data import FrameTable, SparseTable, Table, as_table, is_sparse
 from shapquad.lazy import cached_property
-from shapquad.results.feature_values import Column, read_column
+from shapquad.results.feature_data import FeatureData, read_column
 
 _MOST_PROFILES_PER_COLUMN = 6
 
@@ -99,7 +99,7 @@ class Hybrids:
         return Profiles(values - weights @ values, np.searchsorted(players, owners))
 
 
-def _profiles(column: Column, count: int) -> Floats:
+def _profiles(column: FeatureData, count: int) -> Floats:
     """Indicators of the commonest values or, for many numbers, ramps between their quantiles."""
     levels, codes, sizes = np.unique(column.numbers, return_inverse=True, return_counts=True)
     if column.labels is not None or len(levels) <= count + 1:

@@ -15,9 +15,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
-from shapquad.compat.backgrounds import read_background
 from shapquad.core.features import Features
-from shapquad.data import is_sparse
+from shapquad.data import ArrayTable, Table, as_table, is_sparse
 from shapquad.errors import AdditivityError, UnsupportedModelError, respelled
 from shapquad.explainer import Explainer
 from shapquad.lazy import RecentlyUsed
@@ -87,19 +86,19 @@ class TreeExplainer:
             raise UnsupportedModelError(
                 f"This {type(model).__name__} is not all trees. Use sq.Explainer, which takes it."
             )
-        if feature_names is not None and len(feature_names) != self._reading.n_inputs:
-            raise ValueError(f"feature_names must be {self._reading.n_inputs} names.")
+        if feature_names is not None and len(feature_names) != self._reading.inputs.count:
+            raise ValueError(f"feature_names must be {self._reading.inputs.count} names.")
         self._output = _output(model, self._reading, model_output)
         if self._output != "raw" and self.feature_perturbation == _PATH_DEPENDENT:
             raise ValueError(
                 f"model_output={model_output!r} needs data and the interventional game. Only "
                 f'model_output="raw" goes with feature_perturbation="{_PATH_DEPENDENT}".'
             )
-        self._is_doubled = (
+        self._has_both_classes = (
             model_output == "predict_proba" and not self._reading.form.has_output_axis
         )
         # Other explainers are built on demand, so all that they need is read or copied now.
-        self._background, self._weights = copy.deepcopy(read_background(data, self._reading))
+        self._background, self._weights = copy.deepcopy(_read_background(data, self._reading))
         self._all_rounds, self._n_rounds = self._reading, 1
         if self._library == "xgboost":
             self._n_rounds = _booster(model).num_boosted_rounds()
@@ -119,7 +118,7 @@ class TreeExplainer:
             assert self._background is not None
             return _ExpectedLoss(explainer, self._background)
         value = np.asarray(explainer.base_value)
-        if self._is_doubled:
+        if self._has_both_classes:
             return np.array([1 - value, value])
         # Programs write expected_value[0] for these, as shap keeps their one output's axis.
         return (
@@ -138,10 +137,10 @@ class TreeExplainer:
 
         They are exact whatever `approximate` says.
         """
-        # As LightGBM's own contributions are.
+        # shap returns LightGBM's own contributions, which are sparse for sparse rows.
         sparse = is_sparse(X) and self._library == "lightgbm" and self.data is None
         sparse = sparse and not self._reading.form.has_output_axis
-        values = self._explain(X, y, tree_limit, check_additivity, sparse).values
+        values = self._explain(X, y, tree_limit, check_additivity, sparse, borrows=True).values
         if sparse:
             from scipy.sparse import csr_matrix
 
@@ -152,7 +151,7 @@ class TreeExplainer:
         self, X: Any, y: ArrayLike | None = None, tree_limit: int | None = None
     ) -> Floats:
         """`(n, d, d)` or `(n, d, d, k)`: each pair halved, and each row summing to a value."""
-        matrix = self._interactions(X, tree_limit, True).to_matrix()
+        matrix = self._interactions(X, tree_limit, True, borrows=True).to_matrix()
         return matrix[0] if _is_one_row(X) else matrix
 
     def __call__(
@@ -191,30 +190,40 @@ class TreeExplainer:
 
     @_IN_SHAPS_WORDS
     def _explain(
-        self, X: Any, y: Any, tree_limit: int | None, is_checked: bool, sparse: bool = False
+        self,
+        X: Any,
+        y: Any,
+        tree_limit: int | None,
+        is_checked: bool,
+        sparse: bool = False,
+        borrows: bool = False,
     ) -> Explanation:
         rows, offset = read_rows(X, self._reading)
+        rows = rows.borrowed() if borrows else rows
         y = y if self._output == "log_loss" else None
         if is_checked and tree_limit is not None:  # only the whole model has an output to compare
             first = None if y is None else np.atleast_1d(y)[:_ROWS_TO_CHECK]
             self._explainer(None, True).predict(rows.rows(slice(_ROWS_TO_CHECK)), y=first)
         result = self._explainer(tree_limit, is_checked)(rows, y=y, offset=offset, sparse=sparse)
-        if not self._is_doubled:
+        if not self._has_both_classes:
             return result
         return replace(
             result,
             values=np.stack([-result.values, result.values], axis=-1),
             base_values=np.stack([1 - result.base_values, result.base_values], axis=-1),
-            output_names=list(self._reading.classes or (0, 1)),
+            output_names=list(self._reading.outputs.classes or (0, 1)),
         )
 
     @_IN_SHAPS_WORDS
-    def _interactions(self, X: Any, tree_limit: int | None, is_checked: bool) -> Interactions:
+    def _interactions(
+        self, X: Any, tree_limit: int | None, is_checked: bool, borrows: bool = False
+    ) -> Interactions:
         if self._output != "raw":
             raise ValueError('Interaction values need model_output="raw".')
         rows, offset = read_rows(X, self._reading)
+        rows = rows.borrowed() if borrows else rows
         explainer = self._explainer(tree_limit, is_checked)
-        if self._reading.n_inputs > 1:
+        if self._reading.inputs.count > 1:
             return explainer.interactions(rows, offset=offset)
         # A single feature has no pairs, and its value is the whole matrix.
         fields = vars(explainer(rows, offset=offset))
@@ -241,7 +250,7 @@ class TreeExplainer:
         reading = self._reading if tree_limit is None else self._limited(tree_limit)
         background, weights, names = self._background, self._weights, None
         if background is not None and self.feature_perturbation == _PATH_DEPENDENT:
-            if reading.input_names is None and background.n_columns == reading.n_inputs:
+            if reading.inputs.names is None and background.n_columns == reading.inputs.count:
                 names = background.names
             reading, background, weights = self._recounted(reading), None, None
         return Explainer(
@@ -276,8 +285,8 @@ class TreeExplainer:
         assert table is not None
         if not table.n_rows:
             raise ValueError("The background has no rows. Give it some, or leave it out.")
-        inputs = Features(reading, None, None).layout(table, "background").inputs(table)
-        form.cover = paths.count_rows(form, reading.encode(inputs), self._weights)
+        inputs = Features(reading.inputs, None, None).layout(table, "background").inputs(table)
+        form.cover = paths.count_rows(form, reading.inputs.encode(inputs), self._weights)
         return replace(reading, form=form)
 
 
@@ -332,7 +341,7 @@ def _output(model: Any, reading: Reading, model_output: str) -> str:
     elif hasattr(model, "decision_function"):
         outputs["decision_function"] = "raw"
     elif not hasattr(model, "predict_proba"):
-        outputs["predict"] = "raw" if isinstance(reading.link, Identity) else "response"
+        outputs["predict"] = "raw" if isinstance(reading.outputs.link, Identity) else "response"
     if model_output not in list(outputs):
         raise ValueError(
             f"For this {type(model).__name__}, model_output must be one of "
@@ -363,3 +372,19 @@ def _is_one_row(X: Any) -> bool:
     if isinstance(X, list | tuple):
         return bool(X) and np.ndim(X[0]) == 0 and not hasattr(X[0], "keys")
     return getattr(X, "ndim", 2) == 1
+
+
+def _read_background(data: Any, reading: Reading) -> tuple[Table | None, Floats | None]:
+    """The rows of a table, masker or `shap.kmeans` summary, and their weights."""
+    if data is None:
+        return None, None
+    if library_of(data) != "shap":
+        return read_rows(data, reading)[0], None
+    kind = type(data).__name__
+    if kind == "DenseData":
+        return as_table(data.data), np.asarray(data.weights, np.float64)
+    if kind != "Independent":
+        raise TypeError(f"data must be a table or a shap.maskers.Independent, not a {kind}.")
+    if data.output_dataframe:
+        return ArrayTable(data.data, tuple(data.feature_names)), None
+    return as_table(data.data), None

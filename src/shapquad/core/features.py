@@ -20,9 +20,15 @@ from shapquad.arrays import Floats, Ints
 from shapquad.core.game import Solver
 from shapquad.core.subsets import distinct_subsets, find_subsets, regroup
 from shapquad.data import Table
-from shapquad.data.columns import listing, match_columns
+from shapquad.data.columns import (
+    ColumnMatcher,
+    are_default_names,
+    match_columns,
+    require_same_positions,
+)
+from shapquad.errors import listing
 from shapquad.lazy import RecentlyUsed
-from shapquad.models.reading import Reading
+from shapquad.models.schemas import InputSchema
 
 Names = tuple[Hashable, ...]
 Groups = Mapping[Any, Any]
@@ -41,15 +47,18 @@ class Features:
         input_names: The model's names for its inputs, or else those that the caller gave, or None.
         of_input: Each input's feature.
         group_names: The name of each feature that is a group.
-        combinations: The features that share each further player's value, with repeats.
+        combinations: For each player after the features, those features that share its value.
+            A feature is listed once for each of its inputs in the combination.
         of_column: The player of each of the form's columns.
     """
 
-    def __init__(self, reading: Reading, groups: Groups | None, names: Names | None) -> None:
-        self._reading = reading
-        self._layouts = RecentlyUsed[tuple[Names | None, int], Layout](2)  # rows and background
-        self.input_names: Names | None = reading.input_names or names
-        first_member = np.arange(reading.n_inputs)
+    def __init__(self, schema: InputSchema, groups: Groups | None, names: Names | None) -> None:
+        self._schema = schema
+        self._layouts = RecentlyUsed[tuple[Names | None, int], ColumnLayout](
+            2
+        )  # rows and background
+        self.input_names: Names | None = schema.names or names
+        first_member = np.arange(schema.count)
         group_of_first = {}
         for name, members in self._resolve(groups).items():
             first_member[members], group_of_first[min(members)] = min(members), name
@@ -59,7 +68,7 @@ class Features:
 
         self.combinations: list[list[int]] = []
         further = []
-        for inputs in reading.combinations:
+        for inputs in schema.combinations:
             features = self.of_input[list(inputs)].tolist()
             if len(set(features)) == 1:
                 further.append(features[0])
@@ -67,7 +76,7 @@ class Features:
                 further.append(self.count + len(self.combinations))
                 self.combinations.append(features)
         self.n_players = self.count + len(self.combinations)
-        self.of_column = np.concatenate([self.of_input, np.array(further, int)])[reading.sources]
+        self.of_column = np.concatenate([self.of_input, np.array(further, int)])[schema.sources]
 
     def _resolve(self, groups: Groups | None) -> dict[Hashable, list[int]]:
         """Each group's inputs. A member is a name or, where no name looks like one, a position."""
@@ -75,8 +84,7 @@ class Features:
             return {}
         if not isinstance(groups, Mapping):
             raise TypeError("groups must map each group's name to its columns, as a dict does.")
-        spell, inputs = self._reading.spell_name, range(self._reading.n_inputs)
-        position_of = {spell(name): at for at, name in enumerate(self.input_names or ())}
+        matcher = ColumnMatcher(self.input_names or (), self._schema.spell_name)
         takes_positions = not _mistakable_for_positions(self.input_names or ())
         group_of: dict[int, Hashable] = {}
         resolved: dict[Hashable, list[int]] = {}
@@ -84,54 +92,46 @@ class Features:
             is_single = isinstance(members, str) or not isinstance(members, Iterable)
             for member in [members] if is_single else members:
                 is_position = isinstance(member, Integral) and not isinstance(member, bool)
-                position = position_of.get(
-                    spell(member), member if takes_positions and is_position else None
-                )
-                if position is None or int(position) not in inputs:
-                    known = listing(self.input_names or [f"0 to {self._reading.n_inputs - 1}"])
+                position = int(member) if takes_positions and is_position else -1
+                if found := matcher.matches(member):
+                    position = found[-1]
+                if not 0 <= position < self._schema.count:
+                    known = listing(self.input_names or [f"0 to {self._schema.count - 1}"])
                     raise ValueError(
                         f"The group {name!r} names {member!r}, which is not among the model's "
                         f"columns ({known})."
                     )
-                if group_of.setdefault(int(position), name) != name:
+                if group_of.setdefault(position, name) != name:
                     raise ValueError(
-                        f"The column {member!r} is in both the groups {group_of[int(position)]!r} "
+                        f"The column {member!r} is in both the groups {group_of[position]!r} "
                         f"and {name!r}. It can be in one only."
                     )
-                resolved.setdefault(name, []).append(int(position))
+                resolved.setdefault(name, []).append(position)
             if name not in resolved:
                 raise ValueError(f"The group {name!r} has no columns.")
         return resolved
 
-    def layout(self, table: Table, what: str = "data") -> Layout:
+    def layout(self, table: Table, what: str = "data") -> ColumnLayout:
         """Match a table's columns to the inputs."""
         key = table.names, table.n_columns
-        return self._layouts.get(key, lambda: Layout(self, *key, self._match(table, what)))
+        return self._layouts.get(key, lambda: ColumnLayout(self, *key, self._match(table, what)))
 
     def _match(self, table: Table, what: str) -> Ints:
         """The caller's column for each input."""
-        reading, names = self._reading, table.names
-        wanted = reading.input_names
-        columns = match_columns(table, reading.n_inputs, wanted, reading.spell_name, what)
-        seen = self.input_names
+        schema, names, seen = self._schema, table.names, self.input_names
+        columns = match_columns(table, schema.count, schema.names, schema.spell_name, what)
         if self.group_names and not seen and (numbers := _mistakable_for_positions(names or ())):
             raise ValueError(
                 f"The model has no column names, so the groups hold positions, but the {what} has "
                 f"columns named {listing(numbers)} in other positions. Pass feature_names= to "
                 f"group by those names, or the {what} as an array to group by position."
             )
-        if wanted is None and names and seen and names != seen and set(names) & set(seen):
-            moved = [name for name, old in zip(names, seen, strict=False) if name != old]
-            if set(moved) & set(seen):
-                raise ValueError(
-                    f"The model has no column names, so columns go by position, but the {what} "
-                    f"has {listing(moved)} in other places than the background or feature_names. "
-                    f"Give both in the order that the model was fitted on."
-                )
+        if schema.names is None and names and seen:
+            require_same_positions(names, seen, what)
         return columns
 
 
-class Layout:
+class ColumnLayout:
     """Where inputs and features stand among one caller's columns. Extra columns are left out.
 
     Attributes:
@@ -156,7 +156,7 @@ class Layout:
 
         firsts = features.first_inputs[in_order]
         self.feature_names: list[Hashable]
-        if names is not None and (features.input_names is None or names != tuple(range(n_columns))):
+        if names is not None and (features.input_names is None or not are_default_names(names)):
             self.feature_names = [names[column] for column in columns[firsts].tolist()]
         elif features.input_names is not None:
             self.feature_names = [features.input_names[first] for first in firsts.tolist()]
@@ -184,10 +184,11 @@ class Layout:
 
     def data(self, table: Table) -> Any:
         """A snapshot of the explained columns, in the caller's order and container."""
-        return (table if self._kept is None else table.select(self._kept)).snapshot().native
+        kept = table if self._kept is None else table.select(self._kept)
+        return (kept if table.is_borrowed else kept.snapshot()).native
 
     def of_players(self, by_feature: Floats) -> Floats:
-        """(n, players) from numbers in the caller's order. A combination takes the mean."""
+        """Reorder numbers by feature into (n, players). A combination gets its features' mean."""
         own = by_feature[:, self.place]
         further = [own[:, features].mean(axis=1) for features in self._features.combinations]
         return np.column_stack([own, *further])

@@ -16,7 +16,7 @@ from shapquad.core.threads import in_steps
 from shapquad.data.label_order import require_same_order
 from shapquad.quadrature import exact_node_count
 from shapquad.results.gradients import CreditCurve, Gradient, Ranking
-from shapquad.results.keys import require_count
+from shapquad.results.selection import require_count
 
 _WAY_OUT = "Explain fewer rows at a time"
 # Takes (n, m, features) probabilities, m points for each row, to F and its gradient at them.

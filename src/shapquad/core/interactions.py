@@ -8,7 +8,7 @@ from shapquad.core.run import Run
 from shapquad.core.subsets import aggregate, aggregation_gain
 from shapquad.core.values import with_chunk
 from shapquad.results.interactions import Interactions
-from shapquad.results.keys import require_count
+from shapquad.results.selection import require_count
 from shapquad.results.strengths import SubsetStrengths
 
 

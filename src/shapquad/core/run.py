@@ -15,7 +15,7 @@ from shapquad import budgets
 from shapquad.arrays import Floats, Ints
 from shapquad.core import threads
 from shapquad.core.chunks import Chunk
-from shapquad.core.features import Layout, Placement
+from shapquad.core.features import ColumnLayout, Placement
 from shapquad.core.game import Solver
 from shapquad.core.prepared import PreparedModel
 from shapquad.core.scales import Solution
@@ -55,7 +55,7 @@ class Run:
 
     model: PreparedModel
     table: Table
-    layout: Layout
+    layout: ColumnLayout
     row_index: Any
     index: Index
     offset: Floats | None

@@ -2,7 +2,6 @@
 
 from shapquad.data.convert import as_table, is_sparse
 from shapquad.data.frames import FrameTable
-from shapquad.data.matrices import ArrayTable, SparseTable
-from shapquad.data.table import Table
+from shapquad.data.table import ArrayTable, SparseTable, Table
 
 __all__ = ["ArrayTable", "FrameTable", "SparseTable", "Table", "as_table", "is_sparse"]

@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Ints
 
-Labels: TypeAlias = tuple[Ints, list[Any]]
+# Each row's position in a list of labels (-1 if missing), and that list.
+CodedLabels: TypeAlias = tuple[Ints, list[Any]]
 NUMBER_KINDS = "biuf"
 FEW_ROWS = 64  # up to here a Python dictionary beats the set-up of any vectorised call
 _PLAIN_TYPES = frozenset({float, int, bool, type(None)})  # NumPy casts None to NaN
@@ -37,7 +38,7 @@ def is_missing(value: Any) -> bool:
 
 
 def as_numbers(values: NDArray[Any]) -> NDArray[Any]:
-    """An array of any dtype with a number dtype, missing values as NaN. Text is never parsed."""
+    """Convert an array to a number dtype, with NaN for missing values. Text is never parsed."""
     if values.dtype.kind in NUMBER_KINDS:
         return values
     if values.dtype.kind == "O":
@@ -83,7 +84,7 @@ def objects(values: Sequence[Any]) -> NDArray[Any]:
     return np.fromiter(values, object, len(values))
 
 
-def labels_of_list(values: Sequence[Any]) -> Labels:
+def labels_of_list(values: Sequence[Any]) -> CodedLabels:
     """`Table.labels` for Python objects."""
     positions = dict.fromkeys(values, -1)
     labels = [label for label in positions if type(label) is str or not is_missing(label)]
@@ -91,7 +92,7 @@ def labels_of_list(values: Sequence[Any]) -> Labels:
     return np.fromiter(map(positions.__getitem__, values), np.intp, len(values)), labels
 
 
-def labels_of_array(values: NDArray[Any]) -> Labels:
+def labels_of_array(values: NDArray[Any]) -> CodedLabels:
     """`Table.labels` for a NumPy array."""
     if values.dtype.kind in "mM":  # tolist would turn nanoseconds into plain integers
         distinct, codes = np.unique(values, return_inverse=True)
@@ -102,11 +103,11 @@ def labels_of_array(values: NDArray[Any]) -> Labels:
     return labels_of_list(values.tolist())
 
 
-def labels_of_codes(codes: Ints, look_up: Callable[[Ints], list[Any]]) -> Labels:
+def labels_of_codes(codes: Ints, look_up: Callable[[Ints], list[Any]]) -> CodedLabels:
     """`Table.labels` for codes (-1 if missing) into levels that may be unused, equal or missing."""
     codes = codes.astype(np.intp, copy=False)
     n_levels = int(codes.max(initial=-1)) + 1
-    # The last entry of both tables is the one that -1 finds.
+    # Both arrays have one extra entry at the end, which the code -1 indexes.
     is_used = np.zeros(n_levels + 1, np.bool_)
     is_used[codes] = True
     used = is_used[:-1].nonzero()[0]

@@ -1,21 +1,103 @@
-"""Finds a model's inputs among the columns of a table."""
+"""The only code that matches a table's columns to a model's inputs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+import unicodedata
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 import numpy as np
 
 from shapquad.arrays import Ints
 from shapquad.data.table import Table
+from shapquad.errors import listing
 
-_NAMES_IN_A_MESSAGE = 8
+# pandas and Dask save a row index under these names in Parquet, and under no name in CSV.
+_SAVED_INDEX = ("__index_level_", "__null_dask_index__")
 
 
-def listing(names: Sequence[Hashable]) -> str:
-    """The first names, for a message."""
-    shown = ", ".join(map(repr, names[:_NAMES_IN_A_MESSAGE]))
-    return shown + (", ..." if len(names) > _NAMES_IN_A_MESSAGE else "")
+class ColumnMatcher:
+    """Finds columns among `names`, and returns their positions.
+
+    Args:
+        spell: How the model's library spells a column's name.
+        is_lenient: For a file's header. A name that has no exact match may then differ in letter
+            case or padding, and a saved row index is never taken for an input.
+    """
+
+    def __init__(
+        self, names: Sequence[Hashable], spell: Callable[[Hashable], str], is_lenient: bool = False
+    ) -> None:
+        self._names, self._spell, self._is_lenient = names, spell, is_lenient
+        self._exact: dict[str, list[int]] = {}
+        self._similar: dict[str, list[int]] = {}
+        for column, name in enumerate(names):
+            self._exact.setdefault(spell(name), []).append(column)
+            if is_lenient:
+                self._similar.setdefault(normalised(str(name)), []).append(column)
+
+    def matches(self, name: Hashable) -> list[int]:
+        """All columns of that name."""
+        return self._exact.get(self._spell(name)) or self._similar.get(normalised(str(name)), [])
+
+    def find(self, name: Hashable) -> int:
+        """The one column of that name."""
+        if not (found := self.matches(name)):
+            raise ValueError(f"There is no column {name!r} among {listing(self._names)}.")
+        return self._only(found, name)
+
+    def inputs(
+        self,
+        count: int,
+        wanted: Sequence[str] | None,
+        set_aside: Collection[int] = (),
+        what: str = "data",
+        advice: str = "",
+    ) -> list[int]:
+        """The column of each input: by name if both sides have names, else by position.
+
+        Args:
+            count, wanted: The number of the model's inputs, and their names if it has any.
+            set_aside: Columns such as an id, which count by position only if they are needed.
+            what, advice: For errors: what to call the table, and how to correct its width.
+        """
+        if wanted is not None:
+            found = self._by_name(wanted)
+            if not (missing := [name for name in wanted if not found[name]]):
+                return [self._only(found[name], name) for name in wanted]
+            if not are_default_names(self._names):
+                raise ValueError(
+                    f"The {what} is missing columns that the model was fitted on: "
+                    f"{listing(missing)}. It has {listing(self._names)}."
+                )
+        columns = [at for at, name in enumerate(self._names) if not self._is_saved_index(name)]
+        others = [column for column in columns if column not in set_aside]
+        if len(columns) == count:
+            return columns
+        if len(others) != count:
+            names = listing([self._names[column] for column in others])
+            detail = f" It has no column names, so it would take {names} by position. {advice}"
+            raise _width_error(what, len(others), count, wanted, "" if wanted else detail.rstrip())
+        return others
+
+    def _by_name(self, wanted: Sequence[str]) -> dict[str, list[int]]:
+        found = {name: self._exact.get(name, []) for name in wanted}
+        # Inputs whose names differ only in case must not share a column.
+        taken = {column for columns in found.values() for column in columns}
+        for name in wanted if self._is_lenient else ():
+            found[name] = found[name] or [at for at in self.matches(name) if at not in taken]
+        return found
+
+    def _only(self, found: list[int], name: Hashable) -> int:
+        if len(found) > 1:
+            raise ValueError(
+                f"The columns {listing([self._names[column] for column in found[:2]])} (numbers "
+                f"{found[0] + 1} and {found[1] + 1}) are both named {name!r} to the model. "
+                f"Rename one."
+            )
+        return found[0]
+
+    def _is_saved_index(self, name: Hashable) -> bool:
+        return self._is_lenient and (not str(name).strip() or str(name).startswith(_SAVED_INDEX))
 
 
 def match_columns(
@@ -25,26 +107,40 @@ def match_columns(
     spell: Callable[[Hashable], str] = str,
     what: str = "data",
 ) -> Ints:
-    """The table's column for each input: by name if both sides have names, else by position."""
-    names, n_columns = table.names, table.n_columns
-    if wanted is not None and names is not None:
-        columns_of: dict[str, list[int]] = {}
-        for column, name in enumerate(names):
-            columns_of.setdefault(spell(name), []).append(column)
-        missing = [name for name in wanted if name not in columns_of]
-        if not missing:
-            for name in (name for name in wanted if len(columns_of[name]) > 1):
-                clash = listing([names[column] for column in columns_of[name]])
-                raise ValueError(f"The columns {clash} are all {name!r} to the model.")
-            return np.array([columns_of[name][0] for name in wanted], np.intp)
-        if names != tuple(range(n_columns)):  # which is how pandas says that it has no names
-            raise ValueError(
-                f"The {what} is missing columns that the model was fitted on: "
-                f"{listing(missing)}. It has {listing(names)}."
-            )
-    if n_columns != n_inputs:
+    """`ColumnMatcher.inputs` for a table in memory, which may have no names."""
+    if wanted is not None and table.names is not None:
+        columns = ColumnMatcher(table.names, spell).inputs(n_inputs, wanted, what=what)
+        return np.array(columns, np.intp)
+    if table.n_columns != n_inputs:
+        raise _width_error(what, table.n_columns, n_inputs, wanted)
+    return np.arange(n_inputs)
+
+
+def require_same_positions(names: Sequence[Hashable], seen: Sequence[Hashable], what: str) -> None:
+    """For a model without names, refuse columns that had other positions in an earlier table."""
+    moved = [name for name, old in zip(names, seen, strict=False) if name != old]
+    if set(moved) & set(seen):
         raise ValueError(
-            f"The {what} has {n_columns} columns, but the model was fitted on {n_inputs}"
-            + (f": {listing(wanted)}." if wanted else ".")
+            f"The model has no column names, so columns go by position, but the {what} "
+            f"has {listing(moved)} in other places than the background or feature_names. "
+            f"Give both in the order that the model was fitted on."
         )
-    return np.arange(n_columns)
+
+
+def are_default_names(names: Sequence[Hashable]) -> bool:
+    """Whether the names are 0, 1, 2, ..., which pandas gives to columns that have none."""
+    return tuple(names) == tuple(range(len(names)))
+
+
+def normalised(name: str) -> str:
+    """A name without what retyping changes: letter case, padding and the form of accents."""
+    return "_".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def _width_error(
+    what: str, n_columns: int, n_inputs: int, wanted: Sequence[str] | None, detail: str = ""
+) -> ValueError:
+    return ValueError(
+        f"The {what} has {n_columns} columns, but the model was fitted on {n_inputs}"
+        + (f": {listing(wanted)}." if wanted else f".{detail}")
+    )

@@ -1,4 +1,4 @@
-"""From whatever the caller passes to the table for it."""
+"""Wraps whatever the caller passes in the matching kind of `Table`."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from shapquad.data import cells
 from shapquad.data.device import is_on_device, on_host
 from shapquad.data.frames import FrameTable
-from shapquad.data.matrices import ArrayTable, SparseTable
-from shapquad.data.table import Table
+from shapquad.data.table import ArrayTable, SparseTable, Table
+from shapquad.errors import listing
 from shapquad.releases import require_supported
 
 
@@ -84,8 +84,7 @@ def _with_distinct_names(table: FrameTable) -> Table:
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise ValueError(
-            f"The data has duplicate column names: {', '.join(map(repr, repeated[:5]))}. "
-            f"Rename or drop the copies."
+            f"The data has duplicate column names: {listing(repeated)}. Rename or drop the copies."
         )
     return table
 
@@ -101,7 +100,7 @@ def _from_array(data: Any, is_loose: bool = False) -> Table:
             f"Expected a table of rows or a single row, not {type(data).__name__} "
             f"with shape {array.shape}."
         )
-    if not array.dtype.isnative:  # the model libraries take the bytes as they lie
+    if not array.dtype.isnative:  # the model libraries ignore the byte order
         array = array.astype(array.dtype.newbyteorder("="))
     return ArrayTable(array, is_loose=is_loose)
 
@@ -188,7 +187,7 @@ def _from_list(rows: Sequence[Any]) -> Table:
         return ArrayTable(np.empty((0, 0)))
     if not any(hasattr(kind, "keys") for kind in set(map(type, rows))):
         array = _list_to_array(rows)
-        if array.dtype.kind == "i":  # beside integers, nothing would hint that 1 was True
+        if array.dtype.kind == "i":  # NumPy turns True into 1 if there are integers beside it
             given = np.array(rows, object)
             array = given if {bool, np.bool_} & set(map(type, given.flat)) else array
         return _from_array(array, is_loose=True)

@@ -64,12 +64,12 @@ def on_card(card: int) -> Iterator[None]:
 
 
 class DeviceView:
-    """The same memory as the caller's array, once the work queued on that is done.
+    """A view of the caller's GPU array, made after the work queued on that array has finished.
 
-    It asks nothing of the array but its interface.
+    It uses nothing of the array but its CUDA array interface.
 
     Attributes:
-        array: numba-cuda's view, which only kernels on `card` may be given.
+        array: numba-cuda's view, which only code that runs on `card` may be given.
     """
 
     def __init__(self, data: Any) -> None:

@@ -11,8 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Ints
 from shapquad.data import cells
-from shapquad.data.matrices import ArrayTable
-from shapquad.data.table import Table
+from shapquad.data.table import ArrayTable, Table
 
 if TYPE_CHECKING:
     import narwhals.stable.v2 as nw
@@ -74,7 +73,7 @@ class FrameTable(Table):
         return type(self)(self._copy(may_share=is_large), self.is_loose)
 
     def _copy(self, may_share: bool) -> Any:
-        """A copy, which may share memory until either is edited, if the library sees to that."""
+        """A copy of the frame. With `may_share`, a library with copy-on-write may use it."""
         return self._take_rows(np.arange(self.n_rows))
 
     def numbers(self, columns: Ints, dtype: DTypeLike, absent: float = 0.0) -> NDArray[Any]:
@@ -86,7 +85,7 @@ class FrameTable(Table):
             return np.array(columns, dtype).reshape(len(columns), self.n_rows).T
 
     def _numbers_from_labels(self, column: int, dtype: DTypeLike) -> NDArray[Any]:
-        """For categories, and for all that is no number: only distinct values are looked at."""
+        """Convert a column of categories or of non-numbers, checking each distinct value once."""
         codes, labels = self.labels(column)
         numbers = self._checked_numbers(cells.objects(labels), lambda _: column)
         return np.append(cells.cast(numbers, dtype), np.nan)[codes]

@@ -1,4 +1,4 @@
-"""Values for each row or feature go by position, so pandas labels must not say otherwise."""
+"""Arguments are matched by position. This refuses pandas labels that suggest another order."""
 
 from __future__ import annotations
 

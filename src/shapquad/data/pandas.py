@@ -1,7 +1,7 @@
 """Tables over a pandas frame.
 
 Columns are reached through `_mgr` and `_get_column_array`: the public ways build a Series, which
-takes 10 to 20 microseconds a column instead of 0.5. They serve where a release lacks these two.
+takes 10 to 20 microseconds a column instead of 0.5. They are the fallback if these two go.
 """
 
 from __future__ import annotations
@@ -122,7 +122,7 @@ class PandasTable(FrameTable):
                 return values.to_numpy(dtype=dtype, na_value=np.nan)
         return self._numbers_from_labels(column, dtype)
 
-    def _labels(self, column: int) -> cells.Labels:
+    def _labels(self, column: int) -> cells.CodedLabels:
         values = self._array(column)
         if isinstance(values, pd.Categorical):
             levels = values.categories.array

@@ -80,7 +80,7 @@ class PolarsTable(FrameTable):
             series = series.cast(pl.Float32 if dtype == np.float32 else pl.Float64)
         return series.to_numpy()
 
-    def _labels(self, column: int) -> cells.Labels:
+    def _labels(self, column: int) -> cells.CodedLabels:
         series, kind = self.native.to_series(column), self._types[column]
         if len(series) <= cells.FEW_ROWS or kind is pl.Object or kind.is_nested():
             return cells.labels_of_list(series.to_list())

@@ -55,7 +55,7 @@ class ArrowTable(FrameTable):
             values = values.cast(pa.from_numpy_dtype(np.dtype(dtype)), safe=False)
         return values.to_numpy()
 
-    def _labels(self, column: int) -> cells.Labels:
+    def _labels(self, column: int) -> cells.CodedLabels:
         return labels_of_arrow(self.native.column(int(column)))
 
 
@@ -66,7 +66,7 @@ def to_numpy(values: pa.ChunkedArray) -> NDArray[Any]:
     return values.to_numpy()
 
 
-def labels_of_arrow(values: pa.ChunkedArray) -> cells.Labels:
+def labels_of_arrow(values: pa.ChunkedArray) -> cells.CodedLabels:
     """`Table.labels` for a chunked array."""
     if len(values) <= cells.FEW_ROWS:
         return cells.labels_of_list(values.to_pylist())

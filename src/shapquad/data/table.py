@@ -1,7 +1,8 @@
-"""What every table offers, and what tables of all libraries share."""
+"""The interface of all tables, and the tables over a NumPy array or a SciPy sparse matrix."""
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -20,10 +21,11 @@ class Table(ABC):
         native: The NumPy array, CSR array or data frame underneath.
         is_loose: Whether we made `native` from a Series or from lists. Its types then say nothing
             of the columns: 7.0 may be the integer 7, and a number a category's label.
+        is_borrowed: Whether a result may hold `native` itself in place of a snapshot.
     """
 
     native: Any
-    is_loose = False
+    is_loose = is_borrowed = False
 
     @property
     def names(self) -> tuple[Hashable, ...] | None:
@@ -69,11 +71,17 @@ class Table(ABC):
         """
 
     def snapshot(self) -> Table:
-        """The same rows, out of reach of whatever the caller does to `native` later."""
+        """A copy of the rows, which the caller's later edits of `native` do not change."""
         return self.rows(np.arange(self.n_rows))
 
+    def borrowed(self) -> Table:
+        """The same table, for a result that is dropped before the caller can edit the rows."""
+        table = copy.copy(self)
+        table.is_borrowed = True
+        return table
+
     def encoded_by(self, encoder: Callable[[Table], Matrix]) -> Matrix:
-        """`encoder(self)`. A table on a GPU puts that off until its rows are needed there."""
+        """`encoder(self)`. A table on a GPU delays the encoding until its rows are needed."""
         return encoder(self)
 
     def is_categorical(self, column: int) -> bool:
@@ -84,7 +92,7 @@ class Table(ABC):
         """A category column's declared levels in order, used or not. None for other columns."""
         return None
 
-    def labels(self, column: int) -> cells.Labels:
+    def labels(self, column: int) -> cells.CodedLabels:
         """Each row's position in a list of the labels that occur (-1 if missing), and that list."""
         try:
             return self._labels(column)
@@ -98,7 +106,7 @@ class Table(ABC):
         """How messages refer to a column."""
         return f"column {int(column) if self.names is None else self.names[column]!r}"
 
-    def _labels(self, column: int) -> cells.Labels:
+    def _labels(self, column: int) -> cells.CodedLabels:
         return cells.labels_of_array(self.column(column))
 
     def _checked_numbers(
@@ -112,3 +120,61 @@ class Table(ABC):
                 f"The model reads {self.describe_column(column_of(error.position))} as numbers, "
                 f"but it holds {error}. Convert it to numbers as it was for training."
             ) from None
+
+
+class ArrayTable(Table):
+    """A two-dimensional NumPy array. It has names if it was made from records or a dictionary."""
+
+    def __init__(
+        self, array: NDArray[Any], names: tuple[Hashable, ...] | None = None, is_loose: bool = False
+    ) -> None:
+        self.native, self.is_loose = array, is_loose
+        self._names = names
+
+    @property
+    def names(self) -> tuple[Hashable, ...] | None:
+        return self._names
+
+    def rows(self, which: slice | Ints) -> Table:
+        return ArrayTable(self.native[which], self._names, self.is_loose)
+
+    def select(self, columns: Ints) -> Table:
+        names = self._names and tuple(self._names[column] for column in columns)
+        return ArrayTable(self.native[:, columns], names, self.is_loose)
+
+    def snapshot(self) -> Table:
+        return ArrayTable(self.native.copy("K"), self._names, self.is_loose)
+
+    def column(self, column: int) -> NDArray[Any]:
+        return self.native[:, column]
+
+    def numbers(self, columns: Ints, dtype: DTypeLike, absent: float = 0.0) -> NDArray[Any]:
+        values = self.native[:, columns]
+        if values.dtype.kind not in cells.NUMBER_KINDS:
+            values = self._checked_numbers(values, lambda flat: columns[flat % len(columns)])
+        return cells.cast(values, dtype)
+
+
+class SparseTable(Table):
+    """A SciPy CSR array of numbers, without duplicate entries."""
+
+    def __init__(self, matrix: Any) -> None:
+        self.native = matrix
+
+    def rows(self, which: slice | Ints) -> Table:
+        return SparseTable(self.native[which])
+
+    def select(self, columns: Ints) -> Table:
+        selected = self.native[:, columns]
+        selected.sort_indices()
+        return SparseTable(selected)
+
+    def column(self, column: int) -> NDArray[Any]:
+        return self.native[:, [column]].toarray()[:, 0]
+
+    def numbers(self, columns: Ints, dtype: DTypeLike, absent: float = 0.0) -> NDArray[Any]:
+        stored = self.native[:, columns]
+        rows = np.repeat(np.arange(stored.shape[0]), np.diff(stored.indptr))
+        numbers = np.full(stored.shape, absent, dtype=dtype, order="F")
+        numbers[rows, stored.indices] = cells.cast(stored.data, dtype)
+        return numbers

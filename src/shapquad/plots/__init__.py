@@ -3,11 +3,9 @@
 Matplotlib is imported by the first plot, not by this package.
 """
 
-from shapquad.plots.bars import bar
-from shapquad.plots.curves import credit_curve
 from shapquad.plots.dependences import dependence
-from shapquad.plots.heatmaps import interaction_heatmap
+from shapquad.plots.importance import bar, interaction_heatmap
+from shapquad.plots.single_row import credit_curve, waterfall
 from shapquad.plots.swarms import beeswarm
-from shapquad.plots.waterfalls import waterfall
 
 __all__ = ["bar", "beeswarm", "credit_curve", "dependence", "interaction_heatmap", "waterfall"]

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
+from shapquad.data.convert import as_dense
 from shapquad.plots import style
-from shapquad.plots.sampling import drawn_rows, sample_note, swarm_offsets
-from shapquad.results import keys, wording
+from shapquad.plots.swarms import drawn_rows, sample_note, swarm_offsets
+from shapquad.results import display, selection
 from shapquad.results.explanation import Explanation
-from shapquad.results.feature_values import MISSING, Column, read_feature
-from shapquad.results.values import dense, descending, take_along
+from shapquad.results.feature_data import MISSING, FeatureData, read_feature
+from shapquad.results.value_arrays import descending, take_along
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -42,11 +43,11 @@ def dependence(
         max_points: Beyond this, a sample of the rows is drawn. Means are over all rows.
     """
     style.require_rows(explanation, Explanation)
-    keys.require_count("max_points", max_points)
+    selection.require_count("max_points", max_points)
     shown = explanation.single_output(output_name)
     position, column = _find(shown, feature)
     shade = None if color is None else _find(shown, color)
-    values = dense(take_along(shown.values, 1, np.array([position])))[:, 0]
+    values = as_dense(take_along(shown.values, 1, np.array([position])))[:, 0]
     name = shown.feature_names[position]
     ax = style.prepare(ax, 4.4)
     ax.axhline(0, color=style.NEUTRAL, lw=0.8, zorder=0)
@@ -71,9 +72,9 @@ def dependence(
         alpha = float(np.clip(30 / np.sqrt(len(rows)), 0.2, 0.85))  # fainter in a crowd
         ax.scatter(x, values[rows], color=style.DOWN, alpha=alpha, **dots)
     else:
-        own = Column(shade[1].numbers[rows], shade[1].labels)
+        own = FeatureData(shade[1].numbers[rows], shade[1].labels)
         _scatter_by(ax, x, values[rows], own, str(shown.feature_names[shade[0]]), dots)
-    style.y_label(ax, f"{wording.index_name(shown.index)} value", shown)
+    style.y_label(ax, f"{display.index_name(shown.index)} value", shown)
     if not names:
         style.number_ticks(ax, "x")
     return style.finish(
@@ -85,12 +86,12 @@ def dependence(
     )
 
 
-def _find(explanation: Explanation, feature: Hashable) -> tuple[int, Column]:
+def _find(explanation: Explanation, feature: Hashable) -> tuple[int, FeatureData]:
     names = explanation.feature_names
-    found = keys.by_name_or_position(feature, names, "feature")
+    found = selection.by_name_or_position(feature, names, "feature")
     if isinstance(found, list | slice):
         raise TypeError(f"Name one feature, not {feature!r}.")
-    position = int(np.arange(len(names))[keys.by_position(found, len(names), "feature")][0])
+    position = int(np.arange(len(names))[selection.by_position(found, len(names), "feature")][0])
     if (column := read_feature(explanation, position)) is None:
         raise ValueError(
             f"{names[position]!r} is a group of columns, with no one value to plot against. "
@@ -99,26 +100,26 @@ def _find(explanation: Explanation, feature: Hashable) -> tuple[int, Column]:
     return position, column
 
 
-def _has_few_values(column: Column) -> bool:
+def _has_few_values(column: FeatureData) -> bool:
     return len(np.unique(column.numbers[np.isfinite(column.numbers)])) <= _FEW_NUMBERS
 
 
-def _off_line(column: Column) -> tuple[Ints, list[str]]:
+def _off_line(column: FeatureData) -> tuple[Ints, list[str]]:
     """Swarms for the rows that have no place on a number line: missing and infinite values."""
     outside = ~np.isfinite(column.numbers)
     swarms = np.full(len(outside), -1)
-    swarms[outside], names = _categories(Column(column.numbers[outside]), _MAX_CATEGORIES)
+    swarms[outside], names = _categories(FeatureData(column.numbers[outside]), _MAX_CATEGORIES)
     return swarms, names
 
 
-def _categories(column: Column, limit: int) -> tuple[Ints, list[str]]:
+def _categories(column: FeatureData, limit: int) -> tuple[Ints, list[str]]:
     """Each row's category, and their names. The rarest share one, and missing values come last."""
     distinct, codes, counts = np.unique(column.numbers, return_inverse=True, return_counts=True)
     known = np.flatnonzero(~np.isnan(distinct))
     kept = known
     if len(known) > limit:
         kept = np.sort(known[descending(counts[known])[: limit - 1]])
-    names = Column(distinct[kept], column.labels).texts().tolist()
+    names = FeatureData(distinct[kept], column.labels).texts().tolist()
     places = np.full(len(distinct), len(kept))
     places[kept] = np.arange(len(kept))
     if len(kept) < len(known):
@@ -129,7 +130,7 @@ def _categories(column: Column, limit: int) -> tuple[Ints, list[str]]:
     return places[codes], names
 
 
-def _rows_to_draw(limit: int, values: Floats, column: Column, swarms: Ints) -> Ints:
+def _rows_to_draw(limit: int, values: Floats, column: FeatureData, swarms: Ints) -> Ints:
     """A sample with the extremes of both axes, in which no swarm is left empty."""
     rows = drawn_rows(limit, len(values), values, column.numbers)
     rare = np.setdiff1d(swarms, swarms[rows])
@@ -169,7 +170,7 @@ def _category_axis(ax: Axes, names: list[str]) -> tuple[Floats, float]:
 
 
 def _scatter_by(
-    ax: Axes, x: Floats, y: Floats, column: Column, name: str, dots: dict[str, Any]
+    ax: Axes, x: Floats, y: Floats, column: FeatureData, name: str, dots: dict[str, Any]
 ) -> None:
     """Draw dots coloured by a column, with a legend for categories or a colour bar for numbers."""
     from matplotlib.lines import Line2D

@@ -9,8 +9,7 @@ from collections.abc import Iterable
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-from shapquad.results.display import html_text
-from shapquad.results.wording import printable
+from shapquad.results.display import html_text, printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

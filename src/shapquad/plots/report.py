@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from shapquad import plots
 from shapquad.arrays import Ints
 from shapquad.data import Table, as_table, is_sparse
 from shapquad.errors import AdditivityError
@@ -19,11 +18,14 @@ from shapquad.explainer import Explainer
 from shapquad.files import whole_file
 from shapquad.indices import Index, Shapley
 from shapquad.plots import page, style
-from shapquad.plots.sampling import drawn_rows
-from shapquad.results import keys, wording
+from shapquad.plots.dependences import dependence
+from shapquad.plots.importance import bar, interaction_heatmap
+from shapquad.plots.single_row import waterfall
+from shapquad.plots.swarms import beeswarm, drawn_rows
+from shapquad.results import display, selection
 from shapquad.results.explanation import Explanation, total_name
-from shapquad.results.feature_values import own_columns
-from shapquad.results.values import descending, mean_absolute
+from shapquad.results.feature_data import own_columns
+from shapquad.results.value_arrays import descending, mean_absolute
 
 _SHAPLEY = Shapley()
 _GAMES = {
@@ -38,7 +40,7 @@ _MAX_OUTPUTS = 3
 _MAX_WATERFALLS = 200
 # Enough pairs to fill the heat map of the strongest ten features, unless there are very many.
 _PAIRS = 1_000
-# The sample for pairs: in full up to 45 features, and then smaller down to a floor.
+# Pairs are measured on 1,000 rows up to 45 features. With more, on fewer rows, but at least 20.
 _PAIR_ROWS, _FEWEST_PAIR_ROWS, _PAIR_VALUES = 1_000, 20, 1_000_000
 
 
@@ -73,14 +75,16 @@ def report(
     style.require_matplotlib()
     if not isinstance(explainer, Explainer):
         raise TypeError(f"Expected sq.Explainer(model), not {type(explainer).__name__}.")
-    keys.require_count("top", top)
+    selection.require_count("top", top)
     if interaction_rows is not None and interaction_rows != 0:
-        keys.require_count("interaction_rows", interaction_rows)
+        selection.require_count("interaction_rows", interaction_rows)
     table = as_table(X)
     if not table.n_rows:
         raise ValueError("A report needs at least one row.")
     if rows is not None:
-        rows = np.arange(table.n_rows)[keys.rows_by_position(rows, table.n_rows, table.row_index)]
+        rows = np.arange(table.n_rows)[
+            selection.rows_by_position(rows, table.n_rows, table.row_index)
+        ]
         if len(rows) > _MAX_WATERFALLS:
             raise ValueError(
                 f"{len(rows):,} rows are chosen, but a report draws at most {_MAX_WATERFALLS} "
@@ -91,7 +95,7 @@ def report(
         if output_name is not None or not explanation.needs_output_name:
             explanation = explanation.single_output(output_name)
         parts = [
-            *map(page.caveat, wording.caveats(explanation)),
+            *map(page.caveat, display.caveats(explanation)),
             page.facts(_facts(explainer, explanation, about or {}).items()),
             *_feature_sections(explanation, top),
         ]
@@ -126,14 +130,14 @@ def _facts(
     facts: dict[str, object] = {
         "Model": explainer.model_name,
         **about,
-        "Data": f"{wording.count(len(explanation), 'row')}, "
-        f"{wording.count(len(explanation.feature_names), 'feature')}",
-        "Explained": wording.measure(explanation),
-        "Method": f"{wording.index_name(explanation.index)} values of the {explanation.game} game. "
+        "Data": f"{display.count(len(explanation), 'row')}, "
+        f"{display.count(len(explanation.feature_names), 'feature')}",
+        "Explained": display.measure(explanation),
+        "Method": f"{display.index_name(explanation.index)} values of the {explanation.game} game. "
         + _GAMES.get(explanation.game, ""),
     }
     if explainer.background_size is not None:
-        facts["Background"] = wording.count(explainer.background_size, "row")
+        facts["Background"] = display.count(explainer.background_size, "row")
     if explanation.output_axis is None:
         like = explanation.mean_absolute_values.max(initial=0.0)
         for term, numbers in (
@@ -141,7 +145,7 @@ def _facts(
             (total_name(explanation), explanation.totals),
         ):
             low, mean, high = (
-                wording.rounded(number, like=like)
+                display.rounded(number, like=like)
                 for number in (numbers.min(), numbers.mean(), numbers.max())
             )
             facts[term] = mean if low == high else f"{low} to {high}, mean {mean}"
@@ -158,16 +162,16 @@ def _feature_sections(explanation: Explanation, top: int) -> Iterator[str]:
     )
     bar_text = "The bars show how far each feature moves the output on average, either way."
     if (outputs := explanation.output_axis) is None:
-        pictures = [plots.bar(explanation, top=18), plots.beeswarm(explanation)]
+        pictures = [bar(explanation, top=18), beeswarm(explanation)]
         yield page.section("Importance", f"{bar_text} {swarm_text}", pictures)
         yield _dependence_section(explanation, top, "Dependence")
         return
     if len(outputs) > _MAX_OUTPUTS:
         bar_text += f" Below are the {_MAX_OUTPUTS} of {len(outputs)} outputs that move most."
-    yield page.section("Importance", bar_text, [plots.bar(explanation)])
+    yield page.section("Importance", bar_text, [bar(explanation)])
     for position in _leading_outputs(explanation):
         shown = explanation.take(outputs=position)
-        yield page.section(f"Effects: {outputs[position]}", swarm_text, [plots.beeswarm(shown)])
+        yield page.section(f"Effects: {outputs[position]}", swarm_text, [beeswarm(shown)])
         yield _dependence_section(shown, top, f"Dependence: {outputs[position]}")
 
 
@@ -185,7 +189,7 @@ def _dependence_section(explanation: Explanation, top: int, heading: str) -> str
     if not np.array_equal(features, ranked[:top]):
         text += " Groups of columns have no one value, and are left out."
     singles = (explanation.take(features=feature) for feature in features)
-    pictures = (plots.dependence(single, single.feature_names[0]) for single in singles)
+    pictures = (dependence(single, single.feature_names[0]) for single in singles)
     return page.section(heading, text, pictures)
 
 
@@ -209,7 +213,7 @@ def _interaction_section(
     text = "How far each pair of features moves the output beyond what the two do apart"
     if sample.n_rows < len(explanation):
         text += f", in a sample of {sample.n_rows:,} of the {len(explanation):,} rows"
-    pictures = [plots.bar(pairs, top=12), plots.interaction_heatmap(pairs, top=8)]
+    pictures = [bar(pairs, top=12), interaction_heatmap(pairs, top=8)]
     return page.section(heading, f"{text}.", pictures)
 
 
@@ -227,7 +231,7 @@ def _row_section(explanation: Explanation, rows: Ints | None) -> str:
         text += " Each is shown for its highest class."
         cases = [(row, outputs[totals[row].argmax()]) for row in rows]
     else:
-        shown = keys.pick(outputs, _leading_outputs(explanation))
+        shown = selection.pick(outputs, _leading_outputs(explanation))
         cases = [(row, name) for row in rows for name in shown]
-    pictures = (plots.waterfall(explanation, row, output_name=name) for row, name in cases)
+    pictures = (waterfall(explanation, row, output_name=name) for row, name in cases)
     return page.section("Single rows", text, pictures)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
-from shapquad.results import wording
+from shapquad.results import display
 from shapquad.results.result import Result
 from shapquad.results.strengths import SubsetStrengths
 
@@ -68,7 +68,7 @@ def one_row(result: Shown, row: int) -> tuple[Shown, str]:
     if len(chosen) != 1:
         raise ValueError(f"row must be the position of one row, not {row!r}.")
     unlabelled = result.row_index is None and len(result) > 1
-    return chosen, f"Row {row}" if unlabelled else wording.row_name(chosen)
+    return chosen, f"Row {row}" if unlabelled else display.row_name(chosen.row_index)
 
 
 def prepare(ax: Axes | None, height: float) -> Axes:
@@ -108,7 +108,7 @@ def finish(
     """Add the title and x label and, under those, the notes and the result's caveats."""
     ax.set_title(wrapped(title, 50, 2), loc="left", fontweight="bold", **PLAIN)
     ax.set_xlabel(wrapped(x_label, 64), **PLAIN)
-    lines = [wrapped(note, 76, 6) for note in (*notes, *wording.caveats(result)) if note]
+    lines = [wrapped(note, 76, 6) for note in (*notes, *display.caveats(result)) if note]
     if lines:
         ax.annotate(
             "\n".join(lines),
@@ -127,7 +127,7 @@ def finish(
 
 def number(value: float, like: float, sign: str = "-") -> str:
     """A rounded number with the minus sign that Matplotlib's ticks have."""
-    return wording.rounded(value, like=like, sign=sign).replace("-", "\N{MINUS SIGN}")
+    return display.rounded(value, like=like, sign=sign).replace("-", "\N{MINUS SIGN}")
 
 
 def number_ticks(ax: Axes, axis: Literal["x", "y"]) -> None:
@@ -139,7 +139,7 @@ def number_ticks(ax: Axes, axis: Literal["x", "y"]) -> None:
         return
     low, high = ax.get_xlim() if axis == "x" else ax.get_ylim()
     size = max(abs(low), abs(high))
-    # Years are no amounts, and a narrow range needs its decimals.
+    # Numbers below 10,000 may be years and get no comma, and a narrow range needs its decimals.
     if 1e4 <= size < 1e12 and high - low > 100:
         n_steps = 6 if size < 1e7 else 3
         line.set_major_formatter(lambda tick, _: number(tick, size))
@@ -151,13 +151,13 @@ def number_ticks(ax: Axes, axis: Literal["x", "y"]) -> None:
 
 def y_label(ax: Axes, label: str, result: Result) -> None:
     """Label the y axis, with the scale and class on a line of their own."""
-    ax.set_ylabel(f"{label}\n({wrapped(wording.measure(result), 38, 2)})", **PLAIN)
+    ax.set_ylabel(f"{label}\n({wrapped(display.measure(result), 38, 2)})", **PLAIN)
     number_ticks(ax, "y")
 
 
 def value_label(result: Result | SubsetStrengths, noun: str = "value") -> str:
     """Such as "Shapley value (log-odds, class bad)"."""
-    return f"{wording.index_name(result.index)} {noun} ({wording.measure(result)})"
+    return f"{display.index_name(result.index)} {noun} ({display.measure(result)})"
 
 
 def write_beside(ax: Axes, text: str, x: float, y: float, **options: Any) -> None:
@@ -196,7 +196,7 @@ def low_to_high() -> Any:
 
 def wrapped(name: object, width: int = 32, max_lines: int = 4) -> str:
     """A name on a few lines. Past those it loses its middle: names often differ at the end."""
-    text = wording.printable(name)
+    text = display.printable(name)
     lines = textwrap.wrap(text, width)
     if len(lines) > max_lines:
         start = text[: width // 2] if max_lines == 1 else ""

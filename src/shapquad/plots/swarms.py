@@ -1,4 +1,4 @@
-"""Every row's value for the most important features."""
+"""The beeswarm plot, and how plots choose and spread their dots."""
 
 from __future__ import annotations
 
@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from shapquad.arrays import Floats
+from shapquad.arrays import Floats, Ints
+from shapquad.data.convert import as_dense
 from shapquad.plots import style
-from shapquad.plots.sampling import drawn_rows, sample_note, swarm_offsets
-from shapquad.results import wording
+from shapquad.results import display
 from shapquad.results.explanation import Explanation
-from shapquad.results.feature_values import MISSING, Column, read_feature
-from shapquad.results.keys import require_count
-from shapquad.results.values import dense, descending, take_along
+from shapquad.results.feature_data import MISSING, FeatureData, read_feature
+from shapquad.results.selection import require_count
+from shapquad.results.value_arrays import descending, take_along
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,6 +24,8 @@ _CROSSES: dict[str, Any] = _DOTS | {"marker": "x", "linewidths": 0.7, "color": s
 # About how many small letters fit across the Axes, to keep categories' names apart.
 _LETTERS_ACROSS = 80
 _NAMED_CATEGORIES = 8
+# The most extreme rows at each end that are always drawn: a sample must not hide the outliers.
+_EXTREMES = 25
 
 
 def beeswarm(
@@ -48,7 +50,7 @@ def beeswarm(
     ax.axvline(0, color=style.NEUTRAL, lw=0.8, zorder=0)
     coloured, crosses, categories = None, None, []
     for place, feature in enumerate(features):
-        values = dense(take_along(shown.values, 1, np.array([feature])))[:, 0]
+        values = as_dense(take_along(shown.values, 1, np.array([feature])))[:, 0]
         rows = drawn_rows(max_points, len(values), values)
         x = values[rows]
         y = place + 0.29 * swarm_offsets(x)
@@ -76,7 +78,7 @@ def beeswarm(
     return style.finish(
         ax,
         shown,
-        f"Effects of the top features in {wording.count(len(shown), 'row')}",
+        f"Effects of the top features in {display.count(len(shown), 'row')}",
         style.value_label(shown),
         sample_note(max_points, len(shown)),
     )
@@ -91,7 +93,7 @@ def _ranks(numbers: Floats) -> Floats:
     return ((middles - middles[0]) / np.ptp(middles))[positions]
 
 
-def _name_categories(ax: Axes, place: int, column: Column, values: Floats) -> None:
+def _name_categories(ax: Axes, place: int, column: FeatureData, values: Floats) -> None:
     """Name common categories above their mean value, by their total effect, while there is room."""
     known = ~np.isnan(column.numbers)
     codes = column.numbers[known].astype(np.intp)
@@ -112,3 +114,38 @@ def _name_categories(ax: Axes, place: int, column: Column, values: Floats) -> No
                 "color": style.MUTED,
             }
             ax.text(means[code], place - 0.31, name, **(look | style.PLAIN))
+
+
+def drawn_rows(limit: int, n_rows: int, *coordinates: Floats) -> Ints:
+    """All rows or a seeded sample of `limit`, plus the extremes of each coordinate, shuffled."""
+    rng = np.random.default_rng(0)
+    if n_rows <= limit:
+        return rng.permutation(n_rows)
+    rows = [rng.choice(n_rows, limit, replace=False)]
+    count = min(_EXTREMES, n_rows - 1)
+    for values in coordinates:  # NaN sorts last for either sign
+        rows += [np.argpartition(sign * values, count)[:count] for sign in (1.0, -1.0)]
+    return rng.permutation(np.unique(np.concatenate(rows)))
+
+
+def sample_note(limit: int, n_rows: int) -> str:
+    """What to tell the reader about `drawn_rows`; empty if it took them all."""
+    if n_rows <= limit:
+        return ""
+    return f"Dots: a sample of {limit:,} of the {n_rows:,} rows, and the extremes."
+
+
+def swarm_offsets(values: Floats, n_bins: int = 100) -> Floats:
+    """Offsets in [-1, 1] that spread dots as widely as their density, given in random order."""
+    span = np.ptp(values) if len(values) else 0.0
+    if not 0 < span < np.inf:
+        bins = np.zeros(len(values), dtype=np.intp)
+    else:
+        bins = np.rint(n_bins * (values - values.min()) / span).astype(np.intp)
+    order = np.argsort(bins, kind="stable")
+    places = np.empty(len(values))
+    places[order] = np.arange(len(values)) - np.searchsorted(bins[order], bins[order])
+    counts = np.bincount(bins, minlength=1)
+    # The square root keeps thin tails readable beside a spike, and 30 keeps a few dots together.
+    widths = np.sqrt(counts / counts.max(initial=30))
+    return (2 * (places + 0.5) / counts[bins] - 1) * widths[bins]

@@ -11,7 +11,7 @@ import numpy as np
 
 from shapquad.data.cells import objects
 from shapquad.lazy import cached_property
-from shapquad.results import frames, wording
+from shapquad.results import display, frame_export
 
 _SHOWN_LEAVES = 20
 _SHOWN_FEATURES = 8
@@ -42,7 +42,7 @@ class AuditLeaf:
 
     def __repr__(self) -> str:
         parts = "".join(f", {name}: {_short(part)}" for name, part in self.parts.items())
-        return wording.printable(
+        return display.printable(
             f"AuditLeaf(tree {self.tree}, {_path(self)}; value {_short(self.value)}, "
             f"base {_short(self.base)}{parts})"
         )
@@ -107,7 +107,9 @@ class Audit:
             "conditions": objects(paths),
             "reached": np.array(reached),
         }
-        return frames.make_frame([*leading.items(), *zip(titles, columns, strict=True)], self.data)
+        return frame_export.make_frame(
+            [*leading.items(), *zip(titles, columns, strict=True)], self.data
+        )
 
     def __repr__(self) -> str:
         used = self._used_features()
@@ -128,7 +130,7 @@ class Audit:
             lines.append(f"Not exact: {self.inexact_reason}")
         if len(names) < len(used):
             lines.append(f"The {len(names)} largest of {len(used):,} features; see to_frame()")
-        return "\n".join([*map(wording.printable, lines), *_aligned(table)])
+        return "\n".join([*map(display.printable, lines), *_aligned(table)])
 
     def _used_features(self) -> list[Hashable]:
         used = {name for leaf in self.leaves for name in leaf.parts}
@@ -173,7 +175,7 @@ def _exact(number: Fraction) -> str:
 
 def _aligned(table: list[list[str]]) -> Iterable[str]:
     """Conditions go to the left of their column, and all else to the right."""
-    cells = [[wording.printable(cell) for cell in line] for line in table]
+    cells = [[display.printable(cell) for cell in line] for line in table]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for line in cells:
         padded = (f"{cell:{'<' if at == 1 else '>'}{widths[at]}}" for at, cell in enumerate(line))

@@ -1,20 +1,86 @@
-"""One summary of a result, shown as text in a terminal and as HTML in a notebook."""
+"""The words and number formats of reprs, plots and reports, and a result as text or HTML."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from html import escape
+from typing import Any, Protocol
 
-from shapquad.results.wording import printable
+from shapquad.indices import Banzhaf, BetaShapley, Index
 
-# The rows of a summary's table, and the width of a cell in a terminal.
-SUMMARY_ROWS = 10
+# The rows of a printout's table, and the width of a cell in a terminal.
+PRINTED_ROWS = 10
 _CELL_WIDTH = 60
 
 
+class Described(Protocol):
+    """What `Result` and `SubsetStrengths` both say about their numbers."""
+
+    @property
+    def scale(self) -> str: ...
+    @property
+    def output_names(self) -> list[Hashable] | None: ...
+    @property
+    def is_classifier(self) -> bool: ...
+    @property
+    def inexact_reason(self) -> str | None: ...
+
+
+def index_name(index: Index) -> str:
+    """Such as "Shapley" or "Banzhaf(0.3)"."""
+    if isinstance(index, BetaShapley):
+        return f"Beta({index.alpha:g}, {index.beta:g}) Shapley"
+    if isinstance(index, Banzhaf) and index.p != 0.5:
+        return f"Banzhaf({index.p:g})"
+    return type(index).__name__
+
+
+def measure(result: Described) -> str:
+    """The scale and the class or target, such as "log-odds, class bad"."""
+    names = result.output_names
+    if not names:
+        return result.scale
+    if len(names) == 1:
+        return f"{result.scale}, {'class' if result.is_classifier else 'output'} {names[0]}"
+    return f"{result.scale}, {len(names):,} {'classes' if result.is_classifier else 'outputs'}"
+
+
+def caveats(result: Described) -> list[str]:
+    """What a reader must be told beside these numbers."""
+    return [] if result.inexact_reason is None else [f"Not exact: {result.inexact_reason}"]
+
+
+def row_name(row_index: Any) -> str:
+    """How to refer to a result's first row: by its index label, if it has one."""
+    return "This row" if row_index is None else f"Row {row_index[0]}"
+
+
+def count(number: int, noun: str) -> str:
+    """Such as "1 row" or "4,454 rows"."""
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def rounded(value: float, *, like: float | None = None, sign: str = "-") -> str:
+    """`value` with the decimals that give `like` (or itself) three significant digits."""
+    size = abs(value if like is None else like)
+    # Outside this range, plain decimals grow too long to read.
+    if not 1e-5 <= size < 1e12:
+        return f"{value:{sign}z.3g}"
+    return f"{value:{sign}z,.{max(0, 2 - math.floor(math.log10(size)))}f}"
+
+
+def printable(name: object) -> str:
+    """A name or label as one line of text, with control characters spelled out."""
+    return "".join(
+        letter if letter.isprintable() or letter == "\xa0" else ascii(letter)[1:-1]
+        for letter in str(name)
+    )
+
+
 @dataclass
-class Summary:
+class Printout:
     """A title, lines of text, and a table of names and numbers whose first row is its header."""
 
     title: str
@@ -23,25 +89,25 @@ class Summary:
 
 
 class Displayed:
-    """Gives both reprs to a class that has a summary."""
+    """Gives both reprs to a class that has a printout."""
 
-    def _summary(self) -> Summary:
+    def _printout(self) -> Printout:
         raise NotImplementedError
 
     def __repr__(self) -> str:
-        summary = self._summary()
-        table = [(_shortened(printable(name)), number) for name, number in summary.table]
+        printout = self._printout()
+        table = [(_shortened(printable(name)), number) for name, number in printout.table]
         left, right = (max((len(row[side]) for row in table), default=0) for side in (0, 1))
         rows = [f"  {name:<{left}}  {number:>{right}}" for name, number in table]
-        return "\n".join([summary.title, *map(printable, summary.lines), *rows])
+        return "\n".join([printout.title, *map(printable, printout.lines), *rows])
 
     def _repr_html_(self) -> str:
-        summary = self._summary()
-        lines = "".join(f"<br>{html_text(line)}" for line in summary.lines)
+        printout = self._printout()
+        lines = "".join(f"<br>{html_text(line)}" for line in printout.lines)
         # The classes keep the notebook's MathJax away from names with dollar signs.
         return (
-            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{summary.title}</b>{lines}</p>'
-            f"{html_table(summary.table)}</div>"
+            f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{printout.title}</b>{lines}</p>'
+            f"{html_table(printout.table)}</div>"
         )
 
 

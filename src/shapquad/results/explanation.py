@@ -1,28 +1,47 @@
-"""One value for each row and feature."""
+"""One value for each row and feature, and its named columns for frames, files and clusters."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from shapquad.arrays import Floats
+from shapquad.arrays import Floats, Ints
 from shapquad.data import as_table, is_sparse
+from shapquad.data.convert import as_dense
 from shapquad.memory import require_memory
-from shapquad.results import flat_columns as columns
-from shapquad.results import frames, wording
-from shapquad.results.display import SUMMARY_ROWS, Summary
-from shapquad.results.feature_values import describe_cells
-from shapquad.results.keys import Positions, pick
+from shapquad.results import display
+from shapquad.results.display import PRINTED_ROWS, Printout
+from shapquad.results.feature_data import describe_cells, read_cells
+from shapquad.results.frame_export import (
+    columns_by_output,
+    distinct_columns,
+    frame_library,
+    long_entries,
+    make_frame,
+    name_column,
+)
 from shapquad.results.result import Result
+from shapquad.results.selection import Positions, pick, require_count
 from shapquad.results.shap_export import shap_explanation
-from shapquad.results.values import dense, descending, mean_absolute, sum_over_features
+from shapquad.results.value_arrays import (
+    descending,
+    largest_per_row,
+    mean_absolute,
+    sum_over_features,
+    take_along,
+)
 
 OTHER_FEATURES = "Other features"
+NamedArrays: TypeAlias = dict[str, NDArray[Any]]
+Direction: TypeAlias = Literal["both", "up", "down"]
+
+_SCORES = {"both": np.absolute, "up": np.positive, "down": np.negative}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -76,18 +95,18 @@ class Explanation(Result):
         With an output axis, each output also has a column of its own.
         """
         sizes = self.mean_absolute_values
-        table = [("feature", frames.name_column(self.feature_names)), ("importance", sizes)]
+        table = [("feature", name_column(self.feature_names)), ("importance", sizes)]
         if self.output_axis is not None:
             by_output = mean_absolute(self.values)[:, None]
-            table += columns.columns_by_output(["importance"], by_output, self)
+            table += columns_by_output(["importance"], by_output, self)
         order = descending(sizes)
-        return frames.make_frame(((name, column[order]) for name, column in table), self.data)
+        return make_frame(((name, column[order]) for name, column in table), self.data)
 
     def reasons(
         self,
         top: int = 3,
         *,
-        direction: columns.Direction = "both",
+        direction: Direction = "both",
         output_name: Hashable | None = None,
     ) -> Any:
         """A frame of each row's largest values, each with a text such as "Job = freelance".
@@ -97,8 +116,8 @@ class Explanation(Result):
             output_name: The class or target. By default a binary classifier's positive class, or
                 each row's highest class.
         """
-        reasons = columns.reason_columns(self, top, direction, output_name)
-        return frames.make_frame(reasons.items(), self.data, self.row_index)
+        reasons = reason_columns(self, top, direction, output_name)
+        return make_frame(reasons.items(), self.data, self.row_index)
 
     def to_frame(self, *, long: bool = False) -> Any:
         """The values in the caller's frame library, with the caller's row index.
@@ -107,20 +126,20 @@ class Explanation(Result):
         it has a line for each row and feature (and output), with the feature's own value.
         """
         if long:
-            lines = columns.long_columns(self)
+            lines = long_columns(self)
             labels = None if self.row_index is None else self.row_index[lines["row"]]
-            return frames.make_frame(lines.items(), self.data, labels)
-        library = frames.frame_library(self.data)
+            return make_frame(lines.items(), self.data, labels)
+        library = frame_library(self.data)
         if is_sparse(self.values) and library.is_pandas():
             sparse_array = library.to_native_namespace().arrays.SparseArray
-            own = columns.columns_by_output(self.feature_names, self.values, self)
+            own = columns_by_output(self.feature_names, self.values, self)
             wide = [
                 (name, sparse_array(values, fill_value=0.0))
-                for name, values in itertools.chain(own, columns.total_columns(self))
+                for name, values in itertools.chain(own, total_columns(self))
             ]
         else:
-            wide = list(columns.flat_columns(self).items())
-        frame = frames.make_frame(wide, self.data, self.row_index)
+            wide = list(flat_columns(self).items())
+        frame = make_frame(wide, self.data, self.row_index)
         if library.is_pandas_like() and self.output_axis is None:
             # pandas also takes integers and tuples as names.
             frame.columns = [*self.feature_names, *frame.columns[len(self.feature_names) :]]
@@ -138,7 +157,7 @@ class Explanation(Result):
             "Slice the rows or features first.",
         )
         # Copies, because some of shap's plots write to the values.
-        values, errors, others = dense(self.values), self.standard_errors, self.other_values
+        values, errors, others = as_dense(self.values), self.standard_errors, self.other_values
         if others is None:
             return shap_explanation(self, values.copy(), None if errors is None else errors.copy())
         if errors is not None:  # the left-out features' errors are not independent
@@ -169,36 +188,36 @@ class Explanation(Result):
             **arrays,
         )
 
-    def _summary(self) -> Summary:
-        summary = super()._summary()
+    def _printout(self) -> Printout:
+        printout = super()._printout()
         if len(self) == 1 and not self.needs_output_name:
-            summary.table = self.single_output()._row_table()
+            printout.table = self.single_output()._row_table()
         elif len(self):
             sizes = self.mean_absolute_values
-            summary.table = [("feature", "mean |value|")] + [
+            printout.table = [("feature", "mean |value|")] + [
                 (
                     str(self.feature_names[feature]),
-                    wording.rounded(sizes[feature], like=sizes.max()),
+                    display.rounded(sizes[feature], like=sizes.max()),
                 )
-                for feature in descending(sizes)[:SUMMARY_ROWS]
+                for feature in descending(sizes)[:PRINTED_ROWS]
             ]
-            if len(sizes) > SUMMARY_ROWS:
-                summary.table.append((f"... and {len(sizes) - SUMMARY_ROWS:,} more", ""))
-        if summary.table:
-            summary.lines += self._outputs_in_table()
-        return summary
+            if len(sizes) > PRINTED_ROWS:
+                printout.table.append((f"... and {len(sizes) - PRINTED_ROWS:,} more", ""))
+        if printout.table:
+            printout.lines += self._outputs_in_table()
+        return printout
 
     def _row_table(self) -> list[tuple[str, str]]:
-        names, steps, _ = row_steps(self, SUMMARY_ROWS)
+        names, steps, _ = row_steps(self, PRINTED_ROWS)
         like = np.abs(steps).max(initial=0.0)
         return [
-            (wording.row_name(self), "value"),
-            ("Base value", wording.rounded(self.base_values[0], like=like)),
+            (display.row_name(self.row_index), "value"),
+            ("Base value", display.rounded(self.base_values[0], like=like)),
             *(
-                (name, wording.rounded(step, like=like, sign="+"))
+                (name, display.rounded(step, like=like, sign="+"))
                 for name, step in zip(names, steps, strict=True)
             ),
-            (total_name(self), wording.rounded(self.totals[0], like=like)),
+            (total_name(self), display.rounded(self.totals[0], like=like)),
         ]
 
 
@@ -208,7 +227,7 @@ def row_steps(row: Explanation, limit: int) -> tuple[list[str], Floats, Floats]:
     Returns their names, sizes and standard errors (NaN if there are none). Features past the
     first `limit`, and those left out by slicing, make one last step.
     """
-    values = dense(row.values)[0]
+    values = as_dense(row.values)[0]
     order = descending(np.abs(values))
     # A step for "1 other feature" would take the room of that feature itself.
     shown, rest = np.split(order, [limit + (len(order) == limit + 1)])
@@ -221,7 +240,7 @@ def row_steps(row: Explanation, limit: int) -> tuple[list[str], Floats, Floats]:
         names.append(OTHER_FEATURES)
         steps = np.append(steps, values[rest].sum() + row.other_values[0])
     elif len(rest):
-        names.append(wording.count(len(rest), "other feature"))
+        names.append(display.count(len(rest), "other feature"))
         steps = np.append(steps, values[rest].sum())
     return names, steps, np.append(errors, [np.nan] * (len(steps) - len(shown)))
 
@@ -229,3 +248,109 @@ def row_steps(row: Explanation, limit: int) -> tuple[list[str], Floats, Floats]:
 def total_name(explanation: Explanation) -> str:
     """What to call `totals`, which is the model's output only for some indices."""
     return "Base value + sum" if explanation.outputs is None else "Output"
+
+
+def flat_columns(
+    explanation: Explanation,
+    output: ArrayLike | None = None,
+    *,
+    reasons: int = 0,
+    direction: Direction = "both",
+    reserved: Iterable[str] = (),
+) -> NamedArrays:
+    """One column for each feature, then "base_value", "output" and any reasons.
+
+    With an output axis there is one of each for every output, named like "Age_bad". A name that
+    is taken gets underscores at its end; features have the first claim after `reserved`. Names
+    and types depend only on the model and the arguments, so chunks of rows agree.
+
+    Args:
+        output: The model's output, shaped like `base_values`. By default `explanation.outputs`;
+            where that is None, there is no "output" column.
+        reasons: How many of each row's top reasons to add, as in `reason_columns`.
+        reserved: The names of columns that the caller will put beside these.
+    """
+    if is_sparse(explanation.values):
+        require_memory(
+            8 * int(np.prod(explanation.values.shape)),
+            "A dense column for each feature",
+            "Use to_frame(long=True) or reasons(), or slice the rows or features first.",
+        )
+    reserved = list(reserved)
+    own = columns_by_output(explanation.feature_names, explanation.values, explanation)
+    columns = distinct_columns(own, reserved)
+    added = total_columns(explanation, output)
+    if reasons:
+        added += reason_columns(explanation, reasons, direction).items()
+    return columns | distinct_columns(added, [*reserved, *columns])
+
+
+def total_columns(
+    explanation: Explanation, output: ArrayLike | None = None
+) -> list[tuple[str, NDArray[Any]]]:
+    """The base value and output columns of `flat_columns`, before names are made distinct."""
+    totals = {"base_value": explanation.base_values}
+    if (output := explanation.outputs if output is None else output) is not None:
+        totals["output"] = np.asarray(output, dtype=np.float64)
+        if totals["output"].shape != explanation.base_values.shape:
+            raise ValueError(
+                f"output has shape {np.shape(output)}, not {explanation.base_values.shape}."
+            )
+    return list(columns_by_output(totals, np.stack(list(totals.values()), axis=1), explanation))
+
+
+def long_columns(explanation: Explanation) -> NamedArrays:
+    """One line for each row, feature and output; for sparse values, for the stored ones."""
+    (rows, features, *outputs), values = long_entries(explanation.values)
+    numbers = np.full(len(values), np.nan)
+    labels = np.full(len(values), None, dtype=object)
+    for _, places, column in read_cells(explanation, rows, features):
+        if column is not None and column.labels is None:
+            numbers[places] = column.numbers
+        elif column is not None:
+            labels[places] = np.where(np.isnan(column.numbers), None, column.texts())  # type: ignore[call-overload]
+    columns = {"row": rows, "feature": name_column(explanation.feature_names)[features]}
+    if explanation.output_axis is not None:
+        columns["output_name"] = name_column(explanation.output_axis)[outputs[0]]
+    return columns | {"value": values, "feature_value": numbers, "feature_label": labels}
+
+
+def reason_columns(
+    explanation: Explanation,
+    top: int = 3,
+    direction: Direction = "both",
+    output_name: Hashable | None = None,
+) -> NamedArrays:
+    """Each row's `top` reasons: "reason_1" ("Job = freelance"), "reason_1_value", and so on.
+
+    A row with fewer non-zero values in that direction is filled with "" and 0. With an output
+    axis, "reasons_for" comes first and names the output: `output_name`, a binary classifier's
+    positive class, or each row's highest class.
+    """
+    require_count("top", top)
+    if direction not in _SCORES:
+        raise ValueError(f'direction must be "both", "up" or "down", not {direction!r}.')
+    top = min(top, len(explanation.feature_names))
+    columns: NamedArrays = {}
+    highest_class = explanation.is_classifier and explanation.needs_output_name
+    if highest_class and output_name is None and (outputs := explanation.outputs) is not None:
+        classes = outputs.argmax(axis=1)
+        columns["reasons_for"] = name_column(explanation.output_axis or [])[classes]
+        features: Ints = np.empty((len(classes), top), np.intp)
+        values: Floats = np.empty(features.shape)
+        for position in np.unique(classes):
+            rows = np.flatnonzero(classes == position)
+            plane = take_along(take_along(explanation.values, -1, int(position)), 0, rows)
+            features[rows], values[rows] = largest_per_row(plane, top, _SCORES[direction])
+    else:
+        shown = explanation.single_output(output_name)
+        if explanation.output_axis is not None:
+            columns["reasons_for"] = name_column(shown.output_names or []).repeat(len(shown))
+        features, values = largest_per_row(shown.values, top, _SCORES[direction])
+    texts = np.full(features.shape, "", dtype=object)
+    found = features >= 0
+    texts[found] = describe_cells(explanation, np.nonzero(found)[0], features[found])
+    for place in range(top):
+        columns[f"reason_{place + 1}"] = texts[:, place]
+        columns[f"reason_{place + 1}_value"] = values[:, place]
+    return columns

@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints
 from shapquad.data.cells import objects
-from shapquad.results import wording
-from shapquad.results.display import SUMMARY_ROWS, Summary
-from shapquad.results.feature_values import describe_cells
+from shapquad.results import display
+from shapquad.results.display import PRINTED_ROWS, Printout
+from shapquad.results.feature_data import describe_cells
 from shapquad.results.result import Result
-from shapquad.results.values import descending
+from shapquad.results.value_arrays import descending
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -43,8 +43,8 @@ class CreditCurve(Result):
         """The index's value of each feature, `(n, d)` or `(n, d, k)`: the rule's weighted sum."""
         return np.tensordot(self.node_values, self.weights, axes=(2, 0))
 
-    def _summary(self) -> Summary:
-        return _with_first_row(super()._summary(), self, "areas")
+    def _printout(self) -> Printout:
+        return _with_first_row(super()._printout(), self, "areas")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -68,8 +68,8 @@ class Gradient(Result):
     def _method(self) -> str:
         return "Gradient of the expected output"
 
-    def _summary(self) -> Summary:
-        return _with_first_row(super()._summary(), self, "values")
+    def _printout(self) -> Printout:
+        return _with_first_row(super()._printout(), self, "values")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -95,21 +95,21 @@ class Ranking(Result):
     def _method(self) -> str:
         return "TreeGrad-Ranker"
 
-    def _summary(self) -> Summary:
-        return _with_first_row(super()._summary(), self, "values", np.positive)
+    def _printout(self) -> Printout:
+        return _with_first_row(super()._printout(), self, "values", np.positive)
 
 
 def _with_first_row(
-    summary: Summary, result: Result, field: str, score: np.ufunc = np.absolute
-) -> Summary:
+    printout: Printout, result: Result, field: str, score: np.ufunc = np.absolute
+) -> Printout:
     """Add a table of the first row's features that score highest in this field."""
     if len(result) and not result.needs_output_name:
         row = result[0].single_output()
         values = getattr(row, field)[0]
-        shown = descending(score(values))[:SUMMARY_ROWS]
+        shown = descending(score(values))[:PRINTED_ROWS]
         like = np.abs(values).max(initial=0.0)
         names = describe_cells(row, np.zeros_like(shown), shown)
-        numbers = [wording.rounded(value, like=like, sign="+") for value in values[shown]]
-        summary.lines += result._outputs_in_table()
-        summary.table = [("First row", field), *zip(names, numbers, strict=True)]
-    return summary
+        numbers = [display.rounded(value, like=like, sign="+") for value in values[shown]]
+        printout.lines += result._outputs_in_table()
+        printout.table = [("First row", field), *zip(names, numbers, strict=True)]
+    return printout

@@ -11,13 +11,12 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.memory import require_memory
-from shapquad.results import flat_columns as columns
-from shapquad.results import frames, keys, wording
-from shapquad.results.display import Summary
+from shapquad.results import display, frame_export, selection
+from shapquad.results.display import Printout
 from shapquad.results.result import Result
 from shapquad.results.shap_export import shap_explanation
 from shapquad.results.strengths import SubsetStrengths, member_columns, name_subsets, subset_title
-from shapquad.results.values import descending, mean_absolute, row_blocks
+from shapquad.results.value_arrays import descending, mean_absolute, row_blocks
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -49,7 +48,7 @@ class Interactions(Result):
 
     def of(self, *features: Hashable) -> Floats:
         """The values of the subset with these names, in any order: `(n,)` or `(n, k)`."""
-        subset = tuple(sorted(keys.by_name(list(features), self.feature_names, "feature")))
+        subset = tuple(sorted(selection.by_name(list(features), self.feature_names, "feature")))
         smallest = 1 if self.aggregated else self.order
         if not smallest <= len(subset) <= self.order or len(set(subset)) < len(subset):
             size = f"1 to {self.order}" if self.aggregated else self.order
@@ -64,7 +63,7 @@ class Interactions(Result):
         Several outputs are summed, except that a binary classifier's positive class stands alone.
         """
         if top is not None:
-            keys.require_count("top", top)
+            selection.require_count("top", top)
         if self.output_axis is not None and not self.needs_output_name:
             return self.single_output().strongest(top)
         sizes = mean_absolute(self.values)
@@ -72,7 +71,7 @@ class Interactions(Result):
         full = np.flatnonzero([len(subset) == self.order for subset in self.subsets])
         best = full[descending(sizes[full])[:top]]
         return SubsetStrengths(
-            subsets=keys.pick(self.subsets, best),
+            subsets=selection.pick(self.subsets, best),
             strengths=sizes[best],
             feature_names=self.feature_names,
             order=self.order,
@@ -122,26 +121,26 @@ class Interactions(Result):
         """
         if not long:
             titles = map(subset_title, self.subset_names)
-            wide = columns.columns_by_output(titles, self.values, self)
-            return frames.make_frame(wide, self.data, self.row_index)
-        (rows, subsets, *outputs), values = columns.long_entries(self.values)
+            wide = frame_export.columns_by_output(titles, self.values, self)
+            return frame_export.make_frame(wide, self.data, self.row_index)
+        (rows, subsets, *outputs), values = frame_export.long_entries(self.values)
         lines = [
             ("row", rows),
             *member_columns(self.subsets, self.feature_names, self.order, subsets),
         ]
         if self.output_axis is not None:
-            lines.append(("output_name", frames.name_column(self.output_axis)[outputs[0]]))
+            lines.append(("output_name", frame_export.name_column(self.output_axis)[outputs[0]]))
         labels = None if self.row_index is None else self.row_index[rows]
-        return frames.make_frame([*lines, ("value", values)], self.data, labels)
+        return frame_export.make_frame([*lines, ("value", values)], self.data, labels)
 
     def to_shap(self) -> Any:
         """A shap.Explanation of `to_matrix()`."""
         return shap_explanation(self, self.to_matrix())
 
-    def _summary(self) -> Summary:
-        summary = super()._summary()
+    def _printout(self) -> Printout:
+        printout = super()._printout()
         sizes = f"sizes 1 to {self.order} (k-SII)" if self.aggregated else f"size {self.order}"
-        summary.title += f"; {wording.count(len(self.subsets), 'subset')} of {sizes}"
-        summary.table = self.strongest()._summary().table
-        summary.lines += self._outputs_in_table()
-        return summary
+        printout.title += f"; {display.count(len(self.subsets), 'subset')} of {sizes}"
+        printout.table = self.strongest()._printout().table
+        printout.lines += self._outputs_in_table()
+        return printout

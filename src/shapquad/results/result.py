@@ -10,14 +10,15 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.data import as_table, is_sparse
+from shapquad.errors import listing
 from shapquad.indices import Index
-from shapquad.results import keys, wording
-from shapquad.results.display import Displayed, Summary
-from shapquad.results.keys import ALL, Positions
-from shapquad.results.values import take_along
+from shapquad.results import display, selection
+from shapquad.results.display import Displayed, Printout
+from shapquad.results.selection import ALL, Positions
+from shapquad.results.value_arrays import take_along
 
-# Stands in for `class_total` in results that were stored without it, or whose reader gave no link.
-_TOTAL_OF_BOTH_CLASSES = {"probability": 1.0} | dict.fromkeys(
+# Results that were pickled before they had `class_total` get it from their scale when they open.
+_STORED_CLASS_TOTALS = {"probability": 1.0} | dict.fromkeys(
     ("log-odds", "half log-odds", "decision function", "latent mean", "margin", "weighted vote"),
     0.0,
 )
@@ -39,8 +40,8 @@ class Result(Displayed):
         output_names: Class labels or target names. Without an output axis, the one class or
             target that is explained, or None.
         is_classifier: Whether `output_names` are class labels.
-        classes: A classifier's labels, until outputs are chosen from an axis. If there are two
-            and no output axis, either can be chosen: one mirrors the other.
+        classes: A classifier's labels; None once outputs have been chosen. With two classes
+            and no output axis, either can be chosen, as one's values are minus the other's.
         class_total: What the outputs for those two classes add up to: 1 for probabilities, and 0
             for scores.
         row_index: The pandas index of the rows, or None.
@@ -91,13 +92,11 @@ class Result(Displayed):
     def output_choices(self) -> list[Hashable]:
         """The names that `single_output` takes."""
         names, both = self.output_axis or self.output_names or [], list(self.classes or ())
-        mirrors = self.output_axis is None and self._class_total is not None
+        mirrors = self.output_axis is None and self.class_total is not None
         return both if mirrors and len(both) == 2 and names and names[0] in both else names
 
-    @property
-    def _class_total(self) -> float | None:
-        total = self.class_total
-        return _TOTAL_OF_BOTH_CLASSES.get(self.scale) if total is None else total
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"class_total": _STORED_CLASS_TOTALS.get(state["scale"])} | state)
 
     def __len__(self) -> int:
         return len(self.base_values)
@@ -119,20 +118,20 @@ class Result(Displayed):
         if len(parts) > 3:
             raise TypeError("A result has at most three axes: [rows, features, outputs].")
         rows, features, outputs = parts + [ALL] * (3 - len(parts))
-        features = keys.by_name_or_position(features, self.feature_names, "feature")
+        features = selection.by_name_or_position(features, self.feature_names, "feature")
         if self.output_axis is None:
             if len(self.output_choices) == 2:  # refuses a label that could be meant as a position
-                keys.by_name_or_position(outputs, self.output_choices, "output")
+                selection.by_name_or_position(outputs, self.output_choices, "output")
             return self.select(outputs=outputs).take(rows, features)
-        outputs = keys.by_name_or_position(outputs, self.output_axis, "output")
+        outputs = selection.by_name_or_position(outputs, self.output_axis, "output")
         return self.take(rows, features, outputs)
 
     def select(self, *, features: Any = ALL, outputs: Any = ALL) -> Self:
         """Choose features and outputs (classes) by name only, even if the names are integers."""
         if not _is_all(features):
-            features = keys.by_name(features, self.feature_names, "feature")
+            features = selection.by_name(features, self.feature_names, "feature")
         if not _is_all(outputs) and self.output_axis is not None:
-            outputs = keys.by_name(outputs, self.output_axis, "output")
+            outputs = selection.by_name(outputs, self.output_axis, "output")
         elif not _is_all(outputs):
             return self._as_output(outputs).take(ALL, features)
         return self.take(ALL, features, outputs)
@@ -145,7 +144,7 @@ class Result(Displayed):
         if not _is_all(outputs):
             result = result._take_outputs(outputs)
         if not _is_all(features):
-            positions = keys.by_position(features, len(self.feature_names), "feature")
+            positions = selection.by_position(features, len(self.feature_names), "feature")
             result = result._take_features(positions)
         return result
 
@@ -158,7 +157,7 @@ class Result(Displayed):
             return self.select(outputs=output_name)
         if self.needs_output_name:
             raise ValueError(
-                f"There are several outputs: {keys.listing(self.output_axis or [])}. "
+                f"There are several outputs: [{listing(self.output_axis or [])}]. "
                 "Choose one with output_name=."
             )
         return self if self.output_axis is None else self.take(outputs=-1)
@@ -174,19 +173,19 @@ class Result(Displayed):
         if chosen == self.output_names:
             return self
         if len(chosen) != 1 or chosen[0] not in choices:
-            others = f", which can be shown for {keys.listing(choices)}" if choices[1:] else ""
+            others = f", which can be shown for [{listing(choices)}]" if choices[1:] else ""
             raise ValueError(
                 f"Cannot choose {key!r}: there is only one output "
-                f"({wording.measure(self)}){others}."
+                f"({display.measure(self)}){others}."
             )
-        arrays = {n: self._class_total - getattr(self, n) for n in self._levels}
+        arrays = {n: self.class_total - getattr(self, n) for n in self._levels}
         for name in self._differences:
             if (array := getattr(self, name)) is not None:
                 arrays[name] = -array if is_sparse(array) else 0.0 - array  # never -0.0
         return replace(self, output_names=[choices[choices.index(chosen[0])]], **arrays)
 
     def _take_rows(self, key: Any) -> Self:
-        rows = keys.rows_by_position(key, len(self), self.row_index)
+        rows = selection.rows_by_position(key, len(self), self.row_index)
         return replace(
             self,
             data=None if self.data is None else as_table(self.data).rows(rows).native,
@@ -197,8 +196,8 @@ class Result(Displayed):
     def _take_outputs(self, key: Any) -> Self:
         if (names := self.output_axis) is None:
             raise ValueError("This result has no output axis to choose from.")
-        outputs = keys.by_position(key, len(names), "output")
-        if not (chosen := keys.pick(names, outputs)):
+        outputs = selection.by_position(key, len(names), "output")
+        if not (chosen := selection.pick(names, outputs)):
             raise ValueError("Choose at least one output.")
         is_one = not isinstance(outputs, slice) and np.ndim(key) == 0
         where = int(key) % len(names) if is_one else outputs
@@ -213,22 +212,22 @@ class Result(Displayed):
         return {name: take_along(array, axis, where) for name, array in arrays.items()}
 
     def _method(self) -> str:
-        return wording.index_name(self.index)
+        return display.index_name(self.index)
 
     def _outputs_in_table(self) -> list[str]:
         if self.output_axis is None:
             return []
         if self.needs_output_name:
             return ["Below: summed over the outputs"]
-        return [f"Below: {wording.measure(self[:0].single_output())}"]
+        return [f"Below: {display.measure(self[:0].single_output())}"]
 
-    def _summary(self) -> Summary:
-        sizes = [wording.count(len(self), "row"), wording.count(len(self.feature_names), "feature")]
-        lines = [f"{self._method()}, {self.game} game: {wording.measure(self)}"]
+    def _printout(self) -> Printout:
+        sizes = [display.count(len(self), "row"), display.count(len(self.feature_names), "feature")]
+        lines = [f"{self._method()}, {self.game} game: {display.measure(self)}"]
         if self.output_axis is not None:
-            lines.append(f"Outputs: {keys.listing(self.output_axis)}")
-        return Summary(
-            f"{type(self).__name__} of {', '.join(sizes)}", lines + wording.caveats(self)
+            lines.append(f"Outputs: [{listing(self.output_axis)}]")
+        return Printout(
+            f"{type(self).__name__} of {', '.join(sizes)}", lines + display.caveats(self)
         )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.data import as_table
-from shapquad.results.feature_values import is_numeric_matrix, own_columns, read_column
+from shapquad.results.feature_data import is_numeric_matrix, own_columns, read_column
 from shapquad.results.result import Result
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from shapquad.arrays import Floats, Ints
 from shapquad.data.cells import objects
 from shapquad.indices import Index
-from shapquad.results import frames, wording
-from shapquad.results.display import SUMMARY_ROWS, Displayed, Summary
+from shapquad.results import display, frame_export
+from shapquad.results.display import PRINTED_ROWS, Displayed, Printout
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -55,21 +55,21 @@ class SubsetStrengths(Displayed):
     def to_frame(self) -> Any:
         """A frame of "feature_1", "feature_2", ... and "strength"."""
         members = member_columns(self.subsets, self.feature_names, self.order, np.arange(len(self)))
-        return frames.make_frame([*members, ("strength", self.strengths)])
+        return frame_export.make_frame([*members, ("strength", self.strengths)])
 
-    def _summary(self) -> Summary:
+    def _printout(self) -> Printout:
         like = self.strengths.max(initial=0.0)
-        shown = name_subsets(self.subsets[:SUMMARY_ROWS], self.feature_names)
+        shown = name_subsets(self.subsets[:PRINTED_ROWS], self.feature_names)
         table = [("subset", "mean |value|")] + [
-            (subset_title(names), wording.rounded(strength, like=like))
+            (subset_title(names), display.rounded(strength, like=like))
             for names, strength in zip(shown, self.strengths, strict=False)
         ]
-        if len(self) > SUMMARY_ROWS:
-            table.append((f"... and {len(self) - SUMMARY_ROWS:,} more", ""))
-        return Summary(
-            f"SubsetStrengths of {wording.count(len(self), 'subset')} of size {self.order}, "
-            f"over {wording.count(self.n_rows, 'row')}",
-            [f"{wording.index_name(self.index)}: {wording.measure(self)}", *wording.caveats(self)],
+        if len(self) > PRINTED_ROWS:
+            table.append((f"... and {len(self) - PRINTED_ROWS:,} more", ""))
+        return Printout(
+            f"SubsetStrengths of {display.count(len(self), 'subset')} of size {self.order}, "
+            f"over {display.count(self.n_rows, 'row')}",
+            [f"{display.index_name(self.index)}: {display.measure(self)}", *display.caveats(self)],
             table,
         )
 

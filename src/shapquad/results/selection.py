@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shapquad.arrays import Ints
+from shapquad.errors import listing
 
 Positions: TypeAlias = "slice | Ints"
 ALL = slice(None)
@@ -56,7 +57,7 @@ def by_name(key: Any, names: Sequence[Hashable], what: str) -> Any:
             close = get_close_matches(str(name), [str(known) for known in names], n=1)
             hint = [f" Did you mean {known!r}?" for known in names if str(known) in close]
             raise ValueError(
-                f"There is no {what} {name!r} among {listing(names)}.{''.join(hint[:1])}"
+                f"There is no {what} {name!r} among [{listing(names)}].{''.join(hint[:1])}"
             )
     return [lookup[name] for name in wanted] if _is_list(key, lookup) else lookup[key]
 
@@ -81,7 +82,7 @@ def by_name_or_position(key: Any, names: Sequence[Hashable], what: str) -> Any:
     for item in items:
         if _is_integer(item) and -len(names) <= item < len(names) and names[item] != item:
             raise ValueError(
-                f"{item} could be a name or a position among the {what}s {listing(names)}. "
+                f"{item} could be a name or a position among the {what}s [{listing(names)}]. "
                 f"Use .select({what}s={item}) for the name, or .take({what}s={item}) for the "
                 "position."
             )
@@ -93,11 +94,6 @@ def pick(items: Sequence[Any], positions: Positions) -> list[Any]:
     if isinstance(positions, slice):
         return list(items[positions])
     return [items[position] for position in positions]
-
-
-def listing(names: Sequence[Hashable], limit: int = 12) -> str:
-    """The first names, for a message."""
-    return f"[{', '.join(map(repr, names[:limit]))}{', ...' if len(names) > limit else ''}]"
 
 
 def require_count(name: str, count: object) -> None:

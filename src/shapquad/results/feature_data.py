@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,16 +12,14 @@ from numpy.typing import NDArray
 from shapquad.arrays import Ints
 from shapquad.data import ArrayTable, SparseTable, Table, as_table
 from shapquad.data.cells import objects
-from shapquad.results.keys import ALL, Positions
-
-if TYPE_CHECKING:
-    from shapquad.results.result import Result
+from shapquad.results.result import Result
+from shapquad.results.selection import ALL, Positions
 
 MISSING = "missing"
 
 
 @dataclass(frozen=True)
-class Column:
+class FeatureData:
     """One feature's values in some rows.
 
     Attributes:
@@ -65,7 +63,7 @@ def is_numeric_matrix(table: Table) -> bool:
     return isinstance(table, ArrayTable | SparseTable) and table.native.dtype.kind in "iuf"
 
 
-def read_feature(result: Result, feature: int, rows: Positions = ALL) -> Column | None:
+def read_feature(result: Result, feature: int, rows: Positions = ALL) -> FeatureData | None:
     """A feature's values in these rows, or None for a group."""
     column = int(own_columns(result)[feature])
     return None if column < 0 else read_column(as_table(result.data), column, rows)
@@ -73,7 +71,7 @@ def read_feature(result: Result, feature: int, rows: Positions = ALL) -> Column 
 
 def read_cells(
     result: Result, rows: Ints, features: Ints
-) -> Iterator[tuple[int, Ints, Column | None]]:
+) -> Iterator[tuple[int, Ints, FeatureData | None]]:
     """For each distinct feature: it, its places in `features`, and its values in those rows."""
     if not len(features):
         return
@@ -90,7 +88,7 @@ def read_cells(
         if table is None or columns[feature] < 0:
             yield feature, places, None
         elif gathered is not None:
-            yield feature, places, Column(gathered[places])
+            yield feature, places, FeatureData(gathered[places])
         else:
             yield feature, places, read_column(table, int(columns[feature]), rows[places])
 
@@ -104,30 +102,30 @@ def describe_cells(result: Result, rows: Ints, features: Ints) -> NDArray[np.obj
     return texts
 
 
-def read_column(table: Table, column: int, rows: Positions = ALL) -> Column:
+def read_column(table: Table, column: int, rows: Positions = ALL) -> FeatureData:
     """One column of a table in these rows."""
     table = table.select(np.array([column])).rows(rows)
     if not table.is_categorical(0):
         values = table.column(0)
         if values.dtype.kind in "iuf":
-            return Column(values)
+            return FeatureData(values)
         if values.dtype.kind in "mM":
             return _read_times(values)
     codes, labels = table.labels(0)
     if not table.is_categorical(0) and all(map(_is_number, labels)):
-        return Column(np.array([*labels, np.nan], dtype=np.float64)[codes])
+        return FeatureData(np.array([*labels, np.nan], dtype=np.float64)[codes])
     texts = [str(label) for label in labels]
     # Categories keep their declared order, and plain text is sorted.
     ordered = list(dict.fromkeys(texts)) if table.is_categorical(0) else sorted(set(texts))
     places = {text: place for place, text in enumerate(ordered)}
-    return Column(np.array([*map(places.__getitem__, texts), np.nan])[codes], ordered)
+    return FeatureData(np.array([*map(places.__getitem__, texts), np.nan])[codes], ordered)
 
 
-def _read_times(times: NDArray[Any]) -> Column:
+def _read_times(times: NDArray[Any]) -> FeatureData:
     distinct, codes = np.unique(times, return_inverse=True)
     is_date = times.dtype.kind == "M"
     labels = np.datetime_as_string(distinct, "auto") if is_date else distinct.astype(str)
-    return Column(np.where(np.isnat(times), np.nan, codes), labels.tolist())
+    return FeatureData(np.where(np.isnat(times), np.nan, codes), labels.tolist())
 
 
 def _is_number(label: object) -> bool:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shapquad.data import FrameTable, as_table
+from shapquad.arrays import Floats
+from shapquad.data import FrameTable, as_table, is_sparse
 from shapquad.data.cells import objects
+from shapquad.results.result import Result
 
 
 def frame_library(data: Any) -> Any:
@@ -63,3 +65,30 @@ def distinct_columns(
                 name += "_"
         named[name] = values
     return named
+
+
+def columns_by_output(
+    names: Iterable[Hashable], values: Any, result: Result
+) -> Iterator[tuple[str, Floats]]:
+    """Name the columns of `(n, len(names))` values or, with an output axis, of each output's."""
+    suffixes = [f"_{output}" for output in result.output_axis or []] or [""]
+    titles = [f"{name}{suffix}" for name in names for suffix in suffixes]
+    if not is_sparse(values):
+        planes = values if values.ndim == 3 else values[:, :, None]
+        for position, title in enumerate(titles):
+            yield title, planes[:, *divmod(position, len(suffixes))]
+        return
+    stored = values.reshape(len(result), len(titles)).tocsc()
+    for title, start, stop in zip(titles, stored.indptr[:-1], stored.indptr[1:], strict=True):
+        column = np.zeros(len(result))
+        column[stored.indices[start:stop]] = stored.data[start:stop]
+        yield title, column
+
+
+def long_entries(values: Any) -> tuple[tuple[NDArray[np.intp], ...], Floats]:
+    """The coordinates and value of every entry (if sparse, every stored one), row by row."""
+    if not is_sparse(values):
+        return tuple(axis.ravel() for axis in np.indices(values.shape)), values.ravel()
+    stored = values.tocoo()
+    order = np.lexsort(stored.coords[::-1])
+    return tuple(axis[order].astype(np.intp) for axis in stored.coords), stored.data[order]

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from shapquad import budgets
 from shapquad.arrays import Floats, Ints
 from shapquad.data import is_sparse
-from shapquad.results.keys import Positions
+from shapquad.results.selection import Positions
 
-# Entries in a block of rows whose temporary copies still fit in the processor's cache.
-_BLOCK_ENTRIES = 2**16
 # Up to here, repeated argmax beats sorting each row.
 _FEW = 16
 
@@ -31,11 +30,6 @@ def take_along(values: Any, axis: int, where: Positions | int) -> Any:
         columns = columns[key[1:]]
         folded = folded[:, columns.ravel()]
     return folded if columns.ndim == 1 else folded.tocoo().reshape(folded.shape[0], *columns.shape)
-
-
-def dense(values: Any) -> Floats:
-    """The values as a NumPy array."""
-    return values.toarray() if is_sparse(values) else values
 
 
 def mean_absolute(values: Any) -> Floats:
@@ -100,6 +94,6 @@ def _best_columns(scores: Floats, top: int) -> Ints:
 
 
 def row_blocks(values: Floats) -> list[slice]:
-    """Slices of rows, small enough that work on them needs no large temporary arrays."""
-    step = max(1, _BLOCK_ENTRIES // max(1, math.prod(values.shape[1:])))
+    """Slices of rows, each of which fits in the cache together with one temporary copy."""
+    step = max(1, budgets.CACHE_BYTES // (2 * 8 * max(1, math.prod(values.shape[1:]))))
     return [slice(start, start + step) for start in range(0, len(values), step)]

@@ -1,8 +1,11 @@
-"""The library's messages advise Python's callers. This makes them fit the command."""
+"""Print messages, with the command's options in place of the library's keywords."""
 
 from __future__ import annotations
 
 import re
+import sys
+
+from shapquad.results.display import printable
 
 _OPTIONS = {
     "output_name=": "--class",
@@ -23,6 +26,12 @@ _PYTHON = re.compile(
     r"|Pass an? (pandas|data frame|dense array)"
     r"|(background_weights|check_additivity|device|feature_names|nodes|sparse|tolerance|y)=)"
 )
+
+
+def say(message: str) -> None:
+    """Print one line to standard error, whatever the file that it quotes may hold."""
+    line = " ".join(part.strip() for part in message.splitlines() if part.strip())
+    print(f"shapquad: {printable(line)}", file=sys.stderr)
 
 
 def for_the_command(message: str) -> str:

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from shapquad.models.reading import Reading
+from shapquad.models.schemas import InputSchema
 from shapquad.readers import read_model
 from shapquad.readers.files import PICKLE
 
 _ZIP = b"PK\x03\x04"
-# skops distrusts these because nothing checks their links. Our readers do that before the model
-# predicts, but only for the trees that they explain, and not for those inside a transformer.
+# skops distrusts these because it does not validate their node arrays. Our readers validate the
+# trees that they explain before the model predicts, but not the trees inside a transformer.
 _TREE_TYPES = frozenset(
     {"sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor", "sklearn.tree._tree.Tree"}
 )
@@ -62,8 +62,8 @@ def load_model(path: Path, allow_pickle: bool, trusted: Collection[str]) -> Any:
         raise ValueError(f"Cannot load the pickle {path}: {error!r}") from error
 
 
-def raw_inputs(pipeline: Any) -> Reading:
-    """A reading that only tells which columns a file needs, even if the pipeline mixes them."""
+def raw_inputs(pipeline: Any) -> InputSchema:
+    """The columns that a pipeline needs from a file, even if its steps mix them."""
     from shapquad.readers.sklearn.pipelines import split
 
     if isinstance(pipeline, Path):
@@ -77,9 +77,9 @@ def raw_inputs(pipeline: Any) -> Reading:
         )
     labels = transform.lineage.needs.labels
     return replace(
-        read_model(final),
-        n_inputs=transform.n_inputs,
-        input_names=transform.names,
+        read_model(final).inputs,  # its encoder is never called, but may know labels
+        count=transform.n_inputs,
+        names=transform.names,
         spell_name=str,
         labels={raw: known for raw, known in labels.items() if raw >= 0 and known is not None},
         sources=np.arange(transform.n_inputs),
@@ -132,6 +132,6 @@ def _is_safe(name: str) -> bool:
     module, _, own_name = name.rpartition(".")
     if module not in _SAFE_MODULES:
         return name in _SAFE_TYPES
-    # A module also holds all that it imports, which must not pass for its own.
+    # Only classes that the module defines are safe, and not those that it imports.
     found = getattr(import_module(module), own_name, None)
     return isinstance(found, type) and found.__module__ == module

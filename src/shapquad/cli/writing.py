@@ -1,9 +1,12 @@
-"""Write tables to a CSV or Parquet file as they come."""
+"""Explain a file in constant memory, and write the batches to CSV or Parquet as they come."""
 
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +14,51 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
+from tqdm import tqdm
 
+from shapquad.batches import BatchExplainer, side_by_side
 from shapquad.cli.arrow_files import files_in
+from shapquad.cli.sources import Source
+from shapquad.files import whole_file
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 SUFFIXES = (".parquet", ".pq", *_DELIMITERS)
 # Where a formula could start: a spreadsheet set to another delimiter also starts a cell after it.
 _FORMULA = r"(^|[;\t\r\n])([\s\x22]*[=+@\-\x{ff1d}\x{ff0b}\x{ff20}\x{ff0d}])"
 _NUMBER = r"^[+-]?\d+([.,]\d+)?$"
+
+
+def explain_file(job: BatchExplainer, source: Source, output: Path, progress: bool | None) -> int:
+    """Write the explanation of every row of `source`, in order, and return their number."""
+    shows_bar = sys.stderr.isatty() if progress is None else progress
+    total = source.file.count_rows() if shows_bar else None
+    batches, n_rows = source.batches(job.batch_rows), 0
+    # A file of one batch is left to the explainer's own bar, which moves within a call.
+    is_short = total is not None and total <= job.batch_rows
+    job.explainer.progress = is_short
+    with (
+        whole_file(output) as draft,
+        closing(Writer(draft, output.suffix.lower())) as writer,
+        closing(batches),
+        ThreadPoolExecutor(2, "shapquad-files") as pool,
+        tqdm(
+            desc="Explaining", total=total, unit=" rows", disable=is_short or not shows_bar
+        ) as bar,
+    ):
+        # One batch is read ahead and one is written behind, so at most three are held.
+        reading, writing = pool.submit(next, batches, None), None
+        while (batch := reading.result()) is not None:
+            reading = pool.submit(next, batches, None)
+            table = side_by_side(batch.kept, job(batch.inputs, batch.offset))
+            if writing is not None:
+                writing.result()
+            writing = pool.submit(writer.write, table)
+            n_rows += len(table)
+            bar.update(len(table))
+        if writing is not None:
+            writing.result()
+        bar.total = n_rows
+    return n_rows
 
 
 def require_not_an_input(output: Path, inputs: Iterable[Path | None]) -> None:
@@ -45,8 +85,8 @@ class Writer:
 
     def write(self, table: pa.Table) -> None:
         if self._delimiter is not None:
-            names = _inert(pa.array(table.column_names)).to_pylist()
-            table = pa.table([_inert(column) for column in table.columns], names)
+            names = _without_formulas(pa.array(table.column_names)).to_pylist()
+            table = pa.table([_without_formulas(column) for column in table.columns], names)
         if self._writer is None:
             self._writer = self._open(table.schema)
         self._writer.write_table(table)
@@ -70,12 +110,11 @@ class Writer:
         )
 
 
-def _inert(cells: Any) -> Any:
+def _without_formulas(cells: Any) -> Any:
     """Text with an apostrophe before whatever a spreadsheet would run. Other types as they are."""
     kind = cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
-    if (pa.types.is_primitive(kind) and not pa.types.is_interval(kind)) or pa.types.is_decimal(
-        kind
-    ):
+    is_primitive = pa.types.is_primitive(kind) and not pa.types.is_interval(kind)
+    if is_primitive or pa.types.is_decimal(kind):
         return cells
     if kind not in (pa.string(), pa.large_string()):
         cells = pa.array(map(_as_text, cells.to_pylist()), pa.string())
