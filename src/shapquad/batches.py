@@ -18,6 +18,7 @@ from shapquad.data.columns import ColumnMatcher
 from shapquad.data.pyarrow import ArrowTable
 from shapquad.explainer import Explainer
 from shapquad.indices import Index
+from shapquad.models.encoders import describe
 from shapquad.models.schemas import InputSchema
 from shapquad.results.explanation import Direction, flat_columns
 from shapquad.results.selection import ALL, by_name
@@ -126,7 +127,7 @@ def with_categories(inputs: pa.Table, schema: InputSchema) -> pa.Table:
 
 def _require_no_unplaced_numbers(inputs: pa.Table, schema: InputSchema) -> None:
     """LightGBM may know labels but not their columns, and takes a table of numbers for codes."""
-    unplaced = () if schema.labels else getattr(schema.encode, "labels", None) or ()
+    unplaced = describe(schema.encode).unplaced_labels()
     if (
         any(_is_number(k) and k != code for known in unplaced for code, k in enumerate(known))
         and len(inputs)

@@ -1,4 +1,4 @@
-"""The releases of the libraries that users bring, which no installer checks for us."""
+"""The supported releases of optional libraries, checked here because no installer does it."""
 
 import re
 import sys
@@ -48,7 +48,7 @@ def require_supported(library: str) -> None:
 
 
 def refuse_if_newer(library: str, release: str, fault: str) -> None:
-    """Report what we do not understand in a model as the work of `release`, if that is untested.
+    """If `release` is newer than the tested ones, raise an error that blames it for `fault`.
 
     An unknown release is the empty string.
     """
@@ -67,7 +67,7 @@ def refuse_if_newer(library: str, release: str, fault: str) -> None:
 
 @contextmanager
 def newer_release_blamed(library: str) -> Iterator[None]:
-    """Name an imported library's untested release if a reader misses something that has moved.
+    """Blame an untested release of `library` if a reader fails to find an attribute or a key.
 
     Readers refuse a model with a ValueError, which passes as it is.
     """
@@ -80,7 +80,7 @@ def newer_release_blamed(library: str) -> Iterator[None]:
 
 
 def fault_of(error: Exception) -> str:
-    """What a reader stumbled on, as a clause."""
+    """The error that a reader met, as a clause for a message."""
     fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).split("\n")[0]
     return fault.rstrip(".")
 

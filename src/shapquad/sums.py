@@ -15,7 +15,7 @@ from shapquad.core.subsets import distinct_subsets, find_subsets
 from shapquad.core.threads import in_steps
 from shapquad.data import is_sparse
 from shapquad.indices import Index
-from shapquad.models.sums import FormSum, Part
+from shapquad.models.sums import FormSum, SumPart
 
 
 def build_game(form: FormSum, spec: GameSpec) -> Game:
@@ -40,13 +40,13 @@ def build_game(form: FormSum, spec: GameSpec) -> Game:
     return SumGame(form, games, spec.n_players)
 
 
-def rows_of(part: Part, rows: Matrix) -> Matrix:
+def rows_of(part: SumPart, rows: Matrix) -> Matrix:
     """The columns of `rows` that the part reads."""
     own = rows[:, part.columns]
     return own.toarray() if is_sparse(own) and not part.form.reads_sparse else own
 
 
-def error_gain(parts: Sequence[Part], errors: Sequence[float]) -> float:
+def error_gain(parts: Sequence[SumPart], errors: Sequence[float]) -> float:
     """The largest error in an output of the sum, if each part's outputs are off by these."""
     each = [
         error * abs(part.weights).sum(axis=0) for part, error in zip(parts, errors, strict=True)
@@ -54,7 +54,7 @@ def error_gain(parts: Sequence[Part], errors: Sequence[float]) -> float:
     return float(np.sum(each, axis=0).max())
 
 
-def _add(total: Floats, values: Floats, part: Part, places: Ints | slice = slice(None)) -> None:
+def _add(total: Floats, values: Floats, part: SumPart, places: Ints | slice = slice(None)) -> None:
     """total[..., places, :] += values @ part.weights, at the cost of the non-zero weights."""
     for own, target in np.argwhere(part.weights):
         total[..., places, target] += part.weights[own, target] * values[..., own]

@@ -25,7 +25,6 @@ from xgboost import XGBClassifier, XGBRegressor
 import shapquad as sq
 from shapquad import budgets
 from shapquad.cuda import launching, running
-from shapquad.cuda import rows as inputs
 from shapquad.errors import AdditivityError
 from shapquad.models.links import Sigmoid
 from shapquad.products.cuda import game as products
@@ -266,7 +265,7 @@ LAYOUTS = {
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_device_arrays_of_any_layout_go_in_chunks(layout, monkeypatch):
     monkeypatch.setattr(budgets, "CHUNK_BYTES", 250)
-    monkeypatch.setattr(inputs, "_BYTES_TO_GATHER", 64)
+    monkeypatch.setattr("shapquad.budgets.TASK_BYTES", 64)
     whole, view = LAYOUTS[layout]
     explained = assert_agrees(chain(4), view(whole), given=on_device(whole, view))
     np.testing.assert_array_equal(explained.data, np.atleast_2d(view(whole)), strict=True)

@@ -10,7 +10,7 @@ import pytest
 
 import shapquad as sq
 from shapquad.data import as_table
-from shapquad.readers.encoders import Categories
+from shapquad.models.recoding import Categories
 from tests import twins
 
 

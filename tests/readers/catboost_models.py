@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 import shapquad as sq
+from shapquad.data import as_table
 from tests import twins
 
 POLICIES = ["SymmetricTree", "Depthwise", "Lossguide"]
@@ -94,9 +95,11 @@ def enumerated_shap(model, X):
     """Shapley values by enumeration, with each combination as one player whose value is shared."""
     reading = sq.read_model(model)
     n_inputs = reading.n_inputs
-    worth = twins.path_dependent_worth(model, X, np.arange(n_inputs + len(reading.combinations)))
+    worth = twins.path_dependent_worth(
+        model, X, np.arange(n_inputs + len(reading.inputs.combinations))
+    )
     values = twins.values(worth)
-    for player, members in enumerate(reading.combinations, n_inputs):
+    for player, members in enumerate(reading.inputs.combinations, n_inputs):
         values[:, members] += values[:, [player]] / len(members)
     return values[:, :n_inputs], worth[0]
 
@@ -109,7 +112,7 @@ def assert_close(ours, theirs, tolerance=1e-12):
 def assert_predicts(model, X, read_from=None):
     reading = sq.read_model(read_from or model)
     assert_close(twins.predict(reading, X), raw(model, X))
-    assert_close(reading.own_output(sq.tables.as_table(X)), raw(model, X))
+    assert_close(reading.own_output(as_table(X)), raw(model, X))
 
 
 def assert_explains(model, X):

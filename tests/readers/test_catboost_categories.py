@@ -14,9 +14,9 @@ from scipy import sparse
 
 import shapquad as sq
 from shapquad.data import as_table
-from shapquad.readers.catboost.cbm import Core, Field
-from shapquad.readers.catboost.features import read_features
+from shapquad.readers.catboost.cbm import CbmField, CbmModel
 from shapquad.readers.catboost.hashing import hash_texts
+from shapquad.readers.catboost.model_features import read_features
 from tests import twins
 from tests.readers.booster_checks import CONTAINERS, assert_label_refused, data_with
 from tests.readers.catboost_models import (
@@ -43,7 +43,7 @@ def combining_model(nan_mode="Min"):
 
 
 def ctrs_of(model):
-    return read_features(Core.parse(model._serialize_model())).ctrs
+    return read_features(CbmModel.parse(model._serialize_model())).ctrs
 
 
 @pytest.mark.parametrize("policy", POLICIES)
@@ -53,7 +53,7 @@ def test_splits_on_single_columns_are_exact(policy, one_hot_max_size):
     model = fit(X, y, cat_features=LABELS, max_ctr_complexity=1, **params)
     assert_explains(model, ROWS)
     reading = sq.read_model(model)
-    assert (reading.combinations, reading.inexact_reason) == ((), None)
+    assert (reading.inputs.combinations, reading.inexact_reason) == ((), None)
 
 
 @pytest.mark.parametrize("nan_mode", ["Min", "Max"])
@@ -62,7 +62,7 @@ def test_combinations_follow_catboosts_rule(nan_mode):
     assert_explains(model, ROWS)
     assert_predicts(model, labelled_rows(150))  # more rows than combinations of labels
     reading = sq.read_model(model)
-    assert reading.combinations == ((0, 2),)
+    assert reading.inputs.combinations == ((0, 2),)
     assert "'city', 'size', 'shop'" in reading.inexact_reason
 
 
@@ -82,8 +82,8 @@ def test_combinations_in_non_symmetric_trees(tmp_path):
     saved["trees"] = [nested(tree, len(tree["splits"])) for tree in saved.pop("oblivious_trees")]
     path.write_text(json.dumps(saved))
     model = CatBoost().load_model(path, "json")
-    assert len(Core.parse(model._serialize_model()).vector(Field.STEPS, "<u4"))
-    assert sq.read_model(model).combinations == ((0, 2),)
+    assert len(CbmModel.parse(model._serialize_model()).vector(CbmField.STEPS, "<u4"))
+    assert sq.read_model(model).inputs.combinations == ((0, 2),)
     assert_explains(model, ROWS)
     assert_close(sq.explain(model, ROWS).values, sq.explain(symmetric, ROWS).values)
 
@@ -97,7 +97,7 @@ def test_the_tested_combinations_have_every_kind_of_member():
 def test_a_label_combined_with_a_number_is_inexact():
     params = {"max_ctr_complexity": 2, "model_size_reg": 0, "iterations": 20}
     reading = sq.read_model(fit(X[["city", "size"]], y, cat_features=["city"], **params))
-    assert reading.combinations == ()
+    assert reading.inputs.combinations == ()
     assert "max_ctr_complexity=1" in reading.inexact_reason
 
 
@@ -210,7 +210,7 @@ def test_an_accident_of_hashing_among_many_labels_is_no_refusal():
     _, met, new = np.intersect1d(hashes, as_floats, return_indices=True)
     labels = np.r_[met[0], np.arange(9000)].repeat(2)[:, None]
     model = fit(labels, np.sin(labels[:, 0]), cat_features=[0])
-    assert f"{new[0] + 10**6}.0" in sq.read_model(model).labels[0]
+    assert f"{new[0] + 10**6}.0" in sq.read_model(model).inputs.labels[0]
     assert_predicts(model, new[:1, None] + 10**6)
 
 

@@ -118,7 +118,7 @@ def test_ranker():
 
 
 def test_export_in_pieces_keeps_every_tree_in_order(monkeypatch):
-    monkeypatch.setattr("shapquad.readers.lightgbm._EXPORT_BYTES", 12_000)
+    monkeypatch.setattr("shapquad.readers.lightgbm.reader._EXPORT_BYTES", 12_000)
     model = lgb.LGBMClassifier(**PARAMS, n_estimators=12).fit(X, target("classes", y))
     assert sq.read_model(model).form.n_trees == 36
     assert_read(model, ROWS, raw(model, ROWS))
@@ -186,7 +186,7 @@ def test_names_and_classes():
     frame = pd.DataFrame(X, columns=["floor area", "b", "größe", "x=1"])
     model = lgb.LGBMClassifier(**SMALL).fit(frame, np.where(y > 0, "yes", "no"))
     reading = sq.read_model(model)
-    assert reading.input_names == tuple(map(reading.spell_name, frame.columns))
+    assert reading.input_names == tuple(map(reading.inputs.spell_name, frame.columns))
     assert (reading.classes, reading.output_names) == (("no", "yes"), ("yes",))
     assert reading.outputs.replaced_by_offset == 0
     several = sq.read_model(lgb.LGBMClassifier(**SMALL).fit(X, target("classes", y) * 10))

@@ -310,10 +310,15 @@ def test_combinations_of_transformed_columns_become_combinations_of_raw_ones():
     both = make_union(pp.StandardScaler(), pp.MinMaxScaler())
     inner = sq.read_model(forest().fit(np.tile(X[WHOLE], 2), y))
     # Transformed columns 0 and 2 are both made from age; 4 to 6 stand for the combinations.
-    inner = replace(inner, sources=np.array([3, 4, 5, 6]), combinations=((0, 2), (1, 2), (0, 3)))
+    inner = replace(
+        inner,
+        inputs=replace(
+            inner.inputs, sources=np.array([3, 4, 5, 6]), combinations=((0, 2), (1, 2), (0, 3))
+        ),
+    )
     reading = pipelines.read(Pipeline([("both", both.fit(X[WHOLE])), ("model", inner)]))
     assert reading.sources.tolist() == [1, 0, 2, 2]
-    assert reading.combinations == ((0, 1),)
+    assert reading.inputs.combinations == ((0, 1),)
 
 
 def test_exact_response_is_over_raw_columns_too():

@@ -15,7 +15,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 import shapquad as sq
 from shapquad.data import as_table
 from shapquad.errors import AdditivityError, UnsupportedModelError
-from shapquad.readers.encoders import used_columns
+from shapquad.models.trees import used_columns
 from tests import twins
 from tests.readers.sklearn_checks import TARGETS, X, check
 

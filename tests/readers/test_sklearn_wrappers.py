@@ -109,7 +109,7 @@ def test_voting_over_four_libraries_and_a_pipeline():
     for rows in (ROWS, pl.from_pandas(ROWS), ROWS.to_numpy()):
         reading = check(model, rows, model.predict(ROWS), atol=1e-6)
     assert reading.precision == np.float32
-    assert tuple(map(reading.spell_name, FRAME)) == reading.input_names
+    assert tuple(map(reading.inputs.spell_name, FRAME)) == reading.input_names
     expected = np.average([shapley(e) for e in model.estimators_], axis=0, weights=[1, 2, 3, 4])
     np.testing.assert_allclose(shapley(model), expected, atol=1e-12)
 
@@ -225,11 +225,14 @@ def test_a_fixed_threshold_needs_only_its_estimator_fitted():
 def test_members_that_combine_the_same_inputs_share_a_player():
     reading = sq.read_model(fit(DecisionTreeRegressor(max_depth=1), "real"))
     members = [
-        replace(reading, sources=np.array([source]), combinations=combinations)
+        replace(
+            reading,
+            inputs=replace(reading.inputs, sources=np.array([source]), combinations=combinations),
+        )
         for source, combinations in [(4, ((0, 1),)), (5, ((2, 3), (0, 1))), (4, ((2, 3),))]
     ]
     total = add_readings(members, [np.ones((1, 1))] * 3, has_output_axis=False)
-    assert total.combinations == ((0, 1), (2, 3))
+    assert total.inputs.combinations == ((0, 1), (2, 3))
     assert total.sources.tolist() == [4, 4, 5]
 
 

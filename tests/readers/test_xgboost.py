@@ -16,7 +16,8 @@ import shapquad as sq
 from shapquad.data import as_table
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import NoResponse
-from shapquad.readers.xgboost import _OBJECTIVES, with_missing
+from shapquad.readers.xgboost import with_missing
+from shapquad.readers.xgboost.objectives import OBJECTIVES
 from shapquad.releases import is_before
 from tests import twins
 from tests.readers.booster_checks import (
@@ -111,7 +112,7 @@ def test_every_objective_of_the_installed_release_is_known():
         xgb.train({"objective": "none"}, xgb.DMatrix(X, y), 1)
     offered = set(re.findall(r"candidate: (\S+)", str(refusal.value)))
     assert "reg:gamma" in offered
-    assert offered <= set(_OBJECTIVES)
+    assert offered <= set(OBJECTIVES)
 
 
 @pytest.mark.skipif(is_before("xgboost", "3.5"), reason="XGBoost lacks the objective")
@@ -323,7 +324,7 @@ def test_base_margin_replaces_the_base_value():
 def test_names_and_classes():
     frame = pd.DataFrame(X, columns=pd.MultiIndex.from_product([["a", "b"], [1, 2]]))
     binary = sq.read_model(xgb.XGBClassifier(**SMALL).fit(frame, target("binary", y)))
-    assert binary.input_names == tuple(map(binary.spell_name, frame.columns))
+    assert binary.input_names == tuple(map(binary.inputs.spell_name, frame.columns))
     assert (binary.classes, binary.output_names, binary.is_classifier) == ((0, 1), (1,), True)
     several = sq.read_model(xgb.XGBClassifier(**SMALL).fit(X, target("classes", y)))
     assert (several.input_names, several.output_names) == (None, (0, 1, 2))

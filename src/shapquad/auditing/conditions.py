@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.data import Table
+from shapquad.models.encoders import describe
 from shapquad.models.reading import Reading
+from shapquad.models.recoding import Categories
 from shapquad.models.trees import TreeEnsemble
-from shapquad.readers.encoders import Categories, CheckingEncoder, ColumnEncoder
 
 
 class ConditionWriter:
@@ -22,8 +22,9 @@ class ConditionWriter:
         self._reading, self._form, self._encoded = reading, reading.form, encoded
         self._inputs = inputs
         self._names = inputs.names or reading.inputs.names
-        self._n_plain, self._recodings = _see_through(reading, inputs)
-        self._made_names = _transformed_names(reading)
+        encoder = describe(reading.inputs.encode)
+        self._n_plain, self._recodings = encoder.count_direct_columns(), encoder.recodings(inputs)
+        self._made_names = encoder.column_names()
         self._set_of = {node: at for at, node in enumerate(self._form.categories.nodes.tolist())}
         self._texts: dict[tuple[int, bool], str] = {}
 
@@ -71,33 +72,3 @@ class ConditionWriter:
         sets, at = self._form.categories, self._set_of[node]
         words = sets.words[sets.starts[at] : sets.starts[at + 1]].astype("<u4")
         return np.flatnonzero(np.unpackbits(words.view(np.uint8), bitorder="little")).tolist()
-
-
-def _see_through(reading: Reading, inputs: Table) -> tuple[int, Mapping[int, Any]]:
-    """How many leading columns are inputs as they are or their labels' codes, and the recodings."""
-    from shapquad.readers.catboost.encoder import Encoder as CatBoostEncoder
-    from shapquad.readers.lightgbm.encoder import LightGBMEncoder
-    from shapquad.readers.xgboost.encoder import XGBoostEncoder
-
-    match reading.encode:
-        case CheckingEncoder(encoder=plain) | (ColumnEncoder() as plain):
-            return len(reading.sources), plain.categories
-        case XGBoostEncoder() | LightGBMEncoder() as booster:
-            return len(reading.sources), booster.recodings(inputs)
-        case CatBoostEncoder() as catboost:
-            numeric = {(source,) for source in catboost.float_inputs.values()}
-            return sum(members in numeric for members in catboost.members), {}
-    return 0, {}
-
-
-def _transformed_names(reading: Reading) -> list[str]:
-    """A pipeline's name for each of the form's columns, such as "Job_freelance", if it has them."""
-    encoder = getattr(reading.encode, "then", None)
-    columns = getattr(getattr(encoder, "encoder", encoder), "sources", None)
-    if columns is None:
-        return []
-    from shapquad.readers.sklearn.pipelines.lineage import output_names
-
-    names = output_names(vars(reading.encode)["transform"].steps)
-    # A ColumnTransformer puts its step's name and two underscores first.
-    return [names[column].split("__", 1)[-1] for column in columns] if names else []

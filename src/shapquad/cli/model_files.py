@@ -15,7 +15,7 @@ import numpy as np
 
 from shapquad.models.schemas import InputSchema
 from shapquad.readers import read_model
-from shapquad.readers.files import PICKLE
+from shapquad.readers.saved_models import PICKLE
 
 _ZIP = b"PK\x03\x04"
 # skops distrusts these because it does not validate their node arrays. Our readers validate the

@@ -334,9 +334,9 @@ def _perturbation(given: str, has_data: bool) -> str:
 def _output(model: Any, reading: Reading, model_output: str) -> str:
     """`Explainer`'s name for what shap calls `model_output`."""
     outputs = {"raw": "raw", "log_loss": "log_loss"}
-    if reading.is_classifier or reading.response_scale == "probability":
+    if reading.outputs.gives_probabilities:
         outputs |= {"probability": "response", "predict_proba": "response"}
-    if reading.response_scale == "decision function":  # an isolation forest's predict gives labels
+    if reading.outputs.is_outlier_score:  # an isolation forest's predict gives labels
         outputs["decision_function"] = "response"
     elif hasattr(model, "decision_function"):
         outputs["decision_function"] = "raw"

@@ -1,4 +1,6 @@
-"""Kernels that read a caller's array, (n_rows, n_inputs), which is already on the device."""
+"""Loops that read a caller's array, (n_rows, n_inputs), which is already on the device."""
+
+from __future__ import annotations
 
 import math
 from typing import NamedTuple
@@ -7,30 +9,45 @@ import numpy as np
 from numba import cuda
 
 from shapquad.cuda.launching import DeviceArray
+from shapquad.models.encoders import ColumnEncoder
+
+_LARGEST = float(np.finfo(np.float64).max)
 
 
 class Recipe(NamedTuple):
-    """What an encoder does to plain numbers.
+    """The fields of a `ColumnEncoder`, in the types that a loop takes.
 
     Attributes:
-        sources: The input behind each column.
-        zero_bands: For each column, the size up to which a number counts as missing, or -1.
-        truncates: For each column, whether only a number's whole part counts.
         narrows: Whether numbers are rounded to float32.
-        allows_nan, least, most: What the model takes in any input, read or not.
-        marker: The number that counts as missing, besides NaN.
-        floor: What lower numbers are raised to.
+        least, most: The range of numbers that the model takes.
     """
 
     sources: DeviceArray
     zero_bands: DeviceArray
     truncates: DeviceArray
     narrows: bool
-    allows_nan: bool = True
-    least: float = -math.inf
-    most: float = math.inf
-    marker: float = math.nan
-    floor: float = -math.inf
+    allows_nan: bool
+    least: float
+    most: float
+    marker: float
+    floor: float
+
+    @classmethod
+    def of(cls, encoder: ColumnEncoder) -> Recipe:
+        """The recipe with its arrays still on the host, so that it suits any card."""
+        n_columns, dtype = len(encoder.sources), np.dtype(encoder.dtype)
+        most = math.inf if encoder.allows_infinity else _LARGEST
+        return cls(
+            np.asarray(encoder.sources, np.int64),
+            np.full(n_columns, -1.0 if encoder.zero_bands is None else encoder.zero_bands),
+            np.full(n_columns, 0 if encoder.truncates is None else encoder.truncates, np.int8),
+            narrows=dtype == np.float32,
+            allows_nan=bool(encoder.allows_nan),
+            least=-most if encoder.allows_negative else 0.0,
+            most=most,
+            marker=float(np.array(encoder.marker, dtype)),
+            floor=encoder.floor,
+        )
 
 
 @cuda.jit

@@ -1,4 +1,4 @@
-"""Rows that the caller already holds on the device. The kernels read them where they lie."""
+"""Rows that the caller already holds on the device. The loops read them where they lie."""
 
 from __future__ import annotations
 
@@ -9,22 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from shapquad import budgets
 from shapquad.arrays import Ints, Matrix
 from shapquad.cuda import encoding
 from shapquad.cuda.launching import DeviceArray, allocate, launch, upload
 from shapquad.data import ArrayTable, Table
 from shapquad.data.device import DeviceView, current_card, on_card, require_room_on_host
-from shapquad.models.schemas import Encoder
-from shapquad.readers.catboost.encoder import Encoder as CatBoostEncoder
-from shapquad.readers.encoders import CheckingEncoder, ColumnEncoder
-from shapquad.readers.lightgbm.encoder import LightGBMEncoder
-from shapquad.readers.lightgbm.nodes import ZERO_BAND, Rule
-from shapquad.readers.products import NumberEncoder
-from shapquad.readers.xgboost.encoder import XGBoostEncoder
-
-_LARGEST = float(np.finfo(np.float64).max)
-# Rows with gaps between their numbers are gathered in pieces that even a busy card has room for.
-_BYTES_TO_GATHER = 16 * 2**20
+from shapquad.models.encoders import EncodeFunction, describe
 
 
 class DeviceTable(Table):
@@ -42,7 +33,7 @@ class DeviceTable(Table):
 
     @property
     def signature(self) -> Hashable:
-        return np.ndarray, self.native.dtype  # which is how the model's library gets its rows
+        return np.ndarray, self.native.dtype  # the guard hands the library a NumPy copy
 
     def rows(self, which: slice | Ints) -> Table:
         if isinstance(which, slice):
@@ -59,14 +50,24 @@ class DeviceTable(Table):
         if view.span == view.n_bytes:
             return ArrayTable(view.copy_to_host())
         require_room_on_host(view.n_bytes)
-        copy, size = np.empty(view.shape, view.dtype), 1 + _BYTES_TO_GATHER // (8 * self.n_columns)
+        # The rows are gathered in pieces that even a busy card has room for.
+        copy, size = (
+            np.empty(view.shape, view.dtype),
+            1 + budgets.TASK_BYTES // (8 * self.n_columns),
+        )
         for start in range(0, self.n_rows, size):
             end = min(start + size, self.n_rows)
             copy[start:end] = self.rows(np.arange(start, end)).native
         return ArrayTable(copy)
 
-    def encoded_by(self, encoder: Encoder) -> Matrix:
-        return DeviceRows(self, encoder, recipe_of(encoder, self.n_columns))
+    def encoded_by(self, encoder: EncodeFunction) -> Matrix:
+        if (for_floats := describe(encoder).for_floats()) is None:
+            raise ValueError(
+                "This model recodes or transforms its inputs on the host, as pipelines, committees "
+                "and models with category labels do, so it cannot read an array on the GPU. Pass "
+                "the rows as a NumPy array or a data frame."
+            )
+        return DeviceRows(self, encoder, encoding.Recipe.of(for_floats))
 
     def select(self, columns: Ints) -> Table:
         return self.snapshot().select(columns)
@@ -83,7 +84,7 @@ class DeviceRows:
     """Stands for `encoder(table)`. Indexing it with positions gives those rows on the host."""
 
     table: DeviceTable
-    encoder: Encoder
+    encoder: EncodeFunction
     recipe: encoding.Recipe
 
     @property
@@ -100,7 +101,7 @@ class DeviceRows:
     def columns(self) -> DeviceArray:
         """The form's columns, (n_columns, n_rows), on this thread's card."""
         view, n_rows = self.table.native, self.table.n_rows
-        if view.card != current_card():  # whose kernels cannot read another card's memory
+        if view.card != current_card():  # a loop cannot read another card's memory
             return upload(self.encoder(self.table.snapshot()).T, np.float64)
         recipe = encoding.Recipe._make(
             upload(field) if isinstance(field, np.ndarray) else field for field in self.recipe
@@ -110,43 +111,3 @@ class DeviceRows:
         if (row := refused.copy_to_host())[0] >= 0:
             self.encoder(self.table.rows(row))  # raises, with the model's own reason
         return columns
-
-
-def recipe_of(encoder: Encoder, n_inputs: int) -> encoding.Recipe:
-    """What the encoder does to an array of floats. It is on the host, so it suits any card."""
-    steps: dict[str, Any] = {}
-    zero_bands: Any = -1.0
-    truncates: Any = False
-    if isinstance(encoder, CheckingEncoder):
-        bound = np.inf if encoder.allow_infinity else _LARGEST
-        steps = {"allows_nan": bool(encoder.allow_nan), "least": -bound, "most": bound}
-        encoder = encoder.encoder
-    if isinstance(encoder, ColumnEncoder) and not encoder.categories:
-        sources, narrows = encoder.sources, np.dtype(encoder.dtype) == np.float32
-    elif isinstance(encoder, XGBoostEncoder):
-        sources, narrows = encoder.sources, True
-        floor = float(np.finfo(np.float32).min) if encoder.has_lowest_threshold else -np.inf
-        steps = {"marker": float(np.float32(encoder.missing)), "floor": floor}
-    elif isinstance(encoder, LightGBMEncoder):
-        sources, narrows = encoder.sources, False
-        zero_bands = np.where(encoder.rules == Rule.ZERO_IS_MISSING, ZERO_BAND, -1.0)
-        truncates = encoder.rules == Rule.WHOLE_PART
-    elif isinstance(encoder, CatBoostEncoder) and not encoder.label_inputs:
-        sources, narrows = np.array(list(encoder.float_inputs.values())), True
-    elif isinstance(encoder, NumberEncoder):
-        sources, narrows = np.arange(n_inputs), False
-        least = 0.0 if encoder.refuses_negative else -_LARGEST
-        steps = {"allows_nan": False, "least": least, "most": _LARGEST}
-    else:
-        raise ValueError(
-            "This model recodes or transforms its inputs on the host, as pipelines, committees and "
-            "models with category labels do, so it cannot read an array on the GPU. Pass the rows "
-            "as a NumPy array or a data frame."
-        )
-    return encoding.Recipe(
-        np.asarray(sources, np.int64),
-        np.full(len(sources), zero_bands, np.float64),
-        np.full(len(sources), truncates, np.int8),
-        narrows,
-        **steps,
-    )

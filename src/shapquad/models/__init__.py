@@ -1,1 +1,1 @@
-"""The forms that every library's models are read into. Arrays and their checks, nothing else."""
+"""The forms that every library's models are read into, and what ties them to the caller's data."""

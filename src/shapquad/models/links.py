@@ -67,7 +67,7 @@ class SignedSquare(Link):
         return raw * np.abs(raw)
 
     def units(self, n_outputs: int) -> Floats:
-        """A square looks the same at every scale. This only keeps its chord at 0 from vanishing."""
+        """A square has no natural unit. This tiny one keeps its chord's slope at 0 above zero."""
         return np.full(n_outputs, 1e-100)
 
 

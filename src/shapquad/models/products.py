@@ -1,4 +1,4 @@
-"""The one form of every product-kernel model, and the forms of linear models."""
+"""The forms of product-kernel models and of linear models."""
 
 from __future__ import annotations
 
@@ -70,7 +70,6 @@ class ProductModel(ProductForm):
         gamma: ArrayLike | None = None,
         intercept: ArrayLike = 0.0,
     ) -> None:
-        self.feature_names: tuple[str, ...] | None = None
         require_same_order("coefficients", coefficients, labels_of(centres, 0), owner="centres")
         require_same_order("gamma", gamma, labels_of(centres, -1), owner="centres")
         if hasattr(centres, "columns"):
@@ -99,6 +98,7 @@ class ProductModel(ProductForm):
             raise ValueError("gamma cannot be negative.")
         elif kernel == "chi2" and n_centres and points.min() < 0:
             raise ValueError("The chi2 kernel takes no negative numbers, but centres holds some.")
+        self.takes_negative = kernel != "chi2"
         self.terms: tuple[Term, ...] = (Term(points, weights, kernel, rates),)
 
     def __add__(self, other: ProductModel) -> ProductModel:
@@ -111,6 +111,7 @@ class ProductModel(ProductForm):
         total = copy.copy(self)
         total.feature_names = self.feature_names or other.feature_names
         total.terms = self.terms + other.terms
+        total.takes_negative = self.takes_negative and other.takes_negative
         total.intercept = self.intercept + other.intercept
         total.has_output_axis = self.has_output_axis or other.has_output_axis
         return total
@@ -149,7 +150,7 @@ class LinearModel(ProductForm):
 
 
 class LogLinearModel(ProductForm):
-    """The exponential of a linear model with one output: a product with a factor a feature."""
+    """The exponential of a linear model with one output: a product of one factor per feature."""
 
     def __init__(self, exponent: LinearModel) -> None:
         self.exponent, self.n_features = exponent, exponent.n_features

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Mapping
-from dataclasses import dataclass, field
-from typing import TypeAlias
+from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 
-from shapquad.arrays import Floats, Ints, Matrix
-from shapquad.data import Table
+import numpy as np
+
+from shapquad.arrays import Floats, Ints
+from shapquad.models.encoders import ColumnEncoder, EncodeFunction
+from shapquad.models.form import Form
 from shapquad.models.links import Identity, Link, NoResponse, Sigmoid
-
-Encoder: TypeAlias = Callable[[Table], Matrix]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,51 +27,86 @@ class InputSchema:
         names: The inputs' names, if the model knows them.
         spell_name: How the library spells a column's name in `names`.
         labels: For each input that is known to hold labels, those that the model knows: a
-            collection or, if it keeps only hashes, a mere container. It tells how to read text.
+            collection or, if it keeps only hashes, a container. Text files are parsed by them.
         combinations: Sets of inputs that act as one extra player, whose value they share equally.
     """
 
     count: int
-    encode: Encoder
+    encode: EncodeFunction
     sources: Ints
     names: tuple[str, ...] | None = None
     spell_name: Callable[[Hashable], str] = str
     labels: Mapping[int, Container[Hashable]] = field(default_factory=dict)
     combinations: tuple[tuple[int, ...], ...] = ()
 
+    @classmethod
+    def of_plain_numbers(cls, form: Form, names: tuple[str, ...] | None = None) -> InputSchema:
+        """The inputs of a form that reads each of them, in order, as a float64."""
+        sources = np.arange(form.n_features)
+        encode = ColumnEncoder(
+            sources,
+            allows_nan=form.takes_nan_and_infinity,
+            allows_infinity=form.takes_nan_and_infinity,
+            allows_negative=form.takes_negative,
+            keeps_sparse=form.reads_sparse,
+        )
+        names = names or form.feature_names
+        return cls(count=form.n_features, encode=encode, sources=sources, names=names)
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+
+@dataclass(frozen=True, eq=False)
 class OutputSchema:
     """What a form's outputs mean. The two scales are labels, and decide nothing.
 
     Attributes:
+        scale: What the raw output is, such as "log-odds".
+        link: The map from the raw output to the response.
+        response_scale: What the response is, such as "probability".
         names: Class labels or target names, one for each output. A binary classifier without an
             output axis has one: its positive class.
-        link: The map from the raw output to the response.
-        scale: What the raw output is, such as "log-odds".
-        response_scale: What the response is, such as "probability".
         is_classifier: Whether the response holds class probabilities.
         classes: A classifier's labels, the negative class included, if the model knows them.
+        is_one_vs_one: Whether each output scores a pair of classes, and not one class.
+        is_outlier_score: Whether the response is an outlier detector's decision function.
         replaced_by_offset: The part of the raw output whose place a row's offset takes, as
             XGBoost's `base_margin` takes that of its base score.
     """
 
-    names: tuple[Hashable, ...] | None = None
-    link: Link | NoResponse = field(default_factory=Identity)
     scale: str = "prediction"
+    link: Link | NoResponse = field(default_factory=Identity)
     response_scale: str = "prediction"
+    _: KW_ONLY
+    names: tuple[Hashable, ...] | None = None
     is_classifier: bool = False
     classes: tuple[Hashable, ...] | None = None
+    is_one_vs_one: bool = False
+    is_outlier_score: bool = False
     replaced_by_offset: Floats | float = 0.0
 
     def __post_init__(self) -> None:
-        if not isinstance(self.link, Link | NoResponse):  # which says whether it mixes outputs
+        if not isinstance(self.link, Link | NoResponse):  # its class tells if it mixes outputs
             raise TypeError(f"link must be one of shapquad.models.links, not {self.link!r}.")
+
+    @classmethod
+    def of_classifier(cls, scale: str, link: Link | NoResponse) -> OutputSchema:
+        """Outputs on `scale` that `link` turns into class probabilities."""
+        return cls(scale, link, "probability", is_classifier=True)
+
+    @property
+    def gives_probabilities(self) -> bool:
+        """Whether the response is a probability, as that of a logistic regressor is too."""
+        return self.is_classifier or isinstance(self.link, Sigmoid)
+
+    def with_classes(self, classes: Iterable[Hashable] | None, n_outputs: int) -> OutputSchema:
+        """These outputs as those of the last `n_outputs` classes, by default numbered from 0."""
+        if classes is None and not self.is_classifier:
+            return self
+        known = tuple(range(max(n_outputs, 2)) if classes is None else classes)
+        names = known[-n_outputs:]
+        return replace(self, names=names, classes=known, is_classifier=self.gives_probabilities)
 
     def class_total(self, output: str) -> float | None:
         """What two classes' outputs add up to on this scale, if the one mirrors the other."""
         if output == "raw" and not isinstance(self.link, Identity):
-            return (
-                0.0 if self.is_classifier or isinstance(self.link, Sigmoid | NoResponse) else None
-            )
+            return 0.0 if self.gives_probabilities or isinstance(self.link, NoResponse) else None
         return 1.0 if self.is_classifier and output != "log_loss" else None

@@ -1,4 +1,4 @@
-"""The form of a model that adds up members which are not all trees."""
+"""The form of a model that adds up forms of different kinds."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from shapquad.models.form import Form
 
 
 @dataclass(frozen=True, eq=False)
-class Part:
+class SumPart:
     """One term of a sum: `form(row[columns]) @ weights`.
 
     Attributes:
@@ -29,6 +29,6 @@ class Part:
 class FormSum(Form):
     """The sum of `parts`, on rows of `n_features` columns."""
 
-    def __init__(self, parts: tuple[Part, ...], n_features: int, has_output_axis: bool) -> None:
+    def __init__(self, parts: tuple[SumPart, ...], n_features: int, has_output_axis: bool) -> None:
         self.parts, self.n_features, self.has_output_axis = parts, n_features, has_output_axis
         self.n_outputs = parts[0].weights.shape[1]

@@ -1,4 +1,4 @@
-"""The one form of every tree model."""
+"""The form that every tree model is read into."""
 
 from __future__ import annotations
 
@@ -11,18 +11,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
+from shapquad import budgets
 from shapquad.arrays import Bools, Floats, Ints, starts_of
 from shapquad.errors import TooLargeError
 from shapquad.models.form import Form
 
-_LARGEST = 1e290  # of values and covers, so that no sum of them overflows
+_LARGEST = 1e290  # the bound on values and covers, so that no sum of them overflows
 LEAF = -1  # what `left` holds at a leaf
 CODES_PER_WORD = 32
 # Codes travel as float32 in some libraries, which holds whole numbers exactly up to here.
 CODE_LIMIT = 2**24
-# Half a gigabyte of bit sets. A few bytes of a model file that list a high code ask for 2 MB.
+# This is 512 MiB of bit sets. Without a limit, each high code in a model file could claim 2 MiB.
 MAX_CATEGORY_WORDS = 2**27
-_NODES_AT_ONCE = 2**15  # the checks' temporary arrays then stay in the processor's cache
+_CHECK_BYTES_PER_NODE = 32  # in the temporary arrays of the checks
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,6 +85,22 @@ def word_starts(n_words: Ints) -> Ints:
     return starts
 
 
+def used_columns(feature: Ints, is_split: Bools, scratch: Ints | None = None) -> tuple[Ints, Ints]:
+    """The distinct inputs that splits read, and `feature` renumbered as positions in that list.
+
+    Encoding only these keeps the cost of a wide table at what the trees read of it. `scratch` is an
+    int64 array that may be overwritten and returned, such as `feature` itself.
+    """
+    read = np.multiply(feature, is_split, out=scratch, dtype=np.int64)  # 0 at leaves
+    if read.min(initial=0) < 0 or read.max(initial=0) > len(read):  # too wide a range to count
+        sources = np.unique(read[is_split])
+        return sources, np.searchsorted(sources, read) * is_split
+    counts = np.bincount(read, minlength=1)
+    counts[0] -= len(read) - np.count_nonzero(is_split)
+    is_read = counts > 0
+    return np.flatnonzero(is_read), read if is_read.all() else (np.cumsum(is_read) - is_read)[read]
+
+
 class TreeEnsemble(Form):
     """A sum of binary trees plus a base value, as flat arrays with one entry for each node.
 
@@ -110,6 +127,8 @@ class TreeEnsemble(Form):
     The model has an output axis if `value` has two axes, `base_value` has one, or a tree adds to
     an output above 0.
     """
+
+    takes_nan_and_infinity = True
 
     def __init__(
         self,
@@ -229,8 +248,9 @@ class TreeEnsemble(Form):
             raise ValueError("categories refers to nodes or codes that do not exist.")
 
     def _blocks(self) -> Iterator[Ints]:
-        """Runs of whole trees, each as its part of `tree_starts`."""
-        cuts = np.searchsorted(self.tree_starts, np.arange(0, len(self.left), _NODES_AT_ONCE))
+        """Slices of `tree_starts`, each for as many whole trees as fit in the cache."""
+        step = max(1, budgets.CACHE_BYTES // _CHECK_BYTES_PER_NODE)
+        cuts = np.searchsorted(self.tree_starts, np.arange(0, len(self.left), step))
         for first, end in pairwise(dict.fromkeys([*cuts.tolist(), self.n_trees])):
             yield self.tree_starts[first : end + 1]
 
@@ -258,7 +278,7 @@ class TreeEnsemble(Form):
         if (is_nan := np.isnan(self.threshold[nodes])).any():
             without = splits[is_nan[splits - nodes.start]]
             self._refuse(without[~np.isin(without, self.categories.nodes)], "has a NaN threshold")
-        value = self.value[nodes]  # which can be most of the model, so it is not copied
+        value = self.value[nodes]  # a view, since the values can be most of the model
         if not (value.min() > -_LARGEST and value.max() < _LARGEST):
             is_finite = (value.min(axis=1) > -_LARGEST) & (value.max(axis=1) < _LARGEST)
             is_faulty = (self.left[nodes] == LEAF) & ~is_finite

@@ -1,17 +1,16 @@
 """What the readers of the boosting libraries share.
 
-All three describe an objective and report a faulty model in the same way. XGBoost and LightGBM also
-share how labels become codes, and how rows are handed to the library for the guard.
+All three report a faulty model in the same way. XGBoost and LightGBM also share how labels become
+codes, and how rows are handed to the library for the guard.
 """
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,33 +18,11 @@ from numpy.typing import NDArray
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.data import FrameTable, Table, is_sparse
 from shapquad.errors import TooLargeError, UnsupportedModelError
-from shapquad.models.links import Identity, Link, NoResponse
+from shapquad.models.recoding import Categories, LabelTypeError, Recoding
 from shapquad.models.trees import CODES_PER_WORD, LEAF, TreeEnsemble
-from shapquad.readers.encoders import Categories, Recoding
-from shapquad.readers.label_types import LabelTypeError
 from shapquad.releases import fault_of, refuse_if_newer
 
-
-@dataclass(frozen=True)
-class Objective:
-    """What a training objective makes of the sum of the trees."""
-
-    scale: str = "prediction"
-    link: Link | NoResponse = Identity()  # noqa: RUF009 (links are immutable)
-    response_scale: str = "prediction"
-    is_classifier: bool = False
-
-    def reading_fields(self, n_outputs: int, classes: Sequence[Hashable] | None) -> dict[str, Any]:
-        """The fields of a `Reading` that describe its outputs. `classes` are a wrapper's."""
-        if classes is None and self.is_classifier:
-            classes = range(max(n_outputs, 2))
-        known = None if classes is None else tuple(classes)
-        return {
-            **vars(self),
-            "is_classifier": known is not None and self.response_scale == "probability",
-            "classes": known,
-            "output_names": None if known is None else known[-n_outputs:],
-        }
+_PARSER_ERRORS = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
 def label_columns(table: Table, columns: Sequence[int]) -> list[int]:
@@ -67,13 +44,18 @@ def is_pandas_category(table: Table, column: int) -> bool:
     return is_pandas(table) and table.native.dtypes.iloc[column].name == "category"
 
 
+def is_other_frame(table: Table) -> TypeGuard[FrameTable]:
+    """Whether the table is a frame from another library than pandas."""
+    return isinstance(table, FrameTable) and not is_pandas(table)
+
+
 def has_number_type(table: Table) -> bool:
     """Whether the table is an array or sparse matrix of numbers, which libraries take as is."""
     return table.names is None and table.native.dtype.kind in "biuf"
 
 
 def holds_codes(table: Table) -> bool:
-    """Whether its numbers are categories' codes. Lists and Series hold labels, as frames do."""
+    """Whether the table's numbers are category codes. Those of a list or a Series are labels."""
     return has_number_type(table) and not table.is_loose
 
 
@@ -83,15 +65,14 @@ def by_label(labels: Sequence[Hashable], unseen: float | None) -> Categories:
 
 
 def by_label_if_certain(labels: Sequence[Hashable]) -> Recoding:
-    """The recoding of plain numbers that the library would refuse: they may be labels or codes."""
-    codes = range(len(labels))
-    if any(label != code and label in codes for code, label in enumerate(labels) if _real(label)):
+    """The recoding of a category column that holds plain numbers, which the library refuses.
+
+    They are read as labels, unless one of them could also be the code of another label.
+    """
+    numbers = [(code, label) for code, label in enumerate(labels) if isinstance(label, int | float)]
+    if any(label != code and label in range(len(labels)) for code, label in numbers):
         return _refuse_numbers
     return by_label(labels, unseen=None)
-
-
-def _real(label: Hashable) -> bool:
-    return isinstance(label, int | float)
 
 
 def _refuse_numbers(table: Table, column: int) -> Floats:
@@ -140,11 +121,11 @@ def by_level_order(
 
 
 def _require_levels_for_codes(table: Table, column: int, highest_code: int | None) -> None:
-    """Refuse levels whose positions are not the numbers of training, which no guard could tell."""
+    """Refuse levels whose codes differ from the numbers of training. The guard would miss it."""
     levels = table.levels(column) or []
     if highest_code is None:
         is_wrong = any(isinstance(level, str | float) for level in levels[:1])
-    else:  # the model knows the number that a level spells, which none of these codes reaches
+    else:  # a level such as "7" spells a code that the model knows, but the frame has fewer levels
         spelled = (spelled_number(level) for level in levels if isinstance(level, str))
         is_wrong = any(len(levels) <= (number or 0) <= highest_code for number in spelled)
     if is_wrong:
@@ -178,9 +159,7 @@ def coded_rows(table: Table, read: Ints, recodings: Mapping[int, Recoding]) -> M
         return csr_matrix(table.native, dtype=np.float32 if is_single else np.float64)
     if has_number_type(table) and not recodings:
         return np.ascontiguousarray(table.native)
-    rows = np.zeros((table.n_rows, table.n_columns))
-    plain = np.setdiff1d(read, list(recodings))
-    rows[:, plain] = table.numbers(plain, np.float64)
+    rows = _numbers_without(table, read, recodings)
     for column in recodings.keys() & read.tolist():
         rows[:, column] = recodings[column](table, column)
     return rows
@@ -227,10 +206,16 @@ def _frame(table: Table, read: Ints, categories: Mapping[int, Any]) -> Any:
     """A pandas frame of these category columns, and of the table's numbers in the others."""
     import pandas as pd
 
-    numbers = np.zeros((table.n_rows, table.n_columns))
-    plain = np.setdiff1d(read, list(categories))
-    numbers[:, plain] = table.numbers(plain, np.float64)
+    numbers = _numbers_without(table, read, categories)
     return pd.DataFrame({c: categories.get(c, values) for c, values in enumerate(numbers.T)})
+
+
+def _numbers_without(table: Table, read: Ints, labelled: Iterable[int]) -> Floats:
+    """The table as float64, with zeros in the inputs that are `labelled` or are not `read`."""
+    numbers = np.zeros((table.n_rows, table.n_columns))
+    plain = np.setdiff1d(read, list(labelled))
+    numbers[:, plain] = table.numbers(plain, np.float64)
+    return numbers
 
 
 def check(condition: object, fault: str) -> None:
@@ -250,14 +235,7 @@ def faults_reported(subject: str, library: str, release: str) -> Iterator[None]:
             yield
     except (TooLargeError, UnsupportedModelError):
         raise
-    except (
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        RecursionError,
-        TypeError,
-        ValueError,
-    ) as error:
+    except _PARSER_ERRORS as error:
         refuse_if_newer(library, release, fault_of(error))
         raise ValueError(
             f"{subject} is corrupt, cut short, or in a format that shapquad does not know: "

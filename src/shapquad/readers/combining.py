@@ -4,42 +4,58 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.data import Table, is_sparse
+from shapquad.models.encoders import ColumnEncoder, EncodeFunction
 from shapquad.models.form import Form
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import Encoder
-from shapquad.models.sums import FormSum, Part
+from shapquad.models.schemas import InputSchema
+from shapquad.models.sums import FormSum, SumPart
 from shapquad.models.trees import CategorySets, TreeEnsemble
-from shapquad.readers.products import NumberEncoder
 
 
-def on_inputs(
-    reading: Reading, inputs: Ints, n_inputs: int, view: Callable[[Table, Ints], Table]
+@dataclass(frozen=True, eq=False)
+class Chained:
+    """Calls `function` on the table that `derive` makes from the given one."""
+
+    derive: Callable[[Table], Table]
+    function: Callable[[Table], Any]
+
+    def __call__(self, table: Table) -> Any:
+        return self.function(self.derive(table))
+
+
+def on_columns(
+    reading: Reading,
+    columns: Ints,
+    view: Callable[..., Table],
+    count: int,
+    names: tuple[str, ...] | None = None,
 ) -> Reading:
-    """The reading of a model that gets the columns `inputs` of a wider table, without names.
+    """The reading of a model that gets some `columns` of `count` inputs, which have these `names`.
 
-    `inputs` may repeat. `view(table, inputs)` makes the table that the model receives.
+    `columns` may repeat. `view(table, columns=columns)` makes the table that the model receives.
     """
-    own_output, response = reading.own_output, reading.exact_response
-    renumbered = np.concatenate([inputs, n_inputs + np.arange(len(reading.combinations))])
+    inner, response, derive = reading.inputs, reading.exact_response, partial(view, columns=columns)
+    renumbered = np.concatenate([columns, count + np.arange(len(inner.combinations))])
+    inputs = InputSchema(
+        count=count,
+        encode=Chained(derive, inner.encode),
+        sources=renumbered[inner.sources],
+        names=names,
+        labels={int(columns[column]): known for column, known in inner.labels.items()},
+        combinations=tuple(tuple(np.unique(columns[list(c)]).tolist()) for c in inner.combinations),
+    )
     return replace(
         reading,
-        encode=_OnView(reading.encode, view, inputs),
-        sources=renumbered[reading.sources],
-        n_inputs=n_inputs,
-        input_names=None,
-        spell_name=str,
-        labels={int(inputs[column]): known for column, known in reading.labels.items()},
-        own_output=own_output and _OnView(own_output, view, inputs),
-        exact_response=response and on_inputs(response, inputs, n_inputs, view),
-        combinations=tuple(
-            tuple(np.unique(inputs[list(members)]).tolist()) for members in reading.combinations
-        ),
+        inputs=inputs,
+        own_output=reading.own_output and Chained(derive, reading.own_output),
+        exact_response=response and on_columns(response, columns, view, count, names),
     )
 
 
@@ -49,70 +65,64 @@ def add_readings(
     """The sum of `output of members[i] @ weights[i]`, for readings of the same inputs.
 
     Each weight matrix has a row for each output of its member and a column for each output of the
-    sum. All trees are joined into one ensemble. The caller says what the sum means: its scale,
-    link, output names and own output.
+    sum. All trees are joined into one ensemble. The caller adds the outputs' schema and the
+    library's own output.
     """
-    n_inputs = members[0].n_inputs
-    if any(member.n_inputs != n_inputs for member in members):
-        raise ValueError("The members of this model were not fitted on the same columns.")
-    # Members that combine the same inputs share that player.
-    combinations = tuple(dict.fromkeys(c for member in members for c in member.combinations))
-    player_of = {combination: n_inputs + i for i, combination in enumerate(combinations)}
-    readers, columns = _share_columns(members)
-    sources = np.concatenate(
-        [
-            np.array([*range(n_inputs), *map(player_of.get, member.combinations)])[member.sources]
-            if member.combinations
-            else member.sources
-            for member in readers
-        ]
-    )
+    inputs, columns = _join_inputs([member.inputs for member in members])
     parts = [
-        Part(part.form, own_columns[part.columns], part.weights @ weight)
+        SumPart(part.form, own_columns[part.columns], part.weights @ weight)
         for member, own_columns, weight in zip(members, columns, weights, strict=True)
         for part in _parts(member.form)
     ]
-    named = next((member for member in members if member.input_names), members[0])
     return Reading(
-        form=_add_parts(parts, len(sources), has_output_axis),
-        encode=_SideBySide(tuple(member.encode for member in readers)),
-        sources=sources,
-        n_inputs=n_inputs,
-        input_names=named.input_names,
-        spell_name=named.spell_name,
-        labels={column: known for member in members for column, known in member.labels.items()},
+        form=_add_parts(parts, len(inputs.sources), has_output_axis),
+        inputs=inputs,
         precision=min((np.dtype(member.precision) for member in members), key=lambda t: t.itemsize),
-        combinations=combinations,
         inexact_reason=next((m.inexact_reason for m in members if m.inexact_reason), None),
     )
 
 
-def _share_columns(members: Sequence[Reading]) -> tuple[list[Reading], list[Ints]]:
-    """The members whose columns are laid side by side, and where each member finds its own.
-
-    Linear and kernel members mostly read their inputs alike, and one copy then serves them all.
-    """
-    readers: list[Reading] = []
-    columns: list[Ints] = []
-    shared: dict[NumberEncoder, Ints] = {}
-    n_columns = 0
+def _join_inputs(members: Sequence[InputSchema]) -> tuple[InputSchema, list[Ints]]:
+    """The members' columns laid side by side, and the positions of each member's among them."""
+    count = members[0].count
+    if any(member.count != count for member in members):
+        raise ValueError("The members of this model were not fitted on the same columns.")
+    # Members that combine the same inputs share that player.
+    combinations = tuple(dict.fromkeys(c for member in members for c in member.combinations))
+    player_of = {combination: count + i for i, combination in enumerate(combinations)}
+    encoders, sources, columns, n_columns = [], [], [], 0
+    # Linear and kernel members that take the same numbers share one copy of the inputs.
+    shared: dict[tuple[bool, bool], Ints] = {}
     for member in members:
-        own = n_columns + np.arange(len(member.sources))
-        encode = member.encode
-        columns.append(shared.setdefault(encode, own) if isinstance(encode, NumberEncoder) else own)
+        own, encode = n_columns + np.arange(len(member.sources)), member.encode
+        if isinstance(encode, ColumnEncoder) and encode.keeps_sparse:
+            columns.append(shared.setdefault((encode.allows_nan, encode.allows_negative), own))
+        else:
+            columns.append(own)
         if columns[-1] is own:
-            readers.append(member)
+            combined = np.array([player_of[c] for c in member.combinations], np.int64)
+            sources.append(np.concatenate([np.arange(count), combined])[member.sources])
+            encoders.append(encode)
             n_columns += len(own)
-    return readers, columns
+    named = next((member for member in members if member.names), members[0])
+    return InputSchema(
+        count=count,
+        encode=_SideBySide(tuple(encoders)),
+        sources=np.concatenate(sources),
+        names=named.names,
+        spell_name=named.spell_name,
+        labels={column: known for member in members for column, known in member.labels.items()},
+        combinations=combinations,
+    ), columns
 
 
-def _parts(form: Form) -> tuple[Part, ...]:
+def _parts(form: Form) -> tuple[SumPart, ...]:
     if isinstance(form, FormSum):
         return form.parts
-    return (Part(form, np.arange(form.n_features), np.eye(form.n_outputs)),)
+    return (SumPart(form, np.arange(form.n_features), np.eye(form.n_outputs)),)
 
 
-def _add_parts(parts: Sequence[Part], n_columns: int, has_axis: bool) -> Form:
+def _add_parts(parts: Sequence[SumPart], n_columns: int, has_axis: bool) -> Form:
     trees = [part for part in parts if isinstance(part.form, TreeEnsemble)]
     others = [part for part in parts if not isinstance(part.form, TreeEnsemble)]
     if trees:
@@ -120,7 +130,7 @@ def _add_parts(parts: Sequence[Part], n_columns: int, has_axis: bool) -> Form:
         if not others:
             return joined
         columns = np.concatenate([part.columns for part in trees])
-        others.append(Part(joined, columns, np.eye(joined.n_outputs)))
+        others.append(SumPart(joined, columns, np.eye(joined.n_outputs)))
     return FormSum(tuple(others), n_columns, has_axis)
 
 
@@ -185,20 +195,10 @@ def _outputs_reached(weights: Floats) -> range:
 
 
 @dataclass(frozen=True, eq=False)
-class _OnView:
-    function: Callable[[Table], Any]
-    view: Callable[[Table, Ints], Table]
-    inputs: Ints
-
-    def __call__(self, table: Table) -> Any:
-        return self.function(self.view(table, self.inputs))
-
-
-@dataclass(frozen=True, eq=False)
 class _SideBySide:
     """Each member keeps columns of its own, as libraries cast and recode an input differently."""
 
-    encoders: tuple[Encoder, ...]
+    encoders: tuple[EncodeFunction, ...]
 
     def __call__(self, table: Table) -> Matrix:
         blocks = [encode(table) for encode in self.encoders]

@@ -1,4 +1,4 @@
-"""Rows in the boosters' own containers, which also hold offsets and a marker for gaps."""
+"""Rows in the boosters' own containers, which also hold offsets and mark missing values."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.data import ArrayTable, SparseTable, Table, as_table
+from shapquad.models.encoders import describe
 from shapquad.models.reading import Reading
 
 _BOOSTERS = ("xgboost", "lightgbm", "catboost")
@@ -26,9 +27,8 @@ def read_rows(X: Any, reading: Reading) -> tuple[Table, Floats | None]:
     library = library_of(X)
     if library not in _BOOSTERS:
         return as_table(X), None
-    # What a container leaves out means what its own library takes it for.
-    is_own = type(reading.encode).__module__.startswith(f"{__package__}.{library}.")
-    if not is_own or library == "lightgbm":
+    # Only the container's own library agrees with it about which entries are missing.
+    if describe(reading.inputs.encode).container_library != library:
         raise TypeError(
             f"Cannot read a {type(X).__name__} for this model. Pass the table it was made from."
         )

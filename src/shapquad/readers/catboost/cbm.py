@@ -24,7 +24,7 @@ def saved_by(content: bytes) -> str:
     return found[1].decode() if found else ""
 
 
-class Field(IntEnum):
+class CbmField(IntEnum):
     """The fields of the table that holds the trees, in the order of CatBoost's schema."""
 
     N_OUTPUTS = 0
@@ -48,7 +48,7 @@ class Field(IntEnum):
 
 
 @dataclass(frozen=True, eq=False)
-class Core:
+class CbmModel:
     """A model's trees and features, its metadata, and where its CTR tables start."""
 
     trees: Records
@@ -56,7 +56,7 @@ class Core:
     end: int
 
     @classmethod
-    def parse(cls, data: bytes) -> Core:
+    def parse(cls, data: bytes) -> CbmModel:
         check(data.startswith(MAGIC), "it does not start as a .cbm file does")
         end = _CORE_START + int.from_bytes(data[len(MAGIC) : _CORE_START], "little")
         check(end <= len(data), "its trees are cut short")
@@ -65,11 +65,11 @@ class Core:
         pairs = root.children(2)
         return cls(root.child(1), dict(zip(pairs.strings(0), pairs.strings(1), strict=True)), end)
 
-    def scalar(self, field: Field, dtype: DTypeLike, default: float = 0) -> Any:
+    def scalar(self, field: CbmField, dtype: DTypeLike, default: float = 0) -> Any:
         return self.trees.scalars(field, dtype, default).item()
 
-    def vector(self, field: Field, dtype: DTypeLike) -> NDArray[Any]:
+    def vector(self, field: CbmField, dtype: DTypeLike) -> NDArray[Any]:
         return self.trees.vectors(field, dtype)[0]
 
-    def records(self, field: Field) -> Records:
+    def records(self, field: CbmField) -> Records:
         return self.trees.children(field)

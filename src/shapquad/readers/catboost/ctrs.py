@@ -19,7 +19,7 @@ _ABOVE = np.dtype([("feature", "<i4"), ("border", "<f4")])
 _EQUAL = np.dtype([("feature", "<i4"), ("hash", "<i4")])
 
 
-class Kind(IntEnum):
+class CtrKind(IntEnum):
     """What a CTR counts, in the order of CatBoost's schema."""
 
     BORDERS = 0
@@ -30,8 +30,8 @@ class Kind(IntEnum):
     FREQUENCY = 5
 
 
-BY_CLASS = (Kind.BORDERS, Kind.BUCKETS)
-MEANS = (Kind.BINARIZED_MEAN, Kind.FLOAT_MEAN)
+BY_CLASS = (CtrKind.BORDERS, CtrKind.BUCKETS)
+MEANS = (CtrKind.BINARIZED_MEAN, CtrKind.FLOAT_MEAN)
 
 
 class Projection(NamedTuple):
@@ -83,9 +83,9 @@ class Ctr(NamedTuple):
             return ((hits + self.prior_hits) / (total + self.prior_total) + self.shift) * self.scale
 
     def _hits_and_total(self, counts: NDArray[np.int32]) -> tuple[ArrayLike, ArrayLike]:
-        if self.table.kind == Kind.BORDERS:
+        if self.table.kind == CtrKind.BORDERS:
             return sum(counts[self.target_border + 1 :]), sum(counts)
-        if self.table.kind == Kind.BUCKETS:
+        if self.table.kind == CtrKind.BUCKETS:
             return counts[self.target_border], sum(counts)
         if self.table.kind in MEANS:
             return counts[0].view(np.float32), counts[1]
@@ -93,7 +93,7 @@ class Ctr(NamedTuple):
 
 
 def read_ctrs(records: Records, tables_start: int) -> list[Ctr]:
-    """The CTRs that `records` define, with the tables that follow the model's core."""
+    """The CTRs that `records` define, with the tables that follow the model's model."""
     tables = _read_tables(records.data, tables_start)
     ctrs = []
     for identity, *settings in zip(
@@ -108,7 +108,7 @@ def read_ctrs(records: Records, tables_start: int) -> list[Ctr]:
         check(identity in tables, "a CTR has no table")
         ctr = Ctr(identity[0], tables[identity], *settings)
         if ctr.table.kind in BY_CLASS:
-            n_targets = ctr.table.counts.shape[1] - (ctr.table.kind == Kind.BORDERS)
+            n_targets = ctr.table.counts.shape[1] - (ctr.table.kind == CtrKind.BORDERS)
             check(0 <= ctr.target_border < n_targets, "a CTR counts an unknown class")
         ctrs.append(ctr)
     return ctrs
@@ -148,7 +148,7 @@ def _read_tables(data: bytes, start: int) -> dict[tuple[Projection, int, int], C
         strict=True,
     ):
         kind = identity[1]
-        check(0 <= kind < len(Kind), f"it has a CTR of the unknown type {kind}")
+        check(0 <= kind < len(CtrKind), f"it has a CTR of the unknown type {kind}")
         width = n_classes if kind in BY_CLASS else 2 if kind in MEANS else 1
         n_slots, spare_bytes = divmod(len(slot_bytes), _SLOT.itemsize)
         check(

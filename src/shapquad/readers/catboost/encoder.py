@@ -11,27 +11,30 @@ from numpy.typing import NDArray
 from shapquad.arrays import Ints, Matrix
 from shapquad.data import Table
 from shapquad.data.cells import labels_of_array
+from shapquad.models.encoders import ColumnEncoder, Encoder
 from shapquad.readers.catboost.ctrs import Ctr, CtrTable, Projection
-from shapquad.readers.catboost.features import Features
+from shapquad.readers.catboost.hashed_labels import HashedLabels, known_labels
 from shapquad.readers.catboost.hashing import Words, extend_key, hash_texts
-from shapquad.readers.catboost.labels import HashedLabels, known_labels
+from shapquad.readers.catboost.model_features import ModelFeatures
 
 # A column with few distinct values: each row's position in a list of them, and that list.
 Coded = tuple[Ints, NDArray[np.int32]]
 _BITS = np.array([0, 1], np.int32)
 
 
-class Encoder:
+class CatBoostEncoder(Encoder):
     """Computes the float, one-hot and CTR columns that `used` lists, in ascending order.
 
     Attributes:
         members: The inputs that share each column's credit.
         mixed_inputs: The inputs that some column reads together with another.
         float_inputs, label_inputs: The input behind each feature that is read.
-        labels: `Reading.labels`.
+        labels: `InputSchema.labels`.
     """
 
-    def __init__(self, features: Features, used: Ints) -> None:
+    container_library = "catboost"
+
+    def __init__(self, features: ModelFeatures, used: Ints) -> None:
         float_features = list(features.float_inputs)
         first_one_hot = len(float_features)
         first_ctr = first_one_hot + len(features.one_hots)
@@ -62,10 +65,17 @@ class Encoder:
             inputs for inputs in map(features.inputs_of, self._ctrs) if len(inputs) > 1
         ]
         self.mixed_inputs = sorted(set().union(*read_together))
-        self._number_inputs = np.array(list(self.float_inputs.values()), np.int64)
+        number_inputs = np.array(list(self.float_inputs.values()), np.int64)
+        self._numbers = ColumnEncoder(number_inputs, np.float32)
+
+    def for_floats(self) -> ColumnEncoder | None:
+        return None if self.label_inputs else self._numbers
+
+    def count_direct_columns(self) -> int:
+        return self._n_plain
 
     def __call__(self, table: Table) -> Matrix:
-        numbers = table.numbers(self._number_inputs, np.float32)
+        numbers = self._numbers(table)
         if not self.label_inputs:
             return numbers
         floats = dict(zip(self.float_inputs, numbers.T, strict=True))

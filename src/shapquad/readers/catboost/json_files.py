@@ -11,7 +11,7 @@ from pathlib import Path
 
 from shapquad.errors import UnsupportedModelError
 from shapquad.readers.boosters import faults_reported
-from shapquad.readers.catboost.cbm import Core, Field
+from shapquad.readers.catboost.cbm import CbmField, CbmModel
 from shapquad.readers.catboost.ctrs import BY_CLASS, MEANS, read_identities
 from shapquad.releases import refuse_if_newer
 
@@ -38,7 +38,7 @@ def json_to_cbm(path: Path, release: str) -> bytes:
         raise ValueError("Reading CatBoost's JSON needs the catboost package; a .cbm does not.")
     data = _convert(path, release)
     with faults_reported("The CatBoost model", "catboost", release):
-        if _loses_ctrs(Core.parse(data)):
+        if _loses_ctrs(CbmModel.parse(data)):
             raise UnsupportedModelError(
                 "Cannot explain this CatBoost model from JSON: its CTRs do not survive that "
                 "format, so CatBoost itself would predict other numbers from this file. Save the "
@@ -47,18 +47,18 @@ def json_to_cbm(path: Path, release: str) -> bytes:
     return data
 
 
-def _loses_ctrs(core: Core) -> bool:
+def _loses_ctrs(model: CbmModel) -> bool:
     """CatBoost misreads tables of means, and writes one table for each projection and kind.
 
     A projection has more than one if there are several targets, or a kind is asked for twice.
     """
-    identities = read_identities(core.records(Field.CTR_FEATURES).child(0).child(0))
+    identities = read_identities(model.records(CbmField.CTR_FEATURES).child(0).child(0))
     kinds = {kind for _, kind, _ in identities}
     if not kinds.isdisjoint(MEANS):
         return True
     if kinds.isdisjoint(BY_CLASS):
         return False
-    params = json.loads(core.metadata.get(b"params", "{}"))
+    params = json.loads(model.metadata.get(b"params", "{}"))
     options = params.get("cat_feature_params", {})
     requests = [
         options.get("simple_ctrs", []),

@@ -9,13 +9,13 @@ import numpy as np
 from shapquad.arrays import Floats, Ints
 from shapquad.models.trees import LEAF
 from shapquad.readers.boosters import check
-from shapquad.readers.catboost.cbm import Core, Field
+from shapquad.readers.catboost.cbm import CbmField, CbmModel
 
 _MAX_DEPTH = 16  # of the oblivious trees that CatBoost grows
 _STEP = np.dtype([("left", "<u2"), ("right", "<u2")])
 
 
-class Nodes(NamedTuple):
+class CatBoostNodes(NamedTuple):
     """`split` and `leaf` number CatBoost's splits and leaves, and are 0 where there is none."""
 
     tree_sizes: Ints
@@ -26,10 +26,10 @@ class Nodes(NamedTuple):
     cover: Floats
 
 
-def read_nodes(core: Core, weights: Floats, n_outputs: int) -> Nodes:
+def read_nodes(model: CbmModel, weights: Floats, n_outputs: int) -> CatBoostNodes:
     splits, sizes, starts = (
-        core.vector(field, "<i4").astype(np.int64)
-        for field in (Field.SPLITS, Field.TREE_SIZES, Field.TREE_STARTS)
+        model.vector(field, "<i4").astype(np.int64)
+        for field in (CbmField.SPLITS, CbmField.TREE_SIZES, CbmField.TREE_STARTS)
     )
     check(
         (sizes >= 0).all()
@@ -37,10 +37,10 @@ def read_nodes(core: Core, weights: Floats, n_outputs: int) -> Nodes:
         and np.array_equal(starts, _firsts(sizes)),
         "its trees' sizes do not add up",
     )
-    steps = core.vector(Field.STEPS, _STEP)
+    steps = model.vector(CbmField.STEPS, _STEP)
     if not len(steps):
         return _oblivious(splits, sizes, weights)
-    first_values = core.vector(Field.NODE_LEAVES, "<u4").astype(np.int64)
+    first_values = model.vector(CbmField.NODE_LEAVES, "<u4").astype(np.int64)
     check(len(steps) == len(first_values) == len(splits) and sizes.all(), "some nodes are missing")
     holds_leaf = (steps["left"] == 0) | (steps["right"] == 0)
     leaves, misalignment = np.divmod(first_values * holds_leaf, n_outputs)
@@ -51,7 +51,7 @@ def read_nodes(core: Core, weights: Floats, n_outputs: int) -> Nodes:
     return _non_symmetric(splits, sizes, steps["left"], steps["right"], leaves, weights)
 
 
-def _oblivious(splits: Ints, depths: Ints, weights: Floats) -> Nodes:
+def _oblivious(splits: Ints, depths: Ints, weights: Floats) -> CatBoostNodes:
     """Split k sets bit k of the leaf's number, and CatBoost's SHAP takes the last as the root.
 
     In breadth-first order, node i then has the children 2i + 1 and 2i + 2, and the leaves come
@@ -77,12 +77,12 @@ def _oblivious(splits: Ints, depths: Ints, weights: Floats) -> Nodes:
         for _ in range(depth):
             covers.append(covers[-1][:, ::2] + covers[-1][:, 1::2])
         cover[nodes] = np.hstack(covers[::-1])
-    return Nodes(sizes, left, np.where(left == LEAF, LEAF, left + 1), split, leaf, cover)
+    return CatBoostNodes(sizes, left, np.where(left == LEAF, LEAF, left + 1), split, leaf, cover)
 
 
 def _non_symmetric(
     splits: Ints, sizes: Ints, left_steps: Ints, right_steps: Ints, leaves: Ints, weights: Floats
-) -> Nodes:
+) -> CatBoostNodes:
     """A stored node steps forward to its children. A step of 0 ends at the leaf that it holds.
 
     A split that holds a leaf becomes two nodes here: itself, and that leaf right after it.
@@ -114,7 +114,9 @@ def _non_symmetric(
     for level in reversed(levels):
         cover[level] = cover[children[:, level]].sum(axis=0)
     children[:, parents] -= roots[tree[is_split]]
-    return Nodes(np.diff(roots, append=n_nodes), children[0], children[1], split, leaf, cover)
+    return CatBoostNodes(
+        np.diff(roots, append=n_nodes), children[0], children[1], split, leaf, cover
+    )
 
 
 def _firsts(sizes: Ints) -> Ints:

@@ -4,27 +4,24 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeGuard
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from shapquad.arrays import Ints, Matrix
 from shapquad.data import FrameTable, Table
 from shapquad.lazy import cached_property
+from shapquad.models.encoders import ColumnEncoder
+from shapquad.models.recoding import LabelTypeError, Recoding
 from shapquad.readers import boosters
-from shapquad.readers.encoders import ColumnEncoder, Recoding
-from shapquad.readers.label_types import LabelTypeError
-from shapquad.readers.lightgbm.nodes import ZERO_BAND, Rule
 
 _NAMES_TO_SHOW = 8
 
 
-@dataclass(frozen=True, eq=False)
-class LightGBMEncoder:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class LightGBMEncoder(ColumnEncoder):
     """Reads the inputs `sources` as LightGBM's `predict` does.
 
     Attributes:
-        sources, rules: The input and the `Rule` of each column.
         labels: The levels of each category column of the training frame, in the order of those
             columns. LightGBM does not record which they were. None if there was no such frame.
         categorical: The inputs that the model is known to split as categories, and the highest
@@ -34,23 +31,17 @@ class LightGBMEncoder:
         frames_become_arrays: Whether it turns polars and PyArrow frames into arrays first.
     """
 
-    sources: Ints
-    rules: Ints
     labels: Sequence[Sequence[Hashable]] | None
     categorical: Mapping[int, int]
     numeric: frozenset[int]
     narrowed_kinds: str
     frames_become_arrays: bool
 
-    def __call__(self, table: Table) -> Matrix:
-        dtype = np.float32 if self.is_narrowed(table) else np.float64
-        columns = ColumnEncoder(self.sources, dtype, 0.0, self.recodings(table))(table)
-        columns = columns.astype(np.float64, copy=False)
-        if (which := self.rules == Rule.ZERO_IS_MISSING).any():
-            columns[which & (np.abs(columns) <= ZERO_BAND)] = np.nan
-        if (which := self.rules == Rule.WHOLE_PART).any():
-            columns[:, which] = np.trunc(columns[:, which])
-        return columns
+    def cast_for(self, table: Table) -> DTypeLike:
+        return np.float32 if self.is_narrowed(table) else self.dtype
+
+    def unplaced_labels(self) -> Sequence[Sequence[Hashable]]:
+        return () if self.placed_labels() else self.labels or ()
 
     def placed_labels(self) -> dict[int, Sequence[Hashable]]:
         """`labels` by input, if the model alone tells which inputs they belong to."""
@@ -60,14 +51,13 @@ class LightGBMEncoder:
 
     def is_narrowed(self, table: Table) -> bool:
         """Whether LightGBM would round this table to float32."""
-        if self.frames_become_arrays and _is_other_frame(table):
+        if self.frames_become_arrays and boosters.is_other_frame(table):
             return _becomes_integer_array(table)
         if table.names is not None or not isinstance(table.native, np.ndarray):
             return False
         return table.native.dtype.kind in self.narrowed_kinds or table.native.dtype == np.longdouble
 
     def recodings(self, table: Table) -> dict[int, Recoding]:
-        """The recoding of each input that holds labels in this table."""
         if self.labels is None:
             return boosters.by_level_order(table, self.sources, self.categorical)
         if not self.labels or boosters.holds_codes(table):
@@ -104,14 +94,14 @@ class LightGBMEncoder:
 
         if placed := self.placed_labels():
             return {column: spelled(levels) for column, levels in placed.items()}
-        # Any of the lists may be an input's, so only numbers that are no code at all give it away.
+        # Any list may belong to any input, so only a number beyond all codes must be a label.
         n_codes = max(map(len, self.labels or ()))
         every = [item for levels in self.labels or () for item in spelled(levels).items()]
         beyond = {n: label for n, label in every if n >= n_codes}
         return dict.fromkeys(self.categorical, beyond)
 
     def _require_codes(self, table: Table) -> None:
-        """Refuse a frame of numbers that holds labels, all of which would count as other ones."""
+        """Refuse a frame of numbers that holds labels, since LightGBM would read them as codes."""
         placed = self.placed_labels()
         for column, labels in self._numbers_of_labels.items():
             has_text = any(isinstance(label, str) for label in placed.get(column, ())[:1])
@@ -139,10 +129,6 @@ class LightGBMEncoder:
         )
 
 
-def _is_other_frame(table: Table) -> TypeGuard[FrameTable]:
-    return isinstance(table, FrameTable) and not boosters.is_pandas(table)
-
-
 def _becomes_integer_array(table: FrameTable) -> bool:
     frame = table.frame
     has_fractions = any(kind.is_float() or kind.is_decimal() for kind in frame.schema.dtypes())
@@ -152,4 +138,4 @@ def _becomes_integer_array(table: FrameTable) -> bool:
 
 def _is_frame_of_codes(table: Table) -> bool:
     """LightGBM takes a polars or Arrow frame of plain numbers as codes, but not a pandas one."""
-    return _is_other_frame(table) and all(table.has_number_types())
+    return boosters.is_other_frame(table) and all(table.has_number_types())

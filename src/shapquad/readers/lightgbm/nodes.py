@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Floats, Ints
-from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble, word_starts
+from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble, used_columns, word_starts
 from shapquad.readers.boosters import check
-from shapquad.readers.encoders import used_columns
 
 ZERO_BAND = float(np.float32(1e-35))  # LightGBM reads any |x| up to this as 0
 
@@ -29,8 +28,8 @@ _STATISTICS = frozenset(
 )
 
 
-class Rule(IntEnum):
-    """What a column of the form does to its input, where no threshold can."""
+class Treatment(IntEnum):
+    """How a column of the form changes its input, for splits that a threshold cannot express."""
 
     PLAIN = 0
     ZERO_IS_MISSING = 1
@@ -107,7 +106,7 @@ class ModelText:
 
 
 def read_trees(text: ModelText) -> tuple[TreeEnsemble, Ints, Ints]:
-    """The trees, and the input and `Rule` of each of their columns.
+    """The trees, and the input and `Treatment` of each of their columns.
 
     Each tree's splits come first, in LightGBM's order, and then its leaves.
     """
@@ -144,10 +143,10 @@ def read_trees(text: ModelText) -> tuple[TreeEnsemble, Ints, Ints]:
     # A split that met no missing value in training reads NaN as 0. Categorical ones send it right.
     default_left = (decision & _DEFAULT_LEFT) > 0
     missing_left = np.where(missing_type == _MISSING_NONE, threshold >= 0, default_left)
-    rule = np.where(missing_type == _MISSING_ZERO, Rule.ZERO_IS_MISSING, Rule.PLAIN)
-    rule[is_categorical] = Rule.WHOLE_PART
-    columns, column = used_columns(nodes(feature * len(Rule) + rule), is_split)
-    sources, rules = np.divmod(columns, len(Rule))
+    treatment = np.where(missing_type == _MISSING_ZERO, Treatment.ZERO_IS_MISSING, Treatment.PLAIN)
+    treatment[is_categorical] = Treatment.WHOLE_PART
+    columns, column = used_columns(nodes(feature * len(Treatment) + treatment), is_split)
+    sources, treatments = np.divmod(columns, len(Treatment))
 
     # A lone leaf's count may be missing, and is never needed.
     leaf_count = np.ones(len(leaf_value))
@@ -174,7 +173,7 @@ def read_trees(text: ModelText) -> tuple[TreeEnsemble, Ints, Ints]:
         base_value=np.zeros(n_outputs) if n_outputs > 1 else 0.0,
         copy=False,
     )
-    return form, sources, rules
+    return form, sources, treatments
 
 
 def _around_zero_band(threshold: Floats) -> Floats:

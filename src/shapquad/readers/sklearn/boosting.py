@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,17 +10,19 @@ from sklearn.base import is_classifier
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
 from shapquad.arrays import Floats
-from shapquad.models.links import Exp, Identity, NoResponse, Sigmoid, Softmax
+from shapquad.data import Table
+from shapquad.models.encoders import ColumnEncoder
+from shapquad.models.links import Exp, Identity, Link, NoResponse, Sigmoid, Softmax
 from shapquad.models.reading import Reading
-from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble
-from shapquad.readers import unsupported
-from shapquad.readers.encoders import ColumnEncoder, used_columns
-from shapquad.readers.sklearn import labels
-from shapquad.readers.sklearn.estimators import class_outputs, input_names, n_inputs
+from shapquad.models.schemas import OutputSchema
+from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble, used_columns
+from shapquad.readers.refusals import unsupported
+from shapquad.readers.sklearn.estimators import MethodOutput, class_schema, column_inputs, n_inputs
+from shapquad.readers.sklearn.native_categories import categories_of, output_on_labels
 from shapquad.readers.sklearn.nodes import gather, node_values, read_trees
 
 # The raw scale and our link for each of scikit-learn's link classes.
-_LINKS = {
+_LINKS: dict[str, tuple[str, Link | NoResponse]] = {
     "IdentityLink": ("prediction", Identity()),
     "LogLink": ("log of the prediction", Exp()),
     "LogitLink": ("log-odds", Sigmoid()),
@@ -52,14 +55,16 @@ def _read_ordinary(model: Any) -> Reading:
             'Fit it with the default init, or with init="zero"',
         )
     trees = model.estimators_.ravel()
+    start = model._raw_predict_init(np.zeros((1, n_inputs(model)))).ravel()
     return read_trees(
         model,
         trees,
         model.learning_rate * node_values(trees)[:, 0, 0],
-        method="decision_function" if is_classifier(model) else "predict",
-        allow_nan=False,
-        **_outputs(model._raw_predict_init(np.zeros((1, n_inputs(model)))), len(trees)),
-        **_meaning(model, model.estimators_.shape[1]),
+        "decision_function" if is_classifier(model) else "predict",
+        _outputs(model, len(start)),
+        allows_nan=False,
+        tree_output=np.arange(len(trees)) % len(start),  # each round has a tree for each output
+        base_value=start if len(start) > 1 else start[0],
     )
 
 
@@ -68,27 +73,25 @@ def _read_histogram(model: Any) -> Reading:
     arrays = gather([tree.nodes for tree in trees], _HISTOGRAM_FIELDS)
     is_split = arrays.pop("is_leaf") == 0
     arrays["left"] = np.where(is_split, arrays["left"].astype(np.int64), LEAF)
-    categories = labels.categories(model)
+    categories = categories_of(model)
     if categories:
         arrays["categories"] = _category_sets(trees)
         # The trees count the categorical inputs first.
         arrays["feature"] = np.argsort(~model.is_categorical_, kind="stable")[arrays["feature"]]
     sources, arrays["feature"] = used_columns(arrays["feature"], is_split)
+    start = model._baseline_prediction.ravel()
     return Reading(
         form=TreeEnsemble(
             **arrays,
             tree_sizes=[len(tree.nodes) for tree in trees],
             n_features=len(sources),
-            **_outputs(model._baseline_prediction, len(trees)),
+            tree_output=np.arange(len(trees)) % len(start),
+            base_value=start if len(start) > 1 else start[0],
             copy=False,
         ),
-        encode=ColumnEncoder(sources, categories=categories),
-        sources=sources,
-        n_inputs=n_inputs(model),
-        input_names=input_names(model),
-        labels={source: recoding.codes for source, recoding in categories.items()},
-        own_output=_HistogramOutput(model, "_raw_predict", categories),
-        **_meaning(model, model.n_trees_per_iteration_),
+        inputs=column_inputs(model, ColumnEncoder(sources, categories=categories)),
+        outputs=_outputs(model, len(start)),
+        own_output=partial(_raw_output, output_on_labels(model, "_raw_predict", categories)),
     )
 
 
@@ -102,25 +105,15 @@ def _category_sets(trees: list[Any]) -> CategorySets:
     return CategorySets(nodes, np.arange(len(nodes) + 1) * words.shape[1], words.ravel())
 
 
-def _outputs(start: Floats, n_trees: int) -> dict[str, Any]:
-    """Each round has one tree for each of the values that boosting starts from."""
-    start = start.ravel()
-    return {
-        "base_value": start if len(start) > 1 else start[0],
-        "tree_output": np.arange(n_trees) % len(start),
-    }
-
-
-def _meaning(model: Any, n_outputs: int) -> dict[str, Any]:
+def _outputs(model: Any, n_outputs: int) -> OutputSchema:
     name = type(model._loss.link).__name__
     scale, link = _LINKS.get(name, ("raw score", NoResponse(f"its loss has the link {name}")))
-    outputs = class_outputs(model, has_output_axis=n_outputs > 1) if is_classifier(model) else {}
-    return {"scale": scale, "link": link, **outputs}
+    if is_classifier(model):
+        return class_schema(model, scale, link, has_axis=n_outputs > 1)
+    return OutputSchema(scale, link)
 
 
-class _HistogramOutput(labels.OwnOutputOnLabels):
+def _raw_output(raw_predict: MethodOutput, table: Table) -> Floats:
     """No public method gives a regressor's output before the link, or runs on one thread."""
-
-    def call(self, rows: Any) -> Any:
-        raw = getattr(self.model, self.method)(rows, n_threads=1)
-        return raw[:, 0] if raw.shape[1] == 1 else raw
+    raw = raw_predict(table, n_threads=1)
+    return raw[:, 0] if raw.shape[1] == 1 else raw

@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,23 +14,29 @@ from sklearn.base import is_classifier
 
 from shapquad.arrays import Floats, Ints
 from shapquad.data import Table, as_table
+from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.links import Identity, Link, NoResponse, Normalising, OneVersusRest, Sigmoid
 from shapquad.models.reading import Reading
+from shapquad.models.schemas import OutputSchema
 from shapquad.models.trees import LEAF, TreeEnsemble
-from shapquad.readers import read_model, unsupported
-from shapquad.readers.combining import add_readings, on_inputs
-from shapquad.readers.encoders import ColumnEncoder
-from shapquad.readers.sklearn import labels, trees
+from shapquad.readers.combining import add_readings, on_columns
+from shapquad.readers.dispatch import read_model
+from shapquad.readers.refusals import unsupported
+from shapquad.readers.sklearn import forests
 from shapquad.readers.sklearn.estimators import (
-    OwnOutput,
+    MethodOutput,
     as_input,
-    class_outputs,
+    class_schema,
+    column_inputs,
     input_names,
     library_class,
     n_inputs,
     pair_names,
     target_class_names,
 )
+from shapquad.readers.sklearn.native_categories import categories_of
+
+_AS_GIVEN = attrgetter("native")
 
 
 def read(model: Any) -> Reading:
@@ -44,35 +52,35 @@ def read(model: Any) -> Reading:
 
 def _read_bagging(model: Any) -> Reading:
     estimators, columns = model.estimators_, model.estimators_features_
-    if all(trees.is_plain_tree(e) and not labels.categories(e) for e in estimators):
-        return trees.read_mean(model, estimators, columns)
+    if all(forests.is_plain_tree(e) and not categories_of(e) for e in estimators):
+        return forests.read_mean(model, estimators, columns)
     members = _averaged_members(model)
-    first = members[0]
-    method, meaning = _averaged_output(model, members)
+    first, names = members[0], input_names(model)
+    method, outputs = _averaged_output(model, members)
     identity = np.eye(len(model.classes_) if method == "predict_proba" else first.form.n_outputs)
     # A member whose sample missed a class has outputs only for the others.
     places = [identity[e.classes_] if method == "predict_proba" else identity for e in estimators]
     total = add_readings(
         [
-            on_inputs(member, inputs, n_inputs(model), _array_columns)
+            on_columns(member, inputs, _array_columns, n_inputs(model), names)
             for member, inputs in zip(members, columns, strict=True)
         ],
         [place / len(members) for place in places],
         has_output_axis=first.form.has_output_axis,
     )
-    own_output = _own_output(model, method, members, takes_arrays=True)
-    return replace(total, input_names=input_names(model), own_output=own_output, **meaning)
+    own_output = _own_output(model, method, members, partial(as_input, names=None))
+    return replace(total, outputs=outputs, own_output=own_output)
 
 
-def _array_columns(table: Table, inputs: Ints) -> Table:
-    return as_table(as_input(table, None)[:, inputs])
+def _array_columns(table: Table, columns: Ints) -> Table:
+    return as_table(as_input(table, None)[:, columns])
 
 
 def _read_voting(model: Any) -> Reading:
     if getattr(model, "voting", None) == "hard":
         raise unsupported(model, "a majority of labels is not a sum", 'Fit it with voting="soft"')
     members = _averaged_members(model)
-    method, meaning = _averaged_output(model, members)
+    method, outputs = _averaged_output(model, members)
     weights = np.ones(len(model.estimators)) if model.weights is None else np.array(model.weights)
     weights = weights[[estimator != "drop" for _, estimator in model.estimators]]
     first = members[0].form
@@ -81,43 +89,39 @@ def _read_voting(model: Any) -> Reading:
         [share * np.eye(first.n_outputs) for share in weights / weights.sum()],
         has_output_axis=first.has_output_axis,
     )
-    return replace(total, own_output=_own_output(model, method, members), **meaning)
+    return replace(total, outputs=outputs, own_output=_own_output(model, method, members))
 
 
-def _averaged_output(model: Any, members: Sequence[Reading]) -> tuple[str, dict[str, Any]]:
+def _averaged_output(model: Any, members: Sequence[Reading]) -> tuple[str, OutputSchema]:
     """The model's method that averages its members' raw outputs, and what that average means."""
-    bent = [
-        (type(estimator).__name__, member.scale)
+    nonlinear = [
+        (type(estimator).__name__, member.outputs.scale)
         for estimator, member in zip(model.estimators_, members, strict=True)
-        if member.link != Identity() or (is_classifier(model) and not _is_probabilities(member))
+        if member.outputs.link != Identity()
+        or (
+            is_classifier(model)
+            and not (member.outputs.is_classifier and member.form.has_output_axis)
+        )
     ]
-    if not bent and not is_classifier(model):
-        return "predict", {}
-    if not bent:
-        return "predict_proba", {"scale": "probability", **class_outputs(model)}
+    if not nonlinear and not is_classifier(model):
+        return "predict", OutputSchema()
+    if not nonlinear:
+        return "predict_proba", class_schema(model, "probability", Identity(), has_axis=True)
     if hasattr(model, "decision_function") and all(
         len(estimator.classes_) == len(model.classes_) for estimator in model.estimators_
     ):
         first = members[0]
-        outputs = class_outputs(model, has_output_axis=first.form.has_output_axis)
-        if _scores_pairs(first):
-            outputs["output_names"] = pair_names(outputs["classes"])
         link = NoResponse("it averages its members' probabilities, not their scores")
-        return "decision_function", {"scale": first.scale, "link": link, **outputs}
-    name, scale = bent[0]
+        outputs = class_schema(model, first.outputs.scale, link, first.form.has_output_axis)
+        if first.outputs.is_one_vs_one:
+            outputs = replace(outputs, names=pair_names(outputs.classes or ()), is_one_vs_one=True)
+        return "decision_function", outputs
+    name, scale = nonlinear[0]
     averaged = "probabilities" if is_classifier(model) else "predictions"
     raise unsupported(
         model,
         f"it averages {averaged}, and its {name} is additive only on another scale ({scale})",
     )
-
-
-def _scores_pairs(member: Reading) -> bool:
-    return member.output_names == pair_names(member.classes or ())
-
-
-def _is_probabilities(member: Reading) -> bool:
-    return member.scale == "probability" and member.form.has_output_axis
 
 
 def _read_multi_output(model: Any, members: Sequence[Reading]) -> Reading:
@@ -132,43 +136,41 @@ def _read_multi_output(model: Any, members: Sequence[Reading]) -> Reading:
         )
     classes = [
         pair_names(estimator.classes_)
-        if _scores_pairs(member)
+        if member.outputs.is_one_vs_one
         else estimator.classes_[-member.form.n_outputs :]
         for estimator, member in zip(model.estimators_, members, strict=True)
     ]
-    return replace(
-        total,
-        own_output=_own_output(model, "predict_proba", members),
-        output_names=target_class_names(classes),
-        is_classifier=True,
-    )
+    outputs = replace(total.outputs, names=target_class_names(classes), is_classifier=True)
+    return replace(total, outputs=outputs, own_output=_own_output(model, "predict_proba", members))
 
 
 def _read_one_vs_rest(model: Any) -> Reading:
     members = _read_members(model)
     if len(members) == 1 and len(model.classes_) == 2:
-        has_output_axis = members[0].form.has_output_axis
-        return replace(members[0], **class_outputs(model, has_output_axis=has_output_axis))
-    if any(isinstance(member.link, Normalising) for member in members):
+        only = members[0]
+        outputs = class_schema(
+            model, only.outputs.scale, only.outputs.link, only.form.has_output_axis
+        )
+        return replace(
+            only, outputs=replace(outputs, replaced_by_offset=only.outputs.replaced_by_offset)
+        )
+    if any(isinstance(member.outputs.link, Normalising) for member in members):
         raise unsupported(
             model,
             "its members have a multiclass objective, and so two scores for each class",
             "Give them a binary objective",
         )
     total = _side_by_side(members, [np.eye(m.form.n_outputs)[:, -1:] for m in members])
-    total = replace(
-        total,
-        own_output=_own_output(model, "decision_function", members),
-        **class_outputs(model),
-    )
+    total = replace(total, own_output=_own_output(model, "decision_function", members))
+    scale, link = total.outputs.scale, total.outputs.link
     if model.multilabel_:
-        return replace(total, classes=None)
-    link = total.link
+        outputs = class_schema(model, scale, link, has_axis=True)
+        return replace(total, outputs=replace(outputs, classes=None))
     if isinstance(link, Sigmoid):
         link = OneVersusRest(link.steepness)
     elif isinstance(link, Link):
         link = NoResponse("it divides its members' probabilities by their sum, which can be 0")
-    return replace(total, scale=f"one-vs-rest {total.scale}", link=link)
+    return replace(total, outputs=class_schema(model, f"one-vs-rest {scale}", link, has_axis=True))
 
 
 def _side_by_side(members: Sequence[Reading], picks: Sequence[Floats]) -> Reading:
@@ -178,7 +180,7 @@ def _side_by_side(members: Sequence[Reading], picks: Sequence[Floats]) -> Readin
         np.pad(pick, ((0, 0), (end - pick.shape[1], ends[-1] - end)))
         for pick, end in zip(picks, ends, strict=True)
     ]
-    links = [member.link for member in members]
+    links = [member.outputs.link for member in members]
     link: Link | NoResponse
     if refusals := [other for other in links if isinstance(other, NoResponse)]:
         link = refusals[0]
@@ -188,13 +190,10 @@ def _side_by_side(members: Sequence[Reading], picks: Sequence[Floats]) -> Readin
         link = links[0]
     else:
         link = _Blockwise(tuple(x for x in links if isinstance(x, Link)), tuple(ends[:-1]))
-    typical = max(members, key=lambda member: len(member.sources))  # any but a constant
-    return replace(
-        add_readings(members, weights, has_output_axis=True),
-        scale=typical.scale,
-        link=link,
-        response_scale=typical.response_scale,
-    )
+    # The member with the most columns lends its labels, since a constant member has none.
+    typical = max(members, key=lambda member: len(member.inputs.sources)).outputs
+    outputs = OutputSchema(typical.scale, link, typical.response_scale)
+    return replace(add_readings(members, weights, has_output_axis=True), outputs=outputs)
 
 
 def _read_members(model: Any) -> list[Reading]:
@@ -214,57 +213,40 @@ def _read_constant(estimator: Any) -> Reading:
     leaf = TreeEnsemble(
         left=[LEAF], right=[LEAF], feature=[0], threshold=[0], value=estimator.y_, cover=[1]
     )
-    nothing = np.zeros(0, np.int64)
-    return Reading(
-        form=leaf,
-        encode=ColumnEncoder(nothing),
-        sources=nothing,
-        n_inputs=n_inputs(estimator),
-        own_output=_Constant(float(estimator.y_[0])),
-    )
+    inputs = column_inputs(estimator, ColumnEncoder(np.zeros(0, np.int64)))
+    own_output = partial(_constant, float(estimator.y_[0]))
+    return Reading(form=leaf, inputs=replace(inputs, names=None), own_output=own_output)
 
 
-@dataclass(frozen=True)
-class _Constant:
-    value: float
-
-    def __call__(self, table: Table) -> Floats:
-        return np.full(table.n_rows, self.value)
+def _constant(value: float, table: Table) -> Floats:
+    return np.full(table.n_rows, value)
 
 
 def _own_output(
-    model: Any, method: str, members: Sequence[Reading], *, takes_arrays: bool = False
-) -> OwnOutput | None:
+    model: Any, method: str, members: Sequence[Reading], rows_of: Callable[[Table], Any] = _AS_GIVEN
+) -> MethodOutput | None:
     """The model's own method, over members that answer with their own raw outputs.
 
     Each member's reader knows how to ask its library, whatever holds the rows.
     """
     if any(member.own_output is None for member in members):
         return None
-    hollow = copy.copy(model)
-    hollow.estimators_ = hollow.named_estimators_ = []  # so that they are not copied in vain
-    output = (_OnArrays if takes_arrays else _OnAnyTable)(hollow, method)
+    shell = copy.copy(model)
+    shell.estimators_ = shell.named_estimators_ = []  # the members need no copy
+    output = MethodOutput(shell, method, rows_of)
     only_positive = library_class(model).__name__ == "OneVsRestClassifier"
     output.model.estimators_ = [
-        _Member(member.own_output, getattr(estimator, "classes_", None), only_positive)
+        _StandIn(member.own_output, getattr(estimator, "classes_", None), only_positive)
         for estimator, member in zip(model.estimators_, members, strict=True)
         if member.own_output
     ]
     return output
 
 
-class _OnArrays(OwnOutput):
-    def __call__(self, table: Table) -> Any:
-        return self.call(as_input(table, None))
-
-
-class _OnAnyTable(OwnOutput):
-    def __call__(self, table: Table) -> Any:
-        return self.call(table.native)
-
-
 @dataclass(frozen=True, eq=False)
-class _Member:
+class _StandIn:
+    """Takes a member's place in the committee, and answers with the member's raw output."""
+
     own_output: Callable[[Table], Any]
     classes_: Any
     only_positive: bool

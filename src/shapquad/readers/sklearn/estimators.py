@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import sys
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import combinations
@@ -16,13 +16,23 @@ import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
+from shapquad.arrays import Floats
 from shapquad.data import FrameTable, SparseTable, Table
 from shapquad.data.cells import are_numbers
 from shapquad.errors import ModelWasEdited
-from shapquad.readers import not_fitted
+from shapquad.models.encoders import ColumnEncoder
+from shapquad.models.form import Form
+from shapquad.models.links import Identity, Link, NoResponse
+from shapquad.models.reading import Reading
+from shapquad.models.recoding import Categories
+from shapquad.models.schemas import InputSchema, OutputSchema
+from shapquad.readers.refusals import not_fitted
 
-# Large attributes that no prediction of a mean reads. L_ is square in the training rows.
+# These large attributes are not copied, since no prediction of a mean reads them.
 _NOT_FOR_PREDICTING = frozenset({"L_", "cv_results_", "oob_decision_function_", "oob_prediction_"})
+ONE_CLASS_OUTPUT = OutputSchema(
+    "decision function", Identity(), "decision function", is_outlier_score=True
+)
 
 
 def library_class(model: Any) -> type:
@@ -53,15 +63,31 @@ def class_labels(model: Any) -> tuple[Any, ...]:
     return tuple(np.asarray(model.classes_).tolist())
 
 
-def class_outputs(model: Any, *, has_output_axis: bool = True) -> dict[str, Any]:
-    """A classifier's `Reading` fields. Without an output axis, the output is the last class's."""
+def class_schema(model: Any, scale: str, link: Link | NoResponse, has_axis: bool) -> OutputSchema:
+    """A classifier's outputs: one for each class or, without an output axis, the last class's."""
     classes = class_labels(model)
-    return {
-        "output_names": classes if has_output_axis else classes[-1:],
-        "is_classifier": True,
-        "classes": classes,
-        "response_scale": "probability",
-    }
+    outputs = OutputSchema.of_classifier(scale, link)
+    return outputs.with_classes(classes, len(classes) if has_axis else 1)
+
+
+def column_inputs(model: Any, encoder: ColumnEncoder) -> InputSchema:
+    """The inputs of a tree model that reads them through `encoder`."""
+    recodings = encoder.categories.items()
+    return InputSchema(
+        count=n_inputs(model),
+        encode=encoder,
+        sources=encoder.sources,
+        names=input_names(model),
+        labels={source: by.codes for source, by in recodings if isinstance(by, Categories)},
+    )
+
+
+def numeric_reading(
+    model: Any, form: Form, own_output: Callable[[Table], Any], outputs: OutputSchema | None = None
+) -> Reading:
+    """The reading of a linear or kernel model, which takes every input as a plain number."""
+    inputs = InputSchema.of_plain_numbers(form, input_names(model))
+    return Reading(form=form, inputs=inputs, outputs=outputs, own_output=own_output)
 
 
 def pair_names(classes: Iterable[Any]) -> tuple[str, ...]:
@@ -110,6 +136,11 @@ def as_numbers(table: Table) -> Any:
     """A table of numbers as a float64 array or a sparse matrix, whatever holds it."""
     if isinstance(table, SparseTable):
         return _with_short_indices(table.native.astype(np.float64))
+    return as_dense_numbers(table)
+
+
+def as_dense_numbers(table: Table) -> Floats:
+    """A table of numbers as a float64 array, for a model that refuses sparse matrices."""
     return table.numbers(np.arange(table.n_columns), np.float64)
 
 
@@ -121,7 +152,7 @@ def snapshot(model: Any, trees: list[Any]) -> Any:
     """
     twin = copy.copy(model)
     attributes = vars(twin)
-    # What a subclass adds from elsewhere, such as a lock or a connection, may have no copy.
+    # Other attributes are shared, since a subclass may add a lock or a connection.
     state = {
         name: value
         for name, value in attributes.items()
@@ -135,41 +166,30 @@ def snapshot(model: Any, trees: list[Any]) -> Any:
     return twin
 
 
-class OwnOutput:
-    """Calls one method of an estimator on a table: a `Reading.own_output`.
+class MethodOutput:
+    """Calls one method of a copy of an estimator on a table, as a `Reading.own_output`.
 
     Args:
-        numeric: Whether the estimator itself reads only numbers. It then gets a plain array or a
-            sparse matrix, which is several times cheaper than a data frame. Pass False if it needs
-            labels, or passes its input on to other estimators.
-        dense: Whether it refuses sparse matrices.
+        rows_of: Makes the method's argument, which must have no column names. The default, an
+            array or a sparse matrix of numbers, is several times cheaper than a data frame.
     """
 
     def __init__(
-        self, model: Any, method: str, *, numeric: bool = True, dense: bool = False
+        self, model: Any, method: str, rows_of: Callable[[Table], Any] = as_numbers
     ) -> None:
         members = getattr(model, "estimators_", [model])
         members = members.flat if isinstance(members, np.ndarray) else members
         trees = [member for member in members if hasattr(member, "tree_")]
         self.model, self._trees = snapshot(model, trees), [tree.tree_ for tree in trees]
         self._checksum = _checksum(self._trees)
-        self.method = method
-        self.numeric = numeric
-        self.dense = dense
-        if numeric:
-            vars(self.model).pop("feature_names_in_", None)
+        self.method, self.rows_of = method, rows_of
+        vars(self.model).pop("feature_names_in_", None)
 
-    def __call__(self, table: Table) -> Any:
-        rows = as_numbers(table) if self.numeric else as_input(table, input_names(self.model))
-        if self.dense and hasattr(rows, "toarray"):
-            rows = rows.toarray()
-        return self.call(rows)
-
-    def call(self, rows: Any) -> Any:
+    def __call__(self, table: Table, **options: Any) -> Any:
         """The method's result, with the probabilities of several targets laid end to end."""
         if _checksum(self._trees) != self._checksum:
             raise ModelWasEdited
-        output = getattr(self.model, self.method)(rows)
+        output = getattr(self.model, self.method)(self.rows_of(table), **options)
         return np.column_stack(output) if isinstance(output, list) else output
 
 

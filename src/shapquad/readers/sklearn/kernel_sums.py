@@ -11,14 +11,14 @@ import numpy as np
 from shapquad.arrays import Floats, Matrix
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.products import KERNEL_NAMES, ProductModel
-from shapquad.readers import unsupported
+from shapquad.readers.refusals import unsupported
 
 # Each product costs as much to explain as a whole model, and powers of sums multiply their number.
 _MOST_PRODUCTS = 256
 
 
 @dataclass(frozen=True, eq=False)
-class Product:
+class KernelProduct:
     """scale * the product of the named kernels, whose gammas are the rows of `rates`."""
 
     scale: float
@@ -41,7 +41,7 @@ class Product:
         return np.exp(-gap * (laplacian + gap * (rbf + chi2 / np.where(both > 0, both, 1.0))))
 
 
-def expand_kernel(model: Any, kernel: Any) -> list[Product]:
+def expand_kernel(model: Any, kernel: Any) -> list[KernelProduct]:
     """The products that add up to `kernel` between new rows and training rows."""
     # Subclasses are not what their parents are: a Matern is an RBF to `isinstance`.
     is_own = type(kernel).__module__.startswith("sklearn.")
@@ -49,12 +49,12 @@ def expand_kernel(model: Any, kernel: Any) -> list[Product]:
     if kind == "WhiteKernel":  # it adds only to the training covariance
         return []
     if kind == "ConstantKernel":
-        return [Product(float(kernel.constant_value), _rates(model, "rbf", 0.0))]
+        return [KernelProduct(float(kernel.constant_value), _rates(model, "rbf", 0.0))]
     if kind == "RBF" or (kind == "Matern" and kernel.nu == math.inf):
         lengths = np.asarray(kernel.length_scale, np.float64).ravel()
-        return [Product(1.0, _rates(model, "rbf", 0.5 / lengths**2))]
+        return [KernelProduct(1.0, _rates(model, "rbf", 0.5 / lengths**2))]
     if kind == "PairwiseKernel" and kernel.metric in KERNEL_NAMES:
-        return [Product(1.0, _rates(model, kernel.metric, kernel.gamma))]
+        return [KernelProduct(1.0, _rates(model, kernel.metric, kernel.gamma))]
     if kind == "Sum":
         return _merged(model, expand_kernel(model, kernel.k1) + expand_kernel(model, kernel.k2))
     if kind == "Product":
@@ -62,7 +62,7 @@ def expand_kernel(model: Any, kernel: Any) -> list[Product]:
     if kind == "Exponentiation" and kernel.exponent > 0:
         base, power = expand_kernel(model, kernel.kernel), kernel.exponent
         if len(base) <= 1:
-            return [Product(part.scale**power, part.rates * power) for part in base]
+            return [KernelProduct(part.scale**power, part.rates * power) for part in base]
         if power == int(power):
             products = base
             for _ in range(int(power) - 1):
@@ -89,19 +89,21 @@ def _rates(model: Any, name: str, gamma: Any) -> Floats:
     return rates
 
 
-def _times(model: Any, left: list[Product], right: list[Product]) -> list[Product]:
+def _times(
+    model: Any, left: list[KernelProduct], right: list[KernelProduct]
+) -> list[KernelProduct]:
     return _merged(
-        model, [Product(a.scale * b.scale, a.rates + b.rates) for a in left for b in right]
+        model, [KernelProduct(a.scale * b.scale, a.rates + b.rates) for a in left for b in right]
     )
 
 
-def _merged(model: Any, products: list[Product]) -> list[Product]:
+def _merged(model: Any, products: list[KernelProduct]) -> list[KernelProduct]:
     """`products`, with those that differ only in scale added up."""
-    by_rates: dict[bytes, Product] = {}
+    by_rates: dict[bytes, KernelProduct] = {}
     for product in products:
         key = product.rates.tobytes()
         earlier = by_rates[key].scale if key in by_rates else 0.0
-        by_rates[key] = Product(earlier + product.scale, product.rates)
+        by_rates[key] = KernelProduct(earlier + product.scale, product.rates)
     if len(by_rates) > _MOST_PRODUCTS:
         raise unsupported(model, f"its kernel expands into more than {_MOST_PRODUCTS} products")
     return list(by_rates.values())

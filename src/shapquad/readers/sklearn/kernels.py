@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import combinations
 from typing import Any
@@ -17,17 +17,19 @@ from shapquad.data import Table, as_table, is_sparse
 from shapquad.models.links import NoResponse
 from shapquad.models.products import LinearModel, ProductModel
 from shapquad.models.reading import Reading
-from shapquad.readers import no_reader, not_fitted, unsupported
-from shapquad.readers.products import product_reading
+from shapquad.models.schemas import OutputSchema
+from shapquad.readers.refusals import no_reader, not_fitted, unsupported
 from shapquad.readers.sklearn.estimators import (
-    OwnOutput,
+    ONE_CLASS_OUTPUT,
+    MethodOutput,
+    as_dense_numbers,
     as_numbers,
     class_labels,
-    input_names,
     library_class,
+    numeric_reading,
     pair_names,
 )
-from shapquad.readers.sklearn.kernel_sums import Product, expand_kernel, not_a_product
+from shapquad.readers.sklearn.kernel_sums import KernelProduct, expand_kernel, not_a_product
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # Errors in a kernel's value: what the guard allows in float64, and about what it does in float32.
@@ -53,33 +55,28 @@ def _read_support_vector_machine(model: Any, kind: str) -> Reading:
         raise not_a_product(model, model.kernel, '"rbf" or "linear"')
     dual = model.dual_coef_.toarray() if is_sparse(model.dual_coef_) else model.dual_coef_
     is_regression = kind.endswith("SVR")
-    own_output = OwnOutput(
-        model, "predict" if is_regression else "decision_function", dense=not model._sparse
-    )
-    scale = "prediction" if is_regression else "decision function"
-    facts: dict[str, Any] = {"scale": scale, "response_scale": scale}
+    method = "predict" if is_regression else "decision_function"
+    own_output = MethodOutput(model, method, as_numbers if model._sparse else as_dense_numbers)
+    outputs = OutputSchema() if is_regression else ONE_CLASS_OUTPUT
     coefficients = dual[0] if dual.size else np.zeros(0)
     if kind.endswith("SVC"):
         classes = class_labels(model)
-        reason = "a support vector classifier fits its probabilities apart from its scores"
-        facts |= {"output_names": classes[1:], "classes": classes, "link": NoResponse(reason)}
+        link = NoResponse(
+            "a support vector classifier fits its probabilities apart from its scores"
+        )
+        outputs = OutputSchema("decision function", link, "decision function", is_classifier=True)
+        outputs = outputs.with_classes(classes, 1)
         if len(classes) > 2:
             coefficients = _one_vs_one(dual, model.n_support_)
             own_output.model.decision_function_shape = "ovo"
-            facts["output_names"] = pair_names(classes)
+            outputs = replace(outputs, names=pair_names(classes), is_one_vs_one=True)
     centres = model.support_vectors_
     form: ProductModel | LinearModel = (
         LinearModel.from_centres(centres, coefficients, model.intercept_)
         if model.kernel == "linear"
         else ProductModel(centres, coefficients, gamma=model._gamma, intercept=model.intercept_)
     )
-    return product_reading(
-        form,
-        input_names=input_names(model),
-        own_output=own_output,
-        is_classifier=kind.endswith("SVC"),
-        **facts,
-    )
+    return numeric_reading(model, form, own_output, outputs)
 
 
 def _one_vs_one(dual: Floats, n_support: Any) -> Floats:
@@ -106,11 +103,10 @@ def _read_kernel_ridge(model: Any) -> Reading:
         form = _sum_of_products(expand_kernel(model, model.kernel), centres, coefficients, 0.0)
     else:
         raise not_a_product(model, model.kernel, '"rbf", "laplacian", "chi2" or "linear"')
-    own_output = OwnOutput(model, "predict", dense=not is_sparse(centres))
-    return product_reading(
-        form,
-        input_names=input_names(model),
-        own_output=own_output,
+    rows_of = as_numbers if is_sparse(centres) else as_dense_numbers
+    own_output = MethodOutput(model, "predict", rows_of)
+    return replace(
+        numeric_reading(model, form, own_output),
         precision=_precision_of_distances(model, gamma) if model.kernel == "rbf" else np.float64,
         inexact_reason=_cancellation(coefficients, own_output, centres),
     )
@@ -130,7 +126,7 @@ def _precision_of_distances(model: Any, gamma: float) -> DTypeLike:
     return np.float32 if error > _HARMLESS_KERNEL_ERROR else np.float64
 
 
-def _cancellation(coefficients: Floats, own_output: OwnOutput, centres: Matrix) -> str | None:
+def _cancellation(coefficients: Floats, own_output: MethodOutput, centres: Matrix) -> str | None:
     """Why values are inexact, if huge coefficients cancel down to small outputs."""
     error = _EPSILON * abs(coefficients).sum(axis=0)
     outputs = np.asarray(own_output(as_table(centres[:: max(1, centres.shape[0] // 8)])))
@@ -149,15 +145,12 @@ def _read_process_regressor(model: Any) -> Reading:
     if coefficients.shape[1:] == (1,):  # `predict` drops the axis of a single target
         coefficients = coefficients[:, 0]
     products = expand_kernel(model, model.kernel_)
-    own_output = OwnOutput(model, "predict", dense=True)
+    own_output = MethodOutput(model, "predict", as_dense_numbers)
     # The kernel's constant factors multiply the coefficients, and their sum is k(x, x).
     sizes = coefficients * model.kernel_(model.X_train_[:1], model.X_train_[:1]).item()
-    return product_reading(
-        _sum_of_products(products, model.X_train_, coefficients, model._y_train_mean),
-        input_names=input_names(model),
-        own_output=own_output,
-        inexact_reason=_cancellation(sizes, own_output, model.X_train_),
-    )
+    form = _sum_of_products(products, model.X_train_, coefficients, model._y_train_mean)
+    reason = _cancellation(sizes, own_output, model.X_train_)
+    return replace(numeric_reading(model, form, own_output), inexact_reason=reason)
 
 
 def _read_process_classifier(model: Any) -> Reading:
@@ -171,20 +164,17 @@ def _read_process_classifier(model: Any) -> Reading:
     process = model.base_estimator_
     coefficients = process.y_train_ - process.pi_
     products = expand_kernel(model, process.kernel_)
-    return product_reading(
+    link = NoResponse("a Gaussian process's probability also depends on its latent variance")
+    return numeric_reading(
+        model,
         _sum_of_products(products, process.X_train_, coefficients, 0.0),
-        input_names=input_names(model),
-        own_output=deepcopy(_LatentMean(process.kernel_, process.X_train_, coefficients)),
-        scale="latent mean",
-        link=NoResponse("a Gaussian process's probability also depends on its latent variance"),
-        output_names=classes[1:],
-        is_classifier=True,
-        classes=classes,
+        deepcopy(_LatentMean(process.kernel_, process.X_train_, coefficients)),
+        OutputSchema("latent mean", link, is_classifier=True).with_classes(classes, 1),
     )
 
 
 def _sum_of_products(
-    products: list[Product], centres: Matrix, coefficients: Floats, intercept: Any
+    products: list[KernelProduct], centres: Matrix, coefficients: Floats, intercept: Any
 ) -> ProductModel:
     nothing = ProductModel(centres[:0], coefficients[:0], intercept=intercept)
     terms = [product.as_model(centres, coefficients) for product in products]
@@ -193,14 +183,11 @@ def _sum_of_products(
 
 @dataclass(frozen=True, eq=False)
 class _LatentMean:
-    """Uses the library's own kernel. Its public method also finds the variance, in cubic time."""
+    """The latent mean by the library's kernel. The public method adds a cubic-time variance."""
 
     kernel: Any
     centres: Floats
     coefficients: Floats
 
     def __call__(self, table: Table) -> Floats:
-        rows = as_numbers(table)
-        return self.coefficients @ self.kernel(
-            self.centres, rows.toarray() if is_sparse(rows) else rows
-        )
+        return self.coefficients @ self.kernel(self.centres, as_dense_numbers(table))

@@ -9,14 +9,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from shapquad import budgets
 from shapquad.arrays import Floats, Ints
 from shapquad.memory import require_memory
+from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.reading import Reading
-from shapquad.models.trees import CODES_PER_WORD, LEAF, CategorySets, TreeEnsemble, word_starts
-from shapquad.readers import unsupported
-from shapquad.readers.encoders import CheckingEncoder, ColumnEncoder, used_columns
-from shapquad.readers.sklearn import labels
-from shapquad.readers.sklearn.estimators import OwnOutput, input_names, n_inputs
+from shapquad.models.schemas import OutputSchema
+from shapquad.models.trees import (
+    CODES_PER_WORD,
+    LEAF,
+    CategorySets,
+    TreeEnsemble,
+    used_columns,
+    word_starts,
+)
+from shapquad.readers.refusals import unsupported
+from shapquad.readers.sklearn.estimators import MethodOutput, column_inputs, n_inputs
+from shapquad.readers.sklearn.native_categories import categories_of, output_on_labels
 
 _FIELDS = {
     "left": "left_child",
@@ -27,7 +36,7 @@ _FIELDS = {
     "missing_left": "missing_go_to_left",
 }
 _NUMERIC, _BITSET, _HASH = range(3)  # a node's `split_kind`
-_HASHES_AT_ONCE = 2**16  # stays in the processor's cache
+_BYTES_PER_HASH = 16  # in the temporary arrays of `_hashed`
 _BYTES_PER_NODE = 48  # of a `TreeEnsemble`, beside its values
 
 
@@ -64,29 +73,28 @@ def read_trees(
     model: Any,
     trees: Sequence[Any],
     value: Floats,
-    *,
     method: str,
-    allow_nan: bool = True,
-    allow_infinity: bool = False,
+    outputs: OutputSchema,
+    *,
+    allows_nan: bool = True,
+    allows_infinity: bool = False,
     inputs_of_trees: Sequence[Ints] | None = None,
     tree_output: ArrayLike | None = None,
     base_value: ArrayLike = 0.0,
-    **meaning: Any,
 ) -> Reading:
     """Read a model whose `method` adds up `value` over the leaves that a row reaches in `trees`.
 
     Args:
         value: An array that the reading may keep.
-        allow_nan, allow_infinity: Whether the model passes such numbers on to its trees.
+        allows_nan, allows_infinity: Whether the model passes such numbers on to its trees.
         inputs_of_trees: For each tree, the input behind each of its columns, if they differ.
-        meaning: Further fields of the `Reading`.
     """
     records = [tree.tree_.__getstate__()["nodes"] for tree in trees]
     sizes = [len(nodes) for nodes in records]
     arrays = gather(records, _FIELDS)
     is_split = arrays["left"] != LEAF
     # A forest recodes labels for its trees. AdaBoost's do it themselves, all from the same rows.
-    categories = labels.categories(model if hasattr(model, "is_categorical_") else trees[0])
+    categories = categories_of(model if hasattr(model, "is_categorical_") else trees[0])
     if categories:
         n_codes = {source: len(recoding.codes) for source, recoding in categories.items()}
         arrays["categories"] = _category_sets(model, records, arrays["feature"], n_codes)
@@ -96,8 +104,14 @@ def read_trees(
         for own, inputs in zip(np.split(feature, np.cumsum(sizes)), inputs_of_trees, strict=False):
             own[:] = inputs.take(own, mode="clip")  # a leaf's feature is negative
     sources, arrays["feature"] = used_columns(feature, is_split, scratch=feature)
-    encoder = ColumnEncoder(sources, np.float32, categories=categories)
-    allow_nan = allow_nan and trees[0]._support_missing_values(np.zeros((1, 1)))
+    encoder = ColumnEncoder(
+        sources,
+        np.float32,
+        allows_nan=allows_nan and trees[0]._support_missing_values(np.zeros((1, 1))),
+        allows_infinity=allows_infinity,
+        refuses_sparse_nan=True,
+        categories=categories,
+    )
     return Reading(
         form=TreeEnsemble(
             **arrays,
@@ -108,17 +122,11 @@ def read_trees(
             base_value=base_value,
             copy=False,
         ),
-        encode=CheckingEncoder(encoder, allow_nan, allow_infinity),
-        sources=sources,
-        n_inputs=n_inputs(model),
-        input_names=input_names(model),
-        labels={source: recoding.codes for source, recoding in categories.items()},
-        own_output=(
-            labels.OwnOutputOnLabels(model, method, categories)
-            if categories
-            else OwnOutput(model, method)
-        ),
-        **meaning,
+        inputs=column_inputs(model, encoder),
+        outputs=outputs,
+        own_output=output_on_labels(model, method, categories)
+        if categories
+        else MethodOutput(model, method),
     )
 
 
@@ -141,7 +149,7 @@ def _category_sets(
         for word in range(min(n_words, bitsets.shape[1])):
             words[starts[listed] + word] = bitsets[listed, word]
         hashed = np.flatnonzero((feature == source) & (kind == _HASH))
-        step = max(1, _HASHES_AT_ONCE // max(1, n_words * CODES_PER_WORD))
+        step = max(1, budgets.CACHE_BYTES // max(1, n_words * CODES_PER_WORD * _BYTES_PER_HASH))
         for first in range(0, len(hashed), step):
             block = hashed[first : first + step]
             words[starts[block, None] + np.arange(n_words)] = _hashed(bitsets[block, 0], n_words)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +9,9 @@ import numpy as np
 from shapquad.arrays import Ints
 from shapquad.data import Table, as_table
 from shapquad.models.reading import Reading
-from shapquad.readers import read_model, unsupported
-from shapquad.readers.combining import on_inputs
+from shapquad.readers.combining import on_columns
+from shapquad.readers.dispatch import read_model
+from shapquad.readers.refusals import unsupported
 from shapquad.readers.sklearn.estimators import as_input, input_names, library_class, n_inputs
 
 # Wrappers that hand their input on unchanged, and the attributes that may hold the model inside.
@@ -41,20 +41,15 @@ def read(model: Any) -> Reading:
     raise unsupported(model, "it kept no best estimator", "Search with refit=True")
 
 
-def _same_columns(table: Table, inputs: Ints) -> Table:
-    return table.select(inputs)
-
-
-def _read_on_columns(model: Any, inputs: Ints) -> Reading:
+def _read_on_columns(model: Any, columns: Ints) -> Reading:
     member = read_model(model.estimator_)
-    view = _same_columns if member.input_names else _selected_array
-    return _named(on_inputs(member, inputs, n_inputs(model), view), input_names(model))
+    view = _selected if member.inputs.names else _selected_array
+    return on_columns(member, columns, view, n_inputs(model), input_names(model))
 
 
-def _selected_array(table: Table, inputs: Ints) -> Table:
-    return as_table(as_input(table.select(inputs), None))
+def _selected(table: Table, columns: Ints) -> Table:
+    return table.select(columns)
 
 
-def _named(reading: Reading, names: tuple[str, ...] | None) -> Reading:
-    response = reading.exact_response
-    return replace(reading, input_names=names, exact_response=response and _named(response, names))
+def _selected_array(table: Table, columns: Ints) -> Table:
+    return as_table(as_input(table.select(columns), None))

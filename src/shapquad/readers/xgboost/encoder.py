@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.arrays import Floats, Ints
 from shapquad.data import Table
+from shapquad.models.encoders import ColumnEncoder
+from shapquad.models.recoding import Categories, Recoding
 from shapquad.readers import boosters
 from shapquad.readers.boosters import check
-from shapquad.readers.encoders import Categories, ColumnEncoder, Recoding
 
 # Earlier releases measured pandas labels in characters but cut them out of their UTF-8 bytes.
 _FIRST_VERSION_WITH_WHOLE_LABELS = (3, 4)
@@ -45,41 +46,27 @@ class GarbledLabels:
         )
 
 
-@dataclass(frozen=True, eq=False)
-class XGBoostEncoder:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class XGBoostEncoder(ColumnEncoder):
     """Reads the inputs `sources` as XGBoost's `predict` does.
 
     Attributes:
-        sources: The input behind each column.
-        missing: The number that counts as missing, besides NaN.
         labelled: For each input with stored labels, its recoding when it holds labels, and its
             recoding when it holds plain numbers, which only an array passes as codes.
         categorical: The inputs that were fitted as categories, with or without labels, and the
             highest code that a split lists for each.
-        has_lowest_threshold: Whether a split asks for x < -inf, which no x <= t can express.
     """
 
-    sources: Ints
-    missing: float
     labelled: Mapping[int, tuple[Recoding, Recoding]]
     categorical: Mapping[int, int]
-    has_lowest_threshold: bool
-
-    def __call__(self, table: Table) -> Matrix:
-        columns = ColumnEncoder(self.sources, np.float32, np.nan, self.recodings(table))(table)
-        if not np.isnan(self.missing):
-            columns[columns == np.float32(self.missing)] = np.nan
-        if self.has_lowest_threshold:
-            np.maximum(columns, np.finfo(np.float32).min, out=columns)
-        return columns
+    container_library = "xgboost"
 
     def recodings(self, table: Table) -> dict[int, Recoding]:
-        """The recoding of each input that holds labels in this table."""
         if boosters.holds_codes(table):
             return {}
         if not self.labelled:
             return boosters.by_level_order(table, self.sources, self.categorical)
-        if self.missing >= 0:
+        if self.marker >= 0:
             self._require_same_missing_level(table)
         with_labels = set(boosters.label_columns(table, list(self.labelled)))
         return {
@@ -93,9 +80,9 @@ class XGBoostEncoder:
             if not (isinstance(known, Categories) and boosters.is_pandas_category(table, column)):
                 continue
             for code, level in enumerate(table.levels(column) or ()):
-                if (code == self.missing) != (known.codes.get(level) == self.missing):
+                if (code == self.marker) != (known.codes.get(level) == self.marker):
                     raise ValueError(
-                        f"With missing={self.missing:g}, XGBoost takes the level at that position "
+                        f"With missing={self.marker:g}, XGBoost takes the level at that position "
                         f"in {table.describe_column(column)} as missing, and here that is another "
                         f"than in training. Give the column the levels of training, in their order."
                     )

@@ -8,15 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints, starts_of
-from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble
-from shapquad.readers import unsupported
+from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble, used_columns
 from shapquad.readers.boosters import check
-from shapquad.readers.encoders import used_columns
-from shapquad.readers.xgboost.ubjson import Column, Columns
+from shapquad.readers.refusals import unsupported
+from shapquad.readers.xgboost.ubjson import RecordField, RecordFields
 
 
 def read_trees(
-    trees: Columns, outputs: Ints, weights: Floats, base_value: Floats, n_inputs: int
+    trees: RecordFields, outputs: Ints, weights: Floats, base_value: Floats, n_inputs: int
 ) -> tuple[TreeEnsemble, Ints]:
     """The trees, tree i adding `weights[i]` times its leaves to `outputs[i]`; and their inputs."""
     widths = np.maximum(trees["size_leaf_vector"].values, 1)
@@ -88,15 +87,15 @@ def no_trees(base_value: Floats) -> tuple[TreeEnsemble, Ints]:
     return TreeEnsemble(left=[LEAF], base_value=base, **leaf), np.zeros(0, np.int64)
 
 
-def first_trees(trees: Columns, n_trees: int) -> Columns:
-    """The columns of the first `n_trees` trees."""
+def first_trees(trees: RecordFields, n_trees: int) -> RecordFields:
+    """The fields of the first `n_trees` trees."""
     return {
-        field: Column(column.values[: column.counts[:n_trees].sum()], column.counts[:n_trees])
+        field: RecordField(column.values[: column.counts[:n_trees].sum()], column.counts[:n_trees])
         for field, column in trees.items()
     }
 
 
-def check_for_native_loader(trees: Columns, n_inputs: int, n_outputs: int) -> None:
+def check_for_native_loader(trees: RecordFields, n_inputs: int, n_outputs: int) -> None:
     """Refuse what we do not read but XGBoost trusts, so that a corrupt file cannot crash it."""
     sizes = trees["left_children"].counts
     node = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
@@ -117,7 +116,7 @@ def check_for_native_loader(trees: Columns, n_inputs: int, n_outputs: int) -> No
         check(np.isin(trees[field].values, (0, 1)), f"{field} is neither 0 nor 1")
 
 
-def _as_scalar_trees(trees: Columns, widths: Ints) -> tuple[Columns, Ints, Ints]:
+def _as_scalar_trees(trees: RecordFields, widths: Ints) -> tuple[RecordFields, Ints, Ints]:
     """One tree for each entry of a tree's leaves; with its original, and which entry that is.
 
     A form's leaves have one width, and widening the scalar ones would multiply their size.
@@ -126,15 +125,19 @@ def _as_scalar_trees(trees: Columns, widths: Ints) -> tuple[Columns, Ints, Ints]
     tree = np.repeat(np.arange(len(widths)), widths)
     place = _positions(np.zeros_like(widths), widths)
 
-    def copies(column: Column) -> Column:
+    def copies(column: RecordField) -> RecordField:
         counts = column.counts[tree]
-        return Column(column.values[_positions(starts_of(column.counts)[tree], counts)], counts)
+        return RecordField(
+            column.values[_positions(starts_of(column.counts)[tree], counts)], counts
+        )
 
     scalar = {f: copies(c) for f, c in trees.items() if f not in ("leaf_weights", "base_weights")}
     left, condition = scalar["left_children"], scalar["split_conditions"]
     check(condition.counts == left.counts, "split_conditions has the wrong length")
     is_vector_leaf = (left.values == LEAF) & np.repeat(widths[tree] > 1, left.counts)
-    at = copies(Column(first, trees["left_children"].counts)).values + np.repeat(place, left.counts)
+    at = copies(RecordField(first, trees["left_children"].counts)).values + np.repeat(
+        place, left.counts
+    )
     condition.values[is_vector_leaf] = stored[at[is_vector_leaf]]
     return scalar, tree, place
 
@@ -144,7 +147,7 @@ def _positions(starts: Ints, counts: Ints) -> Ints:
     return np.arange(counts.sum()) + np.repeat(starts - starts_of(counts)[:-1], counts)
 
 
-def _vector_leaves(trees: Columns, widths: Ints) -> tuple[NDArray[np.float32], Ints]:
+def _vector_leaves(trees: RecordFields, widths: Ints) -> tuple[NDArray[np.float32], Ints]:
     """All `leaf_weights`, and where each node's start among them, or 0 if it is no vector leaf.
 
     A vector leaf's right child is its row in its tree's `leaf_weights`.
@@ -167,7 +170,7 @@ def _vector_leaves(trees: Columns, widths: Ints) -> tuple[NDArray[np.float32], I
     return stored.values.astype(np.float32), np.where(is_other, 0, first)
 
 
-def _category_sets(trees: Columns, sizes: Ints) -> CategorySets:
+def _category_sets(trees: RecordFields, sizes: Ints) -> CategorySets:
     if "categories_nodes" not in trees:
         return CategorySets.from_codes({})
     fields = [trees[f"categories{part}"] for part in ("_nodes", "_sizes", "_segments", "")]

@@ -27,7 +27,7 @@ _INTEGER_SIZE[[ord(mark) for mark in _INTEGERS]] = [_NUMBERS[mark].itemsize for 
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class RecordField:
     """One field of many records: their numbers end to end, and how many each record holds."""
 
     values: NDArray[Any]
@@ -35,41 +35,41 @@ class Column:
 
 
 # The fields of nested objects are listed with their parent's. Strings are read as whole numbers.
-Columns: TypeAlias = dict[str, Column]
+RecordFields: TypeAlias = dict[str, RecordField]
 
 
-def loads(data: bytes, columns_at: str) -> Any:
+def loads(data: bytes, records_at: str) -> Any:
     """Parse a document. Typed arrays become NumPy arrays.
 
-    The array of records under the key `columns_at` becomes `Columns`, if its records are alike.
+    The array under the key `records_at` becomes `RecordFields`, if its records are alike.
     """
-    parser = _Parser(data, columns_at.encode())
+    parser = _Parser(data, records_at.encode())
     document = parser.value(depth=0)
     if parser.at != len(data):
         raise ValueError(f"byte {parser.at} follows the end of the document")
     return document
 
 
-def as_columns(records: Sequence[dict[str, Any]]) -> Columns:
+def as_fields(records: Sequence[dict[str, Any]]) -> RecordFields:
     """The fields of records that were parsed one by one."""
-    columns: Columns = {}
+    fields: RecordFields = {}
     for key in records[0]:
-        fields = [record[key] for record in records]
-        if isinstance(fields[0], dict):
-            columns |= as_columns(fields)
+        found = [record[key] for record in records]
+        if isinstance(found[0], dict):
+            fields |= as_fields(found)
         else:
-            arrays = [np.atleast_1d(int(f) if isinstance(f, str) else f) for f in fields]
+            arrays = [np.atleast_1d(int(f) if isinstance(f, str) else f) for f in found]
             counts = np.array([len(array) for array in arrays])
             filled = [array for array in arrays if len(array)] or [np.zeros(0, np.int64)]
-            columns[key] = Column(np.concatenate(filled), counts)
-            if columns[key].values.ndim != 1 or columns[key].values.dtype.kind not in "biuf":
+            fields[key] = RecordField(np.concatenate(filled), counts)
+            if fields[key].values.ndim != 1 or fields[key].values.dtype.kind not in "biuf":
                 raise ValueError(f"{key} does not hold numbers")
-    return columns
+    return fields
 
 
 class _Parser:
-    def __init__(self, data: bytes, columns_at: bytes) -> None:
-        self.data, self.at, self.columns_at = data, 0, columns_at
+    def __init__(self, data: bytes, records_at: bytes) -> None:
+        self.data, self.at, self.records_at = data, 0, records_at
 
     def value(self, depth: int, key: bytes = b"") -> Any:
         if depth > _MAX_DEPTH:
@@ -110,11 +110,11 @@ class _Parser:
                 items.append(self.value(depth))
             return items
         count = self._length()
-        if key == self.columns_at:
-            self.columns_at = b"\xff"  # one attempt, so that time stays linear in the size
+        if key == self.records_at:
+            self.records_at = b"\xff"  # one attempt, so that time stays linear in the size
             try:
-                columns, self.at = _Lockstep(self.data).records(self.at, count)
-                return columns
+                fields, self.at = _Lockstep(self.data).records(self.at, count)
+                return fields
             except _UnlikeError:
                 pass
         run = _SMALL_INTEGERS.match(self.data, self.at, self.at + 3 * min(count, len(self.data)))
@@ -163,33 +163,33 @@ class _Lockstep:
         self.data = data
         self.at: Ints = np.zeros(0, np.int64)
 
-    def records(self, start: int, count: int) -> tuple[Columns, int]:
-        """The columns of `count` records from byte `start`, and the byte after them."""
+    def records(self, start: int, count: int) -> tuple[RecordFields, int]:
+        """The fields of `count` records from byte `start`, and the byte after them."""
         opening = re.compile(re.escape(b"{" + self._key(start + 1)))
         matches = islice(opening.finditer(self.data, start), count)
         self.at = starts = np.array([match.start() for match in matches], np.int64)
         _require(len(starts) == count > 0 and starts[0] == start)
-        columns = self._object(depth=0)
+        fields = self._object(depth=0)
         _require((self.at[:-1] == starts[1:]).all())
-        return columns, int(self.at[-1])
+        return fields, int(self.at[-1])
 
-    def _object(self, depth: int) -> Columns:
+    def _object(self, depth: int) -> RecordFields:
         _require(depth < _MAX_DEPTH)
         self._expect(b"{")
-        columns: Columns = {}
+        fields: RecordFields = {}
         while self._ahead(1) != b"}":
             key = self._key(int(self.at[0]))
             self._expect(key)
             if self._ahead(1) == b"{":
-                fields = self._object(depth + 1)
+                found = self._object(depth + 1)
             else:
-                fields = {key[9:].decode(): self._column()}
-            _require(columns.keys().isdisjoint(fields))
-            columns |= fields
+                found = {key[9:].decode(): self._field()}
+            _require(fields.keys().isdisjoint(found))
+            fields |= found
         self._expect(b"}")
-        return columns
+        return fields
 
-    def _column(self) -> Column:
+    def _field(self) -> RecordField:
         ones = np.ones(len(self.at), np.int64)
         if self._ahead(1) == b"S":
             self._expect(b"SL")
@@ -197,13 +197,13 @@ class _Lockstep:
             _require(0 < sizes.min() <= sizes.max() <= _PARAMETER_DIGITS)
             digits = self._digits(sizes, zero=ord("0"))
             _require(0 <= digits.min() <= digits.max() <= 9)
-            return Column(digits @ _place_values(10, digits), ones)
+            return RecordField(digits @ _place_values(10, digits), ones)
         if self._ahead(1) in _INTEGERS:
             sizes = _INTEGER_SIZE[self._next("u1")]
             _require(sizes.all())
             digits = self._digits(sizes, zero=0)
             _require((digits[np.arange(len(sizes)), -sizes] < 128).all())  # no sign bit
-            return Column(digits @ _place_values(256, digits), ones)
+            return RecordField(digits @ _place_values(256, digits), ones)
         mark = self._ahead(3)[2:]
         _require(mark in _NUMBERS)
         self._expect(b"[$" + mark + b"#L")
@@ -211,7 +211,7 @@ class _Lockstep:
         starts = self._advance(counts * _NUMBERS[mark].itemsize)
         _require((self.at[:-1] <= starts[1:]).all())  # overlaps could add up to any size
         values = np.frombuffer(self._join(starts.tolist(), self.at.tolist()), _NUMBERS[mark])
-        return Column(values, counts)
+        return RecordField(values, counts)
 
     def _join(self, starts: Iterable[int], ends: Iterable[int]) -> bytes:
         data = self.data

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Ints
-from shapquad.readers import unsupported
-from shapquad.readers.sklearn.pipelines import rules
-from shapquad.readers.sklearn.pipelines.inputs import InputNeeds
-from shapquad.readers.sklearn.pipelines.structure import active_steps, plain_class, unwrap
+from shapquad.readers.refusals import unsupported
+from shapquad.readers.sklearn.pipelines.presentation import InputNeeds
+from shapquad.readers.sklearn.pipelines.steps import active_steps, origins, plain_class, unwrap
 
 CONSTANT = -1  # the source of a column that depends on no raw column
 FIRST_MIXED = -2  # FIRST_MIXED - i is the source of a column that `Lineage.mixers[i]` mixed
@@ -57,9 +56,9 @@ class Lineage:
             made = self._through_union(step, sources, width, path)
         elif kind == "PolynomialFeatures":
             made = self._through_products(step, sources, path)
-        elif (origins := rules.origins(step, kind)) is not None:
+        elif (positions := origins(step, kind)) is not None:
             self.needs.add_step(step, kind, sources)
-            made = sources[origins]
+            made = sources[positions]
         else:
             self.needs.add_unknown_step(sources)
             made = np.array(self._merge(sources.tolist(), step, path))

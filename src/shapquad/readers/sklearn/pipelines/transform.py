@@ -12,14 +12,19 @@ import sklearn
 
 from shapquad.data import ArrayTable, FrameTable, Table, as_table, is_sparse
 from shapquad.data.columns import match_columns
-from shapquad.readers.label_types import LabelTypeError
+from shapquad.models.recoding import LabelTypeError, require_same_kind
 from shapquad.readers.sklearn.estimators import input_names, library_class
-from shapquad.readers.sklearn.pipelines import rules
 from shapquad.readers.sklearn.pipelines.comparing import tables_differ
-from shapquad.readers.sklearn.pipelines.encoder_types import ENCODERS, CheckedTransform
 from shapquad.readers.sklearn.pipelines.lineage import Lineage
-from shapquad.readers.sklearn.pipelines.lost_types import other_readings
-from shapquad.readers.sklearn.pipelines.structure import active_steps, plain_class, unwrap
+from shapquad.readers.sklearn.pipelines.presentation import other_types
+from shapquad.readers.sklearn.pipelines.steps import (
+    active_steps,
+    is_elementwise,
+    plain_class,
+    unwrap,
+)
+
+_LABEL_ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 
 
 class Transform:
@@ -29,7 +34,7 @@ class Transform:
         n_inputs: The number of raw columns. None if the first step takes no table, or does not say.
         names: Their names, if it was fitted on any.
         lineage, sources: The raw column behind each transformed one.
-        own_steps: The steps that run code from outside scikit-learn, as messages name them.
+        custom_steps: The steps that run code from outside scikit-learn, as messages name them.
     """
 
     def __init__(self, steps: list[tuple[str, Any]], width: int | None) -> None:
@@ -37,14 +42,14 @@ class Transform:
         for step in self.steps:
             _run_in_this_thread(step)
         self.width = width
-        self.own_steps = list(_own_steps(steps))
+        self.custom_steps = list(_custom_steps(steps))
         # scikit-learn keeps its settings for each thread, and ours must see the caller's.
         self.container = sklearn.get_config()["transform_output"]
         first = _first_fitted(self.steps[0])
         self.n_inputs: int | None = getattr(first, "n_features_in_", None)
         self.names = input_names(first)
         # scikit-learn's steps record the names of a frame's columns. The user's own need not.
-        self._may_want_a_frame = self.names is None and _is_own_class(first)
+        self._may_want_a_frame = self.names is None and _is_custom_class(first)
         self.lineage = Lineage(self.n_inputs or 0)
         self.sources = np.arange(self.n_inputs or 0)
         if self.n_inputs is not None:
@@ -54,12 +59,12 @@ class Transform:
             self._check_labels_in(unwrap(step))
 
     def _check_labels_in(self, step: Any) -> None:
-        if plain_class(step) in ENCODERS:
+        if plain_class(step) in _LABEL_ENCODERS:
             own = input_names(step) or range(len(step.categories_))
             sources = np.broadcast_to(self.lineage.reads.get(id(step), -1), len(own)).tolist()
             raw = self.names or range(self.n_inputs or 0)
             names = [raw[s] if s >= 0 else name for s, name in zip(sources, own, strict=True)]
-            step.transform = CheckedTransform(step, names)
+            step.transform = _CheckedTransform(step, names)
         for _, member in _members(step):
             self._check_labels_in(member)
 
@@ -92,7 +97,7 @@ class Transform:
                 f"The pipeline turned {table.n_rows} rows into {made.n_rows}. Each row must be "
                 f"transformed on its own."
             )
-        if checks_types and self.own_steps:  # scikit-learn's steps go by value
+        if checks_types and self.custom_steps:  # scikit-learn's steps take 7.0 for 7
             self._check_types(table, made, n_failed)
         return made
 
@@ -103,7 +108,7 @@ class Transform:
 
     def _check_types(self, table: Table, made: Table, n_failed: int) -> None:
         """Refuse rows of floats if the steps would not have `made` the same of 7 as of 7.0."""
-        for columns, other in other_readings(table, self.names, self.lineage.needs.unknown_reads):
+        for columns, other in other_types(table, self.names, self.lineage.needs.unknown_reads):
             try:
                 with np.errstate(all="ignore"):
                     again = self._run(next(islice(self._presentations(other), n_failed, None)))
@@ -114,8 +119,9 @@ class Transform:
                 raise ValueError(
                     f"These rows hold only floats, as X.iloc[0], a list or an array makes of "
                     f"integers and truth values, and the pipeline's step "
-                    f"{' or '.join(self.own_steps)} tells those apart in the columns {shown}. Pass "
-                    f"the container and types of training: X.iloc[[0]] for one row of a data frame."
+                    f"{' or '.join(self.custom_steps)} tells those apart in the columns {shown}. "
+                    f"Pass the container and types of training: X.iloc[[0]] for one row of a data "
+                    f"frame."
                 )
 
     def _run_first_possible(self, presentations: Iterator[Any]) -> tuple[Table, int]:
@@ -150,6 +156,26 @@ class Transform:
         return table if columns.tolist() == list(range(table.n_columns)) else table.select(columns)
 
 
+class _CheckedTransform:
+    """Replaces `transform` on our copy of an encoder, to refuse labels of the wrong type.
+
+    The check sits at the encoder, since the steps before it may have changed the types.
+    `names` are what messages call the encoder's columns.
+    """
+
+    def __init__(self, encoder: Any, names: list[Any]) -> None:
+        self._encoder, self._names = encoder, names
+        # Not `tolist`, which would turn dates into integers.
+        self._known = [set(labels) for labels in encoder.categories_]
+
+    def __call__(self, X: Any, **options: Any) -> Any:
+        table = as_table(X)
+        for column, known in enumerate(self._known[: table.n_columns]):
+            named = ArrayTable(np.empty((0, 1)), (self._names[column],))
+            require_same_kind(table.labels(column)[1], known, named, 0)
+        return type(self._encoder).transform(self._encoder, X, **options)
+
+
 def _members(step: Any) -> list[tuple[str, Any]]:
     """The named, fitted steps directly inside this one."""
     kind = plain_class(step)
@@ -161,17 +187,17 @@ def _members(step: Any) -> list[tuple[str, Any]]:
     return [(entry[0], unwrap(entry[1])) for entry in named if not isinstance(entry[1], str)]
 
 
-def _is_own_class(step: Any) -> bool:
+def _is_custom_class(step: Any) -> bool:
     return plain_class(step) is None or not hasattr(library_class(step), "transform")
 
 
-def _own_steps(steps: list[tuple[str, Any]], path: str = "") -> Iterator[str]:
+def _custom_steps(steps: list[tuple[str, Any]], path: str = "") -> Iterator[str]:
     for name, wrapper in steps:
         kind = plain_class(step := unwrap(wrapper))
-        is_own_function = kind == "FunctionTransformer" and not rules.is_elementwise(step.func)
-        if is_own_function or _is_own_class(step):
+        is_custom_function = kind == "FunctionTransformer" and not is_elementwise(step.func)
+        if is_custom_function or _is_custom_class(step):
             yield f"{path + name!r} ({type(step).__name__})"
-        yield from _own_steps(_members(step), f"{path}{name}__")
+        yield from _custom_steps(_members(step), f"{path}{name}__")
 
 
 def _first_fitted(step: Any) -> Any:
@@ -184,7 +210,7 @@ def _first_fitted(step: Any) -> Any:
 
 
 def _run_in_this_thread(step: Any) -> None:
-    """We have threads of our own, and a pool of processes for each chunk would only cost."""
+    """Turn off `n_jobs`: we run our own threads, and a pool for each chunk only adds cost."""
     if plain_class(step) in ("ColumnTransformer", "FeatureUnion"):
         step.n_jobs = 1
     for _, member in _members(step):

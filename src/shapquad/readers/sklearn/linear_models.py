@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,14 +12,15 @@ from shapquad.data import is_sparse
 from shapquad.models.links import Exp, Link, NoResponse, OneVersusRest, Sigmoid, Softmax
 from shapquad.models.products import LinearModel, LogLinearModel
 from shapquad.models.reading import Reading
-from shapquad.readers import unsupported
-from shapquad.readers.products import product_reading
+from shapquad.models.schemas import OutputSchema
+from shapquad.readers.refusals import unsupported
 from shapquad.readers.sklearn.estimators import (
-    OwnOutput,
-    class_labels,
-    input_names,
+    ONE_CLASS_OUTPUT,
+    MethodOutput,
+    class_schema,
     library_class,
     n_inputs,
+    numeric_reading,
 )
 
 _GENERALISED = ("PoissonRegressor", "GammaRegressor", "TweedieRegressor")
@@ -31,54 +32,33 @@ def read(model: Any) -> Reading:
     kind = library_class(model).__name__
     coefficients = model.coef_.toarray() if is_sparse(model.coef_) else np.asarray(model.coef_)
     weights = coefficients.reshape(-1, n_inputs(model)).T
-    names = input_names(model)
     if hasattr(model, "classes_"):
         return _read_classifier(model, kind, weights)
     if kind == "SGDOneClassSVM":
-        return product_reading(
-            LinearModel(weights[:, 0], -model.offset_),
-            input_names=names,
-            own_output=OwnOutput(model, "decision_function"),
-            scale="decision function",
-            response_scale="decision function",
+        form = LinearModel(weights[:, 0], -model.offset_)
+        return numeric_reading(
+            model, form, MethodOutput(model, "decision_function"), ONE_CLASS_OUTPUT
         )
 
     form = LinearModel(weights if coefficients.ndim == 2 else weights[:, 0], model.intercept_)
-    predict = OwnOutput(model, "predict")
+    predict = MethodOutput(model, "predict")
     if kind not in _GENERALISED or type(model._base_loss.link).__name__ == "IdentityLink":
-        return product_reading(form, input_names=names, own_output=predict)
-    return product_reading(
-        form,
-        input_names=names,
-        own_output=OwnOutput(model, "_linear_predictor"),
-        scale="log of the mean",
-        link=Exp(),
-        response_scale="mean",
-        exact_response=product_reading(
-            LogLinearModel(form),
-            input_names=names,
-            own_output=predict,
-            scale="mean",
-            response_scale="mean",
-        ),
+        return numeric_reading(model, form, predict)
+    mean = OutputSchema("mean", response_scale="mean")
+    log_mean = OutputSchema("log of the mean", Exp(), "mean")
+    return replace(
+        numeric_reading(model, form, MethodOutput(model, "_linear_predictor"), log_mean),
+        exact_response=numeric_reading(model, LogLinearModel(form), predict, mean),
     )
 
 
 def _read_classifier(model: Any, kind: str, weights: Floats) -> Reading:
-    classes = class_labels(model)
     is_binary = weights.shape[1] == 1
     link = _classifier_link(model, kind, is_binary)
-    return product_reading(
-        LinearModel(weights[:, 0] if is_binary else weights, model.intercept_),
-        input_names=input_names(model),
-        own_output=OwnOutput(model, "decision_function"),
-        scale="log-odds" if isinstance(link, Sigmoid | Softmax) else "decision function",
-        link=link,
-        response_scale="probability",
-        output_names=classes[-1:] if is_binary else classes,
-        is_classifier=True,
-        classes=classes,
-    )
+    scale = "log-odds" if isinstance(link, Sigmoid | Softmax) else "decision function"
+    form = LinearModel(weights[:, 0] if is_binary else weights, model.intercept_)
+    outputs = class_schema(model, scale, link, has_axis=not is_binary)
+    return numeric_reading(model, form, MethodOutput(model, "decision_function"), outputs)
 
 
 def _classifier_link(model: Any, kind: str, is_binary: bool) -> Link | NoResponse:

@@ -1,20 +1,24 @@
-"""A label of the wrong type is not an unseen label.
+"""Turns an input's labels into a model's category codes, and refuses labels of the wrong type.
 
-The text "7" where training had the number 7 would count as a new label, as would every other label
-in its column. The model would then predict without the column, and say nothing.
+The text "7" where training had the number 7 would count as an unseen label, as would every other
+label in its column. The model would then predict without the column, and say nothing.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass
 from datetime import date
 from numbers import Number
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from shapquad.arrays import Floats
 from shapquad.data import Table
 from shapquad.data.cells import is_missing
+
+Recoding: TypeAlias = Callable[[Table, int], Floats]  # gives the codes of one column of a table
 
 # Truth values go with the numbers, since True and 1 are the same label.
 _KINDS: dict[str, Any] = {
@@ -23,6 +27,35 @@ _KINDS: dict[str, Any] = {
     "numbers": Number | np.bool_,
     "dates": date | np.datetime64,
 }
+
+
+@dataclass(frozen=True, eq=False)
+class Categories:
+    """The usual `Recoding`: turns one input's labels into the codes that a model gave them.
+
+    Attributes:
+        codes: The code of each label that the model knows.
+        unseen: The code of any other label, or None to refuse it.
+        missing: The code of a missing value.
+    """
+
+    codes: Mapping[Hashable, float]
+    unseen: float | None = np.nan
+    missing: float = np.nan
+
+    def __call__(self, table: Table, column: int) -> Floats:
+        positions, labels = table.labels(column)
+        codes = [self.codes.get(label) for label in labels]
+        if None in codes:
+            require_same_kind(labels, self.codes, table, column)
+            if self.unseen is None:
+                raise ValueError(
+                    f"The model was not fitted with the label {labels[codes.index(None)]!r} in "
+                    f"{table.describe_column(column)}, and cannot predict for it. Replace it with "
+                    f"a known label or a missing value."
+                )
+            codes = [self.unseen if code is None else code for code in codes]
+        return np.array([*codes, self.missing], np.float64)[positions]
 
 
 class LabelTypeError(ValueError):

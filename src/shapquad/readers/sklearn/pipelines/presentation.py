@@ -10,13 +10,14 @@ from typing import Any
 
 import numpy as np
 
-from shapquad.arrays import Ints
-from shapquad.data import FrameTable, SparseTable, Table
+from shapquad.arrays import Floats, Ints
+from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table
 from shapquad.data.cells import is_missing
 from shapquad.readers.sklearn.estimators import as_input
-from shapquad.readers.sklearn.pipelines.rules import NUMERIC_ONE_TO_ONE
+from shapquad.readers.sklearn.pipelines.steps import NUMERIC_ONE_TO_ONE
 
 _NUMERIC = (*NUMERIC_ONE_TO_ONE, "KBinsDiscretizer", "PolynomialFeatures", "SplineTransformer")
+_LARGEST_INTEGER = 2.0**63  # int64 holds only smaller numbers
 
 
 class Need(IntEnum):
@@ -37,7 +38,7 @@ class InputNeeds:
 
     Attributes:
         needs: A `Need` for each raw column.
-        gaps: For columns where it was not NaN, what stood for a missing label: None or pandas' NA.
+        gaps: What stood for a missing label, in columns where that was None or pandas' NA.
         labels: For columns that an encoder reads, its labels; None if a step changes them first.
         unknown_reads: For each step that we cannot see through, the raw columns that reach it.
     """
@@ -188,3 +189,41 @@ class InputNeeds:
 
 def _has_gaps(table: Table, column: int) -> bool:
     return bool((table.labels(column)[0] < 0).any())
+
+
+def other_types(
+    table: Table, names: tuple[str, ...] | None, column_sets: list[Ints]
+) -> Iterator[tuple[Ints, Table]]:
+    """For each set of columns, those that may have had another type, and the table with that type.
+
+    `X.iloc[0]` and `X.to_numpy()` turn the integer 7 beside a float into 7.0. A step that makes
+    text of it then sees another label, and a pipeline does not record its types of training.
+    Nothing is yielded if the caller chose the types: for a frame, or an array for steps fitted on
+    one.
+    """
+    everything = np.arange(table.n_columns)
+    is_in_doubt = table.is_loose or (isinstance(table, ArrayTable) and names is not None)
+    if not (is_in_doubt and all(table.column(c).dtype.kind == "f" for c in everything.tolist())):
+        return
+    numbers = table.numbers(everything, np.float64)
+    is_whole = ((numbers == np.trunc(numbers)) & (abs(numbers) < _LARGEST_INTEGER)).all(axis=0)
+    is_binary = ((numbers == 0) | (numbers == 1)).all(axis=0)
+    for columns in column_sets:
+        if len(whole := columns[is_whole[columns]]):
+            yield whole, _replaced(numbers, names, whole, numbers[:, whole].astype(np.int64))
+        if len(binary := columns[is_binary[columns]]):
+            # As objects, since NumPy would take the logarithm of its own truth values in float16.
+            truths = (numbers[:, binary] == 1).astype(object)
+            yield binary, _replaced(numbers, names, binary, truths)
+
+
+def _replaced(numbers: Floats, names: tuple[str, ...] | None, columns: Ints, values: Any) -> Table:
+    if names is None or not find_spec("pandas"):
+        cells = numbers.astype(object)
+        cells[:, columns] = values
+        return ArrayTable(cells)
+    import pandas as pd
+
+    by_name = dict(zip(names, numbers.T, strict=True))
+    by_name.update(zip((names[column] for column in columns), values.T, strict=True))
+    return as_table(pd.DataFrame(by_name))

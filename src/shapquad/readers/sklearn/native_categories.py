@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.data import Table
-from shapquad.readers.encoders import Categories
-from shapquad.readers.sklearn.estimators import OwnOutput
+from shapquad.models.recoding import Categories
+from shapquad.readers.sklearn.estimators import MethodOutput, as_dense_numbers
 
 
 class _FloatCodes(dict[Any, float]):
-    """Labels that the encoder read as floats, as it does nullable integers. Long ones round."""
+    """The codes of labels that were read as floats, which rounds long nullable integers."""
 
     def get(self, label: Any, default: Any = None) -> Any:
         return super().get(_as_float(label), default)
@@ -34,7 +35,7 @@ class _OrdinalCategories(Categories):
         return codes
 
 
-def categories(model: Any) -> dict[int, Categories]:
+def categories_of(model: Any) -> dict[int, Categories]:
     """The recoding of each input that the model treats as categorical."""
     if getattr(model, "is_categorical_", None) is None:
         return {}
@@ -51,31 +52,27 @@ def _codes(labels: Any) -> dict[Any, float]:
     return _FloatCodes(codes) if labels.dtype.kind == "f" else codes
 
 
-class OwnOutputOnLabels(OwnOutput):
-    """For a model whose inputs `labelled` hold labels. It gets an object array, without names."""
+def output_on_labels(model: Any, method: str, labelled: Mapping[int, Categories]) -> MethodOutput:
+    """The method of a model that takes no sparse rows, and whose inputs `labelled` hold labels."""
+    rows_of = partial(_as_objects, labelled) if labelled else as_dense_numbers
+    output = MethodOutput(model, method, rows_of)
+    if (outer := getattr(output.model, "_preprocessor", None)) is not None:
+        for step in (outer, *outer.named_transformers_.values()):
+            getattr(step, "__dict__", {}).pop("feature_names_in_", None)  # "drop" has none
+    return output
 
-    def __init__(self, model: Any, method: str, labelled: Mapping[int, Categories]) -> None:
-        super().__init__(model, method, dense=True)
-        self.labelled = list(labelled)
-        self.as_floats = {c for c, known in labelled.items() if type(known.codes) is _FloatCodes}
-        if getattr(model, "_preprocessor", None) is not None:
-            outer = self.model._preprocessor
-            for step in (outer, *outer.named_transformers_.values()):
-                getattr(step, "__dict__", {}).pop("feature_names_in_", None)  # "drop" has none
 
-    def __call__(self, table: Table) -> Any:
-        if not self.labelled:
-            return super().__call__(table)
-        rows = np.empty((table.n_rows, table.n_columns), object)
-        numeric = np.delete(np.arange(table.n_columns), self.labelled)
-        rows[:, numeric] = table.numbers(numeric, np.float64)
-        for column in self.labelled:
-            positions, labels = table.labels(column)
-            if column in self.as_floats:
-                labels = list(map(_as_float, labels))
-            rows[:, column] = np.array([*labels, np.nan], object)[positions]
-            rows[_is_none(table, column), column] = None
-        return self.call(rows)
+def _as_objects(labelled: Mapping[int, Categories], table: Table) -> Any:
+    rows = np.empty((table.n_rows, table.n_columns), object)
+    numeric = np.delete(np.arange(table.n_columns), list(labelled))
+    rows[:, numeric] = table.numbers(numeric, np.float64)
+    for column, known in labelled.items():
+        positions, labels = table.labels(column)
+        if isinstance(known.codes, _FloatCodes):
+            labels = list(map(_as_float, labels))
+        rows[:, column] = np.array([*labels, np.nan], object)[positions]
+        rows[_is_none(table, column), column] = None
+    return rows
 
 
 def _is_none(table: Table, column: int) -> Any:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.models.links import Exp, Link, Sigmoid, Softmax
-from shapquad.readers.boosters import Objective, check
+from shapquad.models.schemas import OutputSchema
+from shapquad.readers.boosters import check
 
 # What exp(raw) is, for each loss that works on its logarithm.
 _LOG_LINKS = {
@@ -36,10 +37,10 @@ class MeanAndVariance(Link):
         return np.stack([raw[..., 0], np.exp(2 * raw[..., 1])], axis=-1)
 
 
-def read_outputs(
+def read_objective(
     metadata: dict[bytes, bytes], n_outputs: int, is_classifier: bool
-) -> tuple[dict[str, Any], list[int]]:
-    """A reading's fields about its outputs, and their positions in CatBoost's prediction.
+) -> tuple[OutputSchema, list[int]]:
+    """What the outputs mean, and their positions in CatBoost's prediction.
 
     `is_classifier` says that the model came as a CatBoostClassifier.
     """
@@ -60,24 +61,24 @@ def read_outputs(
             "its classes do not match its outputs",
         )
         link = Softmax() if n_outputs > 1 and name != "MultiClassOneVsAll" else Sigmoid()
-        objective = Objective("log-odds", link, "probability", is_classifier=True)
-        return objective.reading_fields(n_outputs, _classes(labels, met)), met[:n_outputs]
+        objective = OutputSchema.of_classifier("log-odds", link)
+        return objective.with_classes(_classes(labels, met), n_outputs), met[:n_outputs]
 
-    objective = Objective()
+    objective = OutputSchema()
     names: tuple[Hashable, ...] = ()
     if name in _SEVERAL_LABELS:
-        objective = Objective("log-odds", Sigmoid(), "probability")
+        objective = OutputSchema("log-odds", Sigmoid(), "probability")
         names = _classes(labels, positions)
     elif name in _LOG_LINKS:
-        objective = Objective(f"log {_LOG_LINKS[name]}", Exp(), _LOG_LINKS[name])
+        objective = OutputSchema(f"log {_LOG_LINKS[name]}", Exp(), _LOG_LINKS[name])
     elif name == "RMSEWithUncertainty":
-        objective, names = Objective(link=MeanAndVariance()), ("mean", "uncertainty")
+        objective, names = OutputSchema(link=MeanAndVariance()), ("mean", "uncertainty")
     elif name == "MultiQuantile":
         names = tuple(float(level) for level in loss["params"]["alpha"].split(","))
     elif name.startswith(_RANKING):
-        objective = Objective("score", response_scale="score")
+        objective = OutputSchema("score", response_scale="score")
     check(len(names) in (0, n_outputs), "its loss does not match its outputs")
-    return {**vars(objective), "output_names": names or None}, positions
+    return replace(objective, names=names or None), positions
 
 
 def _classes(labels: dict[str, Any], positions: list[int]) -> tuple[Hashable, ...]:

@@ -1,7 +1,7 @@
-"""Checks that a pipeline's own code makes the same of a row, whichever rows come with it.
+"""Encodes a pipeline's raw rows, and checks that custom steps treat each row on its own.
 
-`x - x.mean()` or a rank does not. A row then has no output of its own to explain, and the guard
-cannot always tell, as it asks the pipeline about the very batch that was explained.
+`x - x.mean()` or a rank depends on the other rows. A row then has no output of its own to explain,
+and the guard cannot always tell, as it asks the pipeline about the very batch that was explained.
 """
 
 from __future__ import annotations
@@ -17,18 +17,20 @@ from shapquad.arrays import Ints, Matrix
 from shapquad.data import ArrayTable, FrameTable, Table, as_table
 from shapquad.data.cells import objects
 from shapquad.errors import UnsupportedModelError
-from shapquad.models.schemas import Encoder
+from shapquad.models.encoders import ColumnEncoder, EncodeFunction, Encoder
 from shapquad.readers.sklearn.pipelines.comparing import differing_columns
+from shapquad.readers.sklearn.pipelines.lineage import output_names
 from shapquad.readers.sklearn.pipelines.transform import Transform
 
 _ROWS_IN_A_PROBE = 1024  # enough to meet the rare rows that a clip at a quantile changes
-# A probe doubles the cost of a one-row call, whose row is in no company that could change it.
+# Only the first few one-row calls are checked: a probe doubles their cost, and a single row
+# cannot be changed by others.
 _LONE_ROWS_TO_CHECK = 32
 
 
 @dataclass(eq=False)
-class RowByRowEncoder:
-    """Transforms and encodes a table, and some of its rows again in other company.
+class PipelineEncoder(Encoder):
+    """Transforms and encodes a table. With custom steps, it repeats some rows in other batches.
 
     Attributes:
         sources: The raw column behind each encoded one.
@@ -36,16 +38,24 @@ class RowByRowEncoder:
     """
 
     transform: Transform
-    encode: Encoder
+    encode: EncodeFunction
     sources: Ints
     n_lone_rows: int = 0
 
     def __call__(self, table: Table) -> Matrix:
         encoded = self.encode(self.transform.of_inputs(table, checks_types=True))
-        if table.n_rows != 1 or self.n_lone_rows < _LONE_ROWS_TO_CHECK:
+        is_due = table.n_rows != 1 or self.n_lone_rows < _LONE_ROWS_TO_CHECK
+        if is_due and self.transform.custom_steps:
             self._check(table, encoded)
             self.n_lone_rows += table.n_rows == 1
         return encoded
+
+    def column_names(self) -> list[str]:
+        if self.transform.custom_steps or not isinstance(self.encode, ColumnEncoder):
+            return []
+        names = output_names(self.transform.steps)
+        # A ColumnTransformer puts its step's name and two underscores first.
+        return [names[column].split("__", 1)[-1] for column in self.encode.sources] if names else []
 
     def _check(self, table: Table, encoded: Matrix) -> None:
         for rows in _runs(table.n_rows):
@@ -54,7 +64,7 @@ class RowByRowEncoder:
                     probe = table.rows(rows) if table.n_rows > 1 else _with_companion(table)
                     made = self.transform.of_inputs(probe)
             except Exception:
-                continue  # as `squeeze` fails on one row: that is loud, and says nothing of others
+                continue  # a step may fail on one row, as `squeeze` does, and still be row-wise
             expected = encoded[rows]
             try:
                 again = self.encode(made.rows(slice(expected.shape[0])))
@@ -67,8 +77,9 @@ class RowByRowEncoder:
 
     def _refusal(self, column: str) -> UnsupportedModelError:
         """It does not point to `sq.estimate`, whose batches of hybrid rows would fare no better."""
+        steps = " or ".join(self.transform.custom_steps)
         return UnsupportedModelError(
-            f"Cannot explain this Pipeline: what its step {' or '.join(self.transform.own_steps)} "
+            f"Cannot explain this Pipeline: what its step {steps} "
             f"makes of {column} depends on the other rows in the batch, or on chance, so a row has "
             f"no output of its own. Learn means, ranks and the like in fit, as StandardScaler and "
             f'QuantileTransformer do, or pass columns="transformed" to explain this batch as the '

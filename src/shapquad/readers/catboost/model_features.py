@@ -12,7 +12,7 @@ import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.readers.boosters import check
-from shapquad.readers.catboost.cbm import Core, Field
+from shapquad.readers.catboost.cbm import CbmField, CbmModel
 from shapquad.readers.catboost.ctrs import Ctr, Projection, read_ctrs
 
 _NAN_AS_TRUE = 2  # among the treatments of NaN: as is, as false, as true
@@ -22,7 +22,7 @@ _MAX_DROPPED = 2**18
 
 
 @dataclass(frozen=True, eq=False)
-class Features:
+class ModelFeatures:
     """The features of a model.
 
     Attributes:
@@ -53,8 +53,11 @@ class Features:
         }
 
 
-def read_features(core: Core) -> Features:
-    floats, labels = core.records(Field.FLOAT_FEATURES), core.records(Field.CATEGORICAL_FEATURES)
+def read_features(model: CbmModel) -> ModelFeatures:
+    floats, labels = (
+        model.records(CbmField.FLOAT_FEATURES),
+        model.records(CbmField.CATEGORICAL_FEATURES),
+    )
     float_numbers, label_numbers = floats.scalars(1, "<i4", -1), labels.scalars(0, "<i4", -1)
     flat = np.concatenate([floats.scalars(2, "<i4", -1), labels.scalars(1, "<i4", -1)])
     for numbers in (float_numbers, label_numbers, np.sort(flat)):
@@ -66,7 +69,9 @@ def read_features(core: Core) -> Features:
     names, positions = _inputs(flat, floats.strings(4) + labels.strings(2))
     inputs = np.searchsorted(positions, flat).tolist()
 
-    one_hot_records, ctr_records = map(core.records, (Field.ONE_HOT_FEATURES, Field.CTR_FEATURES))
+    one_hot_records, ctr_records = map(
+        model.records, (CbmField.ONE_HOT_FEATURES, CbmField.CTR_FEATURES)
+    )
     one_hots = [
         (feature, label_hash)
         for feature, hashes in zip(
@@ -76,7 +81,7 @@ def read_features(core: Core) -> Features:
         )
         for label_hash in hashes.tolist()
     ]
-    ctrs = read_ctrs(ctr_records.child(0), core.end) if len(ctr_records) else []
+    ctrs = read_ctrs(ctr_records.child(0), model.end) if len(ctr_records) else []
     float_borders = floats.vectors(3, "<f4")
     _check_members(
         ctrs,
@@ -88,7 +93,7 @@ def read_features(core: Core) -> Features:
     borders = float_borders + [np.array([0.5])] * len(one_hots) + ctr_records.vectors(1, "<f4")
     split_column = np.repeat(np.arange(len(borders)), [len(listed) for listed in borders])
     nan_is_above = (floats.scalars(0, "u1") != 0) & (floats.scalars(5, "i1") == _NAN_AS_TRUE)
-    return Features(
+    return ModelFeatures(
         names=names,
         positions=positions,
         float_inputs=dict(zip(float_numbers.tolist(), inputs[: len(floats)], strict=True)),

@@ -1,7 +1,8 @@
-"""For scikit-learn's column-by-column transformers: the input column behind each output column."""
+"""What a pipeline's steps are: their real classes, their members, and the columns they make."""
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 from sklearn.feature_selection import SelectorMixin
 
 from shapquad.arrays import Ints
+from shapquad.readers.sklearn.wrappers import wrapped
 
+_LIBRARY_MODULES = ("sklearn.", "imblearn.pipeline")
 NUMERIC_ONE_TO_ONE = (
     "Binarizer",
     "MaxAbsScaler",
@@ -22,13 +25,59 @@ NUMERIC_ONE_TO_ONE = (
 _ELEMENTWISE = (np.around, np.clip, np.nan_to_num, np.round)  # beside the ufuncs
 
 
+def plain_class(step: Any) -> str | None:
+    """The name of the scikit-learn class that `step` behaves as, or None if it has its own code.
+
+    A subclass counts as its parent only if it replaces none of the parent's methods.
+    """
+    lineage = type(step).__mro__
+    parent = next((c for c in lineage if c.__module__.startswith(_LIBRARY_MODULES)), None)
+    if parent is None:
+        return None
+    for owner in (step, *(c for c in lineage if c not in parent.__mro__)):
+        for name, member in vars(owner).items():
+            is_code = inspect.isfunction(member) or inspect.ismethod(member)
+            # Descriptors too, since `available_if` makes one of a method.
+            is_code |= owner is not step and hasattr(member, "__get__")
+            is_generated = name.startswith("__") or name.endswith("_request")
+            if is_code and not is_generated and hasattr(parent, name):
+                return None
+    return parent.__name__
+
+
+def unwrap(model: Any) -> Any:
+    """The model behind any search wrappers and `FrozenEstimator`s."""
+    while plain_class(model) and (inner := wrapped(model)) is not None:
+        model = inner
+    return model
+
+
+def active_steps(pipeline: Any) -> list[tuple[str, Any]]:
+    """The named steps that run at prediction. imbalanced-learn's Pipeline leaves out samplers."""
+    return [(name, step) for _, name, step in pipeline._iter()]
+
+
+def flatten(model: Any) -> tuple[list[tuple[str, Any]], Any]:
+    """A model's named transformers, and the final estimator that they feed."""
+    transformers: list[tuple[str, Any]] = []
+    while plain_class(pipeline := unwrap(model)) == "Pipeline":
+        steps = active_steps(pipeline)
+        if not steps or steps[-1][1] is not pipeline.steps[-1][1]:
+            raise ValueError(
+                "This Pipeline ends without a model. Pass the pipeline whose last step predicts."
+            )
+        transformers += steps[:-1]
+        model = steps[-1][1]
+    return transformers, model
+
+
 def origins(step: Any, kind: str | None) -> Ints | None:
     """The input position behind each output of a step of this plain class. None if unknown."""
     if not hasattr(step, "n_features_in_"):
         return None
     if _only_selects(step):
         return step.get_support(indices=True)
-    rule = _RULES.get(kind or "")
+    rule = _ORIGINS.get(kind or "")
     return rule(step) if rule else None
 
 
@@ -66,7 +115,7 @@ def is_elementwise(function: Any) -> bool:
     return function is None or is_ufunc or any(function is known for known in _ELEMENTWISE)
 
 
-_RULES: dict[str, Callable[[Any], Ints | None]] = {
+_ORIGINS: dict[str, Callable[[Any], Ints | None]] = {
     **dict.fromkeys(NUMERIC_ONE_TO_ONE, _repeated),
     "FunctionTransformer": lambda s: _repeated(s) if is_elementwise(s.func) else None,
     "KBinsDiscretizer": lambda s: _repeated(s, 1 if s.encode == "ordinal" else s.n_bins_),

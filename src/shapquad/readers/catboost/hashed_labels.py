@@ -14,15 +14,15 @@ from numpy.typing import NDArray
 
 from shapquad.arrays import Bools
 from shapquad.data import Table
+from shapquad.models.recoding import LabelTypeError
 from shapquad.readers.catboost.ctrs import CtrTable, Projection
-from shapquad.readers.catboost.features import Features
 from shapquad.readers.catboost.hashing import extend_key, hash_texts
-from shapquad.readers.label_types import LabelTypeError
+from shapquad.readers.catboost.model_features import ModelFeatures
 
 _TRUTH_TEXTS = ((b"False", b"false", b"FALSE"), (b"True", b"true", b"TRUE"))
 _TRUTH_VALUES = {text: b"%d" % value for value, texts in enumerate(_TRUTH_TEXTS) for text in texts}
 _WHOLE_NUMBER = re.compile(rb"(-?)0*(\d+)(\.0+)?")
-_MOST_DIGITS = 10  # of the codes that people pad with zeros
+_MOST_DIGITS = 10  # the widest zero-padded spelling of a number that we try
 _LABELS_TO_TRY = 256  # a column of the wrong type shows in any few of its unseen labels
 # Hashes have 32 bits, so a new label's other spelling can match a known one by accident.
 _CHANCE_OF_ACCIDENT = 1e-6
@@ -96,8 +96,8 @@ def _other_spellings(text: bytes) -> list[bytes]:
     return [text + b".0", *padded, *(_TRUTH_TEXTS[int(text)] if text in (b"0", b"1") else ())]
 
 
-def known_labels(features: Features) -> dict[int, HashedLabels]:
-    """`Reading.labels`."""
+def known_labels(features: ModelFeatures) -> dict[int, HashedLabels]:
+    """The labels that the model knows, for each categorical input."""
     tables = {ctr.projection: ctr.table for ctr in features.ctrs}
     return {
         column: HashedLabels(

@@ -14,10 +14,17 @@ from sklearn.tree import BaseDecisionTree
 
 from shapquad.arrays import Floats, Ints
 from shapquad.data import Table
-from shapquad.models.links import Exp, Sigmoid, Softmax
+from shapquad.models.links import Exp, Identity, Sigmoid, Softmax
 from shapquad.models.reading import Reading
-from shapquad.readers import unsupported
-from shapquad.readers.sklearn.estimators import class_outputs, library_class, target_class_names
+from shapquad.models.schemas import OutputSchema
+from shapquad.readers.refusals import unsupported
+from shapquad.readers.sklearn.estimators import (
+    ONE_CLASS_OUTPUT,
+    class_labels,
+    class_schema,
+    library_class,
+    target_class_names,
+)
 from shapquad.readers.sklearn.nodes import node_values, read_trees
 
 
@@ -41,26 +48,20 @@ def read_mean(
     model: Any, trees: Sequence[Any], inputs_of_trees: Sequence[Ints] | None = None
 ) -> Reading:
     """Read a model that averages its trees' predictions or class probabilities."""
-    meaning: dict[str, Any]
+    method, outputs = "predict_proba", OutputSchema.of_classifier("probability", Identity())
     if not is_classifier(model):
         value = node_values(trees)[:, :, 0]
         value = value[:, 0] if value.shape[1] == 1 else value
-        meaning = {"method": "predict"}
+        method, outputs = "predict", OutputSchema()
     elif trees[0].n_outputs_ == 1:
         value = node_values(trees, lambda tree: _class_shares(tree, len(model.classes_)))
-        meaning = {"method": "predict_proba", "scale": "probability", **class_outputs(model)}
+        outputs = outputs.with_classes(class_labels(model), len(model.classes_))
     else:
         is_class = np.arange(max(model.n_classes_)) < np.array(model.n_classes_)[:, None]
         value = node_values(trees, lambda tree: tree.tree_.value[:, is_class])
-        meaning = {
-            "method": "predict_proba",
-            "scale": "probability",
-            "response_scale": "probability",
-            "is_classifier": True,
-            "output_names": target_class_names(model.classes_),
-        }
+        outputs = replace(outputs, names=target_class_names(model.classes_))
     value /= len(trees)
-    return read_trees(model, trees, value, inputs_of_trees=inputs_of_trees, **meaning)
+    return read_trees(model, trees, value, method, outputs, inputs_of_trees=inputs_of_trees)
 
 
 def _class_shares(tree: Any, n_classes: int) -> Floats:
@@ -89,16 +90,10 @@ def _read_adaboost(model: Any) -> Reading:
     shares = model.estimator_weights_[: len(trees)] / model.estimator_weights_.sum()
     votes *= np.repeat(shares, [tree.tree_.node_count for tree in trees])[:, None]
     is_binary = n_classes == 2
-    return read_trees(
-        model,
-        trees,
-        votes[:, 1] - votes[:, 0] if is_binary else votes,
-        method="decision_function",
-        allow_nan=False,
-        scale="weighted vote",
-        link=Sigmoid() if is_binary else Softmax(1 / (n_classes - 1)),
-        **class_outputs(model, has_output_axis=not is_binary),
-    )
+    link = Sigmoid() if is_binary else Softmax(1 / (n_classes - 1))
+    outputs = class_schema(model, "weighted vote", link, has_axis=not is_binary)
+    value = votes[:, 1] - votes[:, 0] if is_binary else votes
+    return read_trees(model, trees, value, "decision_function", outputs, allows_nan=False)
 
 
 def _read_isolation_forest(model: Any) -> Reading:
@@ -108,20 +103,18 @@ def _read_isolation_forest(model: Any) -> Reading:
     n_samples = np.concatenate([tree.tree_.n_node_samples for tree in trees])
     usual_length = float(_search_length(model.max_samples_))
     is_subsampled = trees[0].n_features_in_ < model.n_features_in_
+    if usual_length:
+        link = Exp(-math.log(2) / usual_length, -1.0, -model.offset_)
+    else:  # trees of one row give every row the same score
+        link = Exp(0.0, -0.5, -model.offset_)
     reading = read_trees(
         model,
         trees,
         (depth + _search_length(n_samples)) / len(trees),
-        method="score_samples",
-        allow_infinity=True,
+        "score_samples",
+        replace(ONE_CLASS_OUTPUT, scale="mean path length", link=link),
+        allows_infinity=True,
         inputs_of_trees=model.estimators_features_ if is_subsampled else None,
-        scale="mean path length",
-        link=(
-            Exp(-math.log(2) / usual_length, -1.0, -model.offset_)
-            if usual_length
-            else Exp(0.0, -0.5, -model.offset_)  # trees of one row give every row the same score
-        ),
-        response_scale="decision function",
     )
     assert reading.own_output
     return replace(reading, own_output=_PathLength(reading.own_output, usual_length))
