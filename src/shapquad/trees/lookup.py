@@ -79,11 +79,13 @@ class TableStage(Stage):
         self._n_bytes, self._n_patterns = n_bytes, 1 << n_bits
         splits, starts, routed_bit = pieces.splits, pieces.starts, self.branches["bit"]
         piece_of_split = np.repeat(np.arange(len(pieces)), np.diff(starts))
+        # A split is merged if neither it nor any above it has a second subtree or a real leaf.
         n_branching = starts_of((splits["n_subtrees"] != 1) | (splits["right_value"] != 0))
         is_merged = n_branching[1:] == n_branching[starts[piece_of_split]]
         is_merged &= merges_path[piece_of_split]
         key = np.where(is_merged, len(self.conditions) + splits["player"], routed_bit)
         bit, example, _ = _number_within(piece_of_split, key, len(self.pieces))
+        # Each merged edge can set its shared bit. Any other bit needs only one of its splits.
         is_literal = is_merged.copy()
         is_literal[example] = True
         self.literals = Literals(

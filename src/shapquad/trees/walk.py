@@ -94,7 +94,10 @@ def _step_down(
 
 @inlined
 def _step_up(stack: Floats, slots: Any, node: int, leaves: Any, p: Vector, bits: Bits) -> Vector:
-    """Replace a split's c with its G, and return c * (G_left - G_right)."""
+    """Replace a split's c with its G, and return c * (G_left - G_right).
+
+    `leaves` holds the split's n_subtrees, left_value and right_value.
+    """
     (here, left, right), (n_subtrees, left_value, right_value) = slots, leaves
     lanes = lanes_of(bits)
     at = node * lanes
@@ -123,9 +126,8 @@ def _fill_presences(
     for node in range(n_nodes):
         t = rules[n_nodes, 0, node]
         for own in range(np.uint64(end - first)):
-            presences[0, node, own], presences[1, node, own] = presence(
-                z[np.uint64(first) + own], t
-            )
+            u, du = presence(z[np.uint64(first) + own], t)
+            presences[0, node, own], presences[1, node, own] = u, du
 
 
 @inlined
@@ -209,16 +211,14 @@ def _walk_values(
                     left = _between_leaves(splits[low], shares[low], masks, bits)
                     if n_subtrees == 1:
                         mean = split.right_value
-                        totals = _last_two_levels(parent, left, None, mean, stack, presences, bits)
+                        sums = _last_two_levels(parent, left, None, mean, stack, presences, bits)
                     else:
                         masks = _enter(splits[high], branches[high], high, path, bits, block)
                         s_right, mean = _between_leaves(splits[high], shares[high], masks, bits)
-                        totals = _last_two_levels(
-                            parent, left, s_right, mean, stack, presences, bits
-                        )
-                        _add(out, block, targets[high], s_right, totals[2], bits)
-                    _add(out, block, targets[low], left[0], totals[1], bits)
-                    total = totals[0]
+                        sums = _last_two_levels(parent, left, s_right, mean, stack, presences, bits)
+                        _add(out, block, targets[high], s_right, sums[2], bits)
+                    _add(out, block, targets[low], left[0], sums[1], bits)
+                    total = sums[0]
                 _add(out, block, targets[at], s, total, bits)
 
                 position += 1 + n_subtrees
@@ -230,7 +230,7 @@ def _walk_values(
                     split, share, own = splits[at], shares[at], at - np.uint64(first)
                     s, total = _slope(share, _recall(split, path), 1.0, bits), splat(0.0, lanes)
                     slots = _slots(split, n_nodes, bits)
-                    leaves = 1 + (split.n_subtrees == 2), 0.0, split.right_value
+                    leaves = 1 + (split.n_subtrees == 2), 0.0, split.right_value  # no left leaf
                     for node in range(n_nodes):
                         p = fma(s, presences[0, node, own], share)
                         term = _step_up(stack, slots, node, leaves, p, bits)
@@ -261,9 +261,8 @@ def _walk_interactions(
                 masks = _enter(split, branches[at], at, path, bits, block)
                 if depth > 0:
                     parent = path[_SPLIT, depth - 1]
-                    edge_z = z[parent] * (
-                        1.0 - shares[parent] if split.is_right else shares[parent]
-                    )
+                    edge = 1.0 - shares[parent] if split.is_right else shares[parent]
+                    edge_z = z[parent] * edge
                     for node in range(n_nodes):
                         if_followed, if_not = partner_factors(edge_z, rules[n_nodes, 0, node])
                         factor = select(path[_TAKEN, depth], if_followed, splat(if_not, lanes))
@@ -279,10 +278,8 @@ def _walk_interactions(
                 while depth >= next_depth:  # on the way up, from this split on
                     at = np.uint64(path[_SPLIT, np.uint64(depth)])
                     split, share, own = splits[at], shares[at], at - np.uint64(first)
-                    s, slots = (
-                        _slope(share, _recall(split, path), 1.0, bits),
-                        _slots(split, n_nodes, bits),
-                    )
+                    s = _slope(share, _recall(split, path), 1.0, bits)
+                    slots = _slots(split, n_nodes, bits)
                     leaves = np.int64(split.n_subtrees), split.left_value, split.right_value
                     for node in range(n_nodes):
                         p = fma(s, presences[0, node, own], share)
@@ -331,9 +328,8 @@ def _walk_gradient(
                     t = load(probabilities, (block * n_players + split.player) * lanes, lanes)
                     s, (u, du) = _slope(share, _recall(split, path), 1.0, bits), presence(z[at], t)
                     leaves = np.int64(split.n_subtrees), split.left_value, split.right_value
-                    term = _step_up(
-                        stack, _slots(split, 1, bits), 0, leaves, fma(s, u, share), bits
-                    )
+                    slots = _slots(split, 1, bits)
+                    term = _step_up(stack, slots, 0, leaves, fma(s, u, share), bits)
                     _add(out, block, targets[at], s, term * du, bits)
                     depth -= 1
             place = ((block + 1) * out.shape[1] - 1 - splits[first].output) * lanes
@@ -369,11 +365,8 @@ class SoftWalk:
         """Add the values or interactions of the pieces `run` to `out`."""
         stack, path, factors = self._scratch(out.shape[2])
         scratch = stack, path, np.empty((2, self._most_nodes, self.most_splits))
-        given = (
-            arrays._replace(starts=arrays.starts[run.start :]),
-            self.node_counts[run],
-            self.rules,
-        )
+        own = arrays._replace(starts=arrays.starts[run.start :])
+        given = own, self.node_counts[run], self.rules
         if self._partners is None:
             _walk_values(*given, bits, scratch, out)
         else:

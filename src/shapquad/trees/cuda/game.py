@@ -47,9 +47,13 @@ class DeviceTreeGame(DeviceGame):
     """The CPU's game, with the rows taken through the trees on the device."""
 
     def __init__(self, trees: TreeEnsemble, spec: GameSpec) -> None:
-        self._forest = Forest(trees, spec.players, spec.n_players)
-        self._background = spec.background
-        super().__init__(ForestGame(self._forest, spec.background), spec.is_guarded)
+        self._forest = forest = Forest(trees, spec.players, spec.n_players)
+        self._background = background = spec.background
+        # Given a base value, the CPU does not predict the background. The device does so instead.
+        super().__init__(ForestGame(forest, background, forest.mean), spec.is_guarded)
+        if background is not None:
+            self.on_cpu.base_value = background.weights @ self.predict(background.rows)
+            self.base_value = self.on_cpu.base_value
 
     def predict_on_card(self, rows: Matrix) -> Floats:
         forest, step = self._forest, self._adding_leaves
