@@ -7,7 +7,7 @@ import hashlib
 import pickle
 import threading
 import zlib
-from collections.abc import Callable, Container, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from shapquad.data import as_table
 from shapquad.data.cells import is_missing
 from shapquad.explainer import Explainer
 from shapquad.indices import Index, Shapley
+from shapquad.lazy import RecentlyUsed
 from shapquad.results.explanation import Direction
 
 _SHAPLEY = Shapley()
@@ -36,7 +37,7 @@ _KEEP_OBJECTS = (
     'dask.config.set({{"dataframe.convert-string": False}}) before you make the frame.'
 )
 _ROWS_TO_PROBE = 64
-_unpacked: dict[str, Explainer] = {}
+_unpacked = RecentlyUsed[str, Explainer](_EXPLAINERS_TO_KEEP)
 _lock = threading.Lock()
 
 
@@ -155,22 +156,19 @@ class _PackedJob:
                 session.addArtifacts(str(path), file=True)
             self._explainer = None
 
-    def _compressed(self) -> bytes:
-        if self._explainer is not None:
-            return self._explainer
-        from pyspark import SparkFiles
+    def _load(self) -> Explainer:
+        if (compressed := self._explainer) is None:
+            from pyspark import SparkFiles
 
-        return Path(SparkFiles.get(f"shapquad-{self._digest}")).read_bytes()
+            compressed = Path(SparkFiles.get(f"shapquad-{self._digest}")).read_bytes()
+        explainer = pickle.loads(zlib.decompress(compressed))
+        _ = explainer.base_value  # builds the game, which all threads then share
+        return explainer
 
     def unpack(self, n_jobs: int) -> BatchExplainer:
         """The job on `n_jobs` threads. Each process rebuilds an explainer only once."""
         with _lock:
-            if self._digest not in _unpacked:
-                if len(_unpacked) == _EXPLAINERS_TO_KEEP:
-                    del _unpacked[next(iter(_unpacked))]
-                _unpacked[self._digest] = pickle.loads(zlib.decompress(self._compressed()))
-                _ = _unpacked[self._digest].base_value  # builds the game, for all threads
-            explainer = copy.copy(_unpacked[self._digest])
+            explainer = copy.copy(_unpacked.get(self._digest, self._load))
         explainer.n_jobs, explainer.progress = n_jobs, False
         return replace(self._job, explainer=explainer)
 
@@ -204,7 +202,7 @@ class _PartitionReader:
                 are_flags = cells.notna().any() and cells.dropna().isin(_FLAGS).all()
                 if n_gaps > 1 and cells.hasnans:  # None and NaN were two labels, and are now one
                     uncertain.append(name)
-                elif are_flags and not _knows_flags_as_text(known):
+                elif are_flags and not any(text in known for text in _FLAGS):
                     if _are_flags(listed):
                         rows = _with_column(rows, column, cells.map(_FLAGS).astype("boolean"))
                     else:
@@ -241,10 +239,6 @@ def _is_read(explainer: Explainer, column: int) -> bool:
     )
 
 
-def _knows_flags_as_text(known: Container[Hashable]) -> bool:
-    return any(text in known for text in _FLAGS)
-
-
 def _are_flags(labels: list[Any]) -> bool:
     present = [label for label in labels if not is_missing(label)]
     return bool(present) and all(isinstance(label, bool | np.bool_) for label in present)
@@ -262,7 +256,7 @@ def _require_no_codes(explainer: Explainer, rows: Any, column: int, name: Hashab
     cells = rows.iloc[:, column]
     rows = rows[(cells.notna() & ~cells.duplicated()).to_numpy()].iloc[:_ROWS_TO_PROBE]
     levels = cells.cat.categories
-    # A new first level moves every code. It has the others' type, which a model may go by.
+    # A new first level shifts every code. It has the others' type, since a model may check that.
     first = [levels.max() + 1] if levels.dtype.kind in "iuf" else []
     first = [max(levels) + "_"] if levels.inferred_type == "string" else first
     moved = rows.iloc[:, column].cat.set_categories([*first, *levels] if first else levels[::-1])

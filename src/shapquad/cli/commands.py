@@ -3,13 +3,14 @@
 from dataclasses import replace
 from enum import StrEnum
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from shapquad.cli.demo import run_demo
-from shapquad.cli.jobs import SharedOptions, prepare
+from shapquad.cli.jobs import prepare
 from shapquad.cli.messages import for_the_command, say
 from shapquad.cli.writing import SUFFIXES, explain_file
 from shapquad.plots.report import report as write_report
@@ -115,7 +116,7 @@ def explain(
     """Write each feature's value in each row, with the base value and the model's output."""
     if output.suffix.lower() not in SUFFIXES:
         raise ValueError(f"The output must end in one of {', '.join(SUFFIXES)}, unlike {output}.")
-    job, source = prepare(SharedOptions.of(locals()))
+    job, source = prepare(SimpleNamespace(**locals()))
     way: Any = direction.value
     n_rows = explain_file(replace(job, reasons=reasons, direction=way), source, output, progress)
 
@@ -162,7 +163,7 @@ def report(
     allow_pickle: AllowPickle = False,
 ) -> None:
     """Write one HTML page of plots that works offline."""
-    job, source = prepare(SharedOptions.of(locals()))
+    job, source = prepare(SimpleNamespace(**locals()))
     _, inputs, offsets = source.whole()
     write_report(
         job.explainer,

@@ -204,7 +204,7 @@ def _is_header(line: _Line, schema: InputSchema) -> bool:
 
 
 def _is_row_like(line: _Line, row: _Line, schema: InputSchema) -> bool:
-    """Whether a line is cut as `row` is, and is no title, which has text but no values."""
+    """Whether a line has the shape of `row` and is not a title, which has text but no values."""
     if (line.delimiter, len(line.cells)) != (row.delimiter, len(row.cells)):
         return False
     are_values = _are_values(line, schema)
@@ -215,7 +215,7 @@ def _are_values(line: _Line, schema: InputSchema) -> list[bool | None]:
     """Whether each cell is a number or a label that the model knows. None for a missing value."""
     are_values = are_numbers(line.cells)
     for position, known in schema.labels.items():
-        # Beside other columns, it is not yet known which one is this input.
+        # If the line has extra columns, any of them could be this input.
         columns = [position] if len(line.cells) == schema.count else range(len(line.cells))
         for column in columns:
             if are_values[column] is False:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, fields, replace
-from pathlib import Path
-from typing import Any, Self
+from collections.abc import Hashable
+from dataclasses import replace
+from types import SimpleNamespace
 
 from shapquad.batches import BatchExplainer
 from shapquad.cli.model_files import load_model, raw_inputs
-from shapquad.cli.sources import CsvOptions, Source
+from shapquad.cli.sources import CsvOptions, DataFile
 from shapquad.cli.writing import require_not_an_input
 from shapquad.explainer import Explainer
 from shapquad.indices import Banzhaf, BetaShapley, Index, Shapley
@@ -20,60 +19,31 @@ from shapquad.results.selection import by_name
 _INDICES = {"shapley": Shapley, "banzhaf": Banzhaf, "beta": BetaShapley}
 
 
-@dataclass(frozen=True)
-class SharedOptions:
-    """The parameters that both commands have, as the user gave them."""
-
-    model: Path
-    data: Path
-    output: Path
-    background: Path | None
-    index: str
-    scale: str
-    class_name: str | None
-    keep: list[str] | None
-    offset: str | None
-    group: list[str] | None
-    transformed: bool
-    missing: float | None
-    threads: int | None
-    progress: bool | None
-    encoding: str
-    decimal: str | None
-    text: list[str] | None
-    trust: list[str] | None
-    allow_pickle: bool
-
-    @classmethod
-    def of(cls, parameters: Mapping[str, Any]) -> Self:
-        """Pick them from all of a command's parameters."""
-        return cls(**{field.name: parameters[field.name] for field in fields(cls)})
-
-
-def prepare(given: SharedOptions) -> tuple[BatchExplainer, Source]:
-    """The job, still without reasons, and its rows."""
+def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
+    """The job, still without reasons, and its rows. `given` holds a command's parameters."""
     _check_paths(given)
     index, groups = _index(given.index), _groups(given.group or [])
-    options = _csv_options(given.encoding, given.decimal, given.text)
+    if given.decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal takes a point or a comma, not {given.decimal!r}.")
+    options = CsvOptions(given.encoding, given.decimal, given.text or ())
     model = load_model(given.model, given.allow_pickle, given.trust or ())
     missing = math.nan if given.missing is None else given.missing
     if not given.transformed:
         model = read_model(model, missing=missing)
     schema = raw_inputs(model) if given.transformed else model.inputs
     how = schema, options, given.keep or (), given.offset
-    source, background = Source(given.data, *how), None
+    source, background = DataFile(given.data, *how), None
     if given.background is not None:
-        background = Source(given.background, *how, is_background=True).whole().inputs
+        background = DataFile(given.background, *how, is_background=True).whole().inputs
+    # A model without names gets the file's, so that groups can refer to them.
+    needs_names = groups and schema.names is None and not given.transformed
     explainer = Explainer(
         model,
         background,
         output=str(given.scale),
         groups=groups,
         columns="transformed" if given.transformed else "input",
-        # For a model without names, so that groups can go by the file's.
-        feature_names=source.no_rows().inputs.column_names
-        if groups and schema.names is None and not given.transformed
-        else None,
+        feature_names=source.no_rows().inputs.column_names if needs_names else None,
         missing=missing if given.transformed else math.nan,
         n_jobs=given.threads,
         progress=given.progress,
@@ -85,7 +55,7 @@ def prepare(given: SharedOptions) -> tuple[BatchExplainer, Source]:
     return job, source
 
 
-def _check_paths(given: SharedOptions) -> None:
+def _check_paths(given: SimpleNamespace) -> None:
     inputs = given.model, given.data, given.background
     for path in filter(None, inputs):
         if not (path.is_file() or (path.is_dir() and path != given.model)):
@@ -105,12 +75,6 @@ def _index(text: str) -> Index:
             f"--index takes shapley, banzhaf, banzhaf:P with P between 0 and 1, or "
             f"beta:ALPHA,BETA with both positive, not {text!r}."
         ) from None
-
-
-def _csv_options(encoding: str, decimal: str | None, text: list[str] | None) -> CsvOptions:
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"--decimal takes a point or a comma, not {decimal!r}.")
-    return CsvOptions(encoding, decimal, text or ())
 
 
 def _groups(texts: list[str]) -> dict[str, list[str]]:

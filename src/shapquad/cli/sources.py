@@ -39,7 +39,7 @@ class InputBatch(NamedTuple):
     offset: Floats | None
 
 
-class Source:
+class DataFile:
     """A data file or a folder of them, read for one model.
 
     A background need not have the kept columns or the offset's, and its offsets are not read.

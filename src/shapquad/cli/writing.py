@@ -18,7 +18,7 @@ from tqdm import tqdm
 
 from shapquad.batches import BatchExplainer, side_by_side
 from shapquad.cli.arrow_files import files_in
-from shapquad.cli.sources import Source
+from shapquad.cli.sources import DataFile
 from shapquad.files import whole_file
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
@@ -28,17 +28,17 @@ _FORMULA = r"(^|[;\t\r\n])([\s\x22]*[=+@\-\x{ff1d}\x{ff0b}\x{ff20}\x{ff0d}])"
 _NUMBER = r"^[+-]?\d+([.,]\d+)?$"
 
 
-def explain_file(job: BatchExplainer, source: Source, output: Path, progress: bool | None) -> int:
+def explain_file(job: BatchExplainer, source: DataFile, output: Path, progress: bool | None) -> int:
     """Write the explanation of every row of `source`, in order, and return their number."""
     shows_bar = sys.stderr.isatty() if progress is None else progress
     total = source.file.count_rows() if shows_bar else None
     batches, n_rows = source.batches(job.batch_rows), 0
-    # A file of one batch is left to the explainer's own bar, which moves within a call.
+    # A file of one batch uses the explainer's own bar, because this one moves only between batches.
     is_short = total is not None and total <= job.batch_rows
     job.explainer.progress = is_short
     with (
         whole_file(output) as draft,
-        closing(Writer(draft, output.suffix.lower())) as writer,
+        closing(TableWriter(draft, output.suffix.lower())) as writer,
         closing(batches),
         ThreadPoolExecutor(2, "shapquad-files") as pool,
         tqdm(
@@ -46,17 +46,17 @@ def explain_file(job: BatchExplainer, source: Source, output: Path, progress: bo
         ) as bar,
     ):
         # One batch is read ahead and one is written behind, so at most three are held.
-        reading, writing = pool.submit(next, batches, None), None
-        while (batch := reading.result()) is not None:
-            reading = pool.submit(next, batches, None)
+        read, written = pool.submit(next, batches, None), None
+        while (batch := read.result()) is not None:
+            read = pool.submit(next, batches, None)
             table = side_by_side(batch.kept, job(batch.inputs, batch.offset))
-            if writing is not None:
-                writing.result()
-            writing = pool.submit(writer.write, table)
+            if written is not None:
+                written.result()
+            written = pool.submit(writer.write, table)
             n_rows += len(table)
             bar.update(len(table))
-        if writing is not None:
-            writing.result()
+        if written is not None:
+            written.result()
         bar.total = n_rows
     return n_rows
 
@@ -76,7 +76,7 @@ def require_not_an_input(output: Path, inputs: Iterable[Path | None]) -> None:
             )
 
 
-class Writer:
+class TableWriter:
     """A file in the format of `suffix`, with the first table's columns."""
 
     def __init__(self, path: Path, suffix: str) -> None:

@@ -14,8 +14,7 @@ from numpy.typing import NDArray
 
 from shapquad.data import cells
 from shapquad.data.device import is_on_device, on_host
-from shapquad.data.frames import FrameTable
-from shapquad.data.table import ArrayTable, SparseTable, Table
+from shapquad.data.table import ArrayTable, FrameTable, SparseTable, Table
 from shapquad.errors import listing
 from shapquad.releases import require_supported
 

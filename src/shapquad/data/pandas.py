@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Ints
 from shapquad.data import cells
-from shapquad.data.frames import FrameTable
+from shapquad.data.table import FrameTable
 from shapquad.lazy import cached_property
 
 # What using a private of pandas raises once it is gone, or takes other arguments.

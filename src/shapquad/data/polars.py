@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Ints
 from shapquad.data import cells
-from shapquad.data.frames import FrameTable
+from shapquad.data.table import FrameTable
 from shapquad.lazy import cached_property
 
 _FLOATS = frozenset({pl.Float32, pl.Float64})

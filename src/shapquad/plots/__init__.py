@@ -3,9 +3,8 @@
 Matplotlib is imported by the first plot, not by this package.
 """
 
-from shapquad.plots.dependences import dependence
 from shapquad.plots.importance import bar, interaction_heatmap
+from shapquad.plots.scatters import beeswarm, dependence
 from shapquad.plots.single_row import credit_curve, waterfall
-from shapquad.plots.swarms import beeswarm
 
 __all__ = ["bar", "beeswarm", "credit_curve", "dependence", "interaction_heatmap", "waterfall"]

@@ -39,8 +39,7 @@ def bar(
         return style.finish(ax, strengths, "Strongest interactions", strength_label(strengths))
 
     style.require_rows(result, Explanation, Interactions)
-    if output_name is not None or not result.needs_output_name:
-        result = result.single_output(output_name)
+    result = style.chosen_outputs(result, output_name)
     sizes = mean_absolute(result.values).reshape(len(result.feature_names), -1)
     shown, rest = np.split(descending(sizes.sum(axis=1)), [top])
     sizes, outputs = _fit_palette(sizes, result.output_axis or [])
@@ -78,7 +77,7 @@ def _draw(ax: Axes | None, names: Sequence[object], sizes: Floats, outputs: list
     ax.set_xlim(0, 1.14 * longest or 1)
     style.number_ticks(ax, "x")
     if outputs:
-        style.legend(ax, stacks, outputs, loc="upper left", bbox_to_anchor=(1, 1))
+        style.legend(ax, stacks, outputs)
     return ax
 
 
@@ -143,8 +142,7 @@ def as_strengths(
     """The strengths to plot: for the named or the obvious output, else summed over all."""
     if not isinstance(result, SubsetStrengths):
         style.require_rows(result, Interactions)
-        if output_name is not None or not result.needs_output_name:
-            result = result.single_output(output_name)
+        result = style.chosen_outputs(result, output_name)
         result = result.strongest(top=None)
     elif output_name is not None and [output_name] != result.output_names:
         raise ValueError(

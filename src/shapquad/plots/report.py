@@ -1,13 +1,17 @@
-"""One HTML file that explains a model on a data set."""
+"""One self-contained HTML file that explains a model on a data set."""
 
 from __future__ import annotations
 
+import base64
+import io
 import math
 import os
-from collections.abc import Hashable, Iterator, Mapping
+import warnings
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
+from html import escape
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,15 +21,17 @@ from shapquad.errors import AdditivityError
 from shapquad.explainer import Explainer
 from shapquad.files import whole_file
 from shapquad.indices import Index, Shapley
-from shapquad.plots import page, style
-from shapquad.plots.dependences import dependence
+from shapquad.plots import style
 from shapquad.plots.importance import bar, interaction_heatmap
+from shapquad.plots.scatters import beeswarm, dependence, drawn_rows
 from shapquad.plots.single_row import waterfall
-from shapquad.plots.swarms import beeswarm, drawn_rows
 from shapquad.results import display, selection
 from shapquad.results.explanation import Explanation, total_name
 from shapquad.results.feature_data import own_columns
 from shapquad.results.value_arrays import descending, mean_absolute
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _SHAPLEY = Shapley()
 _GAMES = {
@@ -42,6 +48,23 @@ _MAX_WATERFALLS = 200
 _PAIRS = 1_000
 # Pairs are measured on 1,000 rows up to 45 features. With more, on fewer rows, but at least 20.
 _PAIR_ROWS, _FEWEST_PAIR_ROWS, _PAIR_VALUES = 1_000, 20, 1_000_000
+# Should any markup ever slip through, the browser still runs no script and fetches nothing.
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff;
+  max-width: 1160px; margin: 2.5rem auto; padding: 0 1.5rem; overflow-wrap: anywhere }
+h1 { font-size: 1.9rem; line-height: 1.2 }
+h2 { font-size: 1.3rem; margin: 2.5rem 0 .4rem; padding-top: 1rem; border-top: 1px solid #ddd;
+  break-after: avoid }
+p { max-width: 50rem; margin: .4rem 0; color: #444 }
+.caveat { padding: .6rem 1rem; margin: 1rem 0; border-left: 4px solid #D55E00; background: #fdf2e9 }
+dl { display: grid; grid-template-columns: max-content 1fr; gap: .3rem 1.5rem; max-width: 56rem }
+dt { color: #595959 }
+dd { margin: 0 }
+.pictures { display: grid; gap: 1.5rem 2rem; margin-top: 1.2rem; align-items: start;
+  grid-template-columns: repeat(auto-fit, minmax(min(100%, 460px), 1fr)) }
+img { width: 100%; max-width: 720px; break-inside: avoid }
+"""
 
 
 def report(
@@ -92,11 +115,10 @@ def report(
             )
     with whole_file(path) as draft, style.detached_figures():
         explanation = explainer(table, index, y=y, offset=offset, sparse=is_sparse(X))
-        if output_name is not None or not explanation.needs_output_name:
-            explanation = explanation.single_output(output_name)
+        explanation = style.chosen_outputs(explanation, output_name)
         parts = [
-            *map(page.caveat, display.caveats(explanation)),
-            page.facts(_facts(explainer, explanation, about or {}).items()),
+            *map(_html_caveat, display.caveats(explanation)),
+            _html_facts(_facts(explainer, explanation, about or {}).items()),
             *_feature_sections(explanation, top),
         ]
         if interaction_rows is None:
@@ -110,7 +132,7 @@ def report(
             parts.append(_interaction_section(explainer, table.rows(sample), explanation, per_row))
         if rows is None or len(rows):
             parts.append(_row_section(explanation, rows))
-        draft.write_text(page.document(title, parts), encoding="utf-8")
+        draft.write_text(_html_document(title, parts), encoding="utf-8")
     return Path(path)
 
 
@@ -163,15 +185,15 @@ def _feature_sections(explanation: Explanation, top: int) -> Iterator[str]:
     bar_text = "The bars show how far each feature moves the output on average, either way."
     if (outputs := explanation.output_axis) is None:
         pictures = [bar(explanation, top=18), beeswarm(explanation)]
-        yield page.section("Importance", f"{bar_text} {swarm_text}", pictures)
+        yield _html_section("Importance", f"{bar_text} {swarm_text}", pictures)
         yield _dependence_section(explanation, top, "Dependence")
         return
     if len(outputs) > _MAX_OUTPUTS:
         bar_text += f" Below are the {_MAX_OUTPUTS} of {len(outputs)} outputs that move most."
-    yield page.section("Importance", bar_text, [bar(explanation)])
+    yield _html_section("Importance", bar_text, [bar(explanation)])
     for position in _leading_outputs(explanation):
         shown = explanation.take(outputs=position)
-        yield page.section(f"Effects: {outputs[position]}", swarm_text, [beeswarm(shown)])
+        yield _html_section(f"Effects: {outputs[position]}", swarm_text, [beeswarm(shown)])
         yield _dependence_section(shown, top, f"Dependence: {outputs[position]}")
 
 
@@ -190,7 +212,7 @@ def _dependence_section(explanation: Explanation, top: int, heading: str) -> str
         text += " Groups of columns have no one value, and are left out."
     singles = (explanation.take(features=feature) for feature in features)
     pictures = (dependence(single, single.feature_names[0]) for single in singles)
-    return page.section(heading, text, pictures)
+    return _html_section(heading, text, pictures)
 
 
 def _interaction_section(
@@ -204,9 +226,9 @@ def _interaction_section(
     except AdditivityError:
         raise
     except ValueError as refusal:
-        return page.section(heading, f"Not computed. {refusal}")
+        return _html_section(heading, f"Not computed. {refusal}")
     if not pairs.strengths.any():
-        return page.section(heading, "No two features interact in these rows.")
+        return _html_section(heading, "No two features interact in these rows.")
     if len(pairs.output_names or []) == 1:
         # A binary classifier's pairs are as strong for one class as for the other.
         pairs = replace(pairs, output_names=explanation.output_names)
@@ -214,7 +236,7 @@ def _interaction_section(
     if sample.n_rows < len(explanation):
         text += f", in a sample of {sample.n_rows:,} of the {len(explanation):,} rows"
     pictures = [bar(pairs, top=12), interaction_heatmap(pairs, top=8)]
-    return page.section(heading, f"{text}.", pictures)
+    return _html_section(heading, f"{text}.", pictures)
 
 
 def _row_section(explanation: Explanation, rows: Ints | None) -> str:
@@ -234,4 +256,61 @@ def _row_section(explanation: Explanation, rows: Ints | None) -> str:
         shown = selection.pick(outputs, _leading_outputs(explanation))
         cases = [(row, name) for row in rows for name in shown]
     pictures = (waterfall(explanation, row, output_name=name) for row, name in cases)
-    return page.section("Single rows", text, pictures)
+    return _html_section("Single rows", text, pictures)
+
+
+def _html_document(title: str, parts: Iterable[str]) -> str:
+    """A whole page around parts that are HTML already."""
+    body = "\n".join(parts)
+    return f"""<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{escape(display.printable(title))}</title>
+<style>{_STYLE}</style>
+</head>
+<body>
+<h1>{display.html_text(title)}</h1>
+{body}
+</body>
+</html>
+"""
+
+
+def _html_section(heading: str, text: str, pictures: Iterable[Axes] = ()) -> str:
+    """A heading, a paragraph and a grid of plots. Like all parts of the page, it escapes text."""
+    images = "\n".join(map(_html_image, pictures))
+    return (
+        f"<section><h2>{display.html_text(heading)}</h2><p>{display.html_text(text)}</p>\n"
+        f'<div class="pictures">{images}</div></section>'
+    )
+
+
+def _html_facts(items: Iterable[tuple[str, object]]) -> str:
+    """A list of terms and what they are."""
+    pairs = (
+        f"<dt>{display.html_text(term)}</dt><dd>{display.html_text(fact)}</dd>"
+        for term, fact in items
+    )
+    return f"<dl>{''.join(pairs)}</dl>"
+
+
+def _html_caveat(text: str) -> str:
+    """A paragraph that cannot be overlooked."""
+    return f'<p class="caveat">{display.html_text(text)}</p>'
+
+
+def _html_image(ax: Axes) -> str:
+    from matplotlib import rc_context
+
+    # Text stays text, so the browser's fonts supply the letters that Matplotlib's font lacks.
+    settings: Any = {"svg.fonttype": "none", "svg.hashsalt": "shapquad", "svg.image_inline": True}
+    picture = io.BytesIO()
+    with rc_context(settings), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        ax.figure.figure.savefig(picture, format="svg", dpi=150, metadata={"Date": None})
+    source = base64.b64encode(picture.getvalue()).decode()
+    description = escape(ax.get_title("left").replace("\n", " "))
+    return f'<img alt="{description}" src="data:image/svg+xml;base64,{source}">'

@@ -106,7 +106,7 @@ def credit_curve(
         for area, text in zip(areas[drawn], texts, strict=True)
     ]
     title = f"{display.index_name(shown.index)} value"
-    style.legend(ax, lines, names, title, loc="upper left", bbox_to_anchor=(1, 1))
+    style.legend(ax, lines, names, title)
     ax.set_xlim(0, 1)
     style.y_label(ax, "Marginal credit", shown)
     return style.finish(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -60,6 +60,12 @@ def require_rows(result: object, *kinds: type[Result]) -> None:
         )
     if not len(result) or not result.feature_names:
         raise ValueError("There is nothing to plot: the result has no rows or no features.")
+
+
+def chosen_outputs(result: Shown, output_name: Hashable | None) -> Shown:
+    """The result for the named or the obvious output, or else with all of its outputs."""
+    keeps_all = output_name is None and result.needs_output_name
+    return result if keeps_all else result.single_output(output_name)
 
 
 def one_row(result: Shown, row: int) -> tuple[Shown, str]:
@@ -168,7 +174,8 @@ def write_beside(ax: Axes, text: str, x: float, y: float, **options: Any) -> Non
 def legend(
     ax: Axes, handles: Sequence[Any], names: Sequence[str], title: str = "", **options: Any
 ) -> None:
-    """A frameless legend whose names stay plain text."""
+    """A frameless legend, by default to the right of `ax`, whose names stay plain text."""
+    options = {"loc": "upper left", "bbox_to_anchor": (1, 1)} | options
     options |= {"frameon": False, "fontsize": 9, "alignment": "left"}
     # Named afterwards, because Matplotlib may drop a label that starts with an underscore.
     box = ax.legend(handles, ["name"] * len(handles), **options)

@@ -11,7 +11,7 @@ import numpy as np
 
 from shapquad.data.cells import objects
 from shapquad.lazy import cached_property
-from shapquad.results import display, frame_export
+from shapquad.results import display, export
 
 _SHOWN_LEAVES = 20
 _SHOWN_FEATURES = 8
@@ -107,9 +107,7 @@ class Audit:
             "conditions": objects(paths),
             "reached": np.array(reached),
         }
-        return frame_export.make_frame(
-            [*leading.items(), *zip(titles, columns, strict=True)], self.data
-        )
+        return export.make_frame([*leading.items(), *zip(titles, columns, strict=True)], self.data)
 
     def __repr__(self) -> str:
         used = self._used_features()

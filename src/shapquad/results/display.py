@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from html import escape
 from typing import Any, Protocol
 
+from shapquad.arrays import Floats
 from shapquad.indices import Banzhaf, BetaShapley, Index
 
 # The rows of a printout's table, and the width of a cell in a terminal.
@@ -109,6 +110,15 @@ class Displayed:
             f'<div class="tex2jax_ignore mathjax_ignore"><p><b>{printout.title}</b>{lines}</p>'
             f"{html_table(printout.table)}</div>"
         )
+
+
+def ranking_table(heading: str, names: Sequence[object], sizes: Floats) -> list[tuple[str, str]]:
+    """A printout's table of the first few names and their sizes, which are in descending order."""
+    shown = zip(names[:PRINTED_ROWS], sizes, strict=False)
+    table = [(str(name), rounded(size, like=sizes[0])) for name, size in shown]
+    if len(sizes) > PRINTED_ROWS:
+        table.append((f"... and {len(sizes) - PRINTED_ROWS:,} more", ""))
+    return [(heading, "mean |value|"), *table]
 
 
 def html_text(text: object) -> str:

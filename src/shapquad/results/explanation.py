@@ -17,18 +17,18 @@ from shapquad.data.convert import as_dense
 from shapquad.memory import require_memory
 from shapquad.results import display
 from shapquad.results.display import PRINTED_ROWS, Printout
-from shapquad.results.feature_data import describe_cells, read_cells
-from shapquad.results.frame_export import (
+from shapquad.results.export import (
     columns_by_output,
     distinct_columns,
     frame_library,
     long_entries,
     make_frame,
     name_column,
+    shap_explanation,
 )
+from shapquad.results.feature_data import describe_cells, read_cells
 from shapquad.results.result import Result
 from shapquad.results.selection import Positions, pick, require_count
-from shapquad.results.shap_export import shap_explanation
 from shapquad.results.value_arrays import (
     descending,
     largest_per_row,
@@ -194,15 +194,9 @@ class Explanation(Result):
             printout.table = self.single_output()._row_table()
         elif len(self):
             sizes = self.mean_absolute_values
-            printout.table = [("feature", "mean |value|")] + [
-                (
-                    str(self.feature_names[feature]),
-                    display.rounded(sizes[feature], like=sizes.max()),
-                )
-                for feature in descending(sizes)[:PRINTED_ROWS]
-            ]
-            if len(sizes) > PRINTED_ROWS:
-                printout.table.append((f"... and {len(sizes) - PRINTED_ROWS:,} more", ""))
+            order = descending(sizes)
+            names = pick(self.feature_names, order[:PRINTED_ROWS])
+            printout.table = display.ranking_table("feature", names, sizes[order])
         if printout.table:
             printout.lines += self._outputs_in_table()
         return printout

@@ -11,10 +11,9 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.memory import require_memory
-from shapquad.results import display, frame_export, selection
+from shapquad.results import display, export, selection
 from shapquad.results.display import Printout
 from shapquad.results.result import Result
-from shapquad.results.shap_export import shap_explanation
 from shapquad.results.strengths import SubsetStrengths, member_columns, name_subsets, subset_title
 from shapquad.results.value_arrays import descending, mean_absolute, row_blocks
 
@@ -121,21 +120,21 @@ class Interactions(Result):
         """
         if not long:
             titles = map(subset_title, self.subset_names)
-            wide = frame_export.columns_by_output(titles, self.values, self)
-            return frame_export.make_frame(wide, self.data, self.row_index)
-        (rows, subsets, *outputs), values = frame_export.long_entries(self.values)
+            wide = export.columns_by_output(titles, self.values, self)
+            return export.make_frame(wide, self.data, self.row_index)
+        (rows, subsets, *outputs), values = export.long_entries(self.values)
         lines = [
             ("row", rows),
             *member_columns(self.subsets, self.feature_names, self.order, subsets),
         ]
         if self.output_axis is not None:
-            lines.append(("output_name", frame_export.name_column(self.output_axis)[outputs[0]]))
+            lines.append(("output_name", export.name_column(self.output_axis)[outputs[0]]))
         labels = None if self.row_index is None else self.row_index[rows]
-        return frame_export.make_frame([*lines, ("value", values)], self.data, labels)
+        return export.make_frame([*lines, ("value", values)], self.data, labels)
 
     def to_shap(self) -> Any:
         """A shap.Explanation of `to_matrix()`."""
-        return shap_explanation(self, self.to_matrix())
+        return export.shap_explanation(self, self.to_matrix())
 
     def _printout(self) -> Printout:
         printout = super()._printout()

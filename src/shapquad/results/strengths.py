@@ -11,7 +11,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints
 from shapquad.data.cells import objects
 from shapquad.indices import Index
-from shapquad.results import display, frame_export
+from shapquad.results import display, export
 from shapquad.results.display import PRINTED_ROWS, Displayed, Printout
 
 
@@ -55,22 +55,15 @@ class SubsetStrengths(Displayed):
     def to_frame(self) -> Any:
         """A frame of "feature_1", "feature_2", ... and "strength"."""
         members = member_columns(self.subsets, self.feature_names, self.order, np.arange(len(self)))
-        return frame_export.make_frame([*members, ("strength", self.strengths)])
+        return export.make_frame([*members, ("strength", self.strengths)])
 
     def _printout(self) -> Printout:
-        like = self.strengths.max(initial=0.0)
         shown = name_subsets(self.subsets[:PRINTED_ROWS], self.feature_names)
-        table = [("subset", "mean |value|")] + [
-            (subset_title(names), display.rounded(strength, like=like))
-            for names, strength in zip(shown, self.strengths, strict=False)
-        ]
-        if len(self) > PRINTED_ROWS:
-            table.append((f"... and {len(self) - PRINTED_ROWS:,} more", ""))
         return Printout(
             f"SubsetStrengths of {display.count(len(self), 'subset')} of size {self.order}, "
             f"over {display.count(self.n_rows, 'row')}",
             [f"{display.index_name(self.index)}: {display.measure(self)}", *display.caveats(self)],
-            table,
+            display.ranking_table("subset", list(map(subset_title, shown)), self.strengths),
         )
 
 
