@@ -101,7 +101,7 @@ def test_memory_beyond_the_result_does_not_grow_with_the_rows(monkeypatch):
         held = found.values.nbytes + found.base_values.nbytes + found.data.nbytes
         extra.append(tracemalloc.get_traced_memory()[1] - held)
         tracemalloc.stop()
-    assert extra[2] < 1.5 * extra[1]
+    assert extra[2] < extra[1] + len(rows)  # under a byte a row
 
 
 def test_progress_is_shown_on_request_and_not_in_a_pipe(capsys, monkeypatch):
