@@ -1,4 +1,4 @@
-"""Compiles each kernel for the very types that the explainer launches it with. Needs no GPU.
+"""Compiles each loop for the very types that the explainer launches it with. Needs no GPU.
 
 Host arrays stand in for device arrays, and nothing runs. With `pytest -s`, it prints the registers
 and local memory that each takes on an H100.
@@ -40,21 +40,21 @@ class CallersArray:
 def assemble(ptx, folder):
     """The report of the assembler that comes with the extra."""
     found = [file for file in files("nvidia-cuda-nvcc-cu12") if file.stem == "ptxas"]
-    (folder / "kernel.ptx").write_text(ptx)
-    command = [found[0].locate(), "-v", "-arch=sm_90", "kernel.ptx"]
+    (folder / "loop.ptx").write_text(ptx)
+    command = [found[0].locate(), "-v", "-arch=sm_90", "loop.ptx"]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
 
 
 @pytest.fixture
 def compiled(monkeypatch, tmp_path):
-    """The names of the kernels that have been launched, once for each specialisation."""
+    """The names of the loops that have been launched, once for each specialisation."""
     names = {}
 
-    def compile_instead(kernel, n_rows, n_parts, *arguments):
-        signature = tuple(kernel.typeof_pyval(argument) for argument in arguments)
-        if (kernel, signature) in names:
+    def compile_instead(loop, n_rows, n_parts, *arguments):
+        signature = tuple(loop.typeof_pyval(argument) for argument in arguments)
+        if (loop, signature) in names:
             return
-        ptx, _ = cuda.compile_ptx(kernel.py_func, signature, cc=H100, abi="numba")
+        ptx, _ = cuda.compile_ptx(loop.py_func, signature, cc=H100, abi="numba")
         assert ".entry" in ptx
         assert "atom." not in ptx
         report = assemble(ptx, tmp_path)
@@ -62,8 +62,8 @@ def compiled(monkeypatch, tmp_path):
             int(re.search(rf"(\d+) {what}", report)[1])
             for what in ("registers", "bytes stack frame", "bytes spill stores")
         )
-        fixed = [cell.cell_contents for cell in kernel.py_func.__closure__ or ()]
-        print(kernel.py_func.__name__, *fixed, f"{registers} registers, {local} bytes local")
+        fixed = [cell.cell_contents for cell in loop.py_func.__closure__ or ()]
+        print(loop.py_func.__name__, *fixed, f"{registers} registers, {local} bytes local")
         assert spilled == 0
         if fixed:  # the budget for local memory is enough, and close
             _, n_levels, width = fixed
@@ -71,7 +71,7 @@ def compiled(monkeypatch, tmp_path):
         else:
             assert local == 0
         assert registers * launching.THREADS_PER_BLOCK <= 2**16  # or else it cannot be launched
-        names[kernel, signature] = kernel.py_func.__name__
+        names[loop, signature] = loop.py_func.__name__
 
     card = SimpleNamespace(compute_capability=H100)
     monkeypatch.setattr(dispatcher, "get_current_device", lambda: card)

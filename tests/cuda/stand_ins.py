@@ -1,6 +1,6 @@
 """What the simulator lacks: arrays with the CUDA array interface, several cards, and their memory.
 
-Host memory plays the cards' memory. A kernel that is given an array of another card fails.
+Host memory plays the cards' memory. A loop that is given an array of another card fails.
 """
 
 import os
@@ -37,7 +37,7 @@ class Card:
     """Holds 1,000 threads.
 
     Attributes:
-        launches: The name and the arguments of each kernel that has run here.
+        launches: The name and the arguments of each loop that has run here.
     """
 
     MULTIPROCESSOR_COUNT, MAX_THREADS_PER_MULTIPROCESSOR = 10, 100
@@ -91,11 +91,11 @@ def simulate(patch):
         host = SimpleNamespace(__array_interface__=data.__cuda_array_interface__, owner=data)
         return cuda.devicearray.FakeCUDAArray(np.asarray(host))
 
-    def checked_run(kernel, *arguments):
-        if not kernel._device:
+    def checked_run(loop, *arguments):
+        if not loop._device:
             machine.require_own(arguments)
-            machine.current.launches.append((kernel.fn.__name__, arguments))
-        return run(kernel, *arguments)
+            machine.current.launches.append((loop.fn.__name__, arguments))
+        return run(loop, *arguments)
 
     patch.setattr(FakeCUDAKernel, "__call__", checked_run)
     patch.setattr(cuda, "gpus", machine)

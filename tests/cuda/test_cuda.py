@@ -72,7 +72,7 @@ def test_the_gpu_agrees_with_the_cpu():
 
 
 @needs_extra
-def test_every_kernel_compiles():
+def test_every_loop_compiles():
     run_checks("compilation")
 
 

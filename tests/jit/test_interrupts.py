@@ -69,7 +69,7 @@ def test_the_call_after_an_interrupted_one_works(place, compiles, tmp_path):
         "sq.explain(stump, [1])",
         "sq.explain(sq.ProductModel(np.eye(3), np.ones(3)), np.eye(3))",
         "sq.product_game([2, 3])",
-        "from shapquad.core import paths; paths.goes_left(stump, np.ones((1, 1)))",
+        "from shapquad.trees import paths; paths.goes_left(stump, np.ones((1, 1)))",
     ],
 )
 def test_no_way_in_sets_numba_up_on_the_thread_that_gets_signals(call):

@@ -8,7 +8,7 @@ from typing import Any
 
 from numba import cuda
 
-from shapquad.jit.compiling import in_numpy, with_primitives
+from shapquad.jit.compiling import with_primitives
 from shapquad.jit.vector_maths import LEAST_DECAY
 
 device_function = cuda.jit(device=True)
@@ -37,6 +37,3 @@ def for_device(formula: Any) -> Any:
     """An `inlined` formula as a device function."""
     source = with_primitives(formula, fma=fma, select=_select, absolute=abs, decay=_decay)
     return device_function(source)
-
-
-in_python = in_numpy

@@ -10,7 +10,6 @@ import numpy as np
 
 from shapquad import budgets
 from shapquad.arrays import Floats, Matrix
-from shapquad.core.game import Solver
 from shapquad.core.threads import in_steps
 from shapquad.cuda.launching import (
     DeviceArray,
@@ -23,16 +22,8 @@ from shapquad.cuda.launching import (
 )
 from shapquad.cuda.rows import DeviceRows
 from shapquad.data.convert import as_dense
-from shapquad.errors import AdditivityError
 
 _SHARE_OF_FREE_MEMORY = 0.25  # of the card's, for a batch's rows and again for its sums
-# The devices round differently. The CPU's own sums are held to the same by the guard.
-_TOLERANCE = 1e-9
-ROWS_TO_CHECK = 2  # as many as the CPU solves without setting up blocks
-
-
-def refusal(what: str) -> ValueError:
-    return ValueError(f'device="cuda" does not cover {what}. Use device="cpu".')
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,47 +70,3 @@ def run_steps(
 
 def _columns(rows: Matrix) -> DeviceArray:
     return rows.columns() if isinstance(rows, DeviceRows) else upload(as_dense(rows).T, np.float64)
-
-
-class DeviceSolver(Solver):
-    """Solves on the device what `on_cpu` solves.
-
-    Adding up says nothing of interactions or of other indices than Shapley's, so as part of the
-    guard, the first and the last row of its first chunk are also compared with `on_cpu`.
-    """
-
-    def __init__(
-        self,
-        run: Callable[[Matrix, Floats | None], Floats],
-        on_cpu: Solver,
-        magnitude: Floats,
-        is_guarded: bool,
-    ) -> None:
-        self._run, self._on_cpu, self._magnitude = run, on_cpu, magnitude
-        self.subsets, self._is_due = on_cpu.subsets, is_guarded
-
-    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
-        shape = (rows.shape[0], len(self.subsets), len(self._magnitude))
-        values = self._run(rows, pair_weights).reshape(shape)
-        if self._is_due and values.size:
-            sample = np.linspace(0, len(values) - 1, ROWS_TO_CHECK).astype(np.int64)
-            weights = None if pair_weights is None else pair_weights[sample]
-            self._compare(values[sample], rows[sample], weights)
-            self._is_due = False
-        return values
-
-    def error_bound(self, rows: Matrix) -> float:
-        return self._on_cpu.error_bound(rows)
-
-    def _compare(self, values: Floats, rows: Matrix, pair_weights: Floats | None) -> None:
-        expected = self._on_cpu.solve(rows, pair_weights)
-        # Each device may take its own rule, within the bound.
-        slack = 2 * self.error_bound(rows)
-        if pair_weights is not None:
-            slack *= abs(pair_weights).sum(axis=1).max()
-        gaps = abs(values - expected)
-        if not (gaps <= _TOLERANCE * (self._magnitude + abs(expected).max()) + slack).all():
-            raise AdditivityError(
-                f"The GPU's values differ from the CPU's by up to {gaps.max():.3g}. Use "
-                f'device="cpu", and please report it, with the card and numba-cuda\'s version.'
-            )
