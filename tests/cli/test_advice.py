@@ -153,7 +153,7 @@ def test_group(advice, monkeypatch):
     X, model = loans()[FEATURES], fitted("xgboost")
     X.to_parquet("data.parquet")
     X[:9].to_parquet("background.parquet")
-    allow_only(24 * 2**2, "trees.terms", monkeypatch)  # enough for two players
+    allow_only(24 * 2**2, "trees.soft_tree", monkeypatch)  # enough for two players
     arguments = saved("xgboost"), "data.parquet", "--background", "background.parquet"
     [words] = advice(r"--\w+", *arguments)
     result = explained(*arguments, *words, "Rest=Loan amount,Job,Branch,Grade")

@@ -57,7 +57,9 @@ def test_stored_results_are_what_they_would_be_today(release):
 
 def assert_same(stored, fresh):
     assert type(stored) is type(fresh)
-    assert repr(stored) == repr(fresh)
+    # The stored arrays are printed on both sides, since -1.175 may round either way.
+    arrays = {name: own for name, own in vars(stored).items() if isinstance(own, np.ndarray)}
+    assert repr(stored) == repr(dataclasses.replace(fresh, **arrays))
     for field in dataclasses.fields(fresh):
         ours, theirs = getattr(fresh, field.name), getattr(stored, field.name)
         if isinstance(ours, np.ndarray):
