@@ -28,7 +28,7 @@ from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import shapquad as sq
-from shapquad import memory
+from shapquad import budgets, memory
 from tests import twins
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -388,8 +388,7 @@ def test_another_interface_for_what_is_not_trees():
 def little_memory(n_bytes):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(memory, "_ALWAYS_FITS", 0)
-        patch.setattr(memory, "usable_bytes", lambda: n_bytes)
-        patch.setattr(memory, "_WORKING_ROOM", 0)
+        patch.setattr(memory, "usable_bytes", lambda: n_bytes + budgets.WORKING_BYTES)
         yield
 
 

@@ -281,7 +281,7 @@ def _no_rows(n_columns: int) -> Table:
 
 
 def _require_own_names(reading: Reading, names: tuple[Hashable, ...]) -> None:
-    if tuple(map(reading.spell_name, names)) != reading.input_names:
+    if tuple(map(reading.inputs.spell_name, names)) != reading.input_names:
         raise ValueError(
             "feature_names is for a model without column names, but this one was fitted with "
             "other names. Leave it out."

@@ -160,7 +160,8 @@ def test_changing_a_result_leaves_the_explainer_as_it_was():
 
 def test_a_combination_shares_its_value_equally():
     plain = sq.read_model(TREES)
-    reading = replace(plain, sources=np.array([0, 1, 2, 3, 5]), combinations=((0, 4),))
+    inputs = replace(plain.inputs, sources=np.array([0, 1, 2, 3, 5]), combinations=((0, 4),))
+    reading = replace(plain, inputs=inputs)
     found = sq.explain(replace(reading, inexact_reason="shared"), FRAME)
     expected = VALUES + VALUES[:, 4:] * [0.5, 0, 0, 0, -0.5]
     np.testing.assert_allclose(found.values, expected, atol=1e-13)

@@ -39,7 +39,8 @@ def test_a_file_reads_as_its_model(tmp_path, policy, format):
     from_file, live = read_file(path), read(model)
     assert_predicts(model, ROWS, read_from=from_file)
     assert_close(np.sort(from_file.form.cover), np.sort(live.form.cover))  # nodes may move
-    for field in ("input_names", "classes", "link", "combinations", "inexact_reason"):
+    assert from_file.inputs.combinations == live.inputs.combinations
+    for field in ("input_names", "classes", "link", "inexact_reason"):
         assert getattr(from_file, field) == getattr(live, field)
 
 

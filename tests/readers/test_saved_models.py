@@ -119,7 +119,7 @@ def test_lockstep_parsing_equals_parsing_one_by_one():
         ubjson.loads(export, key)["learner"]["gradient_booster"]["model"]["trees"]
         for key in ("trees", "nothing")
     )
-    slow = ubjson.as_columns(slow)
+    slow = ubjson.as_fields(slow)
     assert fast.keys() == slow.keys()
     for field, column in fast.items():
         np.testing.assert_array_equal(column.values, slow[field].values)

@@ -92,6 +92,8 @@ class ColumnEncoder(Encoder):
         allows_all = self.allows_nan and self.allows_infinity and self.allows_negative
         is_checked = self.refuses_sparse_nan or not allows_all
         numbers = self._checked_inputs(table, dtype, recodings) if is_checked else None
+        if self.keeps_sparse and numbers is not None:
+            return numbers
         if self.keeps_sparse and isinstance(table, SparseTable):
             return table.native.astype(dtype, copy=False)
         if recodings:
@@ -99,7 +101,7 @@ class ColumnEncoder(Encoder):
         elif numbers is None:
             columns = table.numbers(self.sources, dtype, self.absent)
         else:
-            columns = numbers if self.keeps_sparse else numbers[:, self.sources]
+            columns = numbers[:, self.sources]
         if dtype is not self.dtype:
             columns = columns.astype(self.dtype)
         if not math.isnan(self.marker):

@@ -17,7 +17,8 @@ from shapquad.models.schemas import InputSchema, OutputSchema
 _INPUT_KEYWORDS = {
     "n_inputs": "count",
     "input_names": "names",
-    **{name: name for name in ("encode", "sources", "spell_name", "labels", "combinations")},
+    "encode": "encode",
+    "sources": "sources",
 }
 _OUTPUT_KEYWORDS = {
     "output_names": "names",
@@ -81,7 +82,7 @@ class Reading:
         )
 
     def __getattr__(self, name: str) -> Any:
-        """Each keyword can be read back."""
+        """Users can read each keyword back. Our own code reads the schemas."""
         if name in _INPUT_KEYWORDS:
             return getattr(self.inputs, _INPUT_KEYWORDS[name])
         if name in _OUTPUT_KEYWORDS:

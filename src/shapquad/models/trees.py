@@ -187,6 +187,12 @@ class TreeEnsemble(Form):
         if not np.isfinite(self.base_value).all():
             raise ValueError("base_value must be finite.")
 
+    @classmethod
+    def constant(cls, base_value: ArrayLike) -> TreeEnsemble:
+        """A model that reads no column, as one empty leaf."""
+        leaf: Any = dict.fromkeys(("right", "feature", "threshold", "value", "cover"), (0,))
+        return cls(left=[LEAF], base_value=base_value, **leaf)
+
     @property
     def n_trees(self) -> int:
         return len(self.tree_output)

@@ -7,7 +7,6 @@ import os
 import re
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from shapquad.models.reading import Reading
 from shapquad.readers import lightgbm, xgboost
@@ -44,7 +43,8 @@ def read(path: str | os.PathLike[str]) -> Reading:
         content = file.read_bytes()
         release = xgboost.saved_by(content)
         with faults_reported(subject, "xgboost", release):
-            document = _parse(content)
+            is_binary = _UBJSON.match(head)
+            document = ubjson.loads(content, "trees") if is_binary else json.loads(content)
             if "learner" in document:
                 return xgboost.read_saved(document, content)
         if "features_info" in document:
@@ -61,10 +61,6 @@ def read(path: str | os.PathLike[str]) -> Reading:
         f"text, or CatBoost's .cbm or JSON. Write it with save_model (not dump_model, nor "
         f"XGBoost's old binary format), or load it yourself and pass the model."
     )
-
-
-def _parse(content: bytes) -> dict[str, Any]:
-    return ubjson.loads(content, "trees") if _UBJSON.match(content) else json.loads(content)
 
 
 def _read_catboost(file: Path) -> Reading:

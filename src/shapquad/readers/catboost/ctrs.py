@@ -93,7 +93,7 @@ class Ctr(NamedTuple):
 
 
 def read_ctrs(records: Records, tables_start: int) -> list[Ctr]:
-    """The CTRs that `records` define, with the tables that follow the model's model."""
+    """The CTRs that `records` define, with the tables that follow the model's trees."""
     tables = _read_tables(records.data, tables_start)
     ctrs = []
     for identity, *settings in zip(

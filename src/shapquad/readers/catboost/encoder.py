@@ -28,7 +28,8 @@ class CatBoostEncoder(Encoder):
     Attributes:
         members: The inputs that share each column's credit.
         mixed_inputs: The inputs that some column reads together with another.
-        float_inputs, label_inputs: The input behind each feature that is read.
+        label_inputs: The input behind each categorical feature that is read.
+        numbers: Reads the inputs of the float features that are read.
         labels: `InputSchema.labels`.
     """
 
@@ -56,7 +57,7 @@ class CatBoostEncoder(Encoder):
             self.members.append(tuple(sorted(members)))
 
         in_keys = [feature for projection in self._ctrs for feature, _ in projection.above]
-        self.float_inputs = {f: features.float_inputs[f] for f in plain + in_keys}
+        self._float_inputs = {f: features.float_inputs[f] for f in plain + in_keys}
         labels = [feature for feature, _ in self._one_hots]
         labels += [feature for projection in self._ctrs for feature in projection.labels]
         labels += [feature for projection in self._ctrs for feature, _ in projection.equal]
@@ -65,20 +66,20 @@ class CatBoostEncoder(Encoder):
             inputs for inputs in map(features.inputs_of, self._ctrs) if len(inputs) > 1
         ]
         self.mixed_inputs = sorted(set().union(*read_together))
-        number_inputs = np.array(list(self.float_inputs.values()), np.int64)
-        self._numbers = ColumnEncoder(number_inputs, np.float32)
+        number_inputs = np.array(list(self._float_inputs.values()), np.int64)
+        self.numbers = ColumnEncoder(number_inputs, np.float32)
 
     def for_floats(self) -> ColumnEncoder | None:
-        return None if self.label_inputs else self._numbers
+        return None if self.label_inputs else self.numbers
 
     def count_direct_columns(self) -> int:
         return self._n_plain
 
     def __call__(self, table: Table) -> Matrix:
-        numbers = self._numbers(table)
+        numbers = self.numbers(table)
         if not self.label_inputs:
             return numbers
-        floats = dict(zip(self.float_inputs, numbers.T, strict=True))
+        floats = dict(zip(self._float_inputs, numbers.T, strict=True))
         labels = {f: _hashed_labels(table, c, self.labels[c]) for f, c in self.label_inputs.items()}
         columns = np.empty((table.n_rows, self._n_columns), np.float32, order="F")
         columns[:, : self._n_plain] = numbers[:, : self._n_plain]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, Ints, starts_of
 from shapquad.models.trees import LEAF
 from shapquad.readers.boosters import check
 from shapquad.readers.catboost.cbm import CbmField, CbmModel
@@ -34,7 +34,7 @@ def read_nodes(model: CbmModel, weights: Floats, n_outputs: int) -> CatBoostNode
     check(
         (sizes >= 0).all()
         and sizes.sum() == len(splits)
-        and np.array_equal(starts, _firsts(sizes)),
+        and np.array_equal(starts, starts_of(sizes)[:-1]),
         "its trees' sizes do not add up",
     )
     steps = model.vector(CbmField.STEPS, _STEP)
@@ -62,7 +62,7 @@ def _oblivious(splits: Ints, depths: Ints, weights: Floats) -> CatBoostNodes:
         "its trees do not match its leaves",
     )
     sizes = (2 << depths) - 1
-    first_node, first_split, first_leaf = _firsts(sizes), _firsts(depths), _firsts(1 << depths)
+    first_node, first_split, first_leaf = map(starts_of, (sizes, depths, 1 << depths))
     left, cover = np.full(sizes.sum(), LEAF), np.empty(sizes.sum())
     split, leaf = np.zeros((2, len(left)), np.int64)
     for depth in np.flatnonzero(np.bincount(depths)).tolist():
@@ -96,8 +96,8 @@ def _non_symmetric(
     is_split = (left_steps > 0) | (right_steps > 0)
     holds_leaf = (left_steps == 0) | (right_steps == 0)
     n_made = is_split.astype(np.int64) + holds_leaf
-    node, n_nodes = _firsts(n_made), n_made.sum()
-    roots, parents = node[_firsts(sizes)], node[is_split]
+    node, n_nodes = starts_of(n_made)[:-1], n_made.sum()
+    roots, parents = node[starts_of(sizes)[:-1]], node[is_split]
     children = np.full((2, n_nodes), LEAF)
     for child, steps in zip(children, (left_steps, right_steps), strict=True):
         child[parents] = (node[stored + steps] + (steps == 0))[is_split]
@@ -117,7 +117,3 @@ def _non_symmetric(
     return CatBoostNodes(
         np.diff(roots, append=n_nodes), children[0], children[1], split, leaf, cover
     )
-
-
-def _firsts(sizes: Ints) -> Ints:
-    return np.cumsum(sizes) - sizes

@@ -71,11 +71,7 @@ def _read_cbm(data: bytes, is_classifier: bool = False) -> Reading:
     encoder, n_inputs = CatBoostEncoder(features, used), len(features.positions)
     combinations = tuple(sorted({members for members in encoder.members if len(members) > 1}))
     combined = {members: n_inputs + number for number, members in enumerate(combinations)}
-    float_inputs, label_inputs = (
-        np.array(list(inputs.values()), np.int64)
-        for inputs in (encoder.float_inputs, encoder.label_inputs)
-    )
-    own_output = _OwnRawValue(data, features.positions, float_inputs, label_inputs, predicted)
+    own_output = _OwnRawValue(data, features.positions, encoder, predicted)
     return Reading(
         form=form,
         inputs=InputSchema(
@@ -169,14 +165,13 @@ class _OwnRawValue:
     Attributes:
         data: The model, in CatBoost's binary format.
         positions: Each input's position in the rows that CatBoost takes.
-        float_inputs, label_inputs: The inputs that the model reads. The others are left at 0.
+        encoder: Knows the inputs that the model reads. The others are left at 0.
         outputs: The columns of CatBoost's prediction that the model has trees for.
     """
 
     data: bytes
     positions: Ints
-    float_inputs: Ints
-    label_inputs: Ints
+    encoder: CatBoostEncoder
     outputs: list[int]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -203,8 +198,9 @@ class _OwnRawValue:
         """A new array, as CatBoost makes the one that it is given read-only."""
         dtype = object if self._model.get_cat_feature_indices() else np.float64
         rows = np.zeros((table.n_rows, self.positions.max(initial=0) + 1), dtype)
-        rows[:, self.positions[self.float_inputs]] = table.numbers(self.float_inputs, np.float64)
-        for column in self.label_inputs.tolist():
+        numeric = self.encoder.numbers.sources
+        rows[:, self.positions[numeric]] = table.numbers(numeric, np.float64)
+        for column in self.encoder.label_inputs.values():
             integers = lost_integers(table, column)
             labels = table.column(column) if integers is None else integers
             # Among objects, CatBoost takes no integer from 2 ** 63, but its text is the same label.

@@ -126,10 +126,8 @@ def read_trees(text: ModelText) -> tuple[TreeEnsemble, Ints, Ints]:
         return merged
 
     def children(field: str) -> Ints:
-        child, first_leaf = (
-            _numbers(trees, field, n_splits, np.int32),
-            np.repeat(n_splits, n_splits),
-        )
+        child = _numbers(trees, field, n_splits, np.int32)
+        first_leaf = np.repeat(n_splits, n_splits)
         check(child < first_leaf, "a split's child does not exist")
         return nodes(np.where(child < 0, first_leaf + ~child, child), LEAF)
 

@@ -70,10 +70,8 @@ def read(model: Any) -> Reading:
         raise unsupported(model, "it is neither a Booster nor one of its scikit-learn wrappers")
     if not booster.num_trees():
         raise not_fitted(model)
-    release = installed("lightgbm")
-    with boosters.faults_reported(
-        f"The export of this {type(model).__name__}", "lightgbm", release
-    ):
+    subject, release = f"The export of this {type(model).__name__}", installed("lightgbm")
+    with boosters.faults_reported(subject, "lightgbm", release):
         return _read_text(_export(booster), release, classes, booster is not model, booster)
 
 
@@ -131,10 +129,8 @@ def _read_text(
     labels = text.labels()
     # A numeric input shows as "[low:high]", a constant one as "none", and any other as its codes.
     categorical = {i: -1 for i, shown in enumerate(ranges) if not shown.startswith(("[", "none"))}
-    truncates, has_band = (
-        treatments == Treatment.WHOLE_PART,
-        treatments == Treatment.ZERO_IS_MISSING,
-    )
+    truncates = treatments == Treatment.WHOLE_PART
+    has_band = treatments == Treatment.ZERO_IS_MISSING
     categorical |= dict.fromkeys(sources[truncates].tolist(), -1)
     categorical |= boosters.highest_codes(form, sources)
     encoder = LightGBMEncoder(

@@ -18,7 +18,7 @@ from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.links import Identity, Link, NoResponse, Normalising, OneVersusRest, Sigmoid
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
-from shapquad.models.trees import LEAF, TreeEnsemble
+from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.combining import add_readings, on_columns
 from shapquad.readers.dispatch import read_model
 from shapquad.readers.refusals import unsupported
@@ -210,9 +210,7 @@ def _averaged_members(model: Any) -> list[Reading]:
 
 def _read_constant(estimator: Any) -> Reading:
     """One-vs-rest puts this in place of a member whose label is always, or never, present."""
-    leaf = TreeEnsemble(
-        left=[LEAF], right=[LEAF], feature=[0], threshold=[0], value=estimator.y_, cover=[1]
-    )
+    leaf = TreeEnsemble.constant(float(estimator.y_[0]))
     inputs = column_inputs(estimator, ColumnEncoder(np.zeros(0, np.int64)))
     own_output = partial(_constant, float(estimator.y_[0]))
     return Reading(form=leaf, inputs=replace(inputs, names=None), own_output=own_output)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,7 @@ def _read_isolation_forest(model: Any) -> Reading:
         inputs_of_trees=model.estimators_features_ if is_subsampled else None,
     )
     assert reading.own_output
-    return replace(reading, own_output=_PathLength(reading.own_output, usual_length))
+    return replace(reading, own_output=partial(_path_length, reading.own_output, usual_length))
 
 
 def _search_length(n_rows: ArrayLike) -> Floats:
@@ -126,10 +127,7 @@ def _search_length(n_rows: ArrayLike) -> Floats:
     return np.where(n > 2, 2 * (np.log(np.maximum(n - 1, 1)) + np.euler_gamma - (n - 1) / n), n - 1)
 
 
-@dataclass(frozen=True)
-class _PathLength:
-    score_samples: Callable[[Table], Any]
-    usual_length: float
-
-    def __call__(self, table: Table) -> Floats:
-        return -self.usual_length * np.log2(-self.score_samples(table))
+def _path_length(
+    score_samples: Callable[[Table], Any], usual_length: float, table: Table
+) -> Floats:
+    return -usual_length * np.log2(-score_samples(table))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import combinations
 from typing import Any
 
@@ -14,8 +15,9 @@ from numpy.typing import DTypeLike
 
 from shapquad.arrays import Floats, Matrix, starts_of
 from shapquad.data import Table, as_table, is_sparse
+from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import NoResponse
-from shapquad.models.products import LinearModel, ProductModel
+from shapquad.models.products import KERNEL_NAMES, LinearModel, ProductModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.readers.refusals import no_reader, not_fitted, unsupported
@@ -29,12 +31,13 @@ from shapquad.readers.sklearn.estimators import (
     numeric_reading,
     pair_names,
 )
-from shapquad.readers.sklearn.kernel_sums import KernelProduct, expand_kernel, not_a_product
 
 _EPSILON = float(np.finfo(np.float64).eps)
-# Errors in a kernel's value: what the guard allows in float64, and about what it does in float32.
+# The errors in a kernel's value that the guard tolerates in float64 and, roughly, in float32.
 _HARMLESS_KERNEL_ERROR, _MOST_KERNEL_ERROR = 1e-10, 1e-5
 _MOST_OUTPUT_ERROR = 1e-6  # as a share of the outputs: a float32 model is no better
+# Each product costs as much to explain as a whole model, and powers of sums multiply their number.
+_MOST_PRODUCTS = 256
 
 
 def read(model: Any) -> Reading:
@@ -52,7 +55,7 @@ def read(model: Any) -> Reading:
 
 def _read_support_vector_machine(model: Any, kind: str) -> Reading:
     if model.kernel not in ("rbf", "linear"):
-        raise not_a_product(model, model.kernel, '"rbf" or "linear"')
+        raise _not_a_product(model, model.kernel, '"rbf" or "linear"')
     dual = model.dual_coef_.toarray() if is_sparse(model.dual_coef_) else model.dual_coef_
     is_regression = kind.endswith("SVR")
     method = "predict" if is_regression else "decision_function"
@@ -100,9 +103,9 @@ def _read_kernel_ridge(model: Any) -> Reading:
         gamma = 1 / centres.shape[1] if model.gamma is None else model.gamma
         form = ProductModel(centres, coefficients, model.kernel, gamma=gamma)
     elif type(model.kernel).__module__.startswith("sklearn.gaussian_process"):
-        form = _sum_of_products(expand_kernel(model, model.kernel), centres, coefficients, 0.0)
+        form = _sum_of_products(model, model.kernel, centres, coefficients, 0.0)
     else:
-        raise not_a_product(model, model.kernel, '"rbf", "laplacian", "chi2" or "linear"')
+        raise _not_a_product(model, model.kernel, '"rbf", "laplacian", "chi2" or "linear"')
     rows_of = as_numbers if is_sparse(centres) else as_dense_numbers
     own_output = MethodOutput(model, "predict", rows_of)
     return replace(
@@ -144,11 +147,10 @@ def _read_process_regressor(model: Any) -> Reading:
     coefficients = model.alpha_ * model._y_train_std
     if coefficients.shape[1:] == (1,):  # `predict` drops the axis of a single target
         coefficients = coefficients[:, 0]
-    products = expand_kernel(model, model.kernel_)
     own_output = MethodOutput(model, "predict", as_dense_numbers)
     # The kernel's constant factors multiply the coefficients, and their sum is k(x, x).
     sizes = coefficients * model.kernel_(model.X_train_[:1], model.X_train_[:1]).item()
-    form = _sum_of_products(products, model.X_train_, coefficients, model._y_train_mean)
+    form = _sum_of_products(model, model.kernel_, model.X_train_, coefficients, model._y_train_mean)
     reason = _cancellation(sizes, own_output, model.X_train_)
     return replace(numeric_reading(model, form, own_output), inexact_reason=reason)
 
@@ -163,31 +165,115 @@ def _read_process_classifier(model: Any) -> Reading:
         )
     process = model.base_estimator_
     coefficients = process.y_train_ - process.pi_
-    products = expand_kernel(model, process.kernel_)
     link = NoResponse("a Gaussian process's probability also depends on its latent variance")
     return numeric_reading(
         model,
-        _sum_of_products(products, process.X_train_, coefficients, 0.0),
-        deepcopy(_LatentMean(process.kernel_, process.X_train_, coefficients)),
+        _sum_of_products(model, process.kernel_, process.X_train_, coefficients, 0.0),
+        deepcopy(partial(_latent_mean, process.kernel_, process.X_train_, coefficients)),
         OutputSchema("latent mean", link, is_classifier=True).with_classes(classes, 1),
     )
 
 
 def _sum_of_products(
-    products: list[KernelProduct], centres: Matrix, coefficients: Floats, intercept: Any
+    model: Any, kernel: Any, centres: Matrix, coefficients: Floats, intercept: Any
 ) -> ProductModel:
+    terms = [product.as_model(centres, coefficients) for product in _expand(model, kernel)]
     nothing = ProductModel(centres[:0], coefficients[:0], intercept=intercept)
-    terms = [product.as_model(centres, coefficients) for product in products]
     return reduce(operator.add, terms, nothing)
 
 
+def _latent_mean(kernel: Any, centres: Floats, coefficients: Floats, table: Table) -> Floats:
+    """Uses the library's kernel, since its public method also finds the variance, in cubic time."""
+    return coefficients @ kernel(centres, as_dense_numbers(table))
+
+
 @dataclass(frozen=True, eq=False)
-class _LatentMean:
-    """The latent mean by the library's kernel. The public method adds a cubic-time variance."""
+class _KernelProduct:
+    """scale * the product of the named kernels, whose gammas are the rows of `rates`."""
 
-    kernel: Any
-    centres: Floats
-    coefficients: Floats
+    scale: float
+    rates: Floats
 
-    def __call__(self, table: Table) -> Floats:
-        return self.coefficients @ self.kernel(self.centres, as_dense_numbers(table))
+    def as_model(self, centres: Matrix, coefficients: Floats) -> ProductModel:
+        weights = self.scale * coefficients
+        kinds = np.flatnonzero(self.rates.any(axis=1))
+        if len(kinds) == 0:
+            return ProductModel(centres[:0], weights[:0], intercept=weights.sum(axis=0))
+        if len(kinds) == 1:
+            return ProductModel(
+                centres, weights, KERNEL_NAMES[kinds[0]], gamma=self.rates[kinds[0]]
+            )
+        return ProductModel(centres, weights, self._mixed_factors)
+
+    def _mixed_factors(self, row: Floats, centres: Floats) -> Floats:
+        rbf, laplacian, chi2 = self.rates
+        gap, both = np.abs(row - centres), row + centres
+        return np.exp(-gap * (laplacian + gap * (rbf + chi2 / np.where(both > 0, both, 1.0))))
+
+
+def _expand(model: Any, kernel: Any) -> list[_KernelProduct]:
+    """The products that add up to `kernel` between new rows and training rows."""
+    # We go by the exact class, since `isinstance` would take a Matern for an RBF.
+    is_own = type(kernel).__module__.startswith("sklearn.")
+    kind = type(kernel).__name__ if is_own else None
+    if kind == "WhiteKernel":  # it adds only to the training covariance
+        return []
+    if kind == "ConstantKernel":
+        return [_KernelProduct(float(kernel.constant_value), _rates(model, "rbf", 0.0))]
+    if kind == "RBF" or (kind == "Matern" and kernel.nu == math.inf):
+        lengths = np.asarray(kernel.length_scale, np.float64).ravel()
+        return [_KernelProduct(1.0, _rates(model, "rbf", 0.5 / lengths**2))]
+    if kind == "PairwiseKernel" and kernel.metric in KERNEL_NAMES:
+        return [_KernelProduct(1.0, _rates(model, kernel.metric, kernel.gamma))]
+    if kind == "Sum":
+        return _merged(model, _expand(model, kernel.k1) + _expand(model, kernel.k2))
+    if kind == "Product":
+        return _times(model, _expand(model, kernel.k1), _expand(model, kernel.k2))
+    if kind == "Exponentiation" and kernel.exponent > 0:
+        base, power = _expand(model, kernel.kernel), kernel.exponent
+        if len(base) <= 1:
+            return [_KernelProduct(part.scale**power, part.rates * power) for part in base]
+        if power == int(power):
+            products = base
+            for _ in range(int(power) - 1):
+                products = _times(model, products, base)
+            return products
+    raise _not_a_product(
+        model, kernel, "RBF, ConstantKernel and WhiteKernel, in any sums and products"
+    )
+
+
+def _not_a_product(model: Any, kernel: Any, alternatives: str) -> UnsupportedModelError:
+    """The refusal of a kernel, by name."""
+    name = getattr(kernel, "__name__", None) or repr(kernel)
+    return unsupported(
+        model,
+        f"its kernel {name} is not known to be a product over features",
+        f"Fit it with {alternatives}, or build a sq.ProductModel if the kernel is such a product",
+    )
+
+
+def _rates(model: Any, name: str, gamma: Any) -> Floats:
+    rates = np.zeros((len(KERNEL_NAMES), model.n_features_in_))
+    rates[KERNEL_NAMES.index(name)] = gamma
+    return rates
+
+
+def _times(
+    model: Any, left: list[_KernelProduct], right: list[_KernelProduct]
+) -> list[_KernelProduct]:
+    return _merged(
+        model, [_KernelProduct(a.scale * b.scale, a.rates + b.rates) for a in left for b in right]
+    )
+
+
+def _merged(model: Any, products: list[_KernelProduct]) -> list[_KernelProduct]:
+    """`products`, with those that differ only in scale added up."""
+    by_rates: dict[bytes, _KernelProduct] = {}
+    for product in products:
+        key = product.rates.tobytes()
+        earlier = by_rates[key].scale if key in by_rates else 0.0
+        by_rates[key] = _KernelProduct(earlier + product.scale, product.rates)
+    if len(by_rates) > _MOST_PRODUCTS:
+        raise unsupported(model, f"its kernel expands into more than {_MOST_PRODUCTS} products")
+    return list(by_rates.values())

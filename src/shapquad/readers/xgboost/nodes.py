@@ -80,13 +80,6 @@ def read_trees(
     return form, sources
 
 
-def no_trees(base_value: Floats) -> tuple[TreeEnsemble, Ints]:
-    """A model of no rounds, as one empty leaf."""
-    base = base_value if len(base_value) > 1 else base_value[0]
-    leaf: dict[str, Any] = dict.fromkeys(("right", "feature", "threshold", "value", "cover"), (0,))
-    return TreeEnsemble(left=[LEAF], base_value=base, **leaf), np.zeros(0, np.int64)
-
-
 def first_trees(trees: RecordFields, n_trees: int) -> RecordFields:
     """The fields of the first `n_trees` trees."""
     return {
@@ -98,7 +91,7 @@ def first_trees(trees: RecordFields, n_trees: int) -> RecordFields:
 def check_for_native_loader(trees: RecordFields, n_inputs: int, n_outputs: int) -> None:
     """Refuse what we do not read but XGBoost trusts, so that a corrupt file cannot crash it."""
     sizes = trees["left_children"].counts
-    node = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    node = np.arange(sizes.sum()) - np.repeat(starts_of(sizes)[:-1], sizes)
     check(np.array_equal(trees["id"].values, np.arange(len(sizes))), "trees are misnumbered")
     check(np.array_equal(trees["num_nodes"].values, sizes), "num_nodes is wrong")
     check(trees["num_feature"].values <= n_inputs, "num_feature is wrong")
@@ -181,8 +174,8 @@ def _category_sets(trees: RecordFields, sizes: Ints) -> CategorySets:
     tree = np.repeat(np.arange(len(sizes)), n_sets)
     check((node >= 0) & (node < sizes[tree]) & (n_codes > 0) & (n_codes <= len(code)), fault)
     first_code = np.cumsum(n_codes) - n_codes
-    check(first_code == segment + (np.cumsum(n_tree_codes) - n_tree_codes)[tree], fault)
+    check(first_code == segment + starts_of(n_tree_codes)[tree], fault)
     check(np.bincount(tree, n_codes, len(sizes)) == n_tree_codes, fault)
-    node += (np.cumsum(sizes) - sizes)[tree]
+    node += starts_of(sizes)[tree]
     check(np.diff(node) > 0, fault)
     return CategorySets.from_runs(node, n_codes, code)

@@ -20,6 +20,7 @@ from shapquad.models.links import Softmax
 from shapquad.models.reading import Reading
 from shapquad.models.recoding import Recoding
 from shapquad.models.schemas import InputSchema
+from shapquad.models.trees import TreeEnsemble
 from shapquad.readers import boosters
 from shapquad.readers.boosters import check
 from shapquad.readers.refusals import not_fitted, unsupported
@@ -166,7 +167,8 @@ def _read_document(
         )
         has_lowest = bool((trees["split_conditions"].values == -np.inf).any())
     else:
-        (form, sources), has_lowest = nodes.no_trees(base_value), False
+        form = TreeEnsemble.constant(base_value if len(base_value) > 1 else base_value[0])
+        sources, has_lowest = np.zeros(0, np.int64), False
 
     version = tuple(int(part) for part in document["version"])
     labelled = read_labels(stored.get("cats", _NO_CATEGORIES), version, n_inputs)

@@ -18,9 +18,8 @@ from shapquad.data import ArrayTable, FrameTable, Table, as_table
 from shapquad.data.cells import objects
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.encoders import ColumnEncoder, EncodeFunction, Encoder
-from shapquad.readers.sklearn.pipelines.comparing import differing_columns
 from shapquad.readers.sklearn.pipelines.lineage import output_names
-from shapquad.readers.sklearn.pipelines.transform import Transform
+from shapquad.readers.sklearn.pipelines.transform import Transform, differing_columns
 
 _ROWS_IN_A_PROBE = 1024  # enough to meet the rare rows that a clip at a quantile changes
 # Only the first few one-row calls are checked: a probe doubles their cost, and a single row

@@ -1,4 +1,4 @@
-"""Presents a table of any library to fitted transformers the way their training data was."""
+"""Gives fitted transformers a table in the container and types of their training data."""
 
 from __future__ import annotations
 

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import sklearn
 
-from shapquad.data import ArrayTable, FrameTable, Table, as_table, is_sparse
+from shapquad.arrays import Ints
+from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table, is_sparse
 from shapquad.data.columns import match_columns
 from shapquad.models.recoding import LabelTypeError, require_same_kind
 from shapquad.readers.sklearn.estimators import input_names, library_class
-from shapquad.readers.sklearn.pipelines.comparing import tables_differ
 from shapquad.readers.sklearn.pipelines.lineage import Lineage
 from shapquad.readers.sklearn.pipelines.presentation import other_types
 from shapquad.readers.sklearn.pipelines.steps import (
@@ -25,6 +25,9 @@ from shapquad.readers.sklearn.pipelines.steps import (
 )
 
 _LABEL_ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
+# The rounding allowed between two runs, as a share of a column's largest number. A float32 matrix
+# product may round differently in another batch.
+_TOLERANCE = 1e-5
 
 
 class Transform:
@@ -114,7 +117,7 @@ class Transform:
                     again = self._run(next(islice(self._presentations(other), n_failed, None)))
             except Exception:
                 continue  # so the steps were not fitted on that type
-            if again.native.shape != made.native.shape or tables_differ(made, again):
+            if again.native.shape != made.native.shape or _tables_differ(made, again):
                 shown = [self.names[c] if self.names else c for c in columns[:4].tolist()]
                 raise ValueError(
                     f"These rows hold only floats, as X.iloc[0], a list or an array makes of "
@@ -215,3 +218,35 @@ def _run_in_this_thread(step: Any) -> None:
         step.n_jobs = 1
     for _, member in _members(step):
         _run_in_this_thread(member)
+
+
+def differing_columns(first: Any, second: Any) -> Ints:
+    """Where two matrices of numbers, dense or sparse, differ."""
+    if is_sparse(first) or is_sparse(second):
+        from scipy.sparse import csr_array
+
+        first, second = csr_array(first), csr_array(second)
+        size, gap = (abs(m).max(axis=0).toarray().ravel() for m in (first, first - second))
+        return np.flatnonzero(gap > _TOLERANCE * size)
+    size = np.abs(first).max(axis=0, initial=0, where=np.isfinite(first))
+    is_same = np.isclose(first, second, rtol=0, atol=_TOLERANCE * size, equal_nan=True)
+    return np.flatnonzero(~is_same.all(axis=0))
+
+
+def _tables_differ(first: Table, second: Table) -> bool:
+    """Whether two tables of one shape differ in a number or a label."""
+    if isinstance(first, SparseTable):
+        return len(differing_columns(first.native, second.native)) > 0
+    columns = np.arange(first.n_columns)
+    try:
+        numbers = [table.numbers(columns, np.float64) for table in (first, second)]
+    except ValueError:  # there is text, so look at each column on its own
+        if len(columns) > 1:
+            return any(_tables_differ(first.select(c), second.select(c)) for c in columns[:, None])
+        return _each_label(first) != _each_label(second)
+    return len(differing_columns(*numbers)) > 0
+
+
+def _each_label(column: Table) -> list[Any]:
+    positions, labels = column.labels(0)
+    return [None if position < 0 else labels[position] for position in positions.tolist()]
