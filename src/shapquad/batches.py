@@ -127,7 +127,7 @@ def with_categories(inputs: pa.Table, schema: InputSchema) -> pa.Table:
 
 def _require_no_unplaced_numbers(inputs: pa.Table, schema: InputSchema) -> None:
     """LightGBM may know labels but not their columns, and takes a table of numbers for codes."""
-    unplaced = describe(schema.encode).unplaced_labels()
+    unplaced = () if schema.labels else describe(schema.encode).unplaced_labels()
     if (
         any(_is_number(k) and k != code for known in unplaced for code, k in enumerate(known))
         and len(inputs)

@@ -43,7 +43,7 @@ class Encoder:
         return ()
 
     def unplaced_labels(self) -> Sequence[Sequence[Hashable]]:
-        """Lists of labels that the model knows, without knowing which inputs they belong to."""
+        """Lists of labels that the model stores without the inputs that they belong to."""
         return ()
 
 

@@ -41,7 +41,7 @@ class LightGBMEncoder(ColumnEncoder):
         return np.float32 if self.is_narrowed(table) else self.dtype
 
     def unplaced_labels(self) -> Sequence[Sequence[Hashable]]:
-        return () if self.placed_labels() else self.labels or ()
+        return self.labels or ()
 
     def placed_labels(self) -> dict[int, Sequence[Hashable]]:
         """`labels` by input, if the model alone tells which inputs they belong to."""
