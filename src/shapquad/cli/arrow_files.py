@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from shapquad.batches import rows_per_batch
+from shapquad.data.pyarrow import computable_type
 
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 # Such a table's folder also holds the rows of earlier versions, and only its log tells them apart.
@@ -100,7 +101,7 @@ class ArrowFiles:
             types = dict.fromkeys(keys, pa.string()) | {f.name: f.type for f in part.schema}
             if lacking := [name for name in names if name not in types]:
                 raise ValueError(f"{part.path} lacks the column {lacking[0]!r} of the other files.")
-            schemas.append(pa.schema([(name, _computable(types[name])) for name in names]))
+            schemas.append(pa.schema([(name, computable_type(types[name])) for name in names]))
         try:
             return pa.unify_schemas(schemas, promote_options="permissive").empty_table()
         except pa.ArrowTypeError as error:
@@ -151,14 +152,3 @@ def _hive_keys(file: Path) -> dict[str, str | None]:
     """As text, because Arrow would guess the number 7 for the label 007."""
     pairs = (folder.split("=", 1) for folder in file.parts[:-1] if "=" in folder)
     return {unquote(name): None if text == _HIVE_NULL else unquote(text) for name, text in pairs}
-
-
-def _computable(kind: pa.DataType) -> pa.DataType:
-    """An equivalent type that Arrow's compute functions accept; they reject its newest types."""
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(pa.int32(), _computable(kind.value_type), kind.ordered)
-    if pa.types.is_decimal(kind) and kind.bit_width < 128:
-        return pa.decimal128(kind.precision, kind.scale)
-    if pa.types.is_string_view(kind):
-        return pa.large_string()
-    return pa.large_binary() if pa.types.is_binary_view(kind) else kind

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Ints
@@ -39,7 +40,12 @@ class ArrowTable(FrameTable):
         if isinstance(which, slice):
             return self.native[which]
         positions = np.asarray(which, np.intp)
-        return self.native.take(np.where(positions < 0, positions + self.n_rows, positions))
+        positions = np.where(positions < 0, positions + self.n_rows, positions)
+        try:
+            return self.native.take(positions)
+        except pa.ArrowNotImplementedError:
+            columns = [_computable(values).take(positions) for values in self.native.columns]
+            return pa.table(columns, self.native.column_names)
 
     def _take_columns(self, columns: list[int]) -> Any:
         return self.native.select(columns)
@@ -70,8 +76,25 @@ def labels_of_arrow(values: pa.ChunkedArray) -> cells.CodedLabels:
     """`Table.labels` for a chunked array."""
     if len(values) <= cells.FEW_ROWS:
         return cells.labels_of_list(values.to_pylist())
-    if pa.types.is_decimal(kind := values.type) and kind.bit_width < 128:  # which have no hashing
-        values = values.cast(pa.decimal128(kind.precision, kind.scale))
-    encoded = values.dictionary_encode().combine_chunks()
+    encoded = _computable(values).dictionary_encode().combine_chunks()
     codes = encoded.indices.cast(pa.int64()).fill_null(-1).to_numpy()
     return cells.labels_of_codes(codes, lambda used: encoded.dictionary.take(used).to_pylist())
+
+
+def computable_type(kind: pa.DataType) -> pa.DataType:
+    """An equivalent type that Arrow's compute functions accept; they reject its newest types."""
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(pa.int32(), computable_type(kind.value_type), kind.ordered)
+    if pa.types.is_decimal(kind) and kind.bit_width < 128:
+        return pa.decimal128(kind.precision, kind.scale)
+    if pa.types.is_string_view(kind):
+        return pa.large_string()
+    return pa.large_binary() if pa.types.is_binary_view(kind) else kind
+
+
+def _computable(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """The same values in a type that Arrow can hash and take rows of."""
+    if pa.types.is_run_end_encoded(values.type):
+        values = pc.run_end_decode(values)
+    kind = computable_type(values.type)
+    return values if kind == values.type else values.cast(kind)
