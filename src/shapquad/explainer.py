@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -16,6 +17,7 @@ from shapquad.core import gradients, interactions, values
 from shapquad.core.features import Features, Groups
 from shapquad.core.prepared import PreparedModel
 from shapquad.core.run import Run
+from shapquad.core.scales import Scale
 from shapquad.core.threads import thread_count, working
 from shapquad.data import ArrayTable, Table
 from shapquad.data.device import DeviceView, is_on_device, is_table_on_device, require_cuda
@@ -50,6 +52,8 @@ class Explainer:
         feature_names: Names for the columns of a model that has none, in the model's order.
         missing: The number that marked a missing value when an XGBoost `Booster` or model file was
             trained. XGBoost's scikit-learn wrappers know their own.
+        relative_error: Where a scale that is not additive has to be sampled, the largest standard
+            error allowed, as a share of the row's largest value. 0 means exact, or a refusal.
         tolerance: The quadrature error allowed in a kernel model's values. By default it is below
             float64's rounding; 0 takes the exact number of nodes. Trees always do.
         check_additivity: Whether a sample of rows is checked against the model's own output.
@@ -74,6 +78,7 @@ class Explainer:
         columns: str = "input",
         feature_names: Sequence[Hashable] | None = None,
         missing: float = math.nan,
+        relative_error: float = 0.01,
         tolerance: float | None = None,
         check_additivity: bool = True,
         n_jobs: int | None = None,
@@ -87,6 +92,8 @@ class Explainer:
             require_cuda()
         if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
             raise ValueError(f"tolerance must be None or a number from 0 up, not {tolerance!r}.")
+        if not (isinstance(relative_error, Real) and 0 <= relative_error < math.inf):
+            raise ValueError(f"relative_error must be a number from 0 up, not {relative_error!r}.")
         if columns not in ("input", "transformed"):
             raise ValueError(f'columns must be "input" or "transformed", not {columns!r}.')
         self.n_jobs, self.progress, self.output, self._device = n_jobs, progress, output, device
@@ -113,9 +120,14 @@ class Explainer:
                 names = table.names
         features = Features(reading.inputs, groups, names)
         given = table, background_weights, output, tolerance, device, check_additivity
+        make_scale = partial(self._bent_scale, relative_error=float(relative_error))
         with working(n_jobs):
-            self._model = PreparedModel(reading, features, *given)
+            self._model = PreparedModel(reading, features, *given, make_scale)
         self._feature_names = features.layout(_no_rows(reading.n_inputs)).feature_names
+
+    @staticmethod
+    def _bent_scale(*given: Any, relative_error: float) -> Scale:
+        return load("shapquad.coalitions.scale").BentScale(*given, relative_error)
 
     @property
     def feature_names(self) -> list[Hashable]:

@@ -11,6 +11,7 @@ from numbers import Real
 
 import numpy as np
 
+from shapquad.arrays import Floats, Ints
 from shapquad.quadrature import Rule, gauss_rule
 
 
@@ -20,6 +21,10 @@ class Index(ABC):
     @abstractmethod
     def rule(self, n_nodes: int) -> Rule:
         """At most `n_nodes` nodes that integrate polynomials of degree 2 * n_nodes - 1 exactly."""
+
+    @abstractmethod
+    def log_moments(self, a: Ints, b: Ints) -> Floats:
+        """The logarithm of the mean of t^a (1 - t)^b: a coalition's weight, with a in and b out."""
 
     @property
     def is_efficient(self) -> bool:
@@ -33,6 +38,9 @@ class Shapley(Index):
 
     def rule(self, n_nodes: int) -> Rule:
         return gauss_rule(n_nodes)
+
+    def log_moments(self, a: Ints, b: Ints) -> Floats:
+        return BetaShapley(1, 1).log_moments(a, b)
 
     @property
     def is_efficient(self) -> bool:
@@ -56,6 +64,15 @@ class BetaShapley(Index):
     def rule(self, n_nodes: int) -> Rule:
         return gauss_rule(n_nodes, float(self.alpha), float(self.beta))
 
+    def log_moments(self, a: Ints, b: Ints) -> Floats:
+        def log_rising(start: float, counts: Ints) -> Floats:
+            """log(start (start + 1) ...), as a sum that stays accurate for any start."""
+            logs = np.log(start + np.arange(counts.max(initial=0), dtype=np.float64))
+            return np.append(0.0, np.cumsum(logs))[counts]
+
+        both = log_rising(self.alpha + self.beta, a + b)
+        return log_rising(self.beta, a) + log_rising(self.alpha, b) - both
+
     @property
     def is_efficient(self) -> bool:
         return self.alpha == self.beta == 1
@@ -72,6 +89,9 @@ class Banzhaf(Index):
 
     def rule(self, n_nodes: int) -> Rule:
         return Rule(np.array([float(self.p)]), np.ones(1))
+
+    def log_moments(self, a: Ints, b: Ints) -> Floats:
+        return a * math.log(self.p) + b * math.log1p(-self.p)
 
 
 def require_index(index: object) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.core import registry
 from shapquad.core.game import Background, Game, GameSpec, Solver
+from shapquad.core.pair_games import PairCosts, PairGames, SummedPairGames
 from shapquad.core.subsets import distinct_subsets, find_subsets
 from shapquad.core.threads import in_steps
 from shapquad.data import is_sparse
@@ -72,6 +73,7 @@ class SumGame(Game):
         self.magnitude = np.sum([g.magnitude @ abs(p.weights) for p, g in self._games], axis=0)
         lengths = [game.longest_product for game in games]
         self.longest_product = None if None in lengths else max(length or 0 for length in lengths)
+        self.pair_costs = PairCosts.total([game.pair_costs for game in games])
         self.may_cancel = any(game.may_cancel for game in games)
 
     def predict(self, rows: Matrix) -> Floats:
@@ -97,6 +99,14 @@ class SumGame(Game):
             _add(gradient, own_gradient, part)
         return value, gradient
 
+    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
+        return SummedPairGames(
+            [
+                (game.pair_games(rows_of(part, rows), rows_of(part, others)), part.weights)
+                for part, game in self._games
+            ]
+        )
+
 
 class _SumSolver(Solver):
     def __init__(self, form: FormSum, solvers: Sequence[Solver], n_players: int) -> None:
@@ -109,14 +119,11 @@ class _SumSolver(Solver):
             for solver in solvers
         ]
 
-    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
-        parts = self._form.parts
+    def solve(self, rows: Matrix) -> Floats:
         total = np.zeros((rows.shape[0], len(self.subsets), self._form.n_outputs))
-        steps = list(zip(parts, self._solvers, self._places, strict=True))
+        steps = list(zip(self._form.parts, self._solvers, self._places, strict=True))
         for part, solver, places in in_steps(steps):
-            targets = abs(part.weights).argmax(axis=1)
-            own_weights = None if pair_weights is None else pair_weights[:, :, targets]
-            _add(total, solver.solve(rows_of(part, rows), own_weights), part, places)
+            _add(total, solver.solve(rows_of(part, rows)), part, places)
         return total
 
     def error_bound(self, rows: Matrix) -> float:

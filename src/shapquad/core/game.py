@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.core.pair_games import PairCosts, PairGames
+from shapquad.errors import UnsupportedModelError
 from shapquad.indices import Index
 
 
@@ -69,12 +71,12 @@ class Solver(ABC):
     subsets: Ints
 
     @abstractmethod
-    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
-        """The index of each subset, (n_rows, n_subsets, n_outputs), with any strides.
+    def solve(self, rows: Matrix) -> Floats:
+        """The index of each subset, (n_rows, n_subsets, n_outputs), with any strides."""
 
-        `pair_weights`, (n_rows, n_background, n_outputs), takes the place of the background's
-        weights for each row and output.
-        """
+    def solve_weighted(self, rows: Matrix, pair_weights: Floats) -> Floats:
+        """`solve` with (n_rows, n_background, n_outputs) weights in place of the background's."""
+        raise TypeError("Only the solvers of a game that `weighs_pairs` can do this.")
 
     def error_bound(self, rows: Matrix) -> float:
         """A proven bound on the quadrature error in these rows' values; 0 for an exact rule."""
@@ -92,13 +94,16 @@ class Game(ABC):
         longest_product: The most players in any one term of the model. None if it may be all.
         may_cancel: Whether a row's values can be so much larger than `magnitude` that their sum
             is lost in rounding.
+        weighs_pairs: Whether its solvers have `solve_weighted`.
+        pair_costs: What its `pair_games` take, which decides whether to enumerate or to sample.
     """
 
     name: str
     base_value: Floats
     magnitude: Floats
     longest_product: int | None = None
-    may_cancel = False
+    may_cancel = weighs_pairs = False
+    pair_costs = PairCosts(1000.0, 1.0, 10.0)
 
     @abstractmethod
     def predict(self, rows: Matrix) -> Floats:
@@ -118,3 +123,7 @@ class Game(ABC):
 
         Returns its value, (n_rows, n_outputs), and gradient, (n_rows, n_players, n_outputs).
         """
+
+    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
+        """The game of each row against each of `others`, for scales that are not additive."""
+        raise UnsupportedModelError('This kind of model has only its raw scale. Use output="raw".')

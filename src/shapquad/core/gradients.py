@@ -26,10 +26,10 @@ _Evaluate = Callable[[Floats], tuple[Floats, Floats]]
 def _chunks(run: Run, n_points: int) -> Iterator[tuple[slice, _Evaluate]]:
     """Each chunk's rows, and the function that evaluates them at `n_points` points a row."""
     model, n_players = run.model, run.model.features.n_players
-    if model.response is not None:
+    if model.is_bent:
+        way_out = "" if model.reading.form.head else ' Use output="raw".'
         raise ValueError(
-            f"The {model.response.scale} is not additive, so it has no exact gradient. "
-            f'Use output="raw".'
+            f"The {model.description['scale']} is not additive, so it has no exact gradient.{way_out}"
         )
     place = run.layout.placement_of(np.arange(n_players)[:, None])
 

@@ -27,7 +27,7 @@ class Guard:
 
     def __init__(self, reading: Reading, is_on: bool) -> None:
         self._own_output = reading.own_output if is_on else None
-        self._tolerance = max(_LEAST_TOLERANCE, _EPSILONS * float(np.finfo(reading.precision).eps))
+        self.tolerance = max(_LEAST_TOLERANCE, _EPSILONS * float(np.finfo(reading.precision).eps))
         self._passed: dict[Hashable, int] = {}
         self._calls_since_check = 0
 
@@ -57,7 +57,7 @@ class Guard:
         if theirs.shape != ours.shape:
             fault = f"the model has {theirs.shape[1]} outputs, but we read {ours.shape[1]}"
         else:
-            allowed = self._tolerance * (magnitude + abs(ours)) + slack_of(sample)
+            allowed = self.tolerance * (magnitude + abs(ours)) + slack_of(sample)
             is_off = ~(abs(ours - theirs) <= allowed)
             if not is_off.any():
                 self._passed[inputs.signature] = self._passed.get(inputs.signature, 0) + count

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import numpy as np
 
-from shapquad.core.run import Run
+from shapquad.arrays import Floats
+from shapquad.core.run import Accuracy, Run
 from shapquad.core.subsets import aggregate, aggregation_gain
-from shapquad.core.values import with_chunk
+from shapquad.core.values import Gathered
 from shapquad.results.interactions import Interactions
 from shapquad.results.selection import require_count
 from shapquad.results.strengths import SubsetStrengths
@@ -21,25 +22,31 @@ def interactions(run: Run, order: int, is_aggregated: bool) -> Interactions:
     solvers = run.solvers(range(1 if is_aggregated or has_diagonal else order, order + 1), way_out)
     subsets = solvers.subsets
     kept = subsets if is_aggregated else subsets[-1:]
-    values, bound = run.allocate(sum(map(len, kept)), way_out), 0.0
-    feature_values = run.allocate(run.n_features, way_out) if has_diagonal else None
+    width = sum(map(len, kept))
+    gathered, accuracy = Gathered(run, width, np.arange(width), way_out), Accuracy()
+    own = Gathered(run, run.n_features, subsets[0][:, 0], way_out) if has_diagonal else None
+    gain = aggregation_gain(order, run.n_features) if is_aggregated else 1.0
+
+    def combine(values: list[Floats]) -> list[Floats]:
+        if not is_aggregated:
+            return values
+        return [np.concatenate(aggregate(subsets, values, run.n_features), axis=1)]
+
     with run.working():
-        for rows, solution in run.solve(solvers):
-            bound, found = max(bound, solution.error_bound), solution.values[-1]
-            if feature_values is not None:
-                feature_values[rows, subsets[0][:, 0]] = solution.values[0]
-            if is_aggregated:
-                found = np.concatenate(aggregate(subsets, solution.values, run.n_features), axis=1)
-            values = with_chunk(values, rows, found)
+        for rows, solution in run.solve(solvers, combine):
+            accuracy.include(solution, gain)
+            gathered.add(rows, solution, -1)
+            if own is not None:
+                own.add(rows, solution, 0)
+    values, errors = gathered.arrays()
     return Interactions(
         order=order,
         subsets=[subset for each in kept for subset in zip(*each.T.tolist(), strict=True)],
-        values=run.model.shaped(values),
+        values=values,
+        standard_errors=errors,
         aggregated=is_aggregated,
-        feature_values=None if feature_values is None else run.model.shaped(feature_values),
-        error_bound=bound
-        and bound * (aggregation_gain(order, run.n_features) if is_aggregated else 1),
-        **run.result_fields(),
+        feature_values=None if own is None else own.arrays()[0],
+        **run.result_fields(accuracy),
     )
 
 
@@ -50,9 +57,10 @@ def strongest(run: Run, order: int, top: int) -> SubsetStrengths:
     [subsets], about = solvers.subsets, run.model.description
     # A binary classifier's two probabilities mirror each other, so one stands for both.
     outputs = slice(1 if about["is_classifier"] and run.model.n_outputs == 2 else 0, None)
-    totals = np.zeros(len(subsets))
+    totals, accuracy = np.zeros(len(subsets)), Accuracy()
     with run.working():
         for _, solution in run.solve(solvers):
+            accuracy.include(solution)
             totals += abs(solution.values[0][:, :, outputs]).sum(axis=(0, 2))
     best = np.argsort(-totals, kind="stable")[:top]
     return SubsetStrengths(
@@ -63,7 +71,9 @@ def strongest(run: Run, order: int, top: int) -> SubsetStrengths:
         n_rows=run.n_rows,
         index=run.index,
         output_names=about["output_names"] and list(about["output_names"][outputs]),
-        **{name: about[name] for name in ("scale", "inexact_reason", "is_classifier")},
+        scale=about["scale"],
+        is_classifier=about["is_classifier"],
+        inexact_reason=accuracy.fields(about["inexact_reason"])["inexact_reason"],
     )
 
 

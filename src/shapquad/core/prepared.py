@@ -2,33 +2,34 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
+from shapquad.core.bending import Bend
 from shapquad.core.chunks import Chunk
 from shapquad.core.features import Features
 from shapquad.core.game import Background, GameSpec, Solver, background_shares
 from shapquad.core.guard import Guard
 from shapquad.core.registry import build_game
 from shapquad.core.responses import response_of
-from shapquad.core.scales import AdditiveScale, RescaledScale, Scale
+from shapquad.core.scales import AdditiveScale, Scale
 from shapquad.data import Table
 from shapquad.data.device import on_host
 from shapquad.indices import Index
 from shapquad.lazy import RecentlyUsed, cached_property
 from shapquad.memory import require_memory
+from shapquad.models.form import Form
 from shapquad.models.links import Link
 from shapquad.models.reading import Reading
 
 # Each solver may keep tables. Three serve values and interactions, or calls of a few sizes.
 _SOLVERS_TO_KEEP = 3
-_RESCALED = (
-    "the {scale} is not additive, so the raw values are rescaled {how}; they add up, but are not "
-    "the {scale}'s own exact values"
-)
+# Makes the scale for a form whose output is bent, from the guard and the form's game.
+BentScaleMaker: TypeAlias = Callable[[Form, GameSpec, Guard, Bend], Scale]
 
 
 class PreparedModel:
@@ -39,6 +40,7 @@ class PreparedModel:
     Attributes:
         reading: The reading whose form is played: the model's own, or that of its exact response.
         response: The function of the raw output that is explained, or None for the output itself.
+        is_bent: Whether a response or the form's head makes the explained scale not additive.
         n_outputs, has_output_axis: Those of the explained scale.
         description: The fields that all of the explainer's results have in common.
     """
@@ -53,8 +55,9 @@ class PreparedModel:
         tolerance: float | None,
         device: str,
         is_guarded: bool,
+        make_bent_scale: BentScaleMaker,
     ) -> None:
-        self.reading, self.features = reading, features
+        self.reading, self.features, self._make_bent_scale = reading, features, make_bent_scale
         self._offset_link: Link | None = None
         if output == "response" and reading.exact_response is not None:
             assert isinstance(reading.outputs.link, Link)
@@ -63,6 +66,17 @@ class PreparedModel:
         self.n_outputs = (self.response or reading.form).n_outputs
         is_one_loss = output == "log_loss" and self.n_outputs == 1
         self.has_output_axis = reading.form.has_output_axis and not is_one_loss
+
+        self.is_bent = self.response is not None or self.reading.form.head is not None
+        self._label = reading.outputs.scale if output == "raw" else reading.outputs.response_scale
+        self._label = self._label if self.response is None else self.response.scale
+        if self.is_bent and background is None:
+            way_out = "" if reading.form.head else ' Without one, use output="raw".'
+            raise ValueError(
+                f"This model's {self._label} is not a sum, so explaining it needs a background: "
+                f"rows to compare with. Pass the training rows or a sample of them, as in "
+                f'sq.explain(model, X, background, output="{output}").{way_out}'
+            )
 
         self._guard = Guard(self.reading, is_guarded)
         self._solvers = RecentlyUsed[tuple[Index, int, int], Solver](_SOLVERS_TO_KEEP)
@@ -79,15 +93,16 @@ class PreparedModel:
 
     @cached_property
     def scale(self) -> Scale:
-        game = build_game(self.reading.form, self._spec)
-        if self.response is None:
-            return AdditiveScale(game, self._guard, self._offset_link)
-        return RescaledScale(game, self._guard, self.response, self._spec.background)
+        form = self.reading.form
+        if not self.is_bent:
+            return AdditiveScale(build_game(form, self._spec), self._guard, self._offset_link)
+        bend = Bend(form.head, self.response, self.n_outputs)
+        return self._make_bent_scale(form.additive, self._spec, self._guard, bend)
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
         """A solver for chunks of about `n_rows` rows. Calls of a similar size share one."""
         key = index, order, 1 << max(1, n_rows - 1).bit_length()
-        return self._solvers.get(key, lambda: self.scale.game.solver(*key))
+        return self._solvers.get(key, lambda: self.scale.solver(*key))
 
     def shaped(self, values: Floats) -> Floats:
         """`values` without their last axis, if the explained scale has no output axis."""
@@ -111,12 +126,7 @@ class PreparedModel:
         return inputs, Background(self.reading.inputs.encode(inputs.snapshot()), shares)
 
     def _describe(self, reading: Reading, output: str, is_one_loss: bool) -> dict[str, Any]:
-        outputs, reasons = reading.outputs, [self.reading.inexact_reason]
-        scale = outputs.scale if output == "raw" else outputs.response_scale
-        if self.response is not None:
-            how = "for each background row" if self._spec.background else "from the base value"
-            scale = self.response.scale
-            reasons.append(_RESCALED.format(scale=scale, how=how))
+        outputs = reading.outputs
         # Results show two class outputs as one, which is right only if they are one target's.
         is_two_targets = reading.form.n_outputs == 2 and len(outputs.classes or ()) != 2
         return {
@@ -126,6 +136,6 @@ class PreparedModel:
             "class_total": outputs.class_total(output),
             "game": self.scale.game.name,
             "output": output,
-            "scale": scale,
-            "inexact_reason": "; ".join(filter(None, reasons)) or None,
+            "scale": self._label,
+            "inexact_reason": self.reading.inexact_reason,
         }

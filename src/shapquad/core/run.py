@@ -18,7 +18,7 @@ from shapquad.core.chunks import Chunk
 from shapquad.core.features import ColumnLayout, Placement
 from shapquad.core.game import Solver
 from shapquad.core.prepared import PreparedModel
-from shapquad.core.scales import Solution
+from shapquad.core.scales import Arrange, Solution
 from shapquad.data import Table, is_sparse
 from shapquad.data.device import on_host
 from shapquad.data.label_order import require_same_order
@@ -40,6 +40,35 @@ class Solvers(NamedTuple):
     def subsets(self) -> list[Ints]:
         """For each order, the subsets of features that get values."""
         return [placement.subsets for placement in self.placements]
+
+
+@dataclass
+class Accuracy:
+    """The worst of a run's chunks so far. `Solution` describes the two numbers."""
+
+    error_bound: float | None = 0.0
+    relative_error: float | None = None
+
+    def include(self, solution: Solution, gain: float = 1.0) -> None:
+        """`gain` is at most how many times the arranging has magnified a solver's errors."""
+        bounds = self.error_bound, solution.error_bound
+        self.error_bound = (
+            None if bounds[0] is None or bounds[1] is None else max(bounds[0], bounds[1] * gain)
+        )
+        if solution.standard_errors is not None:
+            self.relative_error = max(self.relative_error or 0.0, solution.relative_error)
+
+    def fields(self, models_reason: str | None) -> dict[str, Any]:
+        reasons = [models_reason]
+        if self.relative_error is not None:
+            reasons.append(
+                f"sampled, with standard errors of up to {100 * self.relative_error:.2g}% of a row's "
+                f"largest value"
+            )
+        return {
+            "error_bound": self.error_bound,
+            "inexact_reason": "; ".join(filter(None, reasons)) or None,
+        }
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +133,9 @@ class Run:
         n_columns = form.n_features
         if form.reads_sparse and is_sparse(native):
             n_columns = 2 * native.nnz // max(1, self.n_rows)
-        width = (numbers_per_row + self.model.scale.numbers_per_row) * form.n_outputs
+        width = (numbers_per_row + self.model.scale.numbers_per_row) * max(
+            form.additive.n_outputs, self.model.n_outputs
+        )
         return max(1, budgets.CHUNK_BYTES // (8 * (1 + n_columns + width)))
 
     def chunks(self, size: int) -> Iterator[Chunk]:
@@ -118,7 +149,7 @@ class Run:
         """The solvers for these orders, or a refusal if their subsets cannot fit in memory."""
         model = self.model
         # The highest order first, which is the one to be refused before any other is listed.
-        n_subsets = sum(model.scale.game.count_subsets(order) for order in reversed(orders))
+        n_subsets = sum(model.scale.count_subsets(order) for order in reversed(orders))
         if orders[-1] > 1:
             n_kept = self.n_rows if keeps_rows else 1
             require_memory(
@@ -130,12 +161,18 @@ class Run:
         by_order = [model.solver(self.index, order, min(size, self.n_rows)) for order in orders]
         return Solvers(by_order, [self.layout.placement(solver) for solver in by_order], size)
 
-    def solve(self, solvers: Solvers) -> Iterator[tuple[slice, Solution]]:
-        """Each chunk's rows, and their values for `solvers.subsets`."""
+    def solve(
+        self, solvers: Solvers, combine: Arrange = lambda values: values
+    ) -> Iterator[tuple[slice, Solution]]:
+        """Each chunk's rows, and what `combine` makes of their values for `solvers.subsets`."""
+
+        def arrange(values: list[Floats]) -> list[Floats]:
+            return combine(
+                [place(own) for place, own in zip(solvers.placements, values, strict=True)]
+            )
+
         for chunk in self.chunks(solvers.chunk_rows):
-            solution = self.model.scale.solve(chunk, solvers.by_order, self.index)
-            placed = zip(solvers.placements, solution.values, strict=True)
-            yield chunk.rows, solution._replace(values=[place(each) for place, each in placed])
+            yield chunk.rows, self.model.scale.solve(chunk, solvers.by_order, self.index, arrange)
 
     def allocate(self, width: int, way_out: str) -> Floats:
         """(n, width, outputs) zeros, or a refusal. They take no memory until they are written."""
@@ -144,7 +181,7 @@ class Run:
         require_memory(8 * shape[0] * shape[1] * shape[2], what, way_out)
         return np.zeros(shape)
 
-    def result_fields(self) -> dict[str, Any]:
+    def result_fields(self, accuracy: Accuracy | None = None) -> dict[str, Any]:
         """What every kind of result holds beside its values."""
         model, layout = self.model, self.layout
         base_values = np.empty((self.n_rows, model.n_outputs))
@@ -154,6 +191,7 @@ class Run:
         names = model.description["output_names"]
         return {
             **model.description,
+            **({} if accuracy is None else accuracy.fields(model.description["inexact_reason"])),
             "output_names": None if names is None else list(names),
             "base_values": model.shaped(base_values),
             "data": layout.data(self.table),

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,11 +25,23 @@ _MOST_CANCELLATION = 1e11
 _COST_OF_PREDICTING = 0.1
 
 
+# A linear map from each solver's (n, subsets, outputs) values to the arrays that a result holds.
+Arrange: TypeAlias = Callable[[list[Floats]], list[Floats]]
+
+
 class Solution(NamedTuple):
-    """Each solver's (n, subsets, outputs) values, and a bound on their quadrature error."""
+    """A chunk's arranged values.
+
+    Attributes:
+        error_bound: A proven bound on the error of a solver's values. None if there is none.
+        standard_errors: Shaped like the values, if any row was sampled.
+        relative_error: Then, the largest of them as a share of its row's largest value.
+    """
 
     values: list[Floats]
-    error_bound: float
+    error_bound: float | None
+    standard_errors: list[Floats] | None = None
+    relative_error: float = 0.0
 
 
 class Scale(ABC):
@@ -43,6 +55,12 @@ class Scale(ABC):
 
     def __init__(self, game: Game, guard: Guard) -> None:
         self.game, self._guard = game, guard
+
+    def count_subsets(self, order: int) -> int:
+        return self.game.count_subsets(order)
+
+    def solver(self, index: Index, order: int, n_rows: int) -> Solver:
+        return self.game.solver(index, order, n_rows)
 
     def check(self, chunk: Chunk, raw: Floats | None = None) -> None:
         """Run the guard on a chunk's raw outputs. It predicts its sample if they are not given."""
@@ -67,7 +85,9 @@ class Scale(ABC):
         """The value of the empty coalition, (n or 1, outputs)."""
 
     @abstractmethod
-    def solve(self, chunk: Chunk, solvers: Sequence[Solver], index: Index) -> Solution:
+    def solve(
+        self, chunk: Chunk, solvers: Sequence[Solver], index: Index, arrange: Arrange
+    ) -> Solution:
         """The values of a chunk, after the guard has passed it."""
 
 
@@ -86,7 +106,9 @@ class AdditiveScale(Scale):
     def base_values(self, offset: Floats | None, y: Floats | None) -> Floats:
         return self._outputs(self.game.base_value[None], offset, y)
 
-    def solve(self, chunk: Chunk, solvers: Sequence[Solver], index: Index) -> Solution:
+    def solve(
+        self, chunk: Chunk, solvers: Sequence[Solver], index: Index, arrange: Arrange
+    ) -> Solution:
         bound = max(solver.error_bound(chunk.encoded) for solver in solvers)
         values = [solver.solve(chunk.encoded) for solver in in_steps(solvers)]
         if index.is_efficient and solvers[0].subsets.shape[1] == 1:
@@ -94,9 +116,11 @@ class AdditiveScale(Scale):
         else:
             self.check(chunk)
         if self._offset_link is None or chunk.offset is None:
-            return Solution(values, bound)
+            return Solution(arrange(values), bound)
         factors = self._offset_link(chunk.offset)[:, None]
-        return Solution([each * factors for each in values], bound and bound * float(factors.max()))
+        return Solution(
+            arrange([each * factors for each in values]), bound and bound * float(factors.max())
+        )
 
     def _check_sums(self, chunk: Chunk, values: Floats, solver: Solver) -> None:
         """Shapley values add up to the output, so the guard can check the values themselves."""
@@ -138,7 +162,9 @@ class RescaledScale(Scale):
         starts = self._starts[None] + (0.0 if offset is None else offset[:, None])
         return np.einsum("b,nbk->nk", self._weights, self._response(starts, y))
 
-    def solve(self, chunk: Chunk, solvers: Sequence[Solver], index: Index) -> Solution:
+    def solve(
+        self, chunk: Chunk, solvers: Sequence[Solver], index: Index, arrange: Arrange
+    ) -> Solution:
         bound, values, gain = max(solver.error_bound(chunk.encoded) for solver in solvers), [], 0.0
         for solver in in_steps([None, *solvers], [_COST_OF_PREDICTING] + [1.0] * len(solvers)):
             if solver is None:
@@ -147,7 +173,7 @@ class RescaledScale(Scale):
             else:
                 own, gain = self._rescaled(chunk, solver, raw)
                 values.append(own)
-        return Solution(values, bound and bound * gain)
+        return Solution(arrange(values), bound and bound * gain)
 
     def _rescaled(self, chunk: Chunk, solver: Solver, raw: Floats) -> tuple[Floats, float]:
         """The values, and at most how many times that magnifies an error in the raw ones."""
@@ -159,7 +185,11 @@ class RescaledScale(Scale):
         for output in in_steps(range(response.n_outputs if response.mixes else 1)):
             slopes = response.slopes(start, end, chunk.y, output) * self._weights[:, None]
             gain = max(gain, float(abs(slopes).sum(axis=(1, 2) if response.mixes else 1).max()))
-            part = solver.solve(chunk.encoded, slopes) if unscaled is None else unscaled * slopes
+            part = (
+                solver.solve_weighted(chunk.encoded, slopes)
+                if unscaled is None
+                else unscaled * slopes
+            )
             parts.append(part.sum(axis=2, keepdims=True) if response.mixes else part)
         return np.concatenate(parts, axis=2), gain
 

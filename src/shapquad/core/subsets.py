@@ -1,6 +1,7 @@
 """Sorted lists of subsets, each a row of ascending players."""
 
 import math
+from functools import lru_cache
 from itertools import chain, combinations
 from typing import Any
 
@@ -19,6 +20,7 @@ def all_subsets(n_players: int, order: int) -> Ints:
     return np.fromiter(flat, np.int64, count * order).reshape(count, order)
 
 
+@lru_cache(maxsize=16)
 def subset_ranks(n_players: int, order: int) -> Ints:
     """(order, n_players): a subset's position in `all_subsets` is the sum of ranks[i, member i].
 

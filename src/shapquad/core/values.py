@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,29 +11,24 @@ import numpy as np
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints
 from shapquad.core import threads
-from shapquad.core.run import Run
+from shapquad.core.run import Accuracy, Run
+from shapquad.core.scales import Solution
 from shapquad.results.explanation import Explanation
 
 
 def explain(run: Run, is_sparse: bool) -> Explanation:
-    solvers, bound = run.solvers([1]), 0.0
-    features = solvers.subsets[0][:, 0]
-    if is_sparse:
-        parts = []
-    else:
-        values = run.allocate(run.n_features, "Explain fewer rows at a time, or pass sparse=True")
+    solvers, accuracy = run.solvers([1]), Accuracy()
+    features, way_out = (
+        solvers.subsets[0][:, 0],
+        "Explain fewer rows at a time, or pass sparse=True",
+    )
+    gathered = Gathered(run, run.n_features, features, way_out, is_sparse)
     with run.working():
         for rows, solution in run.solve(solvers):
-            bound = max(bound, solution.error_bound)
-            if is_sparse:
-                parts.append(_as_sparse(solution.values[0], features, run.n_features))
-            else:
-                values = with_chunk(values, rows, solution.values[0], features)
-    return Explanation(
-        values=_stacked(run, parts) if is_sparse else run.model.shaped(values),
-        error_bound=bound,
-        **run.result_fields(),
-    )
+            accuracy.include(solution)
+            gathered.add(rows, solution, 0)
+    values, errors = gathered.arrays()
+    return Explanation(values=values, standard_errors=errors, **run.result_fields(accuracy))
 
 
 def predict(run: Run) -> Floats:
@@ -42,38 +39,77 @@ def predict(run: Run) -> Floats:
     return run.model.shaped(outputs)
 
 
-def with_chunk(values: Floats, rows: slice, chunk: Floats, columns: Ints | None = None) -> Floats:
-    """`values` with `chunk` in these rows and columns. A chunk that is all of it is not copied."""
-    fills_all = chunk.shape[1] == values.shape[1]
-    if fills_all and len(chunk) == len(values) and chunk.flags.c_contiguous:
-        return chunk
+class Gathered:
+    """One array of a result, and its standard errors if it has any, put together from the chunks.
 
-    def copy(batch: slice) -> None:
-        values[rows][batch, slice(None) if fills_all else columns] = chunk[batch]
+    It has `width` columns, of which the chunks fill `columns`.
+    """
 
-    # On all threads, because first touching the result's memory is slow. Copying a quarter of the
-    # cache takes no longer than starting a thread.
-    fewest = 1 + budgets.CACHE_BYTES // (4 * max(1, values[0].nbytes))
-    threads.run_tasks(copy, threads.split_rows(len(chunk), len(chunk), fewest))
-    return values
+    def __init__(
+        self, run: Run, width: int, columns: Ints, way_out: str, is_sparse: bool = False
+    ) -> None:
+        self._make: Callable[[], Any] = partial(
+            _Sparse if is_sparse else _Dense, run, width, columns, way_out
+        )
+        self._values, self._errors = self._make(), None
 
+    def add(self, rows: slice, solution: Solution, position: int) -> None:
+        """Take the solution's array at this position."""
+        self._values.add(rows, solution.values[position])
+        if solution.standard_errors is not None:
+            self._errors = self._errors or self._make()
+            self._errors.add(rows, solution.standard_errors[position])
 
-def _as_sparse(values: Floats, features: Ints, n_features: int) -> Any:
-    """A CSR array of (n, features, k) values, with a column for each feature and output."""
-    from scipy.sparse import csr_array
-
-    n_rows, _, n_outputs = values.shape
-    width = n_features * n_outputs
-    columns = (features[:, None] * n_outputs + np.arange(n_outputs)).reshape(-1)
-    part = csr_array(values.reshape(n_rows, len(columns)))
-    indices = columns.astype(np.int32 if width < 2**31 else np.int64)[part.indices]
-    return csr_array((part.data, indices, part.indptr), (n_rows, width))
+    def arrays(self) -> tuple[Any, Any]:
+        """The values and the standard errors, shaped for a result."""
+        return self._values.whole(), self._errors and self._errors.whole()
 
 
-def _stacked(run: Run, parts: list[Any]) -> Any:
-    """One CSR array or, with an output axis, a three-axis COO array."""
-    from scipy.sparse import coo_array, csr_array, vstack
+class _Dense:
+    def __init__(self, run: Run, width: int, columns: Ints, way_out: str) -> None:
+        self._array, self._shaped = run.allocate(width, way_out), run.model.shaped
+        self._columns = slice(None) if len(columns) == width else columns
 
-    shape = run.n_rows, run.n_features, run.model.n_outputs
-    stacked = vstack([csr_array((0, shape[1] * shape[2])), *parts], format="csr")
-    return coo_array(stacked).reshape(shape) if run.model.has_output_axis else stacked
+    def add(self, rows: slice, chunk: Floats) -> None:
+        if chunk.shape == self._array.shape and chunk.flags.c_contiguous:
+            self._array = chunk
+            return
+
+        def copy(batch: slice) -> None:
+            self._array[rows][batch, self._columns] = chunk[batch]
+
+        # On all threads, because first touching the result's memory is slow. Copying a quarter of
+        # the cache takes no longer than starting a thread.
+        fewest = 1 + budgets.CACHE_BYTES // (4 * max(1, self._array[0].nbytes))
+        threads.run_tasks(copy, threads.split_rows(len(chunk), len(chunk), fewest))
+
+    def whole(self) -> Floats:
+        return self._shaped(self._array)
+
+
+class _Sparse:
+    """A CSR array or, with an output axis, a three-axis COO array."""
+
+    def __init__(self, run: Run, width: int, columns: Ints, way_out: str) -> None:
+        n_outputs, self._has_output_axis = run.model.n_outputs, run.model.has_output_axis
+        self._shape, self._width = (run.n_rows, width, n_outputs), width * n_outputs
+        flat = (columns[:, None] * n_outputs + np.arange(n_outputs)).reshape(-1)
+        self._columns = flat.astype(np.int32 if self._width < 2**31 else np.int64)
+        self._parts: list[Any] = []
+        self._n_rows = 0
+
+    def add(self, rows: slice, chunk: Floats) -> None:
+        from scipy.sparse import csr_array
+
+        part = csr_array(chunk.reshape(len(chunk), len(self._columns)))
+        stored = part.data, self._columns[part.indices], part.indptr
+        skipped = csr_array((rows.start - self._n_rows, self._width))
+        self._parts += [skipped, csr_array(stored, (len(chunk), self._width))]
+        self._n_rows = rows.stop
+
+    def whole(self) -> Any:
+        from scipy.sparse import coo_array, csr_array, vstack
+
+        rest = csr_array((self._shape[0] - self._n_rows, self._width))
+        stacked = vstack([*self._parts, rest], format="csr")
+        return coo_array(stacked).reshape(self._shape) if self._has_output_axis else stacked

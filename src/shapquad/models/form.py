@@ -1,5 +1,15 @@
 """The base class of all forms. A form is a model as plain arrays, whichever library fitted it."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+from shapquad.arrays import Floats
+
+# Takes (..., k) numbers to (..., n_outputs), each line on its own. It must leave them as they are.
+Head: TypeAlias = Callable[[Floats], Floats]
+
 
 class Form:
     """A function from rows of `n_features` numbers to `n_outputs` numbers.
@@ -12,6 +22,7 @@ class Form:
         feature_names: The names of its columns, if it knows them.
         reads_sparse: Whether its games take sparse rows as they are.
         takes_nan_and_infinity, takes_negative: Whether it is defined for such numbers.
+        head: If the form is no sum itself, the function that it applies to `additive`'s outputs.
     """
 
     n_features: int
@@ -21,3 +32,9 @@ class Form:
     reads_sparse = False
     takes_nan_and_infinity = False
     takes_negative = True
+    head: Head | None = None
+
+    @property
+    def additive(self) -> Form:
+        """The form that has a game."""
+        return self

@@ -36,7 +36,11 @@ class Sigmoid(Link):
     steepness: float = 1.0
 
     def __call__(self, raw: Floats) -> Floats:
-        return np.exp(-np.logaddexp(0.0, -self.steepness * raw))
+        odds = raw * -self.steepness  # in place from here on, as this runs for every coalition
+        with np.errstate(over="ignore"):
+            np.exp(odds, out=odds)
+        odds += 1.0
+        return np.reciprocal(odds, out=odds)
 
 
 @dataclass(frozen=True)

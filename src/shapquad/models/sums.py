@@ -14,16 +14,12 @@ class SumPart:
 
     Attributes:
         columns: The sum's column behind each of the form's. Parts may share columns.
-        weights: (form.n_outputs, the sum's outputs), with at most one non-zero in each row.
+        weights: (form.n_outputs, the sum's outputs).
     """
 
     form: Form
     columns: Ints
     weights: Floats
-
-    def __post_init__(self) -> None:
-        if ((self.weights != 0).sum(axis=1) > 1).any():
-            raise ValueError("Each output of a part can add to only one output of the sum.")
 
 
 class FormSum(Form):

@@ -6,9 +6,11 @@ import numpy as np
 
 from shapquad.arrays import Floats, Matrix
 from shapquad.core.game import Background, Game, GameSpec, Solver
+from shapquad.core.pair_games import PairCosts, PairGames
 from shapquad.indices import Index
 from shapquad.models.products import LinearModel, LogLinearModel, ProductForm, ProductModel
 from shapquad.products.linear import LinearGame, LogLinearGame
+from shapquad.products.pair_games import KernelPairGames
 from shapquad.products.spec import UNCHANGED, ActivePlayers, ValueSpec
 from shapquad.products.term_sum import ProductSolver, TermSum
 
@@ -42,6 +44,9 @@ class KernelGame(Game):
         self._terms = TermSum(model.terms, players, background)
         self._intercept, self._tolerance = model.intercept, tolerance
         self.magnitude = np.abs(model.intercept) + self._terms.total_coefficients
+        self._model, n_centres = model, sum(len(term.coefficients) for term in model.terms)
+        n_factors = n_centres * model.n_features
+        self.pair_costs = PairCosts(2e5 + 40 * n_factors, 0.1 * n_centres, 0.05 * n_factors)
         if background is None:
             self.name = "factor-dropping"
             self.base_value = model.intercept + sum(t.coefficients.sum(axis=0) for t in model.terms)
@@ -63,3 +68,6 @@ class KernelGame(Game):
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
         value, slopes = self._terms.gradient(rows, probabilities)
         return self._intercept + value, slopes
+
+    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
+        return KernelPairGames(self._model, self._terms.players, rows, others)

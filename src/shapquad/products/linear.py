@@ -6,11 +6,13 @@ import numpy as np
 
 from shapquad.arrays import Floats, Matrix
 from shapquad.core.game import Background, Game, Solver
+from shapquad.core.pair_games import PairCosts, PairGames
 from shapquad.core.threads import in_steps, run_on_rows
 from shapquad.data import is_sparse
 from shapquad.data.convert import as_dense
 from shapquad.indices import Index
 from shapquad.models.products import LinearModel, LogLinearModel, Term
+from shapquad.products.pair_games import LogLinearPairGames, linear_pair_games
 from shapquad.products.spec import ActivePlayers
 from shapquad.products.term_sum import ProductSolver, TermSum, require_finite, split_into_tasks
 
@@ -30,6 +32,7 @@ class LinearGame(Game):
         self.base_value = model.intercept + self._mean @ self._weights
         sizes = abs(self._others).T @ background.weights
         self.magnitude = np.abs(model.intercept) + sizes @ model.weight_sizes[players.columns]
+        self.pair_costs = _pair_costs(model)
 
     def predict(self, rows: Matrix) -> Floats:
         return _linear_output(self._model, rows)
@@ -43,6 +46,9 @@ class LinearGame(Game):
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
         slopes = self._players.for_all_players(self.values(rows, None))
         return self.base_value + np.einsum("rp,rpk->rk", probabilities, slopes), slopes
+
+    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
+        return linear_pair_games(self._model, self._players, rows, others)
 
     def values(self, rows: Matrix, pair_weights: Floats | None) -> Floats:
         """The active players' values, (n_rows, n_active, n_outputs)."""
@@ -99,7 +105,7 @@ class LogLinearGame(Game):
         tolerance: float | None,
     ) -> None:
         self._exponent, self._players, self._tolerance = model.exponent, players, tolerance
-        self._others = background.rows
+        self._others, self.pair_costs = background.rows, _pair_costs(model.exponent)
         self.base_value = background.weights @ self.predict(background.rows)
         self.magnitude = np.maximum(self.base_value, _LEAST_UNIT)
         self._terms = self.weighted_terms(background.weights[:, None])
@@ -127,6 +133,10 @@ class LogLinearGame(Game):
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
         return self._terms.gradient(rows, probabilities)
 
+    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
+        exponent = linear_pair_games(self._exponent, self._players, rows, others)
+        return LogLinearPairGames(exponent, np.tile(self.predict(others), (rows.shape[0], 1)))
+
 
 class _LogLinearSolver(ProductSolver):
     def __init__(
@@ -145,6 +155,12 @@ class _LogLinearSolver(ProductSolver):
                 for row, weights in enumerate(in_steps(list(pair_weights)))
             ]
         )
+
+
+def _pair_costs(model: LinearModel) -> PairCosts:
+    return PairCosts(
+        500 + 30 * model.weights.size, 0.5 * model.n_outputs, 0.03 * model.weights.size
+    )
 
 
 def _linear_output(model: LinearModel, rows: Matrix) -> Floats:

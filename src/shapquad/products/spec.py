@@ -22,6 +22,7 @@ class ActivePlayers:
     """The `count` players that own a column. The loops number them from 0, without gaps.
 
     Attributes:
+        owners, n_players: Each of the form's columns' player among all players, and their number.
         ids: Each active player's number among all players, ascending.
         columns: The form's columns, sorted by player.
         of_column: The active player of each sorted column.
@@ -33,7 +34,7 @@ class ActivePlayers:
         self.ids, self.starts, self.of_column = np.unique(
             np.asarray(players, np.int64)[self.columns], return_index=True, return_inverse=True
         )
-        self.count, self._n_players = len(self.ids), n_players
+        self.count, self.owners, self.n_players = len(self.ids), players, n_players
         self._is_sorted = bool((np.diff(self.columns) == 1).all())
 
     def sort(self, rows: Matrix) -> Matrix:
@@ -49,7 +50,7 @@ class ActivePlayers:
 
     def for_all_players(self, values: Floats) -> Floats:
         """(n_rows, n_active, k) as (n_rows, n_players, k), with zeros for the other players."""
-        padded = np.zeros((len(values), self._n_players, values.shape[2]))
+        padded = np.zeros((len(values), self.n_players, values.shape[2]))
         padded[:, self.ids] = values
         return padded
 

@@ -37,8 +37,10 @@ class Interactions(Result):
     values: Floats
     aggregated: bool = False
     feature_values: Floats | None = None
+    standard_errors: Floats | None = None
 
-    _by_row_and_output = _differences = ("values", "feature_values")
+    _differences = ("values", "feature_values")
+    _by_row_and_output = (*_differences, "standard_errors")
 
     @property
     def subset_names(self) -> list[tuple[Hashable, ...]]:

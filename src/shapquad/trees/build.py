@@ -15,6 +15,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.budgets import KEPT_BYTES, TASK_BYTES
 from shapquad.core.game import Background, Game, GameSpec, Solver
+from shapquad.core.pair_games import PairCosts, PairGames, SummedPairGames
 from shapquad.core.subsets import distinct_subsets, find_subsets
 from shapquad.core.threads import in_steps
 from shapquad.indices import Index
@@ -67,9 +68,9 @@ class MirroredGame(Game):
 
     def __init__(self, last: Game, total: float) -> None:
         self._last, self._total, self.name = last, total, last.name
-        self.base_value = _with_mirror(last.base_value, total)
+        self.base_value, self.weighs_pairs = _with_mirror(last.base_value, total), last.weighs_pairs
         self.magnitude = np.repeat(last.magnitude + abs(total), 2)
-        self.longest_product = last.longest_product
+        self.longest_product, self.pair_costs = last.longest_product, last.pair_costs
 
     def predict(self, rows: Matrix) -> Floats:
         return _with_mirror(self._last.predict(rows), self._total)
@@ -84,16 +85,22 @@ class MirroredGame(Game):
         value, gradient = self._last.gradient(rows, probabilities)
         return _with_mirror(value, self._total), _with_mirror(gradient)
 
+    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
+        return SummedPairGames([(self._last.pair_games(rows, others), np.array([[-1.0, 1.0]]))])
+
 
 class _MirroredSolver(Solver):
     def __init__(self, last: Solver) -> None:
         self._last, self.subsets = last, last.subsets
 
-    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
-        if pair_weights is None:
-            return _with_mirror(self._last.solve(rows))
+    def solve(self, rows: Matrix) -> Floats:
+        return _with_mirror(self._last.solve(rows))
+
+    def solve_weighted(self, rows: Matrix, pair_weights: Floats) -> Floats:
         both = (-pair_weights[:, :, :1], pair_weights[:, :, 1:])
-        return np.concatenate([self._last.solve(rows, each) for each in in_steps(both)], axis=2)
+        return np.concatenate(
+            [self._last.solve_weighted(rows, each) for each in in_steps(both)], axis=2
+        )
 
 
 def _batched_if_large(trees: TreeEnsemble, spec: GameSpec) -> Game:
@@ -122,6 +129,8 @@ class _OutputBatch(NamedTuple):
 class BatchedGame(Game):
     """The sum of the batches' games. They share outputs only if trees start at different ones."""
 
+    weighs_pairs = True
+
     def __init__(
         self,
         trees: TreeEnsemble,
@@ -135,7 +144,7 @@ class BatchedGame(Game):
         self._constant[: kept.n_outputs if kept else 0] = 0.0
         self.base_value, self.magnitude = self._constant.copy(), abs(self._constant)
         self.batches: list[_OutputBatch] = []
-        self.longest_product, first, used = 0, 0, []
+        self.longest_product, first, used, costs = 0, 0, [], []
         while first < trees.value.shape[1]:
             rest = trees.leaf_columns(slice(first, None))
             forest = kept or lay_out(rest, enough_bytes=TASK_BYTES)
@@ -147,9 +156,11 @@ class BatchedGame(Game):
             self.magnitude[outputs] += game.magnitude
             self.longest_product = max(self.longest_product or 0, forest.most_players)
             used.append(forest.subsets(1))
+            costs.append(game.pair_costs)
             self.name, self.n_players = game.name, forest.n_players
             first, kept = first + forest.width, None
             del forest, game  # before the next is laid out
+        self.pair_costs = PairCosts.total(costs)
         self._subsets = {1: distinct_subsets(np.concatenate(used), self.n_players)}
 
     def game_of(self, batch: _OutputBatch) -> ForestGame:
@@ -188,6 +199,12 @@ class BatchedGame(Game):
             gradient[:, :, batch.outputs] += own[1]
         return value, gradient
 
+    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
+        identity = np.eye(len(self._constant))
+        return SummedPairGames(
+            [(self.game_of(b).pair_games(rows, others), identity[b.outputs]) for b in self.batches]
+        )
+
 
 class _BatchedSolver(Solver):
     def __init__(self, game: BatchedGame, index: Index, order: int, n_rows: int) -> None:
@@ -195,14 +212,22 @@ class _BatchedSolver(Solver):
         self.subsets = game.subsets(order)
         self._kept = [b.kept.solver(*self._request) if b.kept else None for b in game.batches]
 
-    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
+    def solve(self, rows: Matrix) -> Floats:
+        return self._sum(rows, lambda solver, _: solver.solve(rows))
+
+    def solve_weighted(self, rows: Matrix, pair_weights: Floats) -> Floats:
+        return self._sum(
+            rows, lambda solver, own: solver.solve_weighted(rows, pair_weights[:, :, own])
+        )
+
+    def _sum(self, rows: Matrix, solve: Callable[[Solver, slice], Floats]) -> Floats:
+        """`solve` takes a batch's solver and its outputs."""
         game = self._game
         total = np.zeros((len(rows), len(self.subsets), len(game.base_value)))
 
         def add(solver: Solver, outputs: slice) -> None:
             places = find_subsets(self.subsets, solver.subsets, game.n_players)
-            weights = None if pair_weights is None else pair_weights[:, :, outputs]
-            total[:, places, outputs] += solver.solve(rows, weights)
+            total[:, places, outputs] += solve(solver, outputs)
 
         for batch, kept in in_steps(list(zip(game.batches, self._kept, strict=True))):
             add(kept or game.game_of(batch).solver(*self._request), batch.outputs)

@@ -4,10 +4,12 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.core.game import Background, Game, Solver
+from shapquad.core.pair_games import PairGames
 from shapquad.indices import Banzhaf, Index
 from shapquad.jit.compiling import compiled
 from shapquad.jit.vectors import doubles_per_register, lanes_of, load, select, splat, store
 from shapquad.lazy import cached_property
+from shapquad.trees import forks
 from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Forest
 from shapquad.trees.plan import MOST_STACK_BYTES, plan_stages, walk_stages
@@ -23,13 +25,15 @@ _MANY_LANES = 4 * doubles_per_register()
 class ForestGame(Game):
     """The path-dependent game or, with a background, the interventional one."""
 
+    weighs_pairs = True
+
     def __init__(
         self, forest: Forest, background: Background | None, base_value: Floats | None = None
     ) -> None:
         """A `base_value` that is known already spares taking the background through the trees."""
         self.forest, self._background, self.magnitude = forest, background, forest.magnitude
         self.name = "path-dependent" if background is None else "interventional"
-        self.longest_product = forest.most_players
+        self.longest_product, self.pair_costs = forest.most_players, forks.pair_costs(forest)
         if base_value is None and background is not None:
             base_value = background.weights @ self.predict(background.rows)
         self.base_value = forest.mean if base_value is None else base_value
@@ -38,6 +42,9 @@ class ForestGame(Game):
         forest = self.forest
         leaves = run_stages(self._predicting, rows, forest.n_outputs, _MANY_LANES)
         return forest.constant + leaves
+
+    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
+        return forks.pair_games(self.forest, rows, others)
 
     def count_subsets(self, order: int) -> int:
         return len(self.forest.subsets(order))
@@ -76,10 +83,15 @@ class _TreeSolver(Solver):
         self.subsets = problem.forest.subsets(problem.order)
         self._plans: dict[bool, list[Stage]] = {}
 
-    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
+    def solve(self, rows: Matrix) -> Floats:
+        return self._run(self.stages(), rows, None)
+
+    def solve_weighted(self, rows: Matrix, pair_weights: Floats) -> Floats:
+        # Tables sum over the background before the rows arrive, so they cannot weigh pairs.
+        return self._run(self.stages(allow_tables=False), rows, pair_weights)
+
+    def _run(self, stages: list[Stage], rows: Matrix, pair_weights: Floats | None) -> Floats:
         shape = (len(rows), len(self.subsets), self._problem.forest.n_outputs)
-        # PatternTables sum over the background before the rows arrive, so they cannot weigh pairs.
-        stages = self.stages(allow_tables=pair_weights is None)
         sums = run_stages(stages, rows, shape[1] * shape[2], self._problem.lanes, pair_weights)
         return sums.reshape(shape)
 

@@ -1,0 +1,155 @@
+"""From the worths of coalitions to an index. The enumerator and the sampler both end here.
+
+Among m players, the index of a subset T of r players is the sum over all coalitions S of
+
+    v(S) (-1)^(r - i) M[s - i, m - r - (s - i)]         s = |S|, and i = |S and T|
+
+where M[a, b] is the mean of t^a (1 - t)^b under the index.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from shapquad.arrays import Bools, Floats, Ints
+from shapquad.core.pair_games import LANE_BITS, LANES
+from shapquad.core.subsets import all_subsets, subset_ranks
+from shapquad.indices import Index
+from shapquad.jit.aligned import aligned_empty
+from shapquad.jit.compiling import compiled
+from shapquad.jit.vector_maths import lane_sum
+from shapquad.jit.vectors import load, select, splat, store
+
+_BLOCKS_AT_ONCE = 16  # whose weighted worths stay in the first-level cache for all subsets
+
+
+class Movers(NamedTuple):
+    """The players who matter in each pair, numbered from 0 as its *slots*.
+
+    Attributes:
+        counts: How many there are.
+        slots: (n_pairs, n_players) each player's slot, or -1.
+        members: (n_pairs, slots) each slot's position among the players that the model reads.
+    """
+
+    counts: Ints
+    slots: Ints
+    members: Ints
+
+    @classmethod
+    def of(cls, matters: Bools, read: Ints) -> Movers:
+        slots = np.where(matters, np.cumsum(matters, axis=1, dtype=np.int32) - 1, np.int32(-1))
+        counts, (pairs, players) = matters.sum(axis=1), np.nonzero(matters)
+        members = np.zeros((len(matters), max(LANE_BITS, counts.max(initial=0))), np.int64)
+        members[pairs, slots[pairs, players]] = np.searchsorted(read, players)
+        return cls(counts, slots, members)
+
+
+class Weighing(NamedTuple):
+    """What the lanes of some units count for. A unit is a run of blocks of one pair.
+
+    Attributes:
+        present: (units or 1, blocks, slots) the lanes in which each slot is present.
+        weights: (any, order + 1, LANES) each lane's factor of v(S), for each i.
+        weights_of: (units or 1, blocks) each block's position in `weights`.
+    """
+
+    present: Ints
+    weights: Floats
+    weights_of: Ints
+
+
+def log_weights(index: Index, order: int, n_players: int) -> Floats:
+    """(order + 1, n_players + 1): the logarithm of M for each i and s, or -inf if there is no S."""
+    outside = np.arange(n_players + 1) - np.arange(order + 1)[:, None]
+    others = n_players - order
+    exists = (outside >= 0) & (outside <= others)
+    logs = np.full(outside.shape, -np.inf)
+    logs[exists] = index.log_moments(outside[exists], others - outside[exists])
+    return logs
+
+
+def signs(order: int) -> Floats:
+    """(order + 1, 1): (-1)^(r - i) for each i."""
+    return (-1.0) ** np.arange(order, -1, -1)[:, None]
+
+
+def add_credit(
+    worths: Floats, weighing: Weighing, movers: Movers, pairs: Ints, n_read: int, out: Floats
+) -> None:
+    """Add (outputs, units, lanes) worths of these pairs to `out`, (units, subsets, outputs).
+
+    Its subsets are all those of the `n_read` players that the model reads, in lexical order.
+    """
+    order, counts = weighing.weights.shape[1] - 1, movers.counts[pairs]
+    subsets, n_subsets = _subsets_by_last_slot(int(counts.max()), order)
+    weighted = aligned_empty(_BLOCKS_AT_ONCE, order + 1, LANES)
+    given = subsets, n_subsets[counts], movers.members[pairs], subset_ranks(n_read, order)
+    _add_credit(worths, *weighing, *given, weighted, np.empty(order + 1, np.int64), out)
+
+
+@lru_cache(maxsize=32)
+def _subsets_by_last_slot(n_slots: int, order: int) -> tuple[Ints, Ints]:
+    """Subsets in an order in which those of fewer slots come first, and how many those are."""
+    subsets = all_subsets(n_slots, order)
+    counts = np.array([math.comb(count, order) for count in range(n_slots + 1)])
+    return subsets[np.lexsort(subsets.T)], counts
+
+
+@compiled
+def _add_credit(
+    worths: Floats,
+    present: Ints,
+    weights: Floats,
+    weights_of: Ints,
+    subsets: Ints,
+    n_subsets: Ints,
+    members: Ints,
+    ranks: Ints,
+    weighted: Floats,
+    at_least: Ints,
+    out: Floats,
+) -> None:
+    """`at_least` is scratch for the lanes that hold at least i members of a subset."""
+    n_outputs, n_units, size = worths.shape
+    order, n_blocks = subsets.shape[1], size // LANES
+    step = (order + 1) * LANES
+    for line in range(n_outputs * n_units):
+        output, unit = line // n_units, line % n_units
+        lanes_of, own_weights = present[unit % len(present)], weights_of[unit % len(weights_of)]
+        for first in range(0, n_blocks, _BLOCKS_AT_ONCE):
+            count = min(_BLOCKS_AT_ONCE, n_blocks - first)
+            for block in range(count):
+                worth = load(worths, line * size + (first + block) * LANES, LANES)
+                for at in range(0, step, LANES):
+                    weight = load(weights, own_weights[first + block] * step + at, LANES)
+                    store(weighted, block * step + at, worth * weight)
+            for subset in range(n_subsets[unit]):
+                total = splat(0.0, LANES)
+                for block in range(count):
+                    lanes = lanes_of[np.uint64(first + block), np.uint64(subsets[subset, 0])]
+                    term = load(weighted, block * step, LANES)
+                    if order == 1:
+                        total += select(lanes, load(weighted, block * step + LANES, LANES), term)
+                        continue
+                    at_least[0], at_least[1] = -1, lanes
+                    for member in range(1, order):
+                        lanes, at_least[member + 1] = (
+                            lanes_of[first + block, subsets[subset, member]],
+                            0,
+                        )
+                        for i in range(member + 1, 0, -1):
+                            at_least[i] |= at_least[i - 1] & lanes
+                    for i in range(1, order + 1):
+                        term = select(
+                            at_least[i], load(weighted, block * step + i * LANES, LANES), term
+                        )
+                    total += term
+                rank = 0
+                for member in range(order):
+                    rank += ranks[member, members[unit, subsets[subset, member]]]
+                out[unit, rank, output] += lane_sum(total)

@@ -1,0 +1,171 @@
+"""Unbiased values, from random coalitions of the players who matter.
+
+A block holds 32 coalitions and their complements, whose errors largely cancel. Their sizes are
+spread evenly over a distribution that follows the index's weights. Each coalition then counts for
+every subset, by its weight over its chance, so that efficient values add up in every block.
+
+What is sampled is the *residual*: the game less a multiple of the raw game, whose values are known
+exactly, and less the straight line between its ends, which every player shares equally.
+"""
+
+from __future__ import annotations
+
+from functools import lru_cache
+
+import numpy as np
+
+from shapquad.arrays import Floats, Ints
+from shapquad.coalitions.bent_pairs import BentPairs, Wanted
+from shapquad.coalitions.crediting import Weighing, add_credit, log_weights, signs
+from shapquad.core.pair_games import LANE_BITS, LANE_MASKS, LANES, Blocks
+from shapquad.indices import Index
+from shapquad.jit.compiling import compiled, inlined
+from shapquad.jit.vectors import count_set_bits
+
+_HALF = LANES // 2
+# The steps and multipliers of the SplitMix64 generator.
+_STEP, _FIRST_MIX, _SECOND_MIX = map(
+    np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
+)
+
+
+def sample_residuals(
+    pairs: BentPairs,
+    wanted: Wanted,
+    slopes: Floats,
+    ends: Floats,
+    draws: Ints,
+    n_blocks: int,
+    rng: np.random.Generator,
+) -> list[Floats]:
+    """An independent estimate for each of the pairs `draws`, (draws, subsets, outputs) by order.
+
+    Args:
+        slopes: (n_pairs, outputs, k) the multiple of the raw game that is taken away.
+        ends: (k,) the raw output of the full coalition.
+        n_blocks: For each draw.
+    """
+    movers, of_block = pairs.movers, np.repeat(draws, n_blocks)
+    distinct, kind = np.unique(movers.counts[of_block], return_inverse=True)
+    width = movers.members.shape[1] + 1
+    tables = [_size_table(wanted.index, wanted.orders, count) for count in distinct.tolist()]
+    cumulative, by_size = (
+        np.ones((len(tables), width)),
+        np.zeros((len(tables), len(tables[0][1]), width)),
+    )
+    for position, (own_cumulative, own_weights) in enumerate(tables):
+        cumulative[position, : len(own_cumulative)] = own_cumulative
+        by_size[position, :, : own_weights.shape[1]] = own_weights / n_blocks
+    present, shares = np.zeros((len(kind), width - 1), np.int64), np.empty((len(kind), LANES))
+    weights = np.empty((len(kind), by_size.shape[1], LANES))
+    seed, sizes = rng.integers(2**64, dtype=np.uint64), np.empty(_HALF, np.uint64)
+    _draw(seed, distinct, kind, cumulative, by_size, LANE_MASKS, sizes, present, shares, weights)
+
+    gains = pairs.games.in_blocks(Blocks(of_block, movers.slots, present))
+    gains = gains.reshape(len(gains), len(draws), -1)
+    whole = (ends - pairs.starts[draws]).T[:, :, None]
+    gains = np.concatenate([gains, whole * 0.0, whole], axis=2)  # the two ends come last
+    control = np.einsum("dok,kdl->odl", slopes[draws], gains)
+    residuals = pairs.worths(gains, draws) - control
+    empty = residuals[:, :, -2:-1]
+    rise = residuals[:, :, -1:] - empty
+    residuals = residuals[:, :, :-2] - empty - rise * shares.reshape(len(draws), -1)
+
+    values, first = wanted.zeros(len(draws)), 0
+    by_draw, own = present.reshape(len(draws), n_blocks, -1), np.arange(len(kind))
+    for order, out in zip(wanted.orders, values, strict=True):
+        of_order = np.ascontiguousarray(weights[:, first : (first := first + order + 1)])
+        weighing = Weighing(by_draw, of_order, own.reshape(-1, n_blocks))
+        add_credit(residuals, weighing, movers, draws, len(wanted.read), out)
+        if order == 1:
+            equal_shares = rise[:, :, 0].T / np.maximum(movers.counts[draws], 1)[:, None]
+            out += (movers.slots[draws][:, wanted.read] >= 0)[:, :, None] * equal_shares[:, None]
+    return values
+
+
+@lru_cache(maxsize=4096)
+def _size_table(index: Index, orders: tuple[int, ...], n_slots: int) -> tuple[Floats, Floats]:
+    """The cumulative chance of each size, and a lane's weights by size for each order and i.
+
+    A size's chance follows the root mean square of its weights, which gives the least variance.
+    Six players or fewer are not sampled: their block holds each coalition equally often.
+    """
+    from scipy.special import gammaln
+
+    s = np.arange(n_slots + 1)
+    log_counts = gammaln(n_slots + 1) - gammaln(s + 1) - gammaln(n_slots - s + 1)
+    totals = [signs(r) * np.exp(log_counts + log_weights(index, r, n_slots)) for r in orders]
+    chances = np.exp(log_counts) / 2**n_slots if n_slots <= LANE_BITS else np.zeros(n_slots + 1)
+    if n_slots > LANE_BITS:
+        for order, total in zip(orders, totals, strict=True):
+            spread = np.sqrt((_overlap_chances(order, n_slots) * total**2).sum(axis=0))[1:-1]
+            chances[1:-1] += (spread + spread[::-1]) / (spread.sum() or 1.0)
+        chances[1:-1] += not chances.any()  # as when there are fewer players than the order
+        chances /= chances.sum()
+    weights = np.concatenate(totals) / (LANES * np.where(chances > 0, chances, np.inf))
+    # A draw gives the smaller size of a coalition and its complement.
+    return np.cumsum(chances * (1 + np.sign(n_slots - 2 * s))), weights
+
+
+def _overlap_chances(order: int, n_slots: int) -> Floats:
+    """[i, s] is the chance that a random coalition of size s holds i of `order` given players."""
+    from scipy.special import comb
+
+    i, s = np.arange(order + 1)[:, None], np.arange(n_slots + 1)
+    return comb(s, i) * comb(n_slots - s, order - i) / max(1.0, comb(n_slots, order))
+
+
+@inlined
+def _random_bits(counter: np.uint64) -> np.uint64:
+    """32 bits that are a hash of the counter."""
+    bits = counter * _STEP
+    bits = (bits ^ bits >> np.uint64(30)) * _FIRST_MIX
+    return (bits ^ bits >> np.uint64(27)) * _SECOND_MIX >> np.uint64(32)
+
+
+@compiled
+def _draw(
+    seed: np.uint64,
+    slot_counts: Ints,
+    kind: Ints,
+    cumulative: Floats,
+    by_size: Floats,
+    lane_masks: Ints,
+    wanting: Ints,
+    present: Ints,
+    shares: Floats,
+    weights: Floats,
+) -> None:
+    """Fill each block's `present`, each lane's `shares` of the players, and its `weights`.
+
+    A block's `kind` is its position in `slot_counts` and in the two tables. Each slot in turn joins
+    a lane with the chance (players that the lane is still `wanting`) / (slots left).
+    """
+    counter = seed
+    for block in range(len(kind)):
+        n_slots, size = slot_counts[kind[block]], 0
+        start = _random_bits(counter) / 2.0**32
+        counter += np.uint64(1)
+        for lane in range(_HALF):
+            while size < n_slots // 2 and cumulative[kind[block], size] <= (lane + start) / _HALF:
+                size += 1
+            wanting[lane], sizes = size, (size, n_slots - size)
+            if n_slots <= LANE_BITS:
+                everyone = (1 << n_slots) - 1
+                sizes = count_set_bits(lane & everyone), count_set_bits((lane + _HALF) & everyone)
+            for side in range(2):
+                shares[block, lane + side * _HALF] = sizes[side] / max(n_slots, 1)
+                for line in range(by_size.shape[1]):
+                    weights[block, line, lane + side * _HALF] = by_size[
+                        kind[block], line, sizes[side]
+                    ]
+        for slot in range(n_slots):
+            lanes, n_left = np.uint64(0), np.uint64(n_slots - slot)
+            for lane in range(np.uint64(_HALF)):
+                place = _random_bits(counter + lane) * n_left >> np.uint64(32)
+                joins = np.uint64(place < wanting[lane])
+                wanting[lane] -= joins
+                lanes |= joins << lane
+            counter += np.uint64(_HALF)
+            sampled = np.int64(lanes | ~lanes << np.uint64(_HALF))
+            present[block, slot] = lane_masks[slot] if n_slots <= LANE_BITS else sampled

@@ -1,0 +1,52 @@
+"""Pools rounds of samples until a row's standard errors are small enough."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from shapquad.arrays import Floats
+
+
+class Pool:
+    """The mean of independent rounds, each weighted by its size, and the variance of that mean.
+
+    Attributes:
+        size: The rounds' sizes, added up.
+    """
+
+    def __init__(self, known: list[Floats]) -> None:
+        """`known` is the part of the values that is not sampled."""
+        self._known, self.size = known, 0
+        self._totals = [np.zeros_like(each) for each in known]
+        self._variances = [np.zeros_like(each) for each in known]
+
+    def add_twins(self, estimates: list[Floats], shares: Floats, size: int) -> None:
+        """Add some strata to a round of this size. Each has a share, and two estimates in a row.
+
+        The two are independent, so half their difference measures the error of their mean.
+        """
+        for total, variance, both in zip(self._totals, self._variances, estimates, strict=True):
+            first, second, weights = both[0::2], both[1::2], shares * size / 2
+            total += np.einsum("t,tso->so", weights, first + second)
+            variance += np.einsum("t,tso->so", weights**2, (first - second) ** 2)
+
+    @property
+    def values(self) -> list[Floats]:
+        pairs = zip(self._known, self._totals, strict=True)
+        return [known + total / self.size for known, total in pairs]
+
+    @property
+    def standard_errors(self) -> list[Floats]:
+        return [np.sqrt(variance) / self.size for variance in self._variances]
+
+    @property
+    def relative_error(self) -> float:
+        """The largest standard error of any array, as a share of that array's largest value."""
+        tiny = np.finfo(np.float64).tiny
+        return max(
+            float(
+                errors.max(initial=0.0)
+                / max(abs(values).max(initial=0.0), errors.max(initial=tiny))
+            )
+            for values, errors in zip(self.values, self.standard_errors, strict=True)
+        )

@@ -1,0 +1,144 @@
+"""Pair games that are sums of clauses: "add this value if these players are in, and those out".
+
+The clauses of a pair form a tree. Clause i asks whether one player is present, and so cuts the
+coalitions that reach it in two: branch 2i + 1 with the player, and branch 2i + 2 without. Branch 0
+holds all coalitions. A clause hangs on an earlier branch, and adds its value on branch 2i + 1.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from shapquad.arrays import Bools, Floats, Ints
+from shapquad.core.pair_games import LANE_BITS, LANE_MASKS, LANES, Blocks, Cube, PairGames
+from shapquad.jit.aligned import aligned_empty
+from shapquad.jit.compiling import compiled
+from shapquad.jit.vectors import count_set_bits, load, select, splat, store
+
+CLAUSE = np.dtype(
+    [("value", "f8"), ("branch", "u4"), ("player", "u4"), ("output", "u4")], align=True
+)
+Clauses: TypeAlias = NDArray[Any]
+
+
+class ClausePairGames(PairGames):
+    """Pair i has `clauses[starts[i]:starts[i + 1]]`, numbered from its first."""
+
+    def __init__(self, clauses: Clauses, starts: Ints, matters: Bools, n_outputs: int) -> None:
+        self._clauses, self._starts, self.matters, self._n_outputs = (
+            clauses,
+            starts,
+            matters,
+            n_outputs,
+        )
+        self._n_branches = 2 * int(np.diff(starts).max(initial=0)) + 1
+
+    def in_blocks(self, blocks: Blocks) -> Floats:
+        out = aligned_empty(self._n_outputs, len(blocks.pairs), LANES)
+        _fill_blocks(
+            self._clauses, self._starts, *blocks, np.empty(self._n_branches, np.int64), out
+        )
+        return out
+
+    def in_cube(self, cube: Cube) -> Floats:
+        out = aligned_empty(self._n_outputs, len(cube.pairs), 1 << cube.n_free)
+        branches = np.empty((self._n_branches, 3), np.int64)
+        _fill_cubes(self._clauses, self._starts, *cube, LANE_MASKS, branches, out)
+        return out
+
+
+@compiled
+def _fill_blocks(
+    clauses: Clauses,
+    starts: Ints,
+    pairs: Ints,
+    slots: Ints,
+    present: Ints,
+    reached: Ints,
+    out: Floats,
+) -> None:
+    """`reached` is scratch for the lanes that reach each branch."""
+    n_outputs, n_blocks, _ = out.shape
+    reached[0] = -1
+    for block in range(n_blocks):
+        for output in range(n_outputs):
+            store(out, (output * n_blocks + block) * LANES, splat(0.0, LANES))
+        pair = pairs[block]
+        own, slot_of, lanes_of_slot = (
+            clauses[starts[pair] : starts[pair + 1]],
+            slots[pair],
+            present[block],
+        )
+        total, output = splat(0.0, LANES), np.uint32(0)
+        for number in range(len(own)):
+            clause = own[number]
+            if clause.output != output:  # the total stays in registers while the output is the same
+                store(out, (output * n_blocks + block) * LANES, total)
+                output = clause.output
+                total = load(out, (output * n_blocks + block) * LANES, LANES)
+            here = reached[clause.branch]
+            with_player = here & lanes_of_slot[np.uint32(slot_of[clause.player])]
+            reached[np.uint64(2 * number + 1)] = with_player
+            reached[np.uint64(2 * number + 2)] = here ^ with_player
+            total = select(with_player, total + clause.value, total)
+        store(out, (output * n_blocks + block) * LANES, total)
+
+
+@compiled
+def _fill_cubes(
+    clauses: Clauses,
+    starts: Ints,
+    pairs: Ints,
+    slots: Ints,
+    n_free: int,
+    fixed: int,
+    lane_masks: Ints,
+    branches: Ints,
+    out: Floats,
+) -> None:
+    """The first slots pick a lane, and the others a block, whose number has a bit for each.
+
+    A branch is the lanes that reach it, the bits A that a block must have, and the bits B that it
+    must lack. "All of A and none of B" is the sum over T within B of (-1)^|T| "all of A + T". So a
+    clause goes to those few blocks, and one sum over subsets then spreads all clauses at once.
+    """
+    n_outputs, n_pairs, size = out.shape
+    n_bits = n_free - LANE_BITS
+    branches[0, 0], branches[0, 1], branches[0, 2] = -1, 0, 0
+    for position in range(n_pairs):
+        for output in range(n_outputs):
+            for at in range(0, size, LANES):
+                store(out, (output * n_pairs + position) * size + at, splat(0.0, LANES))
+        pair = pairs[position]
+        own, slot_of = clauses[starts[pair] : starts[pair + 1]], slots[pair]
+        for number in range(len(own)):
+            clause = own[number]
+            slot, inside, outside = slot_of[clause.player], 2 * number + 1, 2 * number + 2
+            bit = np.int64(LANE_BITS <= slot < n_free) << ((slot - LANE_BITS) & 63)
+            mask = lane_masks[slot] if slot < LANE_BITS else np.int64(0)
+            mask |= -((fixed >> ((slot - n_free) & 63)) & np.int64(slot >= n_free))
+            here, needed = branches[clause.branch, 0], branches[clause.branch, 1]
+            barred = branches[clause.branch, 2]
+            lanes = here & (mask | -np.int64(bit != 0))
+            branches[inside, 0], branches[outside, 0] = lanes, here & ~mask
+            branches[inside, 1], branches[outside, 1] = needed | bit, needed
+            branches[inside, 2], branches[outside, 2] = barred, barred | bit
+            first, extra = (clause.output * n_pairs + position) * size, barred
+            while True:
+                at = first + (needed | bit | extra) * LANES
+                value = clause.value * (1 - 2 * (count_set_bits(extra) & 1))
+                total = load(out, at, LANES)
+                store(out, at, select(lanes, total + value, total))
+                if extra == 0:
+                    break
+                extra = (extra - 1) & barred
+        for output in range(n_outputs):
+            first = (output * n_pairs + position) * size
+            for bit in range(n_bits):
+                for half in range(size // LANES // 2):
+                    without = first + (half + (half >> bit << bit)) * LANES
+                    at = without + (LANES << bit)
+                    store(out, at, load(out, at, LANES) + load(out, without, LANES))
