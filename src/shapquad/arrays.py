@@ -17,6 +17,11 @@ Whole: TypeAlias = int | np.integer[Any]
 Matrix: TypeAlias = Any
 
 
+def in_batches(count: int, at_most: int) -> list[Ints]:
+    """The numbers below `count`, in as few near-equal batches as possible."""
+    return np.array_split(np.arange(count), max(1, -(-count // max(1, at_most))))
+
+
 def starts_of(sizes: Ints) -> NDArray[np.int64]:
     """Where each of these runs starts when they are laid end to end, and where the last ends."""
     starts = np.zeros(len(sizes) + 1, np.int64)

@@ -127,7 +127,7 @@ class Explainer:
 
     @staticmethod
     def _bent_scale(*given: Any, relative_error: float) -> Scale:
-        return load("shapquad.coalitions.scale").BentScale(*given, relative_error)
+        return load("shapquad.coalitions.scale").CoalitionScale(*given, relative_error)
 
     @property
     def feature_names(self) -> list[Hashable]:

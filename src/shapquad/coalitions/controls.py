@@ -8,18 +8,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
-from shapquad.coalitions.bent_pairs import BendOfRows, Wanted
-from shapquad.core.game import Background, Game, GameSpec, Solver
+from shapquad.coalitions.bent_pairs import Request
+from shapquad.core.bending import BentScale
+from shapquad.core.game import Background, Game, Solver
 from shapquad.core.registry import build_game
 from shapquad.core.subsets import subset_ranks
 from shapquad.core.threads import in_steps
 from shapquad.indices import Index
 from shapquad.lazy import RecentlyUsed
-from shapquad.models.form import Form
 
 # A large background's rows share this many slopes. Each has a game and tables of its own.
 _N_GROUPS = 6
@@ -34,18 +35,21 @@ class Control(ABC):
 
     group_of: Ints
 
-    def __init__(self, starts: Floats, weights: Floats, groups_starts: Floats) -> None:
-        """`starts` are the background's raw outputs, and `groups_starts` the groups' means."""
-        self._starts, self._low, self._high = groups_starts, starts.min(axis=0), starts.max(axis=0)
+    def __init__(self, scale: BentScale, games: list[Game], groups_starts: Floats) -> None:
+        """`groups_starts` holds each group's mean raw output."""
+        starts, weights = scale.starts, scale.background.weights
+        self._games, self._starts = games, groups_starts
+        self._low, self._high = starts.min(axis=0), starts.max(axis=0)
         self._spread = np.sqrt(weights @ (starts - weights @ starts) ** 2)
         self._solvers = RecentlyUsed[tuple[Index, int, int], list[Solver]](3)
 
-    def slopes(self, bend: BendOfRows, row: int, end: Floats) -> Floats:
-        """(groups, outputs, k) for the row at this position, whose raw output is `end`.
+    def slopes(self, request: Request, row: int) -> Floats:
+        """(groups, outputs, k) for the row at this position.
 
         Hybrid rows wander beyond the two ends, so a chord is at least as long as the background's
         spread. It stays among outputs that occur, where the bend is sure to be defined.
         """
+        end = request.ends[row]
         middle, half = (
             (self._starts + end) / 2,
             np.maximum(abs(end - self._starts), self._spread) / 2,
@@ -54,26 +58,26 @@ class Control(ABC):
         high = np.minimum(middle + half, np.maximum(self._high, end))
         is_moved, rows = np.eye(len(end), dtype=bool), np.full(len(middle), row)
         below, above = (
-            bend(np.where(is_moved, to[:, None], middle[:, None]), rows) for to in (low, high)
+            request.bend(np.where(is_moved, to[:, None], middle[:, None]), rows)
+            for to in (low, high)
         )
         with np.errstate(all="ignore"):
             slopes = (above - below) / (high - low)[:, :, None]
         return np.nan_to_num(slopes.transpose(0, 2, 1), nan=0.0, posinf=0.0, neginf=0.0)
 
-    def values(self, rows: Matrix, slopes: Floats, wanted: Wanted) -> list[Floats]:
-        """The exact values for (n_rows, groups, outputs, k) slopes, as `wanted` lays them out."""
-        values, n_rows = wanted.zeros(rows.shape[0]), 1 << max(1, rows.shape[0] - 1).bit_length()
-        for order, out in in_steps(list(zip(wanted.orders, values, strict=True))):
-            key, ranks = (wanted.index, order, n_rows), subset_ranks(len(wanted.read), order)
-            solvers = self._solvers.get(key, lambda: [game.solver(*key) for game in self._games])  # noqa: B023
+    def values(self, request: Request, slopes: Floats) -> list[Floats]:
+        """The exact values for (n_rows, groups, outputs, k) slopes, laid out as `request.zeros`."""
+        values, n_rows = request.zeros(len(slopes)), 1 << max(1, len(slopes) - 1).bit_length()
+        for order, out in in_steps(list(zip(request.orders, values, strict=True))):
+            key, ranks = (request.index, order, n_rows), subset_ranks(len(request.read), order)
+            solvers = self._solvers.get(key, partial(self._make_solvers, *key))
             for group, solver in enumerate(in_steps(solvers)):
-                members = np.searchsorted(wanted.read, solver.subsets)
-                out[:, ranks[np.arange(order), members].sum(axis=1)] += self._solve(
-                    solver, group, rows, slopes
-                )
+                places = ranks[np.arange(order), np.searchsorted(request.read, solver.subsets)]
+                out[:, places.sum(axis=1)] += self._solve(solver, group, request.rows, slopes)
         return values
 
-    _games: list[Game]
+    def _make_solvers(self, index: Index, order: int, n_rows: int) -> list[Solver]:
+        return [game.solver(index, order, n_rows) for game in self._games]
 
     @abstractmethod
     def _solve(self, solver: Solver, group: int, rows: Matrix, slopes: Floats) -> Floats: ...
@@ -82,10 +86,9 @@ class Control(ABC):
 class ControlByRow(Control):
     """Each background row has its own slope, which the game takes as the weight of a pair."""
 
-    def __init__(self, game: Game, background: Background, starts: Floats) -> None:
-        super().__init__(starts, background.weights, starts)
-        self._games, self._weights = [game], background.weights
-        self.group_of = np.arange(len(starts))
+    def __init__(self, scale: BentScale) -> None:
+        super().__init__(scale, [scale.game], scale.starts)
+        self._weights, self.group_of = scale.background.weights, np.arange(len(scale.starts))
 
     def _solve(self, solver: Solver, group: int, rows: Matrix, slopes: Floats) -> Floats:
         by_output = np.moveaxis(slopes * self._weights[:, None, None], 2, 0)
@@ -98,18 +101,17 @@ class ControlByRow(Control):
 class ControlByGroup(Control):
     """Rows with similar raw outputs share a slope, so the time follows rows plus background rows."""
 
-    def __init__(self, form: Form, spec: GameSpec, starts: Floats, ordered: Ints) -> None:
-        """`ordered` lists the background's rows so that neighbours have similar outputs."""
-        assert spec.background is not None
-        rows, weights = spec.background.rows, spec.background.weights
-        groups = np.array_split(ordered, min(_N_GROUPS, len(ordered)))
-        self._shares, self._games = [weights[group].sum() for group in groups], []
-        self.group_of = np.empty(len(starts), np.intp)
+    def __init__(self, scale: BentScale, scores: Floats) -> None:
+        """`scores` holds one number for each background row that sums up its raw outputs."""
+        rows, weights = scale.background.rows, scale.background.weights
+        groups = np.array_split(np.argsort(scores, kind="stable"), min(_N_GROUPS, len(scores)))
+        self._shares, games = [weights[group].sum() for group in groups], []
+        self.group_of = np.empty(len(scores), np.intp)
         for number, (group, share) in enumerate(zip(groups, self._shares, strict=True)):
             own = Background(rows[group], weights[group] / share)
-            self._games.append(build_game(form, replace(spec, background=own)))
+            games.append(build_game(scale.form, replace(scale.spec, background=own)))
             self.group_of[group] = number
-        super().__init__(starts, weights, np.array([game.base_value for game in self._games]))
+        super().__init__(scale, games, np.array([game.base_value for game in games]))
 
     def _solve(self, solver: Solver, group: int, rows: Matrix, slopes: Floats) -> Floats:
         return np.einsum("nsk,nok->nso", solver.solve(rows), slopes[:, group] * self._shares[group])

@@ -9,15 +9,13 @@ where M[a, b] is the mean of t^a (1 - t)^b under the index.
 
 from __future__ import annotations
 
-import math
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.core.pair_games import LANE_BITS, LANES
-from shapquad.core.subsets import all_subsets, subset_ranks
+from shapquad.core.subsets import subset_ranks, subsets_by_last_member
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import compiled
@@ -86,18 +84,10 @@ def add_credit(
     Its subsets are all those of the `n_read` players that the model reads, in lexical order.
     """
     order, counts = weighing.weights.shape[1] - 1, movers.counts[pairs]
-    subsets, n_subsets = _subsets_by_last_slot(int(counts.max()), order)
+    subsets, n_subsets = subsets_by_last_member(int(counts.max()), order)
     weighted = aligned_empty(_BLOCKS_AT_ONCE, order + 1, LANES)
     given = subsets, n_subsets[counts], movers.members[pairs], subset_ranks(n_read, order)
     _add_credit(worths, *weighing, *given, weighted, np.empty(order + 1, np.int64), out)
-
-
-@lru_cache(maxsize=32)
-def _subsets_by_last_slot(n_slots: int, order: int) -> tuple[Ints, Ints]:
-    """Subsets in an order in which those of fewer slots come first, and how many those are."""
-    subsets = all_subsets(n_slots, order)
-    counts = np.array([math.comb(count, order) for count in range(n_slots + 1)])
-    return subsets[np.lexsort(subsets.T)], counts
 
 
 @compiled

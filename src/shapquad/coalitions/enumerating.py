@@ -7,21 +7,71 @@ from functools import lru_cache
 import numpy as np
 
 from shapquad import budgets
-from shapquad.arrays import Floats, Ints
-from shapquad.coalitions.bent_pairs import BentPairs, Wanted
+from shapquad.arrays import Floats, Ints, in_batches
+from shapquad.coalitions.bent_pairs import NANOSECONDS_TO_BEND, BentPairs, Request
 from shapquad.coalitions.crediting import Weighing, add_credit, log_weights, signs
 from shapquad.core.pair_games import LANE_BITS, LANE_MASKS, LANES, Cube
-from shapquad.core.threads import in_steps
+from shapquad.core.threads import in_steps, run_tasks
+from shapquad.errors import TooLargeError
 from shapquad.indices import Index
 
 # The worths of one step, of which the bend makes a few copies, stay in the cache.
 _NUMBERS_AT_ONCE = budgets.CACHE_BYTES // 32
 # Unless a pair's players do not fit then: a smaller cube would cost more in setting up.
 _FEWEST_FREE = 11
+_LONGEST_ROW = 1.2e11  # two minutes, in nanoseconds, beyond which exact values are refused
 
 
-def enumerate_pairs(pairs: BentPairs, wanted: Wanted) -> list[Floats]:
+def time_to_enumerate(request: Request, counts: Ints | None = None) -> float:
+    """For pairs with so many players who matter, or else the most that one row can take."""
+    scale = request.scale
+    if counts is None:
+        return len(scale.starts) * time_to_enumerate(request, np.array([len(request.read)]))
+    costs, n_players = scale.game.pair_costs, np.clip(counts, LANE_BITS, 900.0)  # 2^900 is finite
+    crediting = 0.03 * scale.bend.n_outputs * n_players ** max(request.orders)
+    each = costs.in_cube + NANOSECONDS_TO_BEND * scale.form.n_outputs + crediting
+    return float((costs.pair + each * 2.0**n_players).sum())
+
+
+def enumerate_rows(request: Request) -> list[Floats]:
+    """The rows' exact values, (n, subsets, outputs) for each order, or a prompt refusal."""
+    n_rows, longest = len(request.ends), time_to_enumerate(request)
+    if longest > _LONGEST_ROW:
+        run_tasks(lambda row: _require_few_players(request.of_rows(row)), in_batches(n_rows, 1))
+    in_memory = request.pairs_at_once // len(request.scale.starts)
+    batches = in_batches(n_rows, min(in_memory, int(budgets.STEP_NANOSECONDS / longest)))
+    sizes = [len(batch) for batch in batches]
+    found = run_tasks(lambda rows: _mean_over_background(request.of_rows(rows)), batches, sizes)
+    return [np.concatenate(of_order) for of_order in zip(*found, strict=True)]
+
+
+def _require_few_players(request: Request) -> None:
+    time, n_others = 0.0, len(request.scale.starts)
+    for others in in_batches(n_others, request.pairs_at_once):
+        counts = request.pairs(others).movers.counts
+        if (time := time + time_to_enumerate(request, counts)) > _LONGEST_ROW:
+            hours = time * n_others / (others[-1] + 1) / 3.6e12
+            raise TooLargeError(
+                f"Exact values take every coalition of the features that matter, and one row has "
+                f"up to {counts.max():,} of those: 2^{counts.max()} coalitions for a background "
+                f"row, and roughly {hours:.2g} hours in all. Use relative_error=0.01 to sample, or "
+                f"fewer features with groups=."
+            )
+
+
+def _mean_over_background(request: Request) -> list[Floats]:
+    weights, n_rows = request.scale.background.weights, len(request.ends)
+    values = request.zeros(n_rows)
+    for others in in_steps(in_batches(len(weights), request.pairs_at_once)):
+        for total, by_pair in zip(values, _enumerate_pairs(request.pairs(others)), strict=True):
+            by_row = by_pair.reshape(n_rows, len(others), *total.shape[1:])
+            total += np.einsum("b,nbso->nso", weights[others], by_row)
+    return values
+
+
+def _enumerate_pairs(pairs: BentPairs) -> list[Floats]:
     """(n_pairs, subsets, outputs) for each order."""
+    request = pairs.request
     counts, n_raw = pairs.movers.counts, pairs.starts.shape[1]
     most_free = max(_FEWEST_FREE, (_NUMBERS_AT_ONCE // n_raw).bit_length() - 1)
     batches = []
@@ -29,22 +79,22 @@ def enumerate_pairs(pairs: BentPairs, wanted: Wanted) -> list[Floats]:
         alike = np.flatnonzero(counts == n_slots)
         size = max(1, _NUMBERS_AT_ONCE // n_raw >> max(n_slots, LANE_BITS))
         batches += [(n_slots, alike[at : at + size]) for at in range(0, len(alike), size)]
-    values = wanted.zeros(len(counts))
+    values = request.zeros(len(counts))
     for n_slots, batch in in_steps(batches, [len(batch) * 2.0**n for n, batch in batches]):
-        n_free, found = max(LANE_BITS, min(n_slots, most_free)), wanted.zeros(len(batch))
+        n_free, found = max(LANE_BITS, min(n_slots, most_free)), request.zeros(len(batch))
         for fixed in in_steps(range(1 << max(0, n_slots - n_free))):
             cube = Cube(batch, pairs.movers.slots, n_free, fixed)
             worths = pairs.worths(pairs.games.in_cube(cube), batch)
-            for order, out in zip(wanted.orders, found, strict=True):
-                weighing = cube_weighing(wanted.index, order, n_slots, n_free, fixed)
-                add_credit(worths, weighing, pairs.movers, batch, len(wanted.read), out)
+            for order, out in zip(request.orders, found, strict=True):
+                weighing = _cube_weighing(request.index, order, n_slots, n_free, fixed)
+                add_credit(worths, weighing, pairs.movers, batch, len(request.read), out)
         for whole, part in zip(values, found, strict=True):
             whole[batch] = part
     return values
 
 
 @lru_cache(maxsize=64)
-def cube_weighing(index: Index, order: int, n_slots: int, n_free: int, fixed: int) -> Weighing:
+def _cube_weighing(index: Index, order: int, n_slots: int, n_free: int, fixed: int) -> Weighing:
     """A block's weights depend only on how many of the slots beyond its lanes' own are present."""
     n_bits = n_free - LANE_BITS
     beyond: Ints = np.arange(1 << n_bits) | fixed << n_bits

@@ -15,7 +15,7 @@ from functools import lru_cache
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
-from shapquad.coalitions.bent_pairs import BentPairs, Wanted
+from shapquad.coalitions.bent_pairs import BentPairs
 from shapquad.coalitions.crediting import Weighing, add_credit, log_weights, signs
 from shapquad.core.pair_games import LANE_BITS, LANE_MASKS, LANES, Blocks
 from shapquad.indices import Index
@@ -30,25 +30,18 @@ _STEP, _FIRST_MIX, _SECOND_MIX = map(
 
 
 def sample_residuals(
-    pairs: BentPairs,
-    wanted: Wanted,
-    slopes: Floats,
-    ends: Floats,
-    draws: Ints,
-    n_blocks: int,
-    rng: np.random.Generator,
+    pairs: BentPairs, slopes: Floats, draws: Ints, n_blocks: int, rng: np.random.Generator
 ) -> list[Floats]:
     """An independent estimate for each of the pairs `draws`, (draws, subsets, outputs) by order.
 
     Args:
         slopes: (n_pairs, outputs, k) the multiple of the raw game that is taken away.
-        ends: (k,) the raw output of the full coalition.
         n_blocks: For each draw.
     """
-    movers, of_block = pairs.movers, np.repeat(draws, n_blocks)
+    request, movers, of_block = pairs.request, pairs.movers, np.repeat(draws, n_blocks)
     distinct, kind = np.unique(movers.counts[of_block], return_inverse=True)
     width = movers.members.shape[1] + 1
-    tables = [_size_table(wanted.index, wanted.orders, count) for count in distinct.tolist()]
+    tables = [_size_table(request.index, request.orders, count) for count in distinct.tolist()]
     cumulative, by_size = (
         np.ones((len(tables), width)),
         np.zeros((len(tables), len(tables[0][1]), width)),
@@ -63,7 +56,7 @@ def sample_residuals(
 
     gains = pairs.games.in_blocks(Blocks(of_block, movers.slots, present))
     gains = gains.reshape(len(gains), len(draws), -1)
-    whole = (ends - pairs.starts[draws]).T[:, :, None]
+    whole = (request.ends[pairs.rows[draws]] - pairs.starts[draws]).T[:, :, None]
     gains = np.concatenate([gains, whole * 0.0, whole], axis=2)  # the two ends come last
     control = np.einsum("dok,kdl->odl", slopes[draws], gains)
     residuals = pairs.worths(gains, draws) - control
@@ -71,15 +64,15 @@ def sample_residuals(
     rise = residuals[:, :, -1:] - empty
     residuals = residuals[:, :, :-2] - empty - rise * shares.reshape(len(draws), -1)
 
-    values, first = wanted.zeros(len(draws)), 0
+    values, first = request.zeros(len(draws)), 0
     by_draw, own = present.reshape(len(draws), n_blocks, -1), np.arange(len(kind))
-    for order, out in zip(wanted.orders, values, strict=True):
+    for order, out in zip(request.orders, values, strict=True):
         of_order = np.ascontiguousarray(weights[:, first : (first := first + order + 1)])
         weighing = Weighing(by_draw, of_order, own.reshape(-1, n_blocks))
-        add_credit(residuals, weighing, movers, draws, len(wanted.read), out)
+        add_credit(residuals, weighing, movers, draws, len(request.read), out)
         if order == 1:
             equal_shares = rise[:, :, 0].T / np.maximum(movers.counts[draws], 1)[:, None]
-            out += (movers.slots[draws][:, wanted.read] >= 0)[:, :, None] * equal_shares[:, None]
+            out += (movers.slots[draws][:, request.read] >= 0)[:, :, None] * equal_shares[:, None]
     return values
 
 

@@ -15,7 +15,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
+from shapquad.compat.rescaling import RescaledScale
 from shapquad.core.features import Features
+from shapquad.core.scales import Scale
 from shapquad.data import ArrayTable, Table, as_table, is_sparse
 from shapquad.errors import AdditivityError, UnsupportedModelError, respelled
 from shapquad.explainer import Explainer
@@ -253,7 +255,7 @@ class TreeExplainer:
             if reading.inputs.names is None and background.n_columns == reading.inputs.count:
                 names = background.names
             reading, background, weights = self._recounted(reading), None, None
-        return Explainer(
+        return _RescalingExplainer(
             reading,
             background,
             output=output,
@@ -288,6 +290,12 @@ class TreeExplainer:
         inputs = Features(reading.inputs, None, None).layout(table, "background").inputs(table)
         form.cover = paths.count_rows(form, reading.inputs.encode(inputs), self._weights)
         return replace(reading, form=form)
+
+
+class _RescalingExplainer(Explainer):
+    @staticmethod
+    def _bent_scale(*given: Any, relative_error: float) -> Scale:
+        return RescaledScale(*given)
 
 
 class _Model:

@@ -17,7 +17,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
-from shapquad.core.game import Solver
+from shapquad.core.game import SubsetList
 from shapquad.core.subsets import distinct_subsets, find_subsets, regroup
 from shapquad.data import Table
 from shapquad.data.columns import (
@@ -144,7 +144,7 @@ class ColumnLayout:
         self, features: Features, names: Names | None, n_columns: int, columns: Ints
     ) -> None:
         self._features = features
-        self._placements: WeakKeyDictionary[Solver, Placement] = WeakKeyDictionary()
+        self._placements: WeakKeyDictionary[SubsetList, Placement] = WeakKeyDictionary()
         kept = np.sort(columns)
         self._kept = None if len(kept) == n_columns else kept
         self._inputs = None if np.array_equal(columns, np.arange(n_columns)) else columns
@@ -193,7 +193,7 @@ class ColumnLayout:
         further = [own[:, features].mean(axis=1) for features in self._features.combinations]
         return np.column_stack([own, *further])
 
-    def placement(self, solver: Solver) -> Placement:
+    def placement(self, solver: SubsetList) -> Placement:
         """Where a solver's values go, kept for as long as the solver is."""
         if solver not in self._placements:
             self._placements[solver] = self.placement_of(solver.subsets)

@@ -60,8 +60,8 @@ class GameSpec:
     is_guarded: bool = True
 
 
-class Solver(ABC):
-    """Computes one index at one order. Safe to call from several threads.
+class SubsetList:
+    """The subsets of one order that get values.
 
     Attributes:
         subsets: (n_subsets, order) players, each row ascending and the rows in lexical order.
@@ -69,6 +69,10 @@ class Solver(ABC):
     """
 
     subsets: Ints
+
+
+class Solver(SubsetList, ABC):
+    """Computes one index at one order. Safe to call from several threads."""
 
     @abstractmethod
     def solve(self, rows: Matrix) -> Floats:

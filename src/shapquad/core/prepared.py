@@ -12,7 +12,7 @@ from shapquad.arrays import Floats
 from shapquad.core.bending import Bend
 from shapquad.core.chunks import Chunk
 from shapquad.core.features import Features
-from shapquad.core.game import Background, GameSpec, Solver, background_shares
+from shapquad.core.game import Background, GameSpec, SubsetList, background_shares
 from shapquad.core.guard import Guard
 from shapquad.core.registry import build_game
 from shapquad.core.responses import response_of
@@ -79,7 +79,7 @@ class PreparedModel:
             )
 
         self._guard = Guard(self.reading, is_guarded)
-        self._solvers = RecentlyUsed[tuple[Index, int, int], Solver](_SOLVERS_TO_KEEP)
+        self._solvers = RecentlyUsed[tuple[Index, int, int], SubsetList](_SOLVERS_TO_KEEP)
         inputs, encoded = self._read_background(background, weights)
         self._spec = GameSpec(
             features.of_column, features.n_players, encoded, tolerance, device, is_guarded
@@ -99,7 +99,7 @@ class PreparedModel:
         bend = Bend(form.head, self.response, self.n_outputs)
         return self._make_bent_scale(form.additive, self._spec, self._guard, bend)
 
-    def solver(self, index: Index, order: int, n_rows: int) -> Solver:
+    def solver(self, index: Index, order: int, n_rows: int) -> SubsetList:
         """A solver for chunks of about `n_rows` rows. Calls of a similar size share one."""
         key = index, order, 1 << max(1, n_rows - 1).bit_length()
         return self._solvers.get(key, lambda: self.scale.solver(*key))

@@ -16,7 +16,7 @@ from shapquad.arrays import Floats, Ints
 from shapquad.core import threads
 from shapquad.core.chunks import Chunk
 from shapquad.core.features import ColumnLayout, Placement
-from shapquad.core.game import Solver
+from shapquad.core.game import SubsetList
 from shapquad.core.prepared import PreparedModel
 from shapquad.core.scales import Arrange, Solution
 from shapquad.data import Table, is_sparse
@@ -32,7 +32,7 @@ _BYTES_PER_SUBSET = 200
 class Solvers(NamedTuple):
     """A solver for each order, where its values go among the features, and the size of a chunk."""
 
-    by_order: list[Solver]
+    by_order: list[SubsetList]
     placements: list[Placement]
     chunk_rows: int
 

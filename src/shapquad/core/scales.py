@@ -4,15 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
 from shapquad.core.chunks import Chunk
-from shapquad.core.game import Background, Game, Solver
+from shapquad.core.game import Game, Solver, SubsetList
 from shapquad.core.guard import Guard
-from shapquad.core.responses import Response
 from shapquad.core.threads import in_steps
 from shapquad.indices import Index
 from shapquad.models.links import Link
@@ -21,8 +20,6 @@ from shapquad.models.links import Link
 _ROUNDING_OF_A_VALUE = 1e-13
 # Values that are this many times their sum leave it only about four of float64's digits.
 _MOST_CANCELLATION = 1e11
-# Predicting a row takes about this share of the time that explaining it does.
-_COST_OF_PREDICTING = 0.1
 
 
 # A linear map from each solver's (n, subsets, outputs) values to the arrays that a result holds.
@@ -59,7 +56,7 @@ class Scale(ABC):
     def count_subsets(self, order: int) -> int:
         return self.game.count_subsets(order)
 
-    def solver(self, index: Index, order: int, n_rows: int) -> Solver:
+    def solver(self, index: Index, order: int, n_rows: int) -> SubsetList:
         return self.game.solver(index, order, n_rows)
 
     def check(self, chunk: Chunk, raw: Floats | None = None) -> None:
@@ -86,9 +83,9 @@ class Scale(ABC):
 
     @abstractmethod
     def solve(
-        self, chunk: Chunk, solvers: Sequence[Solver], index: Index, arrange: Arrange
+        self, chunk: Chunk, solvers: Sequence[Any], index: Index, arrange: Arrange
     ) -> Solution:
-        """The values of a chunk, after the guard has passed it."""
+        """The values of a chunk that the guard passes, with what `solver` gave for each order."""
 
 
 class AdditiveScale(Scale):
@@ -138,60 +135,6 @@ class AdditiveScale(Scale):
             lambda sample: game.base_value + values[sample].sum(axis=1),
             slack_of,
         )
-
-
-class RescaledScale(Scale):
-    """A response that is not additive. `responses` says how the raw values are rescaled to it."""
-
-    def __init__(
-        self, game: Game, guard: Guard, response: Response, background: Background | None
-    ) -> None:
-        super().__init__(game, guard)
-        self._response, self._has_background = response, background is not None
-        # The raw outputs from which the response is rescaled, and their weights.
-        self._starts = (
-            game.base_value[None] if background is None else game.predict(background.rows)
-        )
-        self._weights = np.ones(1) if background is None else background.weights
-        self.numbers_per_row = 4 * len(self._weights)  # slopes, and what they are made from
-
-    def _outputs(self, raw: Floats, offset: Floats | None, y: Floats | None) -> Floats:
-        return self._response((raw if offset is None else raw + offset)[:, None], y)[:, 0]
-
-    def base_values(self, offset: Floats | None, y: Floats | None) -> Floats:
-        starts = self._starts[None] + (0.0 if offset is None else offset[:, None])
-        return np.einsum("b,nbk->nk", self._weights, self._response(starts, y))
-
-    def solve(
-        self, chunk: Chunk, solvers: Sequence[Solver], index: Index, arrange: Arrange
-    ) -> Solution:
-        bound, values, gain = max(solver.error_bound(chunk.encoded) for solver in solvers), [], 0.0
-        for solver in in_steps([None, *solvers], [_COST_OF_PREDICTING] + [1.0] * len(solvers)):
-            if solver is None:
-                raw = self.game.predict(chunk.encoded)
-                self.check(chunk, raw)
-            else:
-                own, gain = self._rescaled(chunk, solver, raw)
-                values.append(own)
-        return Solution(arrange(values), bound and bound * gain)
-
-    def _rescaled(self, chunk: Chunk, solver: Solver, raw: Floats) -> tuple[Floats, float]:
-        """The values, and at most how many times that magnifies an error in the raw ones."""
-        response = self._response
-        offset = 0.0 if chunk.offset is None else chunk.offset[:, None]
-        start, end = self._starts[None] + offset, raw[:, None] + offset
-        unscaled = None if self._has_background else solver.solve(chunk.encoded)
-        parts, gain = [], 0.0
-        for output in in_steps(range(response.n_outputs if response.mixes else 1)):
-            slopes = response.slopes(start, end, chunk.y, output) * self._weights[:, None]
-            gain = max(gain, float(abs(slopes).sum(axis=(1, 2) if response.mixes else 1).max()))
-            part = (
-                solver.solve_weighted(chunk.encoded, slopes)
-                if unscaled is None
-                else unscaled * slopes
-            )
-            parts.append(part.sum(axis=2, keepdims=True) if response.mixes else part)
-        return np.concatenate(parts, axis=2), gain
 
 
 def _require_a_meaningful_sum(values: Floats, magnitude: Floats) -> None:

@@ -20,6 +20,14 @@ def all_subsets(n_players: int, order: int) -> Ints:
     return np.fromiter(flat, np.int64, count * order).reshape(count, order)
 
 
+@lru_cache(maxsize=32)
+def subsets_by_last_member(n_players: int, order: int) -> tuple[Ints, Ints]:
+    """All subsets, sorted so that those of the first n players come first; and their counts by n."""
+    subsets = all_subsets(n_players, order)
+    counts = np.array([math.comb(count, order) for count in range(n_players + 1)])
+    return subsets[np.lexsort(subsets.T)], counts
+
+
 @lru_cache(maxsize=16)
 def subset_ranks(n_players: int, order: int) -> Ints:
     """(order, n_players): a subset's position in `all_subsets` is the sum of ranks[i, member i].

@@ -104,6 +104,17 @@ def in_steps(items: Sequence[Item], costs: Sequence[float] | None = None) -> Ite
         own.finish()
 
 
+@contextmanager
+def set_up() -> Iterator[None]:
+    """The block's steps take no share of the work, so the bar omits them."""
+    own = _assignment.get()
+    rows_left, own.rows_left = own.rows_left, 0.0
+    try:
+        yield
+    finally:
+        own.rows_left = rows_left
+
+
 def finish_step(share: float = 0.0) -> None:
     """For a loop of unknown length: count this share of the work that is left as done."""
     _assignment.get().finish(share)

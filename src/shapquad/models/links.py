@@ -10,6 +10,11 @@ import numpy as np
 from shapquad.arrays import Floats
 
 
+def softplus(x: Floats) -> Floats:
+    """log(1 + exp(x)), several times as fast as `np.logaddexp`."""
+    return np.maximum(x, 0.0) + np.log1p(np.exp(-abs(x)))
+
+
 class Link(ABC):
     """A map from raw outputs (..., k) to responses (..., k)."""
 
@@ -45,13 +50,21 @@ class Sigmoid(Link):
 
 @dataclass(frozen=True)
 class Exp(Link):
-    """scale * exp(rate * raw) + shift."""
+    """scale * exp(rate * raw) + shift.
+
+    Attributes:
+        variance_power: If the response is the mean of a Tweedie distribution, its power: 1 is
+            Poisson's and 2 the gamma distribution. The loss is then that distribution's deviance.
+    """
 
     rate: float = 1.0
     scale: float = 1.0
     shift: float = 0.0
+    variance_power: float | None = None
 
     def __call__(self, raw: Floats) -> Floats:
+        if (self.rate, self.scale, self.shift) == (1, 1, 0):
+            return np.exp(raw)
         return self.scale * np.exp(self.rate * raw) + self.shift
 
 
@@ -60,7 +73,7 @@ class Softplus(Link):
     """log(1 + exp(raw))."""
 
     def __call__(self, raw: Floats) -> Floats:
-        return np.logaddexp(0.0, raw)
+        return softplus(raw)
 
 
 @dataclass(frozen=True)
@@ -86,11 +99,16 @@ class Normalising(Link):
         """The logarithm of each output's score, from that output alone."""
 
     def log_shares(self, raw: Floats) -> Floats:
-        logs = self.log_scores(raw)
-        return logs - np.logaddexp.reduce(logs, axis=-1, keepdims=True)
+        logs = self._below_highest(raw)
+        return logs - np.log(np.exp(logs).sum(axis=-1, keepdims=True))
 
     def __call__(self, raw: Floats) -> Floats:
-        return np.exp(self.log_shares(raw))
+        scores = np.exp(self._below_highest(raw))
+        return np.divide(scores, scores.sum(axis=-1, keepdims=True), out=scores)
+
+    def _below_highest(self, raw: Floats) -> Floats:
+        logs = self.log_scores(raw)
+        return logs - logs.max(axis=-1, keepdims=True)
 
 
 @dataclass(frozen=True)
@@ -110,7 +128,7 @@ class OneVersusRest(Normalising):
     steepness: float = 1.0
 
     def log_scores(self, raw: Floats) -> Floats:
-        return -np.logaddexp(0.0, -self.steepness * raw)
+        return -softplus(-self.steepness * raw)
 
 
 @dataclass(frozen=True)

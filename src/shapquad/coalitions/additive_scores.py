@@ -1,0 +1,104 @@
+"""Exact values at any width, for the sigmoid or the log loss of a score without interactions.
+
+Such a score is its base value plus an *effect* for each player, which is that player's raw value.
+`products.fourier` does the rest.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+
+from shapquad import budgets
+from shapquad.arrays import Bools, Floats, Ints, Matrix, in_batches
+from shapquad.coalitions.bent_pairs import Request
+from shapquad.core.bending import BentScale
+from shapquad.core.responses import SigmoidLoss
+from shapquad.core.scales import Solution
+from shapquad.core.threads import in_steps, run_tasks, set_up
+from shapquad.indices import Shapley
+from shapquad.lazy import RecentlyUsed
+from shapquad.models.links import Sigmoid
+from shapquad.products.fourier import in_blocks, series_of, series_values
+
+_DEFAULT_ERROR = 1e-13  # about the rounding error of the series' sum
+_LARGEST_ERROR = 1e-3  # up to which the bound on the series' error holds
+_REACH_STEP = 4.0  # rows share a series if their scores stay within the same multiple of this
+# The number of terms grows with the reach. Log-odds beyond this come from columns in wrong units.
+_LONGEST_REACH = 2000.0
+
+
+def has_additive_score(scale: BentScale) -> bool:
+    bend, longest = scale.bend, scale.game.longest_product
+    is_sigmoid = bend.response is not None and isinstance(bend.response.link, Sigmoid)
+    return is_sigmoid and bend.head is None and longest is not None and longest <= 1
+
+
+class AdditiveScores:
+    """Takes the background in batches whose effects fit in memory, and keeps the latest."""
+
+    def __init__(self, scale: BentScale, read: Ints) -> None:
+        response, (n_others, n_outputs) = scale.bend.response, scale.starts.shape
+        assert response is not None
+        assert isinstance(response.link, Sigmoid)
+        self._scale, self._read, self._steepness = scale, read, response.link.steepness
+        self._is_loss = isinstance(response, SigmoidLoss)
+        self._error = min(scale.spec.tolerance or _DEFAULT_ERROR, _LARGEST_ERROR)
+        self._solver = scale.game.solver(Shapley(), 1, n_others)
+        size = budgets.TASK_BYTES // (8 * n_outputs * max(1, len(read)))
+        self._batches, self._kept = in_batches(n_others, size), RecentlyUsed[int, Floats](1)
+        extents = [_extents(self._others(number)) for number in range(len(self._batches))]
+        self._others_extents = np.concatenate(extents).max(axis=0)
+
+    def _effects(self, rows: Matrix) -> Floats:
+        """(n, outputs, players) on the scale of the log-odds."""
+        effects = np.zeros((rows.shape[0], self._scale.form.n_outputs, len(self._read)))
+        places = np.searchsorted(self._read, self._solver.subsets[:, 0])
+        with set_up():
+            effects[:, :, places] = self._steepness * self._solver.solve(rows).transpose(0, 2, 1)
+        return effects
+
+    def _others(self, batch: int) -> Floats:
+        rows = self._scale.background.rows
+        return self._kept.get(batch, lambda: self._effects(rows[self._batches[batch]]))
+
+    def _reaches(self, request: Request, effects: Floats) -> Floats:
+        """(n, outputs) a bound on the size of the log-odds of any hybrid row."""
+        base = self._scale.game.base_value + (0.0 if request.offset is None else request.offset)
+        extents = _extents(effects) + self._others_extents
+        odds = self._steepness * base
+        return np.maximum(extents[..., 0] + odds, extents[..., 1] - odds)
+
+    def can_solve(self, request: Request) -> Bools:
+        """For each row."""
+        reaches = self._reaches(request, self._effects(request.rows))
+        return (reaches <= _LONGEST_REACH).all(axis=1)
+
+    def solve(self, request: Request) -> Solution:
+        effects, n_rows = self._effects(request.rows), len(request.ends)
+        reaches, values = self._reaches(request, effects), request.zeros(n_rows)
+        offsets = np.zeros_like(request.ends) + (0.0 if request.offset is None else request.offset)
+
+        def add_row(output: int, others: Floats, batch: Ints, row: int) -> None:
+            reach = _REACH_STEP * math.ceil(reaches[row, output] / _REACH_STEP)
+            scores = self._steepness * (self._scale.starts[batch, output] + offsets[row, output])
+            given = effects[row, output], others, scores, self._scale.background.weights[batch]
+            for order, out in in_steps(list(zip(request.orders, values, strict=True))):
+                problem = request.index, order, len(self._read)
+                series = series_of(self._is_loss, reach, self._error, *problem)
+                out[row, :, output] += series_values(series, *given, order)
+
+        for number, batch in enumerate(in_steps(self._batches)):
+            for output in in_steps(range(effects.shape[1])):
+                task = partial(add_row, output, in_blocks(self._others(number)[:, output]), batch)
+                run_tasks(task, range(n_rows), [1.0] * n_rows)
+        if request.y is not None and request.orders[0] == 1:  # the loss's linear part, (1/2 - y) s
+            values[0] += (0.5 - request.y) * effects.transpose(0, 2, 1)
+        return Solution(request.arrange(values), self._error)
+
+
+def _extents(effects: Floats) -> Floats:
+    """The sum of the positive effects and that of the negative ones' sizes, along a last axis."""
+    return np.stack([np.maximum(sign * effects, 0.0).sum(axis=-1) for sign in (1, -1)], axis=-1)
