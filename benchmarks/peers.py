@@ -50,18 +50,31 @@ def catboost(model, threads):
     return explain
 
 
-def shap_trees(model, threads, background=None):
+def shap_trees(model, threads, background=None, output="raw"):
     import shap
 
     masker = None if background is None else shap.maskers.Independent(background, len(background))
-    explainer = shap.TreeExplainer(model, masker)
+    explainer = shap.TreeExplainer(model, masker, model_output=output)
     return lambda X: explainer.shap_values(X, check_additivity=False)
+
+
+def _prediction(model):
+    if hasattr(model, "predict_proba"):
+        return lambda X: model.predict_proba(X)[:, 1]
+    return model.predict
+
+
+def shap_exact(model, threads, background):
+    import shap
+
+    explainer = shap.ExactExplainer(_prediction(model), background)
+    return lambda X: explainer(X, silent=True).values
 
 
 def shap_kernel(model, threads, background):
     import shap
 
-    explainer = shap.KernelExplainer(model.predict, background)
+    explainer = shap.KernelExplainer(_prediction(model), background)
     return lambda X: explainer.shap_values(X, l1_reg=False, silent=True)
 
 

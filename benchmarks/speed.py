@@ -41,6 +41,25 @@ def svr_with_background():
     return svr(100, sampler, background)
 
 
+def exact_probabilities():
+    X = w.hie()[0][:, :13]
+    peer = Peer("shap's Exact", partial(peers.shap_exact, background=X[-100:]), 10)
+    return Work(w.xgboost_classifier(13), X[:1000], [peer], X[-100:], output="response")
+
+
+def sampled_probabilities(n_background):
+    X = w.hie()[0]
+    rescaled = partial(peers.shap_trees, background=X[-100:], output="probability")
+    peer = Peer("shap, rescaled", rescaled, 300, 0.5)
+    return Work(w.xgboost_classifier(), X[:1000], [peer], X[-n_background:], output="response")
+
+
+def logistic_probabilities():
+    X = w.standardised_hie()[0]
+    peer = Peer("KernelSHAP", partial(peers.shap_kernel, background=X[-100:]), 20, 0.05)
+    return Work(w.logistic_regression(), X[:1000], [peer], X[-100:], output="response")
+
+
 # Each row's description, and a function that makes its work.
 ROWS = {
     1: (
@@ -106,6 +125,13 @@ ROWS = {
         "RBF SVC on TF-IDF, 20,000 sparse columns; 200 rows",
         lambda: Work(w.text_svc(), w.documents()[0][:200], sparse=True),
     ),
+    19: (
+        "Exact probabilities of XGBoost, 200 trees, depth 5, 13 columns; 1,000 rows",
+        exact_probabilities,
+    ),
+    20: ("Sampled probabilities of the same on 36 columns", lambda: sampled_probabilities(100)),
+    21: ("Row 20 with 10,000 background rows", lambda: sampled_probabilities(10_000)),
+    22: ("Exact probabilities of logistic regression; 1,000 rows", logistic_probabilities),
 }
 
 

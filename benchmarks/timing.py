@@ -18,7 +18,7 @@ import shapquad as sq
 # Short runs are repeated for this long, at most this often, and their median counts.
 SECONDS_TO_REPEAT, MOST_REPEATS = 2.0, 9
 # The gap allowed, as a share of the largest value: peers work in float32. KernelSHAP, which
-# samples, and shap with a background, which is less accurate, are held to looser bounds.
+# samples, and shap with a background or a rescaled probability are held to looser bounds.
 AGREEMENT = 1e-4
 
 
@@ -55,10 +55,11 @@ class Work:
     one_row_a_call: bool = False
     sparse: bool = False
     device: str = "cpu"
+    output: str = "raw"
 
     def ours(self, model, threads):
         options = {"n_jobs": threads, "device": self.device, "progress": False}
-        explainer = sq.Explainer(model, self.background, **options)
+        explainer = sq.Explainer(model, self.background, output=self.output, **options)
         if self.order == 1:
             return lambda X: explainer(X, sparse=self.sparse).values
         return lambda X: partial(_all_subsets, explainer.interactions(X, self.order))

@@ -88,6 +88,26 @@ def xgboost_model(n_trees=300, depth=6):
     return XGBRegressor(n_estimators=n_trees, max_depth=depth).fit(*hie())
 
 
+def spends_most():
+    """Whether each row of HIE is in the top quarter of spending."""
+    y = hie()[1]
+    return y > np.quantile(y, 0.75)
+
+
+@cache
+def xgboost_classifier(n_columns=36):
+    from xgboost import XGBClassifier
+
+    return XGBClassifier(n_estimators=200, max_depth=5).fit(hie()[0][:, :n_columns], spends_most())
+
+
+@cache
+def logistic_regression():
+    from sklearn.linear_model import LogisticRegression
+
+    return LogisticRegression().fit(standardised_hie()[0], spends_most())
+
+
 @cache
 def forest(n_trees=20):
     from sklearn.ensemble import RandomForestRegressor

@@ -10,7 +10,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints
 from shapquad.models.encoders import ColumnEncoder, EncodeFunction
 from shapquad.models.form import Form
-from shapquad.models.links import Identity, Link, NoResponse, Sigmoid
+from shapquad.models.links import Exp, Identity, Link, NoResponse, OneVersusRest, Sigmoid, Softmax
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -92,6 +92,11 @@ class OutputSchema:
         """Outputs on `scale` that `link` turns into class probabilities."""
         return cls(scale, link, "probability", is_classifier=True)
 
+    @classmethod
+    def of_log_mean(cls, variance_power: float | None) -> OutputSchema:
+        """The logarithm of a mean: that of a Tweedie distribution, if its power is known."""
+        return cls("log of the mean", Exp(variance_power=variance_power), "mean")
+
     @property
     def gives_probabilities(self) -> bool:
         """Whether the response is a probability, as that of a logistic regressor is too."""
@@ -104,6 +109,20 @@ class OutputSchema:
         known = tuple(range(max(n_outputs, 2)) if classes is None else classes)
         names = known[-n_outputs:]
         return replace(self, names=names, classes=known, is_classifier=self.gives_probabilities)
+
+    def log_rate(self, output: str) -> float | None:
+        """The factor that makes this scale the natural logarithm of the odds or the mean.
+
+        It is 0 if there is none, and None if that is unknown: a regression may predict a logarithm.
+        """
+        link = self.link
+        if output == "log_loss" or (isinstance(link, Identity) and self.is_classifier):
+            return 0.0
+        if isinstance(link, Identity | NoResponse):
+            return None
+        if output == "raw" and isinstance(link, Sigmoid | Softmax | OneVersusRest):
+            return float(link.steepness)
+        return float(link.rate) if output == "raw" and isinstance(link, Exp) else 0.0
 
     def class_total(self, output: str) -> float | None:
         """What two classes' outputs add up to on this scale, if the one mirrors the other."""

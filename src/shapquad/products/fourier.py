@@ -128,7 +128,7 @@ class _Scratch(NamedTuple):
     """For one block. The players who move in it come first, and the background's score last.
 
     Attributes:
-        phases: Each one's z at this frequency, and its turn to the next, as two complex numbers.
+        phases: Each one's z - 1 at this frequency, and the same for its turn to the next.
         ratios: For each node, (z - 1) / (1 + t (z - 1)); and in the last place, the whole product.
     """
 
@@ -157,9 +157,10 @@ def _times(a: tuple[Vector, Vector], b: tuple[Vector, Vector]) -> tuple[Vector, 
 @inlined
 def _start_phase(phases: Floats, place: int, lane: int, angle: float) -> None:
     """z = exp(i angle) at the first frequency. Each further one turns it by twice that."""
-    cosine, sine = math.cos(angle), math.sin(angle)
-    phases[place, 0, lane], phases[place, 1, lane] = cosine, sine
-    phases[place, 2, lane], phases[place, 3, lane] = 1 - 2 * sine * sine, 2 * sine * cosine
+    half, sine = math.sin(angle / 2), math.sin(angle)
+    less_cosine = -2 * half * half  # cos - 1, which keeps a small move's digits
+    phases[place, 0, lane], phases[place, 1, lane] = less_cosine, sine
+    phases[place, 2, lane], phases[place, 3, lane] = -2 * sine * sine, 2 * sine * (1 + less_cosine)
 
 
 @compiled
@@ -199,15 +200,15 @@ def _add_values(
                 rule += 1
             first, n_nodes = series.starts[rule], series.starts[rule + 1] - series.starts[rule]
             real, imaginary = series.coefficients[term, 0], series.coefficients[term, 1]
+            score = _load(phases, 2 * n_movers)
             start = _times(
-                _load(phases, 2 * n_movers), (own_weights * real, own_weights * imaginary)
+                (score[0] + 1.0, score[1]), (own_weights * real, own_weights * imaginary)
             )
             for node in range(n_nodes):
                 t, weight = series.nodes[first + node], series.weights[first + node]
                 product = start[0] * weight, start[1] * weight
                 for mover in range(n_movers):
-                    z = _load(phases, 2 * mover)
-                    change = z[0] - 1.0, z[1]
+                    change = _load(phases, 2 * mover)
                     mean = fma(change[0], t, 1.0), fma(change[1], t, _NEARLY_ZERO)
                     product = _times(product, mean)
                     inverse = 1.0 / fma(mean[0], mean[0], mean[1] * mean[1])
@@ -227,8 +228,9 @@ def _add_values(
                     rank += ranks[member, movers[subsets[subset, member]]]
                 out[rank] += lane_sum(total)
             for place in range(n_movers + 1):
-                turned = _times(_load(phases, 2 * place), _load(phases, 2 * place + 1))
-                _store(phases, 2 * place, turned)
+                change, turn = _load(phases, 2 * place), _load(phases, 2 * place + 1)
+                more = _times((change[0] + 1.0, change[1]), turn)
+                _store(phases, 2 * place, (change[0] + more[0], change[1] + more[1]))
 
 
 @inlined
@@ -239,5 +241,5 @@ def _spread(phases: Floats, n_movers: int, arcs: float) -> float:
     """
     squares = splat(0.0, LANES)
     for mover in range(n_movers):
-        squares += 1.0 - _load(phases, 2 * mover)[0]
+        squares -= _load(phases, 2 * mover)[0]
     return min(arcs, math.sqrt(2 * n_movers * abs(lane_max(squares))))

@@ -15,13 +15,7 @@ from shapquad.models.schemas import OutputSchema
 from shapquad.readers.boosters import check
 
 # What exp(raw) is, for each loss that works on its logarithm.
-_LOG_LINKS = {
-    "Poisson": "mean",
-    "Tweedie": "mean",
-    "LogLinQuantile": "quantile",
-    "Cox": "hazard ratio",
-    "SurvivalAft": "survival time",
-}
+_LOG_LINKS = {"LogLinQuantile": "quantile", "Cox": "hazard ratio", "SurvivalAft": "survival time"}
 _ONE_LABEL = ("Logloss", "CrossEntropy", "Focal", "MultiClass", "MultiClassOneVsAll")
 _SEVERAL_LABELS = ("MultiLogloss", "MultiCrossEntropy")
 # The user's own loss, or none (a sum of unlike models): only its classes mark a classifier.
@@ -69,6 +63,9 @@ def read_objective(
     if name in _SEVERAL_LABELS:
         objective = OutputSchema("log-odds", Sigmoid(), "probability")
         names = _classes(labels, positions)
+    elif name in ("Poisson", "Tweedie"):
+        power = 1 if name == "Poisson" else float(loss["params"]["variance_power"])
+        objective = OutputSchema("log mean", Exp(variance_power=power), "mean")
     elif name in _LOG_LINKS:
         objective = OutputSchema(f"log {_LOG_LINKS[name]}", Exp(), _LOG_LINKS[name])
     elif name == "RMSEWithUncertainty":

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from shapquad.arrays import Floats
 from shapquad.data import Table
 from shapquad.lazy import cached_property
-from shapquad.models.links import Exp, Sigmoid, SignedSquare, Softmax, Softplus
+from shapquad.models.links import Sigmoid, SignedSquare, Softmax, Softplus
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema, OutputSchema
 from shapquad.models.trees import TreeEnsemble
@@ -36,12 +36,13 @@ _ONE_THREAD: dict[str, Any] = {"num_threads": 1}
 
 _PLAIN = OutputSchema()
 _LOGISTIC = OutputSchema.of_classifier("log-odds", Sigmoid())
-_LOG_MEAN = OutputSchema("log of the mean", Exp(), "mean")
 _RANKING = OutputSchema("ranking score", response_scale="ranking score")
 _ROOT = OutputSchema("square root of the prediction", SignedSquare())
 _OBJECTIVES = {
     **dict.fromkeys(("regression", "regression_l1", "huber", "fair", "quantile", "mape"), _PLAIN),
-    **dict.fromkeys(("poisson", "gamma", "tweedie"), _LOG_MEAN),
+    "poisson": OutputSchema.of_log_mean(1),
+    "gamma": OutputSchema.of_log_mean(2),
+    "tweedie": OutputSchema.of_log_mean(None),
     **dict.fromkeys(("lambdarank", "rank_xendcg"), _RANKING),
     **dict.fromkeys(("binary", "multiclassova", "cross_entropy"), _LOGISTIC),
     "multiclass": OutputSchema.of_classifier("class score", Softmax()),
@@ -123,7 +124,7 @@ def _read_text(
     names = tuple(text.header["feature_names"].split(" "))
     ranges = text.header["feature_infos"].split(" ")
     check(len(names) == len(ranges) == text.n_inputs, "it has a wrong number of feature names")
-    objective = _objective(text.header.get("objective", "custom"), release)
+    objective = _objective(text, release)
     form, sources, treatments = read_trees(text)
 
     labels = text.labels()
@@ -173,9 +174,9 @@ def _without_codes(ranges: list[str], labels: list[list[Hashable]] | None) -> fr
     )
 
 
-def _objective(line: str, release: str) -> OutputSchema:
+def _objective(text: ModelText, release: str) -> OutputSchema:
     """The objective of a header line such as "binary sigmoid:1" or "regression sqrt"."""
-    name, *words = line.split()
+    name, *words = text.header.get("objective", "custom").split()
     if name not in _OBJECTIVES:
         refuse_if_newer("lightgbm", release, f"its objective {name!r} is new")
         reason = f"shapquad does not know the link of its objective {name!r}"
@@ -183,6 +184,8 @@ def _objective(line: str, release: str) -> OutputSchema:
     objective, options = _OBJECTIVES[name], dict(word.partition(":")[::2] for word in words)
     if "sqrt" in options and objective is _PLAIN and name != "huber":
         return _ROOT
+    if name == "tweedie" and (power := text.footer.partition("\n[tweedie_variance_power: ")[2]):
+        return OutputSchema.of_log_mean(float(power.partition("]")[0]))
     steepness = float(options.get("sigmoid", 1))
     check(0 < steepness < np.inf, "its sigmoid parameter is out of range")
     if steepness != 1 and isinstance(objective.link, Sigmoid):

@@ -17,7 +17,13 @@ from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble, used_columns
 from shapquad.readers.refusals import unsupported
-from shapquad.readers.sklearn.estimators import MethodOutput, class_schema, column_inputs, n_inputs
+from shapquad.readers.sklearn.estimators import (
+    MethodOutput,
+    class_schema,
+    column_inputs,
+    n_inputs,
+    variance_power,
+)
 from shapquad.readers.sklearn.native_categories import categories_of, output_on_labels
 from shapquad.readers.sklearn.nodes import gather, node_values, read_trees
 
@@ -108,6 +114,8 @@ def _category_sets(trees: list[Any]) -> CategorySets:
 def _outputs(model: Any, n_outputs: int) -> OutputSchema:
     name = type(model._loss.link).__name__
     scale, link = _LINKS.get(name, ("raw score", NoResponse(f"its loss has the link {name}")))
+    if isinstance(link, Exp):
+        link = Exp(variance_power=variance_power(model._loss))
     if is_classifier(model):
         return class_schema(model, scale, link, has_axis=n_outputs > 1)
     return OutputSchema(scale, link)

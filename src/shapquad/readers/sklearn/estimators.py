@@ -207,3 +207,9 @@ def _with_short_indices(matrix: Any) -> Any:
     """scikit-learn's trees and support vector machines refuse 64-bit indices."""
     indices, starts = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
     return type(matrix)((matrix.data, indices, starts), shape=matrix.shape)
+
+
+def variance_power(loss: Any) -> float | None:
+    """The power of the Tweedie distribution whose deviance is this loss of scikit-learn's."""
+    named = {"HalfPoissonLoss": 1.0, "HalfGammaLoss": 2.0}
+    return named.get(type(loss).__name__, getattr(loss.closs, "power", None))

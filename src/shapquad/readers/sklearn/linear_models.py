@@ -9,7 +9,7 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.data import is_sparse
-from shapquad.models.links import Exp, Link, NoResponse, OneVersusRest, Sigmoid, Softmax
+from shapquad.models.links import Link, NoResponse, OneVersusRest, Sigmoid, Softmax
 from shapquad.models.products import LinearModel, LogLinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
@@ -21,6 +21,7 @@ from shapquad.readers.sklearn.estimators import (
     library_class,
     n_inputs,
     numeric_reading,
+    variance_power,
 )
 
 _GENERALISED = ("PoissonRegressor", "GammaRegressor", "TweedieRegressor")
@@ -45,7 +46,7 @@ def read(model: Any) -> Reading:
     if kind not in _GENERALISED or type(model._base_loss.link).__name__ == "IdentityLink":
         return numeric_reading(model, form, predict)
     mean = OutputSchema("mean", response_scale="mean")
-    log_mean = OutputSchema("log of the mean", Exp(), "mean")
+    log_mean = OutputSchema.of_log_mean(variance_power(model._base_loss))
     return replace(
         numeric_reading(model, form, MethodOutput(model, "_linear_predictor"), log_mean),
         exact_response=numeric_reading(model, LogLinearModel(form), predict, mean),

@@ -32,7 +32,6 @@ def _expectile_margins(score: NDArray[np.float32]) -> ArrayLike:
 _PLAIN = OutputSchema()
 _LOGISTIC = OutputSchema.of_classifier("log-odds", Sigmoid())
 _SOFTMAX = OutputSchema.of_classifier("class score", Softmax())
-_LOG_MEAN = OutputSchema("log of the mean", Exp(), "mean")
 _RANKING = OutputSchema("ranking score", response_scale="ranking score")
 _PLAIN_LOSSES = ["linear"] + [
     f"{loss}error" for loss in ("squared", "squaredlog", "pseudohuber", "absolute", "quantile")
@@ -45,9 +44,9 @@ OBJECTIVES: dict[str, tuple[OutputSchema, Callable[[NDArray[np.float32]], ArrayL
     "reg:normal": (OutputSchema(names=("mean", "log variance")), np.asarray),
     "reg:expectileerror": (_PLAIN, _expectile_margins),
     "reg:logistic": (OutputSchema("log-odds", Sigmoid(), "probability"), _logit),
-    "reg:gamma": (_LOG_MEAN, np.log),
-    "reg:tweedie": (_LOG_MEAN, np.log),
-    "count:poisson": (_LOG_MEAN, np.log),
+    "reg:gamma": (OutputSchema.of_log_mean(2), np.log),
+    "reg:tweedie": (OutputSchema.of_log_mean(None), np.log),
+    "count:poisson": (OutputSchema.of_log_mean(1), np.log),
     "survival:cox": (OutputSchema("log hazard ratio", Exp(), "hazard ratio"), np.log),
     "survival:aft": (OutputSchema("log survival time", Exp(), "survival time"), np.log),
     "binary:logistic": (_LOGISTIC, _logit),
@@ -94,6 +93,8 @@ def read_objective(
     n_outputs = max(*counts, 1)
     check(0 <= min(counts) <= 1 and n_outputs <= _MAX_OUTPUTS, "it has a wrong number of outputs")
     objective, to_margin = OBJECTIVES[name]
+    if tweedie := learner["objective"].get("tweedie_regression_param"):
+        objective = OutputSchema.of_log_mean(float(tweedie["tweedie_variance_power"]))
     score = np.array(parameters["base_score"].strip("[]").split(","), np.float32)
     if not precedes(release, "3.5"):
         if name in _WITH_LEAST_SCORE:

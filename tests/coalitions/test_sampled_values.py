@@ -1,0 +1,129 @@
+"""Sampled values are unbiased, know their errors, and depend on their own row alone."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_breast_cancer, load_wine
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import scale
+
+import shapquad as sq
+from shapquad.coalitions import rounds
+from shapquad.coalitions import scale as coalition_scale
+from shapquad.errors import TooLargeError
+
+CANCER, IS_BENIGN = load_breast_cancer(return_X_y=True)
+NARROW = CANCER[:, :12]
+
+
+def boosted(X, y):
+    return HistGradientBoostingClassifier(max_iter=40, max_depth=4).fit(X, y)
+
+
+@pytest.fixture(scope="module")
+def narrow_model():
+    return boosted(NARROW, IS_BENIGN)
+
+
+@pytest.fixture(scope="module")
+def wide_model():
+    return boosted(CANCER, IS_BENIGN)
+
+
+@pytest.fixture
+def always_sample(monkeypatch):
+    """Models that are narrow enough for exact values are then sampled all the same."""
+    monkeypatch.setattr(coalition_scale, "_ALWAYS_EXACT", 0)
+    monkeypatch.setattr(coalition_scale, "_MOST_ROWS_FOR_SERIES", 0)
+    monkeypatch.setattr(rounds, "time_to_enumerate", lambda *given: np.inf)
+
+
+def assert_honest(sampled, exact):
+    """95% intervals cover, are not needlessly wide, and the errors have no common direction."""
+    errors, spreads = sampled.values - exact.values, sampled.standard_errors
+    is_random = spreads > 1e-12
+    assert is_random.mean() > 0.5
+    assert abs(errors[~is_random]).max(initial=0) < 1e-9
+    scores = errors[is_random] / spreads[is_random]
+    assert 0.93 <= (abs(scores) <= 1.96).mean() <= 0.985
+    toward_larger = np.sign(exact.values[is_random]) * scores
+    assert abs(toward_larger.mean()) < 0.1
+
+
+@pytest.mark.parametrize("n_background", [20, 400])
+@pytest.mark.parametrize("index", [sq.Shapley(), sq.Banzhaf()])
+def test_intervals_cover_on_real_data(narrow_model, always_sample, n_background, index):
+    rows, given = NARROW[:160], (narrow_model, NARROW[-n_background:])
+    options = {"output": "response", "background_weights": 1 + np.arange(n_background) % 3}
+    sampled = sq.Explainer(*given, **options)(rows, index)
+    assert_honest(sampled, sq.Explainer(*given, relative_error=0, **options)(rows, index))
+    assert (sampled.standard_errors.max(axis=1) <= 0.01 * abs(sampled.values).max(axis=1)).all()
+    assert sampled.error_bound is None
+    assert "sampled" in sampled.inexact_reason
+    if index.is_efficient:
+        expected = narrow_model.predict_proba(rows)[:, 1]
+        np.testing.assert_allclose(sampled.totals, expected, atol=1e-12)
+
+
+def test_intervals_cover_on_thirty_columns(always_sample):
+    X = scale(CANCER)
+    given = LogisticRegression().fit(X, IS_BENIGN), X[:100], X[-30:]
+    exact = sq.explain(*given, output="response", relative_error=0)
+    assert_honest(sq.explain(*given, output="response"), exact)
+
+
+@pytest.mark.parametrize("output", ["response", "log_loss"])
+def test_intervals_cover_under_a_softmax(always_sample, output):
+    X, y = load_wine(return_X_y=True)
+    given = boosted(X, y), X, X[::12]
+    options = {"output": output, "y": y if output == "log_loss" else None}
+    assert_honest(sq.explain(*given, **options), sq.explain(*given, relative_error=0, **options))
+
+
+@pytest.mark.parametrize("aggregate", [False, True])
+def test_intervals_cover_for_interactions(narrow_model, always_sample, aggregate):
+    sampled, exact = (
+        sq.Explainer(
+            narrow_model, NARROW[-20:], output="response", relative_error=error
+        ).interactions(NARROW[:60], aggregate=aggregate)
+        for error in (0.03, 0)
+    )
+    assert_honest(sampled, exact)
+    if aggregate:
+        np.testing.assert_allclose(sampled.values.sum(axis=1), exact.values.sum(axis=1), atol=1e-12)
+
+
+@pytest.mark.parametrize("n_background", [50, 400])
+def test_a_row_depends_on_neither_its_neighbours_nor_the_threads(wide_model, n_background):
+    def explain(rows, n_jobs):
+        background = CANCER[-n_background:]
+        return sq.explain(wide_model, rows, background, output="response", n_jobs=n_jobs)
+
+    batch = explain(CANCER[:70], 2)
+    assert batch.standard_errors.any(axis=1).all()
+    for rows in ([17], [69, 3]):
+        alone = explain(CANCER[rows], 1)
+        np.testing.assert_allclose(alone.values, batch.values[rows], rtol=0, atol=1e-13)
+        np.testing.assert_allclose(alone.standard_errors, batch.standard_errors[rows], atol=1e-13)
+
+
+def test_a_smaller_relative_error_is_met(wide_model):
+    result = sq.explain(
+        wide_model, CANCER[:5], CANCER[-50:], output="response", relative_error=1e-3
+    )
+    assert (result.standard_errors.max(axis=1) <= 1e-3 * abs(result.values).max(axis=1)).all()
+
+
+def test_an_unused_column_gets_exactly_nothing():
+    X = np.column_stack([CANCER, np.zeros(len(CANCER))])
+    result = sq.explain(boosted(X, IS_BENIGN), X[:5] + 1e-3, X[-300:], output="response")
+    assert result.standard_errors.any()
+    assert not result.values[:, -1].any()
+    assert not result.standard_errors[:, -1].any()
+
+
+def test_exact_values_of_many_players_are_refused_with_their_cost():
+    X = np.random.default_rng(0).normal(size=(2000, 60))
+    model = boosted(X, X.sum(axis=1) > 0)
+    with pytest.raises(TooLargeError, match=r"2\^\d+ coalitions.*hours.*relative_error=0.01"):
+        sq.explain(model, X[:3], X[-100:], output="response", relative_error=0)
