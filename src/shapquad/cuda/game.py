@@ -18,8 +18,8 @@ from shapquad.indices import Index
 _TOLERANCE = 1e-9
 _ROWS_TO_CHECK = 2  # the CPU solves this many without setting up blocks of rows
 
-# Takes the rows and their pair weights, and returns (n_rows, n_subsets * n_outputs).
-Solve: TypeAlias = Callable[[Matrix, Floats | None], Floats]
+# Takes the rows, and returns (n_rows, n_subsets * n_outputs).
+Solve: TypeAlias = Callable[[Matrix], Floats]
 
 
 def refusal(what: str) -> ValueError:
@@ -75,26 +75,23 @@ class _DeviceSolver(Solver):
         self._game, self._solve, self._on_cpu = game, solve, on_cpu
         self.subsets, self._needs_check = on_cpu.subsets, game.is_guarded
 
-    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
+    def solve(self, rows: Matrix) -> Floats:
         shape = (rows.shape[0], len(self.subsets), len(self._game.magnitude))
         with on_card(self._game.card):
-            values = self._solve(rows, pair_weights).reshape(shape)
+            values = self._solve(rows).reshape(shape)
             if self._needs_check and values.size:
                 sample = np.linspace(0, len(values) - 1, _ROWS_TO_CHECK).astype(np.int64)
-                weights = None if pair_weights is None else pair_weights[sample]
-                self._compare(values[sample], rows[sample], weights)
+                self._compare(values[sample], rows[sample])
                 self._needs_check = False
         return values
 
     def error_bound(self, rows: Matrix) -> float:
         return self._on_cpu.error_bound(rows)
 
-    def _compare(self, values: Floats, rows: Matrix, pair_weights: Floats | None) -> None:
-        expected = self._on_cpu.solve(rows, pair_weights)
+    def _compare(self, values: Floats, rows: Matrix) -> None:
+        expected = self._on_cpu.solve(rows)
         # The devices may choose different quadrature rules, each within the error bound.
         slack = 2 * self.error_bound(rows)
-        if pair_weights is not None:
-            slack *= abs(pair_weights).sum(axis=1).max()
         gaps = abs(values - expected)
         if not (gaps <= _TOLERANCE * (self._game.magnitude + abs(expected).max()) + slack).all():
             raise AdditivityError(

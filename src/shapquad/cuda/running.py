@@ -35,7 +35,7 @@ class Step:
     share: float
 
 
-Steps: TypeAlias = Callable[[slice], Iterable[Step]]  # the steps for one batch of rows
+Steps: TypeAlias = Callable[[int], Iterable[Step]]  # the steps for a batch of that many rows
 
 
 def run_steps(
@@ -61,7 +61,7 @@ def run_steps(
             parts_that_fit = for_sums // (8 * n_targets * count)
             n_parts = count_parts(count, min(n_items, parts_that_fit))
             sums = zero_sums(n_parts, n_targets, count)
-            listed = list(steps(batch))
+            listed = list(steps(count))
             for step in in_steps(listed, [step.share for step in listed]):
                 launch(step.loop, count, n_parts, columns, sums, *step.arguments)
             totals.append(collect(sums))

@@ -110,7 +110,6 @@ def _add_values(
     while position < end and operations < most_operations and not needs_more:
         block, other = position % n_blocks, position // n_blocks % n_others
         row = position // (n_blocks * n_others)
-        weights = pairs.weights[row % len(pairs.weights), other]
         n_players, n_shared = list_pair(blocks, pairs, row, other, pair)
         if centres is not None:
             mark_pair(blocks, pair, n_players, True)
@@ -135,9 +134,9 @@ def _add_values(
             if rule < 0:
                 needs_more = True
                 break
-            scale, counts = common_factor(distance), (n_shared, n_factors)
+            scale, counts = common_factor(distance) * pairs.weights[other], (n_shared, n_factors)
             operations += _OPERATIONS_PER_FACTOR * (n_players + 1) + _add_block(
-                blocks, block, scale, weights, rules, rule, counts, ranks, scratch, out[row]
+                blocks, block, scale, rules, rule, counts, ranks, scratch, out[row]
             )
             block += 1
             position += 1
@@ -153,7 +152,6 @@ def _add_block(
     blocks: CentreBlocks,
     block: int,
     scale: Vector,
-    weights: Floats,
     rules: RuleSequence,
     rule: int,
     counts: tuple[int, int],
@@ -172,7 +170,7 @@ def _add_block(
         operations += n_factors * (rules.starts[rule + 1] - rules.starts[rule])
         for entry in range(blocks.output_starts[block], blocks.output_starts[block + 1]):
             output = blocks.outputs[entry]
-            weight = get(blocks.coefficients, entry) * weights[output] * scale
+            weight = get(blocks.coefficients, entry) * scale
             if order == 0:
                 out[output, 0] += lane_sum(weight * total)
             else:

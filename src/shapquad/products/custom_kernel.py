@@ -45,7 +45,7 @@ class CustomKernelTerm:
             coefficients = self._term.coefficients[start : start + size]
             for row in in_steps(range(len(out))):
                 present = self._factors(rows, row, centres)
-                for other, weight in enumerate(weights[row % len(weights)]):
+                for other, weight in enumerate(weights):
                     if spec.absence == FROM_BACKGROUND:
                         absent = self._factors(self._background, other, centres)
                     else:

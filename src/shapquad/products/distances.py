@@ -27,7 +27,7 @@ class RowPairs(NamedTuple):
     """Each of `rows` with each of `others`, which are the background or one empty row.
 
     Attributes:
-        weights: (n_rows or 1, n_others, n_outputs).
+        weights: One for each of `others`.
         probabilities: (n_rows, n_players) for a gradient, and otherwise empty.
     """
 

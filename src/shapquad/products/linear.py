@@ -7,7 +7,7 @@ import numpy as np
 from shapquad.arrays import Floats, Matrix
 from shapquad.core.game import Background, Game, Solver
 from shapquad.core.pair_games import PairCosts, PairGames
-from shapquad.core.threads import in_steps, run_on_rows
+from shapquad.core.threads import run_on_rows
 from shapquad.data import is_sparse
 from shapquad.data.convert import as_dense
 from shapquad.indices import Index
@@ -27,10 +27,10 @@ class LinearGame(Game):
     def __init__(self, model: LinearModel, players: ActivePlayers, background: Background) -> None:
         self._model, self._players = model, players
         self._weights = model.weights[players.columns]
-        self._others = players.sort(background.rows)
-        self._mean = self._others.T @ background.weights
+        others = players.sort(background.rows)
+        self._mean = others.T @ background.weights
         self.base_value = model.intercept + self._mean @ self._weights
-        sizes = abs(self._others).T @ background.weights
+        sizes = abs(others).T @ background.weights
         self.magnitude = np.abs(model.intercept) + sizes @ model.weight_sizes[players.columns]
         self.pair_costs = _pair_costs(model)
 
@@ -44,38 +44,26 @@ class LinearGame(Game):
         return _LinearSolver(self, self._players, order)
 
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
-        slopes = self._players.for_all_players(self.values(rows, None))
+        slopes = self._players.for_all_players(self.values(rows))
         return self.base_value + np.einsum("rp,rpk->rk", probabilities, slopes), slopes
 
     def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
         return linear_pair_games(self._model, self._players, rows, others)
 
-    def values(self, rows: Matrix, pair_weights: Floats | None) -> Floats:
+    def values(self, rows: Matrix) -> Floats:
         """The active players' values, (n_rows, n_active, n_outputs)."""
         players = self._players
         out = np.empty((rows.shape[0], players.count, self._model.n_outputs))
 
         def fill(task: slice) -> None:
-            x = as_dense(players.sort(rows[task]))[:, :, None]
-            if pair_weights is None:
-                gaps = x - self._mean[:, None]
-            else:
-                weights = np.ascontiguousarray(pair_weights[task])
-                gaps = x * weights.sum(axis=1, keepdims=True) - self._weighted_others(weights)
-            parts = gaps * self._weights
+            gaps = as_dense(players.sort(rows[task])) - self._mean
+            parts = gaps[:, :, None] * self._weights
             if players.count < len(players.columns):
                 parts = np.add.reduceat(parts, players.starts, axis=1)
             out[task] = parts
 
-        size = max(self._weights.size, 0 if pair_weights is None else pair_weights[:1].size)
-        run_on_rows(fill, split_into_tasks(len(out), size))
+        run_on_rows(fill, split_into_tasks(len(out), self._weights.size))
         return require_finite(out)
-
-    def _weighted_others(self, pair_weights: Floats) -> Floats:
-        """(n_rows, n_columns, n_outputs), row by row, so that chunking cannot affect rounding."""
-        if is_sparse(self._others):
-            return np.stack([self._others.T @ weights for weights in pair_weights])
-        return self._others.T @ pair_weights
 
 
 class _LinearSolver(Solver):
@@ -83,9 +71,9 @@ class _LinearSolver(Solver):
         self._game = game
         self.subsets = players.ids[:, None] if order == 1 else np.zeros((0, order), np.int64)
 
-    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
+    def solve(self, rows: Matrix) -> Floats:
         if len(self.subsets):
-            return self._game.values(rows, pair_weights)
+            return self._game.values(rows)
         return np.zeros((rows.shape[0], 0, len(self._game.base_value)))
 
 
@@ -105,20 +93,15 @@ class LogLinearGame(Game):
         tolerance: float | None,
     ) -> None:
         self._exponent, self._players, self._tolerance = model.exponent, players, tolerance
-        self._others, self.pair_costs = background.rows, _pair_costs(model.exponent)
+        self.pair_costs = _pair_costs(model.exponent)
         self.base_value = background.weights @ self.predict(background.rows)
         self.magnitude = np.maximum(self.base_value, _LEAST_UNIT)
-        self._terms = self.weighted_terms(background.weights[:, None])
-
-    def weighted_terms(self, weights: Floats) -> TermSum:
-        """The game for background weights of shape (n_background, 1).
-
-        f(b) goes in as a logarithm, since it may underflow where its hybrids do not.
-        """
-        log_scales = _linear_output(self._exponent, self._others)[:, 0] - np.log(self.magnitude)
-        rates = self._exponent.weights[:, 0]
-        term = Term(self._others, weights * self.magnitude, "log-linear", rates, log_scales)
-        return TermSum((term,), self._players, None)
+        # f(b) goes in as a logarithm, since it may underflow where its hybrids do not.
+        log_scales = _linear_output(model.exponent, background.rows)[:, 0] - np.log(self.magnitude)
+        coefficients = background.weights[:, None] * self.magnitude
+        rates = model.exponent.weights[:, 0]
+        term = Term(background.rows, coefficients, "log-linear", rates, log_scales)
+        self._terms = TermSum((term,), players, None)
 
     def predict(self, rows: Matrix) -> Floats:
         with np.errstate(over="ignore"):
@@ -128,7 +111,7 @@ class LogLinearGame(Game):
         return self._players.count_subsets(order)
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
-        return _LogLinearSolver(self, self._terms, index, order, self._tolerance)
+        return ProductSolver(self._terms, index, order, self._tolerance)
 
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
         return self._terms.gradient(rows, probabilities)
@@ -136,25 +119,6 @@ class LogLinearGame(Game):
     def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
         exponent = linear_pair_games(self._exponent, self._players, rows, others)
         return LogLinearPairGames(exponent, np.tile(self.predict(others), (rows.shape[0], 1)))
-
-
-class _LogLinearSolver(ProductSolver):
-    def __init__(
-        self, game: LogLinearGame, terms: TermSum, index: Index, order: int, tolerance: float | None
-    ) -> None:
-        super().__init__(terms, index, order, tolerance)
-        self._game = game
-
-    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
-        if pair_weights is None or len(pair_weights) == 0:
-            return super().solve(rows)
-        # The background's weights are this game's coefficients, so each row has its own terms.
-        return np.concatenate(
-            [
-                self._game.weighted_terms(weights).run(self.spec, rows[row : row + 1])
-                for row, weights in enumerate(in_steps(list(pair_weights)))
-            ]
-        )
 
 
 def _pair_costs(model: LinearModel) -> PairCosts:

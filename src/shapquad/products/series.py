@@ -41,7 +41,6 @@ class SeriesScratch(NamedTuple):
         far_present, far_losses: Their e^-y and 1 - e^-y, with y = 0 in the near lanes.
         near: Each column's y, or 0 in the far lanes.
         products: For each node, its weight times the product of all b(t).
-        weights: For each of a block's outputs, the centres' coefficients times the row's weight.
         sums: (n_columns, n_outputs) the values, lane by lane, until a row is done.
     """
 
@@ -50,7 +49,6 @@ class SeriesScratch(NamedTuple):
     far_losses: Floats
     near: Floats
     products: Floats
-    weights: Floats
     sums: Floats
 
 
@@ -66,16 +64,16 @@ def suits_series(blocks: CentreBlocks, n_players: int, n_centres: int, n_outputs
 
 
 def add_series_values(
-    blocks: CentreBlocks, rows: Floats, pair_weights: Floats, chooser: RuleChooser, out: Floats
+    blocks: CentreBlocks, rows: Floats, chooser: RuleChooser, out: Floats
 ) -> None:
     """Add each player's value to `out`, (n_rows, n_outputs, n_columns)."""
     rows, (n_rows, k, d) = np.require(rows, requirements=["C", "W"]), out.shape
-    vectors = zero_vectors(d, d, d, exact_node_count(d), k, k * d)
+    vectors = zero_vectors(d, d, d, exact_node_count(d), k * d)
     scratch = SeriesScratch(np.empty(d, np.int64), *vectors)
 
     def loop(rules: RuleSequence, position: int, most: int) -> tuple[int, bool]:
         series = series_at(rules.nodes.tobytes())
-        return _add_values(blocks, rows, pair_weights, series, scratch, out, rules, position, most)
+        return _add_values(blocks, rows, series, scratch, out, rules, position, most)
 
     chooser.run(loop, n_rows * (len(blocks.output_starts) - 1))
 
@@ -104,7 +102,6 @@ def series_at(packed_nodes: bytes) -> Floats:
 def _add_values(
     blocks: CentreBlocks,
     rows: Floats,
-    pair_weights: Floats,
     series: Floats,
     scratch: SeriesScratch,
     out: Floats,
@@ -130,11 +127,9 @@ def _add_values(
 
         first, last = blocks.output_starts[block], blocks.output_starts[block + 1]
         outputs = blocks.outputs[first:last]
-        for entry in range(len(outputs)):
-            weight = pair_weights[row % len(pair_weights), 0, outputs[entry]]
-            put(scratch.weights, entry, get(blocks.coefficients, first + entry) * weight)
-        _add_far(n_far, nodes, outputs, n_outputs, scratch)
-        _add_near(n_columns, series[start:end], outputs, n_outputs, scratch)
+        coefficients = blocks.coefficients[first * LANES : last * LANES]
+        _add_far(n_far, nodes, outputs, coefficients, n_outputs, scratch)
+        _add_near(n_columns, series[start:end], outputs, coefficients, n_outputs, scratch)
         operations += n_columns * (4 + len(outputs)) + (n_far + 4) * len(nodes)
         position += 1
         if block + 1 == n_blocks:
@@ -224,7 +219,12 @@ def _multiply(
 
 @inlined
 def _add_far(
-    n_far: int, nodes: Floats, outputs: Ints, n_outputs: int, scratch: SeriesScratch
+    n_far: int,
+    nodes: Floats,
+    outputs: Ints,
+    coefficients: Floats,
+    n_outputs: int,
+    scratch: SeriesScratch,
 ) -> None:
     """A far player's value is (e^-y - 1) times the integral of the product over its own b(t)."""
     for far in range(n_far):
@@ -232,12 +232,17 @@ def _add_far(
         for node in range(len(nodes)):
             integral -= get(scratch.products, node) / fma(present, nodes[node], 1.0 - nodes[node])
         value = integral * get(scratch.far_losses, far)
-        _add_to_sums(value, scratch.far_columns[far] * n_outputs, outputs, scratch)
+        _add_to_sums(value, scratch.far_columns[far] * n_outputs, outputs, coefficients, scratch)
 
 
 @inlined
 def _add_near(
-    n_columns: int, series: Floats, outputs: Ints, n_outputs: int, scratch: SeriesScratch
+    n_columns: int,
+    series: Floats,
+    outputs: Ints,
+    coefficients: Floats,
+    n_outputs: int,
+    scratch: SeriesScratch,
 ) -> None:
     """A near player's value is the sum of c_k y^k, where c_k integrates the product times a_k'."""
     c1 = c2 = c3 = c4 = c5 = c6 = c7 = c8 = c9 = c10 = splat(0.0, LANES)
@@ -250,15 +255,17 @@ def _add_near(
         y = get(scratch.near, column)
         high = fma(fma(fma(fma(c10, y, c9), y, c8), y, c7), y, c6)
         value = fma(fma(fma(fma(fma(high, y, c5), y, c4), y, c3), y, c2), y, c1) * y
-        _add_to_sums(value, column * n_outputs, outputs, scratch)
+        _add_to_sums(value, column * n_outputs, outputs, coefficients, scratch)
 
 
 @inlined
-def _add_to_sums(value: Vector, start: int, outputs: Ints, scratch: SeriesScratch) -> None:
-    """Add a column's weighted value to its `sums`, which begin at `start`."""
+def _add_to_sums(
+    value: Vector, start: int, outputs: Ints, coefficients: Floats, scratch: SeriesScratch
+) -> None:
+    """Add a column's value, times each output's coefficients, to its `sums` from `start` on."""
     for entry in range(len(outputs)):
         at = start + outputs[entry]
-        put(scratch.sums, at, fma(get(scratch.weights, entry), value, get(scratch.sums, at)))
+        put(scratch.sums, at, fma(get(coefficients, entry), value, get(scratch.sums, at)))
 
 
 @inlined

@@ -16,7 +16,7 @@ from shapquad.products.centres import add_centre_values
 from shapquad.products.custom_kernel import CustomKernelTerm
 from shapquad.products.distances import RowPairs
 from shapquad.products.series import add_series_values, suits_series
-from shapquad.products.spec import DROPPED, FROM_BACKGROUND, UNCHANGED, ActivePlayers, ValueSpec
+from shapquad.products.spec import DROPPED, FROM_BACKGROUND, ActivePlayers, ValueSpec
 
 _ROUNDING = 2.0**-53  # float64's unit roundoff
 _ONE_EMPTY_ROW = CsrRows(np.zeros(2, np.int64), np.zeros(0, np.int64), np.zeros(0))
@@ -32,7 +32,7 @@ class TermSum:
         self.n_outputs = terms[0].coefficients.shape[1]
         self.absence = DROPPED if background is None else FROM_BACKGROUND
         self.total_coefficients = sum(np.abs(term.coefficients).sum(axis=0) for term in terms)
-        self._weights = np.ones(1) if background is None else background.weights
+        self._weights = np.ones(1) if background is None else background.weights.copy()
         rows = None if background is None else background.rows
         self._terms = [
             CustomKernelTerm(term, term.kernel, players, rows)
@@ -42,23 +42,13 @@ class TermSum:
             if term.coefficients.any()
         ]
 
-    def run(
-        self,
-        spec: ValueSpec,
-        rows: Matrix,
-        pair_weights: Floats | None = None,
-        probabilities: Floats | None = None,
-    ) -> Floats:
+    def run(self, spec: ValueSpec, rows: Matrix, probabilities: Floats | None = None) -> Floats:
         """The values, (n_rows, n_subsets, n_outputs). `probabilities` are for a gradient."""
         n_rows, n_columns = rows.shape
         out = np.zeros((n_rows, self.n_outputs, self.players.count_subsets(spec.order)))
-        own_weights = np.ones(1) if spec.absence == UNCHANGED else self._weights
-        same_for_all = np.repeat(own_weights[None, :, None], self.n_outputs, axis=2)
+        weights = self._weights if spec.absence == FROM_BACKGROUND else np.ones(1)
 
         def add_terms(task: slice) -> None:
-            weights = same_for_all
-            if pair_weights is not None:
-                weights = np.array(pair_weights[task], np.float64, order="C")
             chances = None
             if probabilities is not None:
                 chances = np.array(probabilities[task][:, self.players.ids], np.float64, order="C")
@@ -72,7 +62,7 @@ class TermSum:
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
         """`Game.gradient`, without the intercept."""
         value, slopes = (
-            self.run(ValueSpec(self.players, self.absence, order), rows, None, probabilities)
+            self.run(ValueSpec(self.players, self.absence, order), rows, probabilities)
             for order in in_steps((0, 1))
         )
         return value[:, 0], self.players.for_all_players(slopes)
@@ -100,13 +90,13 @@ class _BuiltInKernelTerm:
     ) -> None:
         """Add the term's values to `out`, (n_rows, n_outputs, n_subsets).
 
-        `weights` is (n_rows or 1, n_background or 1, n_outputs), and `probabilities` is
+        `weights` are the background's, or a single 1 if it takes no part. `probabilities` is
         (n_rows, n_active). A row's values do not depend on the other rows.
         """
         rows = spec.players.sort(rows)
         is_plain = spec.absence == DROPPED and spec.order == 1 and probabilities is None
         if is_plain and self._suits_series:
-            add_series_values(self._blocks, as_dense(rows), weights, spec.rules, out)
+            add_series_values(self._blocks, as_dense(rows), spec.rules, out)
             return
         others = self._others if spec.absence == FROM_BACKGROUND else _ONE_EMPTY_ROW
         chances = np.zeros((0, 0)) if probabilities is None else probabilities
@@ -121,13 +111,13 @@ class ProductSolver(Solver):
         # A centre's error is at most `relative` times its coefficient.
         total = float(np.max(terms.total_coefficients))
         relative = _ROUNDING if tolerance is None or total == 0 else min(tolerance / total, 1.0)
-        self.terms = terms
+        self._terms = terms
         self.spec = ValueSpec(terms.players, terms.absence, order, index, relative)
         self.subsets = terms.players.ids[self.spec.subsets]
         self._bound = 0.0 if self.spec.rules.is_always_exact() else relative * total
 
-    def solve(self, rows: Matrix, pair_weights: Floats | None = None) -> Floats:
-        return self.terms.run(self.spec, rows, pair_weights)
+    def solve(self, rows: Matrix) -> Floats:
+        return self._terms.run(self.spec, rows)
 
     def error_bound(self, rows: Matrix) -> float:
         return self._bound

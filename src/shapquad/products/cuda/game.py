@@ -41,34 +41,26 @@ def build_game(form: ProductForm, spec: GameSpec) -> Game:
 
 
 class _DeviceLinearGame(DeviceGame):
-    """Needs only the background's mean, unless each pair of rows has a weight of its own."""
+    """Needs only the background's mean."""
 
     def upload_model(
         self, model: LinearModel, players: ActivePlayers, background: Background
     ) -> None:
-        self._weights, self._others = upload(model.weights), background.rows
+        self._weights = upload(model.weights)
         self._players = upload(players.of_column[np.argsort(players.columns)], np.int64)
         self._one_player = upload(np.zeros(model.n_features, np.int64))
-        mean = background.rows.T @ background.weights
-        self._mean = upload(mean[None]), upload(np.ones((1, 1, model.n_outputs)))
+        self._mean = upload(background.rows.T @ background.weights)
 
     def predict_on_card(self, rows: Matrix) -> Floats:
-        return self.base_value + self._values(self._one_player, 1, rows, None)
+        return self.base_value + self._values(self._one_player, 1, rows)
 
     def prepare_on_card(self, on_cpu: Solver, index: Index, order: int, n_rows: int) -> Solve:
         return partial(self._values, self._players, len(on_cpu.subsets))
 
-    def _values(
-        self, players: DeviceArray, n_players: int, rows: Matrix, pair_weights: Floats | None
-    ) -> Floats:
-        others = self._mean[0] if pair_weights is None else _upload_dense(self._others)
-
-        def steps(batch: slice) -> list[Step]:
-            weights = self._mean[1] if pair_weights is None else upload(pair_weights[batch])
-            return [Step(add_linear_values, (self._weights, players, others, weights), 1.0)]
-
+    def _values(self, players: DeviceArray, n_players: int, rows: Matrix) -> Floats:
+        step = Step(add_linear_values, (self._weights, players, self._mean), 1.0)
         n_targets = n_players * len(self.base_value)
-        return require_finite(run_steps(steps, len(others), rows, n_targets))
+        return require_finite(run_steps(lambda _: [step], 1, rows, n_targets))
 
 
 class _DeviceKernelGame(DeviceGame):
@@ -102,12 +94,11 @@ class _DeviceKernelGame(DeviceGame):
         self._n_centres = sum(len(term.coefficients) for term in terms)
         others = np.empty((0, model.n_features)) if background is None else background.rows
         self._others = _upload_dense(others)
-        weights = np.ones(1) if background is None else background.weights
-        self._weights = upload(np.repeat(weights[None, :, None], model.n_outputs, axis=2))
+        self._weights = upload(np.ones(1) if background is None else background.weights)
 
     def predict_on_card(self, rows: Matrix) -> Floats:
-        def steps(batch: slice) -> Iterator[Step]:
-            return self._steps(add_outputs, batch, 1)
+        def steps(batch_rows: int) -> Iterator[Step]:
+            return self._steps(add_outputs, batch_rows, 1)
 
         sums = run_steps(steps, self._n_centres, rows, len(self._intercept))
         return self._intercept + require_finite(sums)
@@ -119,21 +110,22 @@ class _DeviceKernelGame(DeviceGame):
         # The loop cannot ask for larger rules. Each player adds at most 1 to the spread.
         on_host, _ = on_cpu.spec.rules.search(len(on_cpu.subsets) + 1, self._most_log_scale)
         rules = RuleSequence._make(map(upload, on_host))
-        n_others, n_targets = self._weights.shape[1], len(on_cpu.subsets) * len(self._intercept)
+        n_others, n_targets = len(self._weights), len(on_cpu.subsets) * len(self._intercept)
 
-        def solve(rows: Matrix, pair_weights: Floats | None) -> Floats:
-            def steps(batch: slice) -> Iterator[Step]:
-                weights = self._weights if pair_weights is None else upload(pair_weights[batch])
-                return self._steps(add_values, batch, n_others, self._others, weights, rules)
+        def solve(rows: Matrix) -> Floats:
+            def steps(batch_rows: int) -> Iterator[Step]:
+                return self._steps(
+                    add_values, batch_rows, n_others, self._others, self._weights, rules
+                )
 
             n_games = n_others * self._n_centres
             return require_finite(run_steps(steps, n_games, rows, n_targets))
 
         return solve
 
-    def _steps(self, loop: Any, batch: slice, n_others: int, *arguments: Any) -> Iterator[Step]:
+    def _steps(self, loop: Any, batch_rows: int, n_others: int, *arguments: Any) -> Iterator[Step]:
         """Splits each term's games into launches. Each centre has `n_others` games."""
-        size = max(1, FACTORS_PER_LAUNCH // ((batch.stop - batch.start) * self._n_columns))
+        size = max(1, FACTORS_PER_LAUNCH // (batch_rows * self._n_columns))
         for term in self._terms:
             n_games = n_others * len(term.points)
             for first in range(0, n_games, size):

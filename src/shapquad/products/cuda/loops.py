@@ -71,7 +71,7 @@ def add_values(
     sums: DeviceArray,
     term: DeviceTerm,
     others: DeviceArray,
-    pair_weights: DeviceArray,
+    weights: DeviceArray,
     rules: Any,
     first_game: int,
     end_game: int,
@@ -80,7 +80,7 @@ def add_values(
 
     Args:
         others: The background's rows. Without any, absent factors are dropped.
-        pair_weights: (n_rows or 1, n_others or 1, n_outputs).
+        weights: One for each of `others`, or a single 1.
         rules: For every game, one of them must suffice.
         first_game, end_game: Games count (background row, centre) in that order.
     """
@@ -90,7 +90,6 @@ def add_values(
     nodes = cuda.local.array(_NODES_AT_ONCE, np.float64)
     products = cuda.local.array(_NODES_AT_ONCE, np.float64)
     n_players, n_outputs = len(term.player_starts) - 1, term.coefficients.shape[1]
-    weights_row = row % len(pair_weights)
     for game in range(first_game + part, end_game, len(sums)):
         other, centre = game // len(term.points), game % len(term.points)
         distance, spread = term.offsets[centre], 0.0
@@ -99,7 +98,7 @@ def add_values(
             distance, spread = distance + nearer, spread + size
         # Any rule will do for a product that overflows.
         rule = smallest_rule(rules, n_players - 1, spread, -max(distance, LEAST_DECAY))
-        scale, end = common_factor(distance), rules.starts[rule + 1]
+        scale, end = weights[other] * common_factor(distance), rules.starts[rule + 1]
         for first in range(rules.starts[rule], end, _NODES_AT_ONCE):
             n_nodes = end - first
             for i in range(_NODES_AT_ONCE):
@@ -117,8 +116,7 @@ def add_values(
                     if i < n_nodes:
                         integral += products[i] / expected_factor(absent, change, nodes[i])
                 for output in range(n_outputs):
-                    weight = pair_weights[weights_row, other, output] * scale
-                    value = weight * term.coefficients[centre, output] * change * integral
+                    value = scale * term.coefficients[centre, output] * change * integral
                     sums[part, player * n_outputs + output, row] += value
 
 
@@ -146,17 +144,14 @@ def add_linear_values(
     sums: DeviceArray,
     weights: DeviceArray,
     players: DeviceArray,
-    others: DeviceArray,
-    pair_weights: DeviceArray,
+    mean: DeviceArray,
 ) -> None:
-    """As `add_values`, for the game in which a column adds weight * (x - b) to its player."""
+    """As `add_values`, for the game in which a column adds weight * (x - mean) to its player."""
     row, part = cuda.grid(2)
     if row >= columns.shape[1]:
         return
-    n_outputs, weights_row = weights.shape[1], row % len(pair_weights)
-    for other in range(part, len(others), len(sums)):
-        for column in range(len(columns)):
-            gap = columns[column, row] - others[other, column]
-            for output in range(n_outputs):
-                weight = pair_weights[weights_row, other, output] * weights[column, output]
-                sums[part, players[column] * n_outputs + output, row] += weight * gap
+    n_outputs = weights.shape[1]
+    for column in range(part, len(columns), len(sums)):
+        gap = columns[column, row] - mean[column]
+        for output in range(n_outputs):
+            sums[part, players[column] * n_outputs + output, row] += weights[column, output] * gap

@@ -114,7 +114,7 @@ class _DeviceWalks:
                 share = sizes[alike[run]].sum() / sizes[roots].sum()
                 self._steps.append(Step(loop, (conditions, words, *arguments), share))
 
-    def run(self, rows: Matrix, pair_weights: Floats | None) -> Floats:
+    def run(self, rows: Matrix) -> Floats:
         steps, n_targets = self._steps, _count_targets(self.problem)
         return run_steps(lambda _: steps, self._n_items, rows, n_targets, self._stack_bytes)
 
@@ -160,9 +160,7 @@ class _DeviceLookups:
                 f"{MOST_BITS} bits and {room / 10**6:,.0f} MB"
             )
 
-    def run(self, rows: Matrix, pair_weights: Floats | None) -> Floats:
-        if pair_weights is not None:  # tables sum over the background before the rows arrive
-            raise refusal('trees with both a background and another output than "raw"')
+    def run(self, rows: Matrix) -> Floats:
         steps = self._steps = self._steps or [self._fill(stage) for stage in self._stages]
         n_items = max((len(stage.pieces) for stage in self._stages), default=0)
         return run_steps(lambda _: steps, n_items, rows, _count_targets(self.problem))
