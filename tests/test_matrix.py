@@ -606,14 +606,24 @@ def test_pairs_another_index_and_the_response(name, folder):
         index = sq.BetaShapley(4, 1)
         close(explainer(case.rows, index).values, twins.values(case.worth, index))
 
-    for background in [case.background] + [None] * (kind.game is not None):
-        options = {"output": "response", "groups": case.groups}
-        if kind.response is None:
+    explain = partial(sq.explain, case.given, case.rows, output="response", groups=case.groups)
+    if kind.response is None:
+        for background in [case.background] + [None] * (kind.game is not None):
             with pytest.raises(sq.UnsupportedModelError, match='output="raw"'):
-                sq.explain(case.given, case.rows, background, **options)
-        else:
-            result = sq.explain(case.given, case.rows, background, **options)
-            close(total(result), np.asarray(kind.response(case.own, case.rows), float))
+                explain(background)
+        return
+    response, players = partial(kind.response, case.own), np.arange(case.rows.shape[1]) % 4
+    worth = twins.interventional_worth(response, case.rows, case.background, None, players)
+    result = explain(case.background)
+    assert result.exact == kind.is_exact
+    close(total(result), worth[-1])
+    if kind.is_exact:
+        close(result.values, twins.values(worth))
+    if kind.game is not None and np.allclose(worth, case.worth, rtol=0, atol=kind.atol):
+        close(total(explain()), worth[-1])  # the response is the raw output
+    else:
+        with pytest.raises(ValueError, match="needs a background"):
+            explain()
 
 
 @pytest.mark.parametrize(

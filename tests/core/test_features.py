@@ -102,7 +102,7 @@ def test_numbers_in_groups_are_never_both_names_and_positions():
 NUMBERS = pd.Series([0.1, 0.2, 0.3, 0.4], index=FRAME.index)
 BY_ROW = {
     "offset": lambda X, given: sq.explain(TREES, X, offset=given).base_values,
-    "y": lambda X, given: sq.explain(TREES, X, output="log_loss", y=given).values,
+    "y": lambda X, given: sq.explain(TREES, X, X, output="log_loss", y=given).values,
     "background_weights": lambda X, given: sq.explain(TREES, X, X, background_weights=given).values,
 }
 

@@ -137,7 +137,7 @@ def test_frames_with_labels_groups_and_responses():
     model.fit(frame, np.digitize(Y + X[:, 0], [-1, 0]))
     rows = frame.iloc[:3, ::-1]
     assert_agrees(model, rows, groups={"ab": ["a", "b"]})
-    assert_agrees(model, rows, output="response")
+    assert_agrees(model, rows, frame.iloc[5:8], output="response")
     assert_agrees(model, rows, frame.iloc[5:8], background_weights=[1, 2, 3])
 
 
@@ -206,9 +206,18 @@ def test_a_committee_of_every_form():
     assert_agrees(model, X[:2], X[2:4])
 
 
-def test_kernels_weigh_each_pair_for_a_response():
-    reading = replace(read_model(kernel_model()), link=Sigmoid())
-    assert_agrees(reading, X[:3], X[3:5], output="response")
+@pytest.mark.parametrize("place", [np.asarray, on_device])
+@pytest.mark.parametrize("model", [DecisionTreeRegressor(max_depth=3), SVR(), Ridge()])
+def test_a_bent_scale_runs_on_the_cpu(model, place, monkeypatch):
+    monkeypatch.delattr(running, "launch")
+    link, rows, others = Sigmoid(), X[:3], X[3:6]
+    reading = replace(read_model(model.fit(X[:9], Y[:9])), link=link)
+    explainer = sq.Explainer(reading, place(others), output="response", device="cuda")
+    worth = twins.interventional_worth(lambda rows: link(model.predict(rows)), rows, others)
+    assert_shapley(explainer(place(rows)).values, worth)
+    pairs = explainer.interactions(place(rows))
+    assert_shapley(pairs.values, worth, subsets=pairs.subsets)
+    np.testing.assert_allclose(explainer.predict(place(rows)), worth[-1], rtol=0, atol=1e-10)
 
 
 @pytest.mark.parametrize("place", [np.asarray, on_device])
@@ -433,14 +442,6 @@ def test_the_cpu_covers_a_background_for_many_features():
     players = np.maximum(0, np.arange(30) - 27)
     worth = twins.interventional_worth(partial(twins.predict, model), rows, other, None, players)
     assert_shapley(found.values[:, -3:], worth)
-
-
-def test_the_cpu_covers_the_response_of_trees_with_a_background():
-    model = XGBClassifier(n_estimators=1, max_depth=1).fit(X, Y > 0)
-    request = "another output", sq.Explainer.__call__
-    found = on_the_cpu_as_advised(*request, model, X[:3], X[3:9], output="response")
-    worth = twins.interventional_worth(lambda rows: model.predict_proba(rows)[:, 1], X[:3], X[3:9])
-    np.testing.assert_allclose(found.values, twins.values(worth), atol=1e-6)  # XGBoost's float32
 
 
 def test_dropped_arrays_count_as_free_memory(monkeypatch):

@@ -34,11 +34,11 @@ def game_of(model, background=None, weights=None, players=None, tolerance=None):
     return build_game(reading.form, GameSpec(players, players.max() + 1, background, tolerance))
 
 
-def solve(game, X, index=INDICES[0], order=1, n_threads=1, pair_weights=None):
+def solve(game, X, index=INDICES[0], order=1, n_threads=1):
     """The values, (n_rows, n_subsets, n_outputs), and their subsets."""
     solver = game.solver(index, order, X.shape[0])
     with working(n_threads):
-        values = solver.solve(X, pair_weights)
+        values = solver.solve(X)
     return values, [tuple(subset) for subset in solver.subsets.tolist()]
 
 

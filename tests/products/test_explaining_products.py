@@ -82,12 +82,15 @@ def test_exposure_multiplies_a_tariff():
 
 @pytest.mark.parametrize("y", [CLAIMS > 1, CLASSES], ids=["binary", "multiclass"])
 @pytest.mark.parametrize("model", [LogisticRegression(), SGDClassifier("log_loss", random_state=0)])
-def test_probabilities_add_up(model, y):
+def test_probabilities(model, y):
     model.fit(NUMBERS, y)
     result = sq.explain(model, NUMBERS[:5], NUMBERS[5:30], output="response")
     totals = (result.values.sum(axis=1) + result.base_values).reshape(5, -1)
     assert_allclose(totals, model.predict_proba(NUMBERS[:5])[:, -totals.shape[1] :], atol=1e-9)
-    assert not result.exact
+    worth = twins.interventional_worth(model.predict_proba, NUMBERS[:5], NUMBERS[5:30])
+    expected = twins.values(worth)[..., -totals.shape[1] :]
+    assert_allclose(result.values.reshape(expected.shape), expected, atol=1e-11)
+    assert result.exact
 
 
 def test_groups_and_frames_in_another_order():
@@ -213,23 +216,26 @@ def _loose_offset(tolerance):
     return sq.explain(model, X[:20], X[20:30], output="response", tolerance=tolerance, offset=18.0)
 
 
-def _loose_loss(tolerance):
-    X = np.random.default_rng(0).normal(size=(300, 30))
-    model = SVR(gamma=0.02).fit(X, X[:, 0] * X[:, 1])
-    return sq.explain(model, X[:20], output="log_loss", tolerance=tolerance, y=np.full(20, 1e7))
-
-
 def _loose_aggregate(tolerance):
     explainer = sq.Explainer(sq.ProductModel(np.zeros((1, 100)), [1.0]), tolerance=1e3 * tolerance)
     rows = np.ones((12, 100)) * np.geomspace(0.01, 3, 12)[:, None]
     return explainer.interactions(rows, 3, aggregate=True)
 
 
-@pytest.mark.parametrize("explain", [_loose_offset, _loose_loss, _loose_aggregate])
+@pytest.mark.parametrize("explain", [_loose_offset, _loose_aggregate])
 def test_the_error_bound_covers_what_multiplies_the_values(explain):
     rough, exact = explain(1e-4), explain(0)
     assert 1e-4 < abs(rough.values - exact.values).max() <= rough.error_bound
     assert exact.error_bound == 0
+
+
+def test_a_loss_takes_no_quadrature_whose_error_it_could_multiply():
+    X, y = NUMBERS.to_numpy(), np.full(3, 1e7)
+    model = SVR(gamma=0.2).fit(X, X[:, 0] * X[:, 1])
+    found = sq.explain(model, X[:3], X[3:8], output="log_loss", tolerance=0.1, y=y)
+    worth = twins.interventional_worth(lambda rows: (model.predict(rows) - 1e7) ** 2, X[:3], X[3:8])
+    assert_allclose(found.values, twins.values(worth), rtol=0, atol=1e-14 * worth.max())
+    assert found.error_bound == 0
 
 
 def test_huge_values_that_cancel_pass_the_guard():

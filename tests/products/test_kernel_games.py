@@ -87,13 +87,13 @@ def test_gradient(case, seed):
 
 
 @pytest.mark.parametrize("kernel", ["rbf", wavy])
-def test_pair_weights(kernel):
+def test_background_weights(kernel):
     rng = np.random.default_rng(0)
     model = sq.ProductModel(rng.random((20, 4)), rng.normal(size=(20, 2)), kernel)
-    X, background, weights = rng.random((5, 4)), rng.random((3, 4)), rng.normal(size=(5, 3, 2))
+    X, background, weights = rng.random((5, 4)), rng.random((3, 4)), np.array([0.1, 0.2, 0.7])
     singly = np.stack([solve(game_of(model, b[None]), X)[0] for b in background])
-    values = solve(game_of(model, background), X, n_threads=2, pair_weights=weights)[0]
-    assert_allclose(values, np.einsum("rbk,brjk->rjk", weights, singly), atol=1e-12)
+    values = solve(game_of(model, background, weights), X, n_threads=2)[0]
+    assert_allclose(values, np.einsum("b,brjk->rjk", weights, singly), atol=1e-12)
 
 
 def test_a_sum_of_models():

@@ -153,8 +153,8 @@ def test_log_links_on_both_scales(model, to_matrix):
     assert_allclose(reading.link(reading.own_output(as_table(ROWS))), model.predict(ROWS))
 
     players = [1, 0, 1, 2]
-    worth = twins.interventional_worth(model.predict, ROWS, BACKGROUND, None, players)
-    game = game_of(reading.exact_response, to_matrix(BACKGROUND), players=players)
+    worth = twins.interventional_worth(model.predict, ROWS, BACKGROUND, WEIGHTS, players)
+    game = game_of(reading.exact_response, to_matrix(BACKGROUND), WEIGHTS, players)
     for index in INDICES:
         for order in (1, 2, 3):
             values, subsets = solve(game, to_matrix(ROWS), index, order)
@@ -185,7 +185,7 @@ def test_a_log_link_with_many_large_effects_and_a_huge_intercept():
 
 
 @pytest.mark.parametrize("to_matrix", [np.asarray, sparse.csr_array])
-def test_linear_groups_interactions_and_pair_weights(to_matrix):
+def test_linear_groups_interactions_and_background_weights(to_matrix):
     linear = lm.LinearRegression().fit(X, TARGETS["two"])
     poisson = lm.PoissonRegressor().fit(X, NUMBER)
     players = [3, 0, 3, 1]  # player 2 has no column
@@ -193,16 +193,11 @@ def test_linear_groups_interactions_and_pair_weights(to_matrix):
         (sq.read_model(linear), linear),
         (sq.read_model(poisson).exact_response, poisson),
     ):
-        weights = np.random.default_rng(2).normal(size=(3, 4, reading.form.n_outputs))
-        game = game_of(reading, to_matrix(BACKGROUND), players=players)
-        values, subsets = solve(game, to_matrix(ROWS), pair_weights=weights, n_threads=2)
+        game = game_of(reading, to_matrix(BACKGROUND), WEIGHTS, players)
+        values, subsets = solve(game, to_matrix(ROWS), n_threads=2)
         assert subsets == [(0,), (1,), (3,)]
-        worths = [
-            twins.interventional_worth(model.predict, ROWS, b[None], None, players)
-            for b in BACKGROUND
-        ]
-        singly = np.stack([twins.values(w.reshape(16, 3, -1), None, subsets) for w in worths])
-        assert_allclose(values, np.einsum("rbk,brjk->rjk", weights, singly), atol=1e-11)
+        worth = twins.interventional_worth(model.predict, ROWS, BACKGROUND, WEIGHTS, players)
+        assert_allclose(values, twins.values(worth.reshape(16, 3, -1), None, subsets), atol=1e-11)
     assert solve(game_of(linear, BACKGROUND), ROWS, order=2)[0].shape == (3, 0, 2)
 
 

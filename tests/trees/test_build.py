@@ -70,7 +70,7 @@ def test_batches_give_the_enumerated_values(background, keeps_some, is_staggered
         np.testing.assert_allclose(found, expected, atol=1e-12)
     if background is not None:
         weights = rng.random((len(ROWS), len(OTHERS), trees.n_outputs))
-        both = (g.solver(sq.Shapley(), 1, 4).solve(ROWS, weights) for g in (game, whole))
+        both = (g.solver(sq.Shapley(), 1, 4).solve_weighted(ROWS, weights) for g in (game, whole))
         np.testing.assert_allclose(*both, atol=1e-12)
     assert game.longest_product == whole.longest_product
     np.testing.assert_allclose(game.magnitude, whole.magnitude, rtol=0.5)

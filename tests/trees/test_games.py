@@ -246,6 +246,12 @@ def test_outputs_that_mirror_each_other_are_enumerated():
         assert type(explainer._model.scale.game).__name__ == "MirroredGame"
     losses = sq.explain(trees, rows, rows[::-1], output="log_loss", y=np.eye(3, 2))
     np.testing.assert_allclose(losses.totals, (worth[-1] - np.eye(3, 2)) ** 2, atol=1e-9)
+    singly = [
+        twins.interventional_worth(lambda X: twins.predict(trees, X), rows, other[None])
+        for other in rows
+    ]
+    squares = ((np.array(singly) - np.eye(3, 2)) ** 2).mean(axis=0)
+    np.testing.assert_allclose(losses.values, twins.values(squares), atol=1e-9)
 
 
 def test_an_output_is_not_mirrored_from_a_constant_that_dwarfs_it():
