@@ -28,6 +28,8 @@ _LARGEST_ERROR = 1e-3  # up to which the bound on the series' error holds
 _REACH_STEP = 4.0  # rows share a series if their scores stay within the same multiple of this
 # The number of terms grows with the reach. Log-odds beyond this come from columns in wrong units.
 _LONGEST_REACH = 2000.0
+# Beyond these log-odds, values are about 1e-7 at most, and the series gives 8 digits or fewer.
+_SATURATED = 16.0
 
 
 def has_additive_score(scale: BentScale) -> bool:
@@ -75,6 +77,17 @@ class AdditiveScores:
         """For each row."""
         reaches = self._reaches(request, self._effects(request.rows))
         return (reaches <= _LONGEST_REACH).all(axis=1)
+
+    def is_saturated(self, request: Request) -> Bools:
+        """For each row, whether it and the whole background lie far out in one tail.
+
+        The series' error is absolute, so it can then be larger than the values.
+        """
+        starts, ends = self._scale.starts, request.ends
+        offset = 0.0 if request.offset is None else request.offset
+        lowest = self._steepness * (np.minimum(ends, starts.min(axis=0)) + offset)
+        highest = self._steepness * (np.maximum(ends, starts.max(axis=0)) + offset)
+        return ((lowest > _SATURATED) | (highest < -_SATURATED)).any(axis=1)
 
     def solve(self, request: Request) -> Solution:
         effects, n_rows = self._effects(request.rows), len(request.ends)

@@ -77,6 +77,8 @@ class CoalitionScale(BentScale):
             request = Request(self, chunk.encoded, ends, chunk.offset, chunk.y, *wanted)
             series = self._series
             in_series = np.zeros(len(ends), bool) if series is None else series.can_solve(request)
+            if series is not None and time_to_enumerate(request) <= _ALWAYS_EXACT:
+                in_series &= ~series.is_saturated(request)
         ways = [(self._by_coalitions, np.flatnonzero(~in_series))]
         ways += [] if series is None else [(series.solve, np.flatnonzero(in_series))]
         ways = [(way, rows) for way, rows in ways if len(rows)]
