@@ -64,6 +64,8 @@ class Explainer:
     Attributes:
         model_name: The model's class, or the name of its file.
         background_size: The number of background rows, or None.
+        is_additive: Whether the explained scale is a sum over the model's parts.
+        may_sample: Whether some rows may be sampled, so that results have `standard_errors`.
     """
 
     @refusing_if_short
@@ -123,6 +125,8 @@ class Explainer:
         make_scale = partial(self._bent_scale, relative_error=float(relative_error))
         with working(n_jobs):
             self._model = PreparedModel(reading, features, *given, make_scale)
+        self.is_additive = not self._model.is_bent
+        self.may_sample = self._model.is_bent and relative_error > 0
         self._feature_names = features.layout(_no_rows(reading.n_inputs)).feature_names
 
     @staticmethod
@@ -170,7 +174,7 @@ class Explainer:
         return read_rows(X, reading) if self._transform is None else (self._transform(X), None)
 
     def _run(self, X: Any, index: Index = _SHAPLEY, offset: Any = None, y: Any = None) -> Run:
-        if self._device == "cuda" and is_table_on_device(X):
+        if self._device == "cuda" and not self._model.is_bent and is_table_on_device(X):
             if self._transform is not None:
                 raise ValueError("A pipeline cannot read an array on the GPU. Pass a NumPy array.")
             X = load("shapquad.cuda.rows").DeviceTable(DeviceView(X))
