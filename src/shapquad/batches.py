@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
@@ -20,11 +20,13 @@ from shapquad.explainer import Explainer
 from shapquad.indices import Index
 from shapquad.models.encoders import describe
 from shapquad.models.schemas import InputSchema
-from shapquad.results.explanation import Direction, flat_columns
+from shapquad.results.explanation import Direction, Explanation, flat_columns
 from shapquad.results.selection import ALL, by_name
 
 # A call has a fixed cost of some milliseconds, which is negligible beside this many rows.
 _MOST_ROWS = 2**17
+# On a scale that is not additive a row takes milliseconds, and progress shows between batches.
+_MOST_SLOW_ROWS = 2**9
 
 
 def rows_per_batch(numbers_per_row: int) -> int:
@@ -41,6 +43,9 @@ class BatchExplainer:
         output_name: The class or target; by default all of them.
         reasons, direction: How many top reasons to add, and which.
         offset: The input's column that holds each row's offset, if any.
+        y: The input's column that holds each row's true target, for a loss.
+        convert: Arithmetic to apply to each batch's explanation, such as a change to points.
+        relativities: Whether the numbers of a log scale are written as factors.
     """
 
     explainer: Explainer
@@ -50,15 +55,30 @@ class BatchExplainer:
     reasons: int
     direction: Direction
     offset: Hashable | None
+    y: Hashable | None = None
+    convert: Callable[[Explanation], Explanation] | None = None
+    relativities: bool = False
 
     @property
     def batch_rows(self) -> int:
         explainer = self.explainer
-        return rows_per_batch(len(explainer.feature_names) * np.size(explainer.base_value))
+        if explainer.output == "log_loss":  # which has no one base value
+            n_outputs = len(explainer.output_names or [None])
+        else:
+            n_outputs = np.size(explainer.base_value)
+        n_rows = rows_per_batch(
+            len(explainer.feature_names) * n_outputs * (1 + explainer.may_sample)
+        )
+        return n_rows if explainer.is_additive else min(n_rows, _MOST_SLOW_ROWS)
+
+    @property
+    def per_row(self) -> list[Hashable]:
+        """The columns that the explainer takes beside the model's inputs."""
+        return [name for name in (self.offset, self.y) if name is not None]
 
     def needed(self, names: Sequence[Hashable]) -> tuple[list[Hashable], list[Hashable]]:
         """The names of the model's inputs, in its order, and of all columns that must be read."""
-        others = [*self.keep, *([] if self.offset is None else [self.offset])]
+        others = [*self.keep, *self.per_row]
         set_aside, inputs = by_name(others, names, "column"), list(names)
         if (reading := self.explainer.reading) is not None:
             schema = reading.inputs
@@ -68,22 +88,32 @@ class BatchExplainer:
             inputs = [names[column] for column in columns]
         return inputs, list(dict.fromkeys([*others, *inputs]))
 
-    def __call__(self, inputs: Any, offset: Any = None) -> pa.Table:
+    def finished(self, explanation: Explanation) -> Explanation:
+        """The explanation of the chosen output, converted."""
+        chosen = explanation.select(outputs=ALL if self.output_name is None else self.output_name)
+        converted = chosen if self.convert is None else self.convert(chosen)
+        if not isinstance(converted, Explanation) or len(converted) != len(chosen):
+            raise TypeError("convert must return an Explanation of the rows that it was given.")
+        return converted
+
+    def __call__(self, inputs: Any, offset: Any = None, y: Any = None) -> pa.Table:
         """The columns that follow the kept ones, for a frame of the model's columns."""
         inputs = as_table(inputs).borrowed()
-        explanation, output = self.explainer(inputs, self.index, offset=offset), None
-        chosen = ALL if self.output_name is None else self.output_name
+        explanation, output = self.explainer(inputs, self.index, offset=offset, y=y), None
+        if self.explainer.may_sample and explanation.standard_errors is None:
+            # All of this batch is exact, but another may be sampled and needs the same columns.
+            explanation = replace(explanation, standard_errors=np.zeros(explanation.shape))
         if not self.index.is_efficient:
-            # A class is chosen from the model's outputs just as it is from the base values.
-            predicted = self.explainer.predict(inputs, offset=offset)
-            output = replace(explanation, base_values=predicted).select(outputs=chosen).base_values
-        explanation = explanation.select(outputs=chosen)
+            # The model's outputs are chosen and converted just as the base values are.
+            predicted = self.explainer.predict(inputs, offset=offset, y=y)
+            output = self.finished(replace(explanation, base_values=predicted)).base_values
         columns = flat_columns(
-            explanation,
+            self.finished(explanation),
             output,
             reasons=self.reasons,
             direction=self.direction,
             reserved=map(str, self.keep),
+            relativities=self.relativities,
         )
         return pa.table(
             {

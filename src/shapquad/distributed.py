@@ -24,7 +24,7 @@ from shapquad.data.cells import is_missing
 from shapquad.explainer import Explainer
 from shapquad.indices import Index, Shapley
 from shapquad.lazy import RecentlyUsed
-from shapquad.results.explanation import Direction
+from shapquad.results.explanation import Direction, Explanation
 
 _SHAPLEY = Shapley()
 # Enough for a job that compares a few models, without holding on to every model it ever saw.
@@ -51,6 +51,9 @@ def explain_dask(
     reasons: int = 0,
     direction: Direction = "both",
     offset: Hashable | None = None,
+    y: Hashable | None = None,
+    convert: Callable[[Explanation], Explanation] | None = None,
+    relativities: bool = False,
     n_jobs: int = 1,
 ) -> Any:
     """A lazy Dask frame with the command line's columns, and `frame`'s index and partitions.
@@ -60,6 +63,9 @@ def explain_dask(
         output_name: The class or target; by default all of them.
         reasons, direction: How many of each row's top reasons to add, and which.
         offset: The column of each row's `base_margin`, `init_score` or baseline, on the raw scale.
+        y: The column of each row's true target, for output="log_loss".
+        convert: Arithmetic to apply to the explanation, such as `lambda e: 600 - 28.85 * e`.
+        relativities: Whether the numbers of a log scale are given as factors, exp(value).
         n_jobs: The threads of each task. Dask already runs a task on each of a worker's threads.
     """
     import cloudpickle
@@ -69,7 +75,8 @@ def explain_dask(
     from dask.delayed import delayed
 
     _require(frame, dd.DataFrame, "Dask")
-    job = _job(explainer, index, keep, output_name, reasons, direction, offset)
+    options = output_name, reasons, direction, offset, y, convert, relativities
+    job = _job(explainer, index, keep, *options)
     inputs, needed = job.needed(list(frame.columns))
     frame = frame[needed]
     converts = dask.config.get("dataframe.convert-string", None) is not False
@@ -91,6 +98,9 @@ def explain_spark(
     reasons: int = 0,
     direction: Direction = "both",
     offset: Hashable | None = None,
+    y: Hashable | None = None,
+    convert: Callable[[Explanation], Explanation] | None = None,
+    relativities: bool = False,
     n_jobs: int | None = None,
 ) -> Any:
     """A lazy Spark frame with the command line's columns. The options are `explain_dask`'s.
@@ -105,7 +115,8 @@ def explain_spark(
 
     _require(frame, DataFrame, "Spark")
     thread_count(n_jobs)
-    job = _job(explainer, index, keep, output_name, reasons, direction, offset)
+    options = output_name, reasons, direction, offset, y, convert, relativities
+    job = _job(explainer, index, keep, *options)
     names = frame.columns
     inputs, needed = job.needed(names)
     if repeated := [name for name in needed if names.count(name) > 1]:
@@ -113,7 +124,7 @@ def explain_spark(
     # Spark reads dots and backticks in a name as syntax, so columns travel under their positions.
     frame = frame.toDF(*_positions(len(names))).select([f"c{names.index(n)}" for n in needed])
     # Kept columns keep Spark's types, some of which Arrow cannot tell apart.
-    n_kept, read = len(job.keep), {*inputs, job.offset}
+    n_kept, read = len(job.keep), {*inputs, *job.per_row}
     given = StructType([f for f, name in zip(frame.schema, needed, strict=True) if name in read])
     no_rows = frame.sparkSession.createDataFrame([], given).limit(0).toArrow()
     empty = _arrow_values(job, no_rows.rename_columns([n for n in needed if n in read]), inputs)
@@ -143,9 +154,10 @@ class _PackedJob:
 
     def __init__(self, job: BatchExplainer, dumps: Callable[[Any], bytes]) -> None:
         self._explainer: bytes | None = zlib.compress(dumps(job.explainer), level=1)
-        self._job = replace(job, explainer=None)  # type: ignore[arg-type]
+        # As bytes, because a scheduler's own pickler may not take a lambda.
+        self._job = dumps(replace(job, explainer=None))  # type: ignore[arg-type]
         self._digest = hashlib.sha256(self._explainer).hexdigest()
-        self.key = hashlib.sha256(dumps((self._digest, self._job))).hexdigest()
+        self.key = hashlib.sha256(self._digest.encode() + self._job).hexdigest()
 
     def upload_if_large(self, session: Any) -> None:
         """Send a large explainer ahead as a file of the Spark Connect session."""
@@ -162,7 +174,8 @@ class _PackedJob:
 
             compressed = Path(SparkFiles.get(f"shapquad-{self._digest}")).read_bytes()
         explainer = pickle.loads(zlib.decompress(compressed))
-        _ = explainer.base_value  # builds the game, which all threads then share
+        if explainer.output != "log_loss":  # which has no one base value
+            _ = explainer.base_value  # builds the game, which all threads then share
         return explainer
 
     def unpack(self, n_jobs: int) -> BatchExplainer:
@@ -170,7 +183,7 @@ class _PackedJob:
         with _lock:
             explainer = copy.copy(_unpacked.get(self._digest, self._load))
         explainer.n_jobs, explainer.progress = n_jobs, False
-        return replace(self._job, explainer=explainer)
+        return replace(pickle.loads(self._job), explainer=explainer)
 
 
 @dataclass(frozen=True)
@@ -186,7 +199,7 @@ class _PartitionReader:
     converts: bool
 
     @contextmanager
-    def inputs(self, partition: Any, explainer: Explainer) -> Iterator[Any]:
+    def inputs(self, partition: Any, explainer: Explainer, y: Any) -> Iterator[Any]:
         """Yield the model's columns. A refusal of them also names Dask's way out."""
         rows, reading = partition[list(self.meta.columns)], explainer.reading
         labels = {} if reading is None else reading.inputs.labels
@@ -217,7 +230,7 @@ class _PartitionReader:
         try:
             for column, (name, promised) in enumerate(self.meta.dtypes.items()):
                 if column not in labels and _has_own_levels(rows.iloc[:, column], promised):
-                    _require_no_codes(explainer, rows, column, name)
+                    _require_no_codes(explainer, rows, column, name, y)
             yield rows
         except (ValueError, TypeError) as error:
             if suspects:
@@ -251,10 +264,11 @@ def _has_own_levels(cells: Any, promised: Any) -> bool:
     return promised != "category" or list(cells.cat.categories) != list(promised.categories)
 
 
-def _require_no_codes(explainer: Explainer, rows: Any, column: int, name: Hashable) -> None:
+def _require_no_codes(explainer: Explainer, rows: Any, column: int, name: Hashable, y: Any) -> None:
     """Refuse a model that reads the same labels differently once they have other codes."""
     cells = rows.iloc[:, column]
-    rows = rows[(cells.notna() & ~cells.duplicated()).to_numpy()].iloc[:_ROWS_TO_PROBE]
+    probed = np.flatnonzero(cells.notna() & ~cells.duplicated())[:_ROWS_TO_PROBE]
+    rows, y = rows.iloc[probed], None if y is None else y[probed]
     levels = cells.cat.categories
     # A new first level shifts every code. It has the others' type, since a model may check that.
     first = [levels.max() + 1] if levels.dtype.kind in "iuf" else []
@@ -262,7 +276,7 @@ def _require_no_codes(explainer: Explainer, rows: Any, column: int, name: Hashab
     moved = rows.iloc[:, column].cat.set_categories([*first, *levels] if first else levels[::-1])
     reading = explainer.reading
     before, after = (
-        explainer.predict(each) if reading is None else reading.inputs.encode(as_table(each))
+        explainer.predict(each, y=y) if reading is None else reading.inputs.encode(as_table(each))
         for each in (rows, _with_column(rows, column, moved))
     )
     if not np.array_equal(before, after, equal_nan=True):
@@ -284,13 +298,13 @@ def _require(frame: object, kind: type, library: str) -> None:
 def _job(explainer: Explainer, index: Index, keep: Any, *options: Any) -> BatchExplainer:
     if not isinstance(explainer, Explainer):
         raise TypeError(f"Expected sq.Explainer(model), not {type(explainer).__name__}.")
-    if explainer.output == "log_loss":
-        raise ValueError(
-            "A loss needs each row's target, which Dask and Spark jobs do not take. Make the "
-            'explainer with output="raw", or call it on rows in memory.'
-        )
     kept = (keep,) if isinstance(keep, str) else tuple(dict.fromkeys(keep))
-    return BatchExplainer(explainer, index, kept, *options)
+    job = BatchExplainer(explainer, index, kept, *options)
+    if explainer.output == "log_loss" and job.y is None:
+        raise ValueError("A loss needs each row's true target. Name its column with y=.")
+    if not (job.y is None or isinstance(job.y, str | int | tuple)):
+        raise TypeError(f"y must be the name of a column, not {type(job.y).__name__}.")
+    return job
 
 
 def _dask_task(rows: Any, packed: _PackedJob, reader: _PartitionReader, n_jobs: int) -> Any:
@@ -299,10 +313,14 @@ def _dask_task(rows: Any, packed: _PackedJob, reader: _PartitionReader, n_jobs: 
 
 def _explain_pandas(job: BatchExplainer, rows: Any, reader: _PartitionReader) -> Any:
     offset = None if job.offset is None else rows[job.offset].to_numpy(float, na_value=float("nan"))
+    per_row = offset, None if job.y is None else rows[job.y].to_numpy()
     size = job.batch_rows
     batches = [slice(start, start + size) for start in range(0, max(1, len(rows)), size)]
-    with reader.inputs(rows, job.explainer) as inputs:
-        values = [job(inputs.iloc[at], None if offset is None else offset[at]) for at in batches]
+    with reader.inputs(rows, job.explainer, per_row[1]) as inputs:
+        values = [
+            job(inputs.iloc[at], *(None if own is None else own[at] for own in per_row))
+            for at in batches
+        ]
     result = pa.concat_tables(values).to_pandas().set_axis(rows.index)
     for position, name in enumerate(job.keep):
         result.insert(position, name, rows[name].array)
@@ -310,10 +328,10 @@ def _explain_pandas(job: BatchExplainer, rows: Any, reader: _PartitionReader) ->
 
 
 def _arrow_values(job: BatchExplainer, table: pa.Table, inputs: list[Hashable]) -> pa.Table:
-    offset = None if job.offset is None else table[job.offset].to_numpy()
+    per_row = [None if name is None else table[name].to_numpy() for name in (job.offset, job.y)]
     rows, reading = table.select(inputs), job.explainer.reading
     try:
-        return job(rows if reading is None else with_categories(rows, reading.inputs), offset)
+        return job(rows if reading is None else with_categories(rows, reading.inputs), *per_row)
     except ValueError as error:
         if "category type" in str(error) or "category column" in str(error):
             error.add_note("Spark has no category type. pandas and explain_dask have one.")

@@ -80,6 +80,16 @@ def fitted(kind):
     return make_pipeline(encode, forest).fit(X, classes)
 
 
+@cache
+def wide_classifier():
+    """A model with too many features to enumerate, its rows and their classes."""
+    from lightgbm import LGBMClassifier
+
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(400, 60))).add_prefix("c")
+    y = (X.sum(axis=1) > 0).to_numpy(int)
+    return LGBMClassifier(n_estimators=100, num_leaves=8, verbose=-1).fit(X, y), X, y
+
+
 def saved(kind):
     """The name of the model's file, in the current folder."""
     model = fitted(kind)

@@ -174,7 +174,9 @@ def test_every_keyword_becomes_an_option_or_is_said_to_need_python():
     # Messages name these with a value, or not at all.
     names -= {"self", "model", "X", "background", "index", "offset", "output", "columns"}
     for name in names - {"n_jobs", "progress"}:
-        assert re.fullmatch(r"Pass (--\w+|\w+= \(in Python\))\.", for_the_command(f"Pass {name}=."))
+        assert re.fullmatch(
+            r"Pass (--[\w-]+|\w+= \(in Python\))\.", for_the_command(f"Pass {name}=.")
+        )
 
 
 def test_cells_and_paths_are_quoted_as_they_are():

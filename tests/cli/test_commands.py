@@ -66,9 +66,11 @@ def test_response_scale_of_a_class_that_is_a_number(capsys):
     X = loans()[FEATURES[:2]]
     model = XGBClassifier(n_estimators=3).fit(X, X["Age"] % 3)
     model.save_model("model.ubj")
-    result = explained("model.ubj", "data.parquet", "--scale", "response", "--class", "2")
+    X[:5].to_parquet("background.parquet")
+    options = "--scale", "response", "--class", "2", "--background", "background.parquet"
+    result = explained("model.ubj", "data.parquet", *options)
     np.testing.assert_allclose(result["output"], model.predict_proba(X)[:, 2], atol=1e-6)
-    assert "Not exact" in capsys.readouterr().err
+    assert "Not exact" not in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("name", "delimiter"), [("out.csv", ","), ("out.TSV", "\t")])
@@ -176,14 +178,16 @@ def test_the_negative_class_with_offsets_and_groups(index):
     model = XGBClassifier(n_estimators=4).fit(X.to_numpy(), X["Age"] + 9 * X["Grade"] > 60)
     model.save_model("model.json")
     X.assign(margin=margin).to_csv("data.csv", index=False, sep=";", decimal=",")
+    X[:5].to_parquet("background.parquet")
     result = explained(
         *("model.json", "data.csv", "--class", "0", "--scale", "response", "--index", index),
         *("--offset", "margin", "--group", "Loan=Loan amount,Grade"),
+        *("--background", "background.parquet", "--relative-error", "0"),
     )
     assert list(result) == ["Age", "Loan", "base_value", "output"]
     expected = model.predict_proba(X.to_numpy(), base_margin=margin)[:, 0]
     np.testing.assert_allclose(result["output"], expected, atol=1e-6)
-    explainer = sq.Explainer(model, output="response", groups={"Loan": [1, 2]})
+    explainer = sq.Explainer(model, X[:5], output="response", groups={"Loan": [1, 2]})
     positive = explainer(X, getattr(sq, index.title())(), offset=margin)
     np.testing.assert_allclose(result[["Age", "Loan"]], -positive.values, atol=1e-12)
 

@@ -18,7 +18,7 @@ from xgboost import XGBRegressor
 import shapquad as sq
 from shapquad import batches
 from shapquad.distributed import explain_dask
-from tests.cli.loans import FEATURES, explained, fitted, loans, saved
+from tests.cli.loans import FEATURES, explained, fitted, loans, saved, wide_classifier
 
 
 @pytest.fixture(scope="module")
@@ -227,13 +227,29 @@ def test_a_model_of_labels_takes_unknown_categories(kind, levels):
     np.testing.assert_allclose(result, model.predict(X), atol=1e-6)
 
 
-def test_a_loss_is_refused_at_once():
-    X, model = loans()[FEATURES], fitted("xgboost")
-    frame = dd.from_pandas(X, npartitions=2)
-    with pytest.raises(ValueError, match='output="raw"'):
-        explain_dask(sq.Explainer(model, X[:5], output="log_loss"), frame)
-    result = computed(model, frame, background=X[:5], output="raw")
-    np.testing.assert_allclose(result, model.predict(X), atol=1e-5)
+def test_a_sampled_loss_does_not_depend_on_the_partitions():
+    model, X, y = wide_classifier()
+    frame = dd.from_pandas(X[:4].assign(y=y[:4]), npartitions=2)
+    explainer = sq.Explainer(model, X[4:8], output="log_loss", relative_error=0.2)
+    with pytest.raises(ValueError, match="Name its column with y="):
+        explain_dask(explainer, frame)
+    lazy = explain_dask(explainer, frame, y="y")
+    expected = explainer(X[:4], y=y[:4]).to_frame()
+    assert list(lazy.columns) == list(expected)
+    pd.testing.assert_frame_equal(lazy.compute(scheduler="sync"), expected, rtol=0, atol=1e-12)
+
+
+def test_points_are_made_on_the_workers(client):
+    X, model = loans()[FEATURES], fitted("pipeline")
+    frame, explainer = dd.from_pandas(X, npartitions=2), sq.Explainer(model)
+    lazy = explain_dask(
+        explainer, frame, output_name="bad", convert=lambda e: (600 - 20 * e).with_scale("points")
+    )
+    result = client.compute(lazy).result()
+    np.testing.assert_allclose(result["output"], 600 - 20 * model.predict_proba(X)[:, 0])
+    assert set(result["scale"]) == {"points"}
+    with pytest.raises(ValueError, match="need a log scale"):
+        explain_dask(explainer, frame, relativities=True)
 
 
 def test_plain_numbers_for_labels_need_the_category_type():

@@ -12,7 +12,7 @@ from pyspark.sql import SparkSession
 import shapquad as sq
 from shapquad import distributed
 from shapquad.distributed import explain_spark
-from tests.cli.loans import FEATURES, explained, fitted, loans, saved
+from tests.cli.loans import FEATURES, explained, fitted, loans, saved, wide_classifier
 
 MESSAGE_BYTES = 2**21  # in place of Spark Connect's 128 MiB
 
@@ -81,6 +81,16 @@ def test_odd_names_one_class_and_one_unpacking(spark, tmp_path):
     np.testing.assert_allclose(result["output_"], model.predict_proba(X)[:, 2], atol=1e-12)
     processes = log.read_text().split()
     assert len(processes) == len(set(processes)) < 4
+
+
+def test_a_sampled_loss_in_its_own_units(spark):
+    model, X, y = wide_classifier()
+    frame = spark.createDataFrame(pa.table(X[:4].assign(y=y[:4], row=range(4)))).repartition(2)
+    explainer = sq.Explainer(model, X[4:8], output="log_loss", relative_error=0.2)
+    lazy = explain_spark(explainer, frame, keep="row", y="y", convert=lambda e: e / np.log(2))
+    result = lazy.toArrow().sort_by("row").to_pandas().drop(columns="row")
+    expected = (explainer(X[:4], y=y[:4]) / np.log(2)).to_frame()
+    pd.testing.assert_frame_equal(result, expected, rtol=0, atol=1e-12)
 
 
 def test_offsets_come_from_a_column(spark):

@@ -45,9 +45,9 @@ def test_plots_use_the_given_axes_and_say_what_they_show(plot):
     settings = dict(matplotlib.rcParams)
     figure, (ax, other) = pyplot.subplots(1, 2)
     fields = {"scale": "log-odds", "output_names": ["bad"], "is_classifier": True}
-    assert EVERY_PLOT[plot](ax, inexact_reason="it is rescaled", **fields) is ax
+    assert EVERY_PLOT[plot](ax, inexact_reason="it is sampled", **fields) is ax
     assert "log-odds, class bad" in words(ax)
-    assert "Not exact: it is rescaled" in words(ax)
+    assert "Not exact: it is sampled" in words(ax)
     assert pyplot.get_fignums() == [figure.number]
     assert not other.has_data()
     assert dict(matplotlib.rcParams) == settings
@@ -72,6 +72,19 @@ def test_waterfall_steps_from_base_to_output(store):
     assert [(bar.get_x(), bar.get_width()) for bar in ax.patches] == [(10, -2), (8, 1.5)]
     assert "9.50" in words(ax)
     assert "Row 40" in ax.get_title("left")
+
+
+@pytest.mark.parametrize("store", [np.asarray, as_sparse])
+def test_waterfall_of_relativities_multiplies_up_to_the_output(store):
+    result = applicants(values=store(VALUES), standard_errors=store(abs(VALUES) / 20))
+    ax = plots.waterfall(result.with_scale("$\\log{$"), relativities=True)
+    ends = [bar.get_x() + bar.get_width() for bar in ax.patches]
+    assert_allclose(ends, np.exp([8, 9, 9.5]))
+    assert ax.get_xscale() == "log"
+    for text in ("\N{MULTIPLICATION SIGN}2.718", "13,360", "exp($\\log{$)", "standard error"):
+        assert text in words(ax)
+    with pytest.raises(ValueError, match="need a log scale"):
+        plots.waterfall(applicants(log_rate=0.0), relativities=True)
 
 
 def test_waterfall_of_some_features_still_ends_at_the_output():

@@ -21,6 +21,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import shapquad as sq
+from tests.results.examples import VALUES, applicants
 
 MARKUP = '"><b>$x$ & 年齢\x07</b>'
 QUICK = {"top": 1, "rows": [0]}
@@ -141,13 +142,25 @@ def test_a_mask_in_another_order_is_refused(credit, write):
         write(sq.Explainer(model), X, rows=mask[::-1])
 
 
-def test_inexact_losses_say_so(write):
+def test_a_loss(write):
     X, y = load_iris(return_X_y=True)
     model = GradientBoostingClassifier(n_estimators=3).fit(X, y == 1)
     explainer = sq.Explainer(model, X[::10], output="log_loss")
     page = write(explainer, X, y=y == 1, interaction_rows=20, **QUICK)
-    assert "Not exact" in page.text
-    assert all("Not exact" in picture for picture in page.pictures.values())
+    assert "Exact, up to rounding" in page.text
+    assert "log loss" in page.pictures["Strongest interactions"]
+
+
+def test_a_finished_explanation_with_its_own_scale(write, tmp_path):
+    sampled = applicants(standard_errors=VALUES**2, error_bound=None, inexact_reason="sampled")
+    result = (sampled + applicants()).with_scale(MARKUP)
+    page = write(result, relativities=True, **QUICK)
+    assert "b" not in page.tags
+    assert "standard errors of up to 9.00" in page.text
+    assert all("<b>$x$" in text and "Not exact" in text for text in page.pictures.values())
+    assert "Row 40: Shapley relativities" in page.pictures
+    with pytest.raises(ValueError, match="takes no X"):
+        write(result, result.data)
 
 
 def test_sparse_rows_groups_and_a_model_without_interactions(write):

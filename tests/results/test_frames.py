@@ -145,7 +145,6 @@ def test_flat_columns_have_every_feature_and_class():
 
 def test_an_output_is_never_made_up():
     assert "output" not in flat_columns(applicants(index=sq.Banzhaf()))
-    assert "output" not in flat_columns(applicants(standard_errors=VALUES))
     with pytest.raises(ValueError, match="shape"):
         flat_columns(applicants(), np.zeros(3))
 

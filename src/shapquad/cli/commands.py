@@ -10,7 +10,7 @@ import typer
 from typer import Argument, Option
 
 from shapquad.cli.demo import run_demo
-from shapquad.cli.jobs import prepare
+from shapquad.cli.jobs import explanation_of, prepare
 from shapquad.cli.messages import for_the_command, say
 from shapquad.cli.writing import SUFFIXES, explain_file
 from shapquad.plots.report import report as write_report
@@ -28,6 +28,7 @@ app = typer.Typer(
 class ScaleChoice(StrEnum):
     raw = "raw"
     response = "response"
+    log_loss = "log_loss"
 
 
 class DirectionChoice(StrEnum):
@@ -46,7 +47,26 @@ Page = Annotated[Path, Option("--output", "-o", help="The HTML file to write.")]
 Background = Annotated[Path | None, Option(help="Rows whose values an absent feature takes.")]
 IndexName = Annotated[str, Option(help="shapley, banzhaf, banzhaf:P or beta:ALPHA,BETA.")]
 OnScale = Annotated[
-    ScaleChoice, Option(help="The model's additive scale, or its probability or mean.")
+    ScaleChoice, Option(help="The model's additive scale, its probability or mean, or its loss.")
+]
+Target = Annotated[
+    str | None, Option(metavar="COLUMN", help="The column of true targets, for --scale log_loss.")
+]
+RelativeError = Annotated[
+    float,
+    Option(
+        min=0,
+        metavar="SHARE",
+        help="The standard error of sampled values, as a share of the row's largest. 0 is exact.",
+    ),
+]
+Times = Annotated[float, Option(metavar="NUMBER", help="Multiplies the values and the base value.")]
+Plus = Annotated[float, Option(metavar="NUMBER", help="Is then added to the base value.")]
+ScaleName = Annotated[
+    str | None, Option(metavar="TEXT", help="What to call the scale, such as points.")
+]
+Relativities = Annotated[
+    bool, Option("--relativities", help="Show the values of a log scale as factors, exp(value).")
 ]
 Class = Annotated[str | None, Option("--class", help="The one class or target to explain.")]
 Keep = Annotated[
@@ -102,6 +122,12 @@ def explain(
         DirectionChoice, Option(help="Which way reasons push.")
     ] = DirectionChoice.both,
     offset: Offset = None,
+    target: Target = None,
+    relative_error: RelativeError = 0.01,
+    times: Times = 1.0,
+    plus: Plus = 0.0,
+    scale_name: ScaleName = None,
+    relativities: Relativities = False,
     group: Group = None,
     transformed: Transformed = False,
     missing: Missing = None,
@@ -120,12 +146,12 @@ def explain(
     way: Any = direction.value
     n_rows = explain_file(replace(job, reasons=reasons, direction=way), source, output, progress)
 
-    about = job.explainer(source.no_rows().inputs, job.index)
-    about = about if job.output_name is None else about.single_output(job.output_name)
+    about = explanation_of(job, source.no_rows())
     left_out = display.count(source.file.n_empty, "empty row")
     say(
         f"wrote {display.count(n_rows, 'row')} to {output}: {display.index_name(job.index)} "
-        f"values ({display.measure(about)})."
+        f"{'relativities' if relativities else 'values'} ({display.measure(about)})."
+        + (" A row is exact where its standard errors are 0." if job.explainer.may_sample else "")
         + (f" Left out {left_out}." if source.file.n_empty else "")
         + ("" if source.file.has_header else " Found no header, so the first line is a row.")
     )
@@ -151,6 +177,12 @@ def report(
     ] = None,
     title: Annotated[str, Option(help="The page's heading.")] = "Model explanation",
     offset: Offset = None,
+    target: Target = None,
+    relative_error: RelativeError = 0.01,
+    times: Times = 1.0,
+    plus: Plus = 0.0,
+    scale_name: ScaleName = None,
+    relativities: Relativities = False,
     group: Group = None,
     transformed: Transformed = False,
     missing: Missing = None,
@@ -164,17 +196,16 @@ def report(
 ) -> None:
     """Write one HTML page of plots that works offline."""
     job, source = prepare(SimpleNamespace(**locals()))
-    _, inputs, offsets = source.whole()
+    batch = source.whole()
+    shown: dict[str, Any] = {"X": batch.inputs, "index": job.index, "offset": batch.offset}
+    shown |= {"explainer": job.explainer, "y": batch.y, "output_name": job.output_name}
     write_report(
-        job.explainer,
-        inputs,
-        output,
+        **(shown if job.convert is None else {"explainer": explanation_of(job, batch)}),
+        path=output,
         rows=row or None,
         title=title,
         about={"Model": model.name, "Data file": f"{data.name}, with rows counted from 0"},
-        output_name=job.output_name,
-        index=job.index,
-        offset=offsets,
+        relativities=relativities,
     )
     say(f"wrote {output}.")
 

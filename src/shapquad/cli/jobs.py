@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 
 from shapquad.batches import BatchExplainer
 from shapquad.cli.model_files import load_model, raw_inputs
-from shapquad.cli.sources import CsvOptions, DataFile
+from shapquad.cli.sources import CsvOptions, DataFile, InputBatch
 from shapquad.cli.writing import require_not_an_input
 from shapquad.explainer import Explainer
 from shapquad.indices import Banzhaf, BetaShapley, Index, Shapley
 from shapquad.readers import read_model
+from shapquad.results.explanation import Explanation
+from shapquad.results.relativities import Units
 from shapquad.results.selection import by_name
 
 _INDICES = {"shapley": Shapley, "banzhaf": Banzhaf, "beta": BetaShapley}
@@ -25,13 +28,16 @@ def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
     index, groups = _index(given.index), _groups(given.group or [])
     if given.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal takes a point or a comma, not {given.decimal!r}.")
+    if (given.scale == "log_loss") != (given.target is not None):
+        raise ValueError("--scale log_loss and --target COLUMN, the true targets, need each other.")
     options = CsvOptions(given.encoding, given.decimal, given.text or ())
     model = load_model(given.model, given.allow_pickle, given.trust or ())
     missing = math.nan if given.missing is None else given.missing
     if not given.transformed:
         model = read_model(model, missing=missing)
     schema = raw_inputs(model) if given.transformed else model.inputs
-    how = schema, options, given.keep or (), given.offset
+    classes = getattr(model, "classes_", None) if given.transformed else model.outputs.classes
+    how = schema, options, given.keep or (), given.offset, given.target, classes
     source, background = DataFile(given.data, *how), None
     if given.background is not None:
         background = DataFile(given.background, *how, is_background=True).whole().inputs
@@ -45,14 +51,30 @@ def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
         columns="transformed" if given.transformed else "input",
         feature_names=source.no_rows().inputs.column_names if needs_names else None,
         missing=missing if given.transformed else math.nan,
+        relative_error=given.relative_error,
         n_jobs=given.threads,
         progress=given.progress,
     )
     job = BatchExplainer(explainer, index, source.kept_names, None, 0, "both", given.offset)
+    job = replace(job, y=given.target, relativities=given.relativities)
     if given.class_name is not None:
-        choices = job.explainer(source.no_rows().inputs, job.index).output_choices
+        choices = explanation_of(job, source.no_rows()).output_choices
         job = replace(job, output_name=_output_name(given.class_name, choices))
+    if (conversion := (given.times, given.plus, given.scale_name)) != (1, 0, None):
+        job = replace(job, convert=partial(_converted, *conversion))
+    # An option that does not suit the model is refused before any row is explained.
+    Units(explanation_of(job, source.no_rows()), job.relativities)
     return job, source
+
+
+def explanation_of(job: BatchExplainer, batch: InputBatch) -> Explanation:
+    """The job's explanation of these rows."""
+    return job.finished(job.explainer(batch.inputs, job.index, offset=batch.offset, y=batch.y))
+
+
+def _converted(times: float, plus: float, name: str | None, values: Explanation) -> Explanation:
+    values = values * times + plus
+    return values if name is None else values.with_scale(name)
 
 
 def _check_paths(given: SimpleNamespace) -> None:

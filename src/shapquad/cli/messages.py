@@ -12,6 +12,9 @@ _OPTIONS = {
     'columns="transformed"': "--transformed",
     'output="raw"': "--scale raw",
     'output="response"': "--scale response",
+    'output="log_loss"': "--scale log_loss",
+    "relative_error=": "--relative-error ",
+    "y=": "--target",
     "groups=": "--group",
     "missing=": "--missing ",
     "sq.Banzhaf()": "--index banzhaf",
@@ -24,7 +27,7 @@ _OPTION = re.compile(rf"(?<![\w'/])({'|'.join(map(re.escape, _OPTIONS))})")
 _PYTHON = re.compile(
     r"(?<![\w'/])(sq\.\w+\(|sq\.register_reader|sq\.[A-Z]|Explanation\.|X\.iloc"
     r"|Pass an? (pandas|data frame|dense array)"
-    r"|(background_weights|check_additivity|device|feature_names|nodes|sparse|tolerance|y)=)"
+    r"|(background_weights|check_additivity|device|feature_names|nodes|sparse|tolerance)=)"
 )
 
 
@@ -37,8 +40,9 @@ def say(message: str) -> None:
 def for_the_command(message: str) -> str:
     """The message with the command's options, and a mark on each sentence that needs Python."""
     message = message.replace(", or pass sparse=True", "")
+    message = re.sub(r'(sq\.explain\(model, X, background), output="\w+"\)', r"\1)", message)
     message = _OPTION.sub(lambda found: _OPTIONS[found[0]], message)
-    message = re.sub(r"--missing (?=[\s.,;:)])", "--missing", message)
+    message = re.sub(r"(--missing|--relative-error) (?=[\s.,;:)])", r"\1", message)
     sentences = re.split(r"(?<=\.) (?=[A-Z])", message)
     return " ".join(
         f"{sentence.removesuffix('.')} (in Python)." if _PYTHON.search(sentence) else sentence

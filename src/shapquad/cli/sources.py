@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import shlex
 import sys
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -37,12 +37,14 @@ class InputBatch(NamedTuple):
     kept: pa.Table
     inputs: pa.Table
     offset: Floats | None
+    y: Any
 
 
 class DataFile:
     """A data file or a folder of them, read for one model.
 
-    A background need not have the kept columns or the offset's, and its offsets are not read.
+    A background need not have the kept columns, offsets or targets, and none of those are read.
+    Targets are parsed as `classes` or, without any, as numbers.
 
     Attributes:
         kept_names: The file's own spelling of the columns to keep.
@@ -55,6 +57,8 @@ class DataFile:
         options: CsvOptions,
         keep: Sequence[str],
         offset: str | None,
+        target: str | None = None,
+        classes: Sequence[Hashable] | None = None,
         is_background: bool = False,
     ) -> None:
         self._path, self._schema = path, schema
@@ -64,10 +68,15 @@ class DataFile:
             header = ColumnMatcher(names, schema.spell_name, is_lenient=True)
             present = [name for name in keep if not is_background or header.matches(name)]
             self._kept = list(dict.fromkeys(map(header.find, present)))
-            self._offset = None if offset is None or is_background else header.find(offset)
-            offsets = [] if offset is None else header.matches(offset)
+            self._offset, self._target = (
+                None if name is None or is_background else header.find(name)
+                for name in (offset, target)
+            )
+            per_row = [
+                c for name in (offset, target) if name is not None for c in header.matches(name)
+            ]
             inputs = header.inputs(
-                schema.count, schema.names, [*self._kept, *offsets], advice=_WIDTH_ADVICE
+                schema.count, schema.names, [*self._kept, *per_row], advice=_WIDTH_ADVICE
             )
             self._as_is = set(map(header.find, options.text))
         self.kept_names = tuple(names[column].strip() for column in self._kept)
@@ -76,12 +85,14 @@ class DataFile:
         for column, name in zip(inputs, schema.names or (), strict=False):
             is_exact = schema.spell_name(names[column]) == name
             self._inputs[column] = names[column] if is_exact else name
-        self._columns = sorted({*self._kept, *self._inputs, *offsets})
+        self._columns = sorted({*self._kept, *self._inputs, *per_row})
         self._numbers = NumberParser(options.decimal, self.file.delimiter)
         self._labels = {
             inputs[position]: LabelParser(known, self._numbers)
             for position, known in schema.labels.items()
         }
+        if self._target is not None and classes is not None:
+            self._labels[self._target] = LabelParser(classes, self._numbers)
         used = {*schema.sources.tolist(), *(i for each in schema.combinations for i in each)}
         self._unused = {column for at, column in enumerate(inputs) if at not in used}
 
@@ -110,7 +121,15 @@ class DataFile:
         columns |= self._parsed(columns, first_row)
         inputs = pa.table([columns[column] for column in self._inputs], [*self._inputs.values()])
         offset = None if self._offset is None else self._offsets(columns[self._offset], first_row)
-        return InputBatch(kept, with_categories(inputs, self._schema), offset)
+        y = None if self._target is None else self._targets(columns[self._target], first_row)
+        return InputBatch(kept, with_categories(inputs, self._schema), offset, y)
+
+    def _targets(self, cells: pa.Array, first_row: int) -> Any:
+        if (gaps := np.flatnonzero(cells.is_null(nan_is_null=True))).size:
+            raise ValueError(f"Data row {first_row + gaps[0] + 1:,} has no target.")
+        if pa.types.is_decimal(cells.type):
+            cells = cells.cast(pa.float64())
+        return np.array(cells.to_pylist())
 
     def _offsets(self, cells: pa.Array, first_row: int) -> Floats:
         if cells.type in (pa.string(), pa.large_string()) and len(cells):
@@ -121,7 +140,7 @@ class DataFile:
         return offsets
 
     def _parsed(self, columns: dict[int, pa.ChunkedArray], first_row: int) -> dict[int, pa.Array]:
-        read = [*self._inputs, *([] if self._offset is None else [self._offset])]
+        read = [*self._inputs, *(c for c in (self._offset, self._target) if c is not None)]
         untyped = [c for c in read if c in self.file.text_columns and c not in self._as_is]
         texts = {c: columns[c].combine_chunks() for c in untyped}
         self._numbers.learn(
@@ -134,14 +153,18 @@ class DataFile:
             try:
                 values = self._labels.get(column, self._numbers)(cells)
             except CellError as error:
-                if column in self._unused and column not in (*self._labels, self._offset):
+                if column in self._unused and column not in (
+                    *self._labels,
+                    self._offset,
+                    self._target,
+                ):
                     continue  # such as an id that the pipeline drops
                 name = self.file.names[column]
                 message = (
                     f"Data row {first_row + error.row + 1:,}, column {name!r} "
                     f"holds {cells[error.row].as_py()!r:.60}, {error}"
                 )
-                if error.is_text_if and column != self._offset:
+                if error.is_text_if and column not in (self._offset, self._target):
                     message += f" If {error.is_text_if}, add --text {shlex.quote(name)}"
                 raise ValueError(message) from None
             # Text may be what the user's own step wants. Otherwise the model refuses it by name.

@@ -49,7 +49,7 @@ def explain_file(job: BatchExplainer, source: DataFile, output: Path, progress: 
         read, written = pool.submit(next, batches, None), None
         while (batch := read.result()) is not None:
             read = pool.submit(next, batches, None)
-            table = side_by_side(batch.kept, job(batch.inputs, batch.offset))
+            table = side_by_side(batch.kept, job(batch.inputs, batch.offset, batch.y))
             if written is not None:
                 written.result()
             written = pool.submit(writer.write, table)

@@ -138,7 +138,7 @@ def _class_fields(predict: Any, values: Floats) -> dict[str, Any]:
     if getattr(predict, "__name__", "") != "predict_proba" or values.shape[2:] != (len(classes),):
         return {}
     names = np.asarray(classes).tolist()
-    return {"output_names": names, "is_classifier": True, "scale": "probability"}
+    return {"output_names": names, "is_classifier": True, "scale": "probability", "log_rate": 0.0}
 
 
 @dataclass(eq=False)

@@ -134,6 +134,7 @@ class PreparedModel:
             "is_classifier": outputs.is_classifier and not is_one_loss and not is_two_targets,
             "classes": outputs.classes,
             "class_total": outputs.class_total(output),
+            "log_rate": outputs.log_rate(output),
             "game": self.scale.game.name,
             "output": output,
             "scale": self._label,

@@ -26,7 +26,7 @@ from shapquad.plots.importance import bar, interaction_heatmap
 from shapquad.plots.scatters import beeswarm, dependence, drawn_rows
 from shapquad.plots.single_row import waterfall
 from shapquad.results import display, selection
-from shapquad.results.explanation import Explanation, total_name
+from shapquad.results.explanation import Explanation, likeliest_classes, total_name
 from shapquad.results.feature_data import own_columns
 from shapquad.results.value_arrays import descending, mean_absolute
 
@@ -48,6 +48,8 @@ _MAX_WATERFALLS = 200
 _PAIRS = 1_000
 # Pairs are measured on 1,000 rows up to 45 features. With more, on fewer rows, but at least 20.
 _PAIR_ROWS, _FEWEST_PAIR_ROWS, _PAIR_VALUES = 1_000, 20, 1_000_000
+# On a scale that is not additive: 100 rows up to 10 features, 20 rows at 22, and none beyond.
+_BENT_PAIR_ROWS, _BENT_PAIR_VALUES = 100, 4_800
 # Should any markup ever slip through, the browser still runs no script and fetches nothing.
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _STYLE = """
@@ -68,8 +70,8 @@ img { width: 100%; max-width: 720px; break-inside: avoid }
 
 
 def report(
-    explainer: Explainer,
-    X: Any,
+    explainer: Explainer | Explanation,
+    X: Any = None,
     path: str | os.PathLike[str] = "report.html",
     *,
     rows: Any = None,
@@ -81,8 +83,11 @@ def report(
     index: Index = _SHAPLEY,
     y: Any = None,
     offset: Any = None,
+    relativities: bool = False,
 ) -> Path:
     """Explain all of `X` and write one HTML file that works offline. Returns its path.
+
+    `report(explanation, path)` shows a finished explanation, such as a sum, without interactions.
 
     Args:
         rows: The rows that get a waterfall: positions, a slice or a mask. By default those with
@@ -92,52 +97,67 @@ def report(
             to three outputs that the features move most.
         top: How many features get a dependence plot.
         interaction_rows: The size of the seeded sample on which pairs are measured; 0 for none.
-            By default 1,000, or fewer where pairs are many and costly.
+            By default 1,000, or fewer where pairs are many and costly. On a scale that is not
+            additive at most 100, and none beyond 22 features.
         index, y, offset: As in a call of the explainer.
+        relativities: Whether the waterfalls show the values of a log scale as factors.
     """
     style.require_matplotlib()
-    if not isinstance(explainer, Explainer):
-        raise TypeError(f"Expected sq.Explainer(model), not {type(explainer).__name__}.")
+    if isinstance(explainer, Explanation):
+        if isinstance(X, str | os.PathLike):
+            X, path = None, X
+        if interaction_rows or index is not _SHAPLEY or any(a is not None for a in (X, y, offset)):
+            raise ValueError(
+                "A report of an explanation computes nothing, so it takes no X, index, y, offset "
+                "or interaction_rows."
+            )
+    elif not isinstance(explainer, Explainer):
+        raise TypeError(
+            f"Expected sq.Explainer(model) or an Explanation, not {type(explainer).__name__}."
+        )
+    elif X is None:
+        raise TypeError("A report of an explainer needs the rows to explain: pass X.")
     selection.require_count("top", top)
     if interaction_rows is not None and interaction_rows != 0:
         selection.require_count("interaction_rows", interaction_rows)
-    table = as_table(X)
-    if not table.n_rows:
+    given = explainer if isinstance(explainer, Explanation) else as_table(X)
+    n_rows = len(given) if isinstance(given, Explanation) else given.n_rows
+    if not n_rows:
         raise ValueError("A report needs at least one row.")
     if rows is not None:
-        rows = np.arange(table.n_rows)[
-            selection.rows_by_position(rows, table.n_rows, table.row_index)
-        ]
+        rows = np.arange(n_rows)[selection.rows_by_position(rows, n_rows, given.row_index)]
         if len(rows) > _MAX_WATERFALLS:
             raise ValueError(
                 f"{len(rows):,} rows are chosen, but a report draws at most {_MAX_WATERFALLS} "
                 "waterfalls. Explanation.reasons() lists the top reasons of any number of rows."
             )
     with whole_file(path) as draft, style.detached_figures():
-        explanation = explainer(table, index, y=y, offset=offset, sparse=is_sparse(X))
+        if isinstance(explainer, Explanation):
+            explanation = explainer
+        else:
+            explanation = explainer(given, index, y=y, offset=offset, sparse=is_sparse(X))
         explanation = style.chosen_outputs(explanation, output_name)
+        # Drawn first, because a scale without relativities is refused here.
+        cases = [_row_section(explanation, rows, relativities)] if rows is None or len(rows) else []
         parts = [
             *map(_html_caveat, display.caveats(explanation)),
             _html_facts(_facts(explainer, explanation, about or {}).items()),
             *_feature_sections(explanation, top),
         ]
-        if interaction_rows is None:
-            interaction_rows = _affordable_rows(explanation)
-        if interaction_rows:
-            sample = np.sort(drawn_rows(interaction_rows, table.n_rows))
-            per_row = {
-                name: np.asarray(given)[sample] if np.ndim(given) else given
-                for name, given in (("y", y), ("offset", offset))
-            }
-            parts.append(_interaction_section(explainer, table.rows(sample), explanation, per_row))
-        if rows is None or len(rows):
-            parts.append(_row_section(explanation, rows))
+        if isinstance(explainer, Explainer) and isinstance(given, Table) and interaction_rows != 0:
+            size = interaction_rows or _affordable_rows(explainer, explanation)
+            per_row = {"y": y, "offset": offset}
+            parts.append(_interaction_section(explainer, given, size, explanation, per_row))
+        parts += cases
         draft.write_text(_html_document(title, parts), encoding="utf-8")
     return Path(path)
 
 
-def _affordable_rows(explanation: Explanation) -> int:
+def _affordable_rows(explainer: Explainer, explanation: Explanation) -> int:
     """How many rows to measure pairs on, so that wide data does not take far longer than X did."""
+    if not explainer.is_additive:  # any two features can interact, and each row is costly
+        n_rows = _BENT_PAIR_VALUES // max(1, math.comb(len(explanation.feature_names), 2))
+        return min(n_rows, _BENT_PAIR_ROWS) if n_rows >= _FEWEST_PAIR_ROWS else 0
     if explanation.game == "path-dependent":  # only the pairs on a tree's paths cost anything
         return _PAIR_ROWS
     n_pairs = math.comb(int(np.count_nonzero(explanation.mean_absolute_values)), 2)
@@ -145,12 +165,12 @@ def _affordable_rows(explanation: Explanation) -> int:
 
 
 def _facts(
-    explainer: Explainer, explanation: Explanation, about: Mapping[str, object]
+    explainer: Explainer | Explanation, explanation: Explanation, about: Mapping[str, object]
 ) -> dict[str, object]:
     from importlib.metadata import version
 
     facts: dict[str, object] = {
-        "Model": explainer.model_name,
+        **({"Model": explainer.model_name} if isinstance(explainer, Explainer) else {}),
         **about,
         "Data": f"{display.count(len(explanation), 'row')}, "
         f"{display.count(len(explanation.feature_names), 'feature')}",
@@ -158,7 +178,7 @@ def _facts(
         "Method": f"{display.index_name(explanation.index)} values of the {explanation.game} game. "
         + _GAMES.get(explanation.game, ""),
     }
-    if explainer.background_size is not None:
+    if isinstance(explainer, Explainer) and explainer.background_size is not None:
         facts["Background"] = display.count(explainer.background_size, "row")
     if explanation.output_axis is None:
         like = explanation.mean_absolute_values.max(initial=0.0)
@@ -174,6 +194,9 @@ def _facts(
     if explanation.exact:
         bound = explanation.error_bound
         facts["Accuracy"] = f"Exact to within {bound:.1g}" if bound else "Exact, up to rounding"
+    elif explanation.standard_errors is not None:
+        largest = display.rounded(explanation.standard_errors.max())
+        facts["Accuracy"] = f"Sampled, with standard errors of up to {largest}"
     return facts | {"Made with": f"shapquad {version('shapquad')}", **about}
 
 
@@ -216,9 +239,25 @@ def _dependence_section(explanation: Explanation, top: int, heading: str) -> str
 
 
 def _interaction_section(
-    explainer: Explainer, sample: Table, explanation: Explanation, per_row: dict[str, Any]
+    explainer: Explainer,
+    table: Table,
+    n_rows: int,
+    explanation: Explanation,
+    per_row: dict[str, Any],
 ) -> str:
+    """The strongest pairs in a sample of `n_rows` rows. `per_row` holds y and the offset."""
     heading = "Strongest interactions"
+    if not n_rows:
+        return _html_section(
+            heading,
+            "Not computed. This scale is not additive, so the pairs of this many features would "
+            "take long. In Python, interaction_rows= asks for them.",
+        )
+    rows = np.sort(drawn_rows(n_rows, table.n_rows))
+    sample = table.rows(rows)
+    per_row = {
+        name: np.asarray(own)[rows] if np.ndim(own) else own for name, own in per_row.items()
+    }
     try:
         pairs = explainer.strongest_interactions(
             sample, 2, explanation.index, top=_PAIRS, **per_row
@@ -239,7 +278,7 @@ def _interaction_section(
     return _html_section(heading, f"{text}.", pictures)
 
 
-def _row_section(explanation: Explanation, rows: Ints | None) -> str:
+def _row_section(explanation: Explanation, rows: Ints | None, relativities: bool) -> str:
     text = "Each row's way from the base value, feature by feature."
     totals = explanation.totals.reshape(len(explanation), -1)
     if rows is None:
@@ -249,13 +288,16 @@ def _row_section(explanation: Explanation, rows: Ints | None) -> str:
     cases: list[tuple[int, Hashable]]
     if (outputs := explanation.output_axis) is None:
         cases = [(row, None) for row in rows]
-    elif explanation.is_classifier:
-        text += " Each is shown for its highest class."
-        cases = [(row, outputs[totals[row].argmax()]) for row in rows]
+    elif (classes := likeliest_classes(explanation)) is not None:
+        text += " Each is shown for its likeliest class."
+        cases = [(row, outputs[classes[row]]) for row in rows]
     else:
         shown = selection.pick(outputs, _leading_outputs(explanation))
         cases = [(row, name) for row in rows for name in shown]
-    pictures = (waterfall(explanation, row, output_name=name) for row, name in cases)
+    pictures = (
+        waterfall(explanation, row, output_name=name, relativities=relativities)
+        for row, name in cases
+    )
     return _html_section("Single rows", text, pictures)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -12,6 +13,7 @@ from shapquad.results import display, selection
 from shapquad.results.explanation import Explanation, row_steps, total_name
 from shapquad.results.feature_data import describe_cells
 from shapquad.results.gradients import CreditCurve
+from shapquad.results.relativities import Units
 from shapquad.results.value_arrays import descending
 
 if TYPE_CHECKING:
@@ -24,45 +26,71 @@ def waterfall(
     *,
     top: int = 10,
     output_name: Hashable | None = None,
+    relativities: bool = False,
     ax: Axes | None = None,
 ) -> Axes:
-    """Step from the base value to the output of the row at position `row`, largest step first."""
+    """Step from the base value to the output of the row at position `row`, largest step first.
+
+    With `relativities`, each step of a log scale is a factor, exp(value), on a logarithmic axis.
+    """
     style.require_rows(explanation, Explanation)
     selection.require_count("top", top)
     chosen, row_name = style.one_row(explanation, row)
     shown = chosen.single_output(output_name)
     names, steps, errors = row_steps(shown, top)
     levels = shown.base_values[0] + np.append(0.0, np.cumsum(steps))
-    places = range(1, len(steps) + 1)
+    places, units = range(1, len(steps) + 1), Units(shown, relativities)
+    # Places are worked out on the result's own scale, and then moved to the one that is drawn.
+    drawn, like = units.values(levels), np.abs(steps).max()
+    if relativities:
+        noun, step_texts = "relativities", list(map(_factor_text, units.values(steps)))
+    else:
+        noun, step_texts = "values", [style.number(step, like, "+") for step in steps]
     ax = style.prepare_rows(ax, ["Base value", *names, total_name(shown)])
 
-    colours = np.where(steps > 0, style.UP, style.DOWN).tolist()
-    ax.barh(places, steps, 0.62, levels[:-1], color=colours, zorder=2)
-    ax.vlines(levels, np.arange(len(levels)), np.arange(len(levels)) + 1, style.NEUTRAL, lw=0.8)
-    ax.axvline(levels[0], color=style.FAINT, lw=1, zorder=0)
-    reaches = np.nan_to_num(errors)
-    if reaches.any():
-        ax.errorbar(levels[1:], places, xerr=errors, fmt="none", ecolor=style.INK, lw=1)
-    like = np.abs(steps).max()
-    right_ends = np.maximum(levels[:-1], levels[1:] + reaches)
-    for step, end, place in zip(steps, right_ends, places, strict=True):
-        style.write_beside(ax, style.number(step, like, "+"), end, place)
-    for place, level in ((0, levels[0]), (len(levels), levels[-1])):
+    colours = np.where(np.diff(drawn) > 0, style.UP, style.DOWN).tolist()
+    ax.barh(
+        places, np.diff(drawn) if relativities else steps, 0.62, drawn[:-1], color=colours, zorder=2
+    )
+    ax.vlines(drawn, np.arange(len(levels)), np.arange(len(levels)) + 1, style.NEUTRAL, lw=0.8)
+    ax.axvline(drawn[0], color=style.FAINT, lw=1, zorder=0)
+    whiskers = units.errors(levels[1:], errors)
+    if (reaches := np.nan_to_num(whiskers)).any():
+        ax.errorbar(drawn[1:], places, xerr=whiskers, fmt="none", ecolor=style.INK, lw=1)
+    right_ends = np.maximum(drawn[:-1], drawn[1:] + reaches)
+    for text, end, place in zip(step_texts, right_ends, places, strict=True):
+        style.write_beside(ax, text, end, place)
+    for place, level in ((0, drawn[0]), (len(levels), drawn[-1])):
         ax.plot(level, place, "o", color=style.INK, markersize=5, zorder=3)
-        style.write_beside(ax, style.number(level, like), level, place, weight="bold")
+        text = style.number(level, level if relativities else like)
+        style.write_beside(ax, text, level, place, weight="bold")
         ax.get_yticklabels()[place].set_fontweight("bold")
-    low, high = min(levels.min(), (levels[1:] - reaches).min()), right_ends.max()
-    span = high - low or 1.0
-    ax.set_xlim(low - 0.04 * span, high + 0.2 * span)
-    style.number_ticks(ax, "x")
+    low, high = min(drawn.min(), (drawn[1:] - reaches).min()), right_ends.max()
+    if relativities:
+        low = max(low, drawn.min() / 2)  # a long whisker may reach 0, which has no logarithm
+        style.logarithmic_x(ax, *np.exp(_limits(np.log(low), np.log(high))))
+    else:
+        ax.set_xlim(*_limits(low, high))
+        style.number_ticks(ax, "x")
     return style.finish(
         ax,
         shown,
-        f"{row_name}: {display.index_name(shown.index)} values",
-        display.measure(shown),
+        f"{row_name}: {display.index_name(shown.index)} {noun}",
+        display.measure(replace(shown, scale=units.label(shown.scale))),
         "Whiskers: one standard error." if reaches.any() else "",
         "" if shown.index.is_efficient else "This index need not add up to the model's output.",
     )
+
+
+def _limits(low: float, high: float) -> tuple[float, float]:
+    """An axis with room for the numbers to the right of the bars."""
+    span = high - low or 1.0
+    return low - 0.04 * span, high + 0.2 * span
+
+
+def _factor_text(factor: float) -> str:
+    """Three decimals near 1, and three significant digits for a factor below 0.1."""
+    return f"\N{MULTIPLICATION SIGN}{style.number(factor, factor / 10 if factor >= 1 else factor)}"
 
 
 def credit_curve(

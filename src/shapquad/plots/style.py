@@ -155,6 +155,20 @@ def number_ticks(ax: Axes, axis: Literal["x", "y"]) -> None:
     line.set_major_locator(MaxNLocator(n_steps, steps=[1, 2, 2.5, 5, 10]))
 
 
+def logarithmic_x(ax: Axes, low: float, high: float) -> None:
+    """Make the x axis logarithmic between these limits, with plain numbers at its ticks."""
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+
+    ax.set_xscale("log")
+    ax.set_xlim(low, high)
+    # Within one decade, powers of ten would leave the axis almost without ticks.
+    multiples = (1.0, 2.0, 5.0) if high < 300 * low else (1.0,)
+    evenly = MaxNLocator(5, steps=[1, 2, 2.5, 5, 10])
+    ax.xaxis.set_major_locator(evenly if high < 10 * low else LogLocator(subs=multiples))
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.xaxis.set_major_formatter(lambda tick, _: f"{tick:,.10g}")
+
+
 def y_label(ax: Axes, label: str, result: Result) -> None:
     """Label the y axis, with the scale and class on a line of their own."""
     ax.set_ylabel(f"{label}\n({wrapped(display.measure(result), 38, 2)})", **PLAIN)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeAlias
 
@@ -14,27 +13,34 @@ from numpy.typing import ArrayLike, NDArray
 from shapquad.arrays import Floats, Ints
 from shapquad.data import as_table, is_sparse
 from shapquad.data.convert import as_dense
+from shapquad.errors import listing
 from shapquad.memory import require_memory
-from shapquad.results import display
+from shapquad.results import arithmetic, display, matching
 from shapquad.results.display import PRINTED_ROWS, Printout
 from shapquad.results.export import (
+    ERROR_ENDING,
     columns_by_output,
     distinct_columns,
     frame_library,
     long_entries,
     make_frame,
     name_column,
+    scale_column,
     shap_explanation,
 )
 from shapquad.results.feature_data import describe_cells, read_cells
+from shapquad.results.relativities import Units
 from shapquad.results.result import Result
 from shapquad.results.selection import Positions, pick, require_count
 from shapquad.results.value_arrays import (
     descending,
+    entries_at,
     largest_per_row,
     mean_absolute,
+    placed_sum,
     sum_over_features,
     take_along,
+    times,
 )
 
 OTHER_FEATURES = "Other features"
@@ -48,19 +54,25 @@ _SCORES = {"both": np.absolute, "up": np.positive, "down": np.negative}
 class Explanation(Result):
     """Each feature's value in each row.
 
+    Explanations of the same rows add and subtract, with their features matched by name. A number
+    multiplies or divides all values, and a number that is added goes to the base value.
+
     Attributes:
         values: `(n, d)` or `(n, d, k)` float64. On request a SciPy sparse array of that shape.
-        standard_errors: Shaped like `values` if those are sampled, else None.
+        standard_errors: Shaped and stored like `values` if any row was sampled, else None. In
+            a sum of sampled results they are upper bounds.
         other_values: Shaped like `base_values`, the sum over the features that slicing has left
             out. None if there are none.
     """
 
     values: Any
-    standard_errors: Floats | None = None
+    standard_errors: Any = None
     other_values: Floats | None = None
 
     _by_row_and_output = ("values", "standard_errors", "other_values")
     _differences = ("values", "other_values")
+    # So that NumPy and pandas leave `number * explanation` to our operators.
+    __array_priority__ = __pandas_priority__ = 10_000
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -76,7 +88,7 @@ class Explanation(Result):
     @property
     def outputs(self) -> Floats | None:
         """The model's output for each row; None where the values need not add up to it."""
-        return self.totals if self.index.is_efficient and self.standard_errors is None else None
+        return self.totals if self.index.is_efficient else None
 
     @property
     def mean_absolute_values(self) -> Floats:
@@ -89,6 +101,66 @@ class Explanation(Result):
             return sizes
         return sizes.sum(axis=1) if self.needs_output_name else sizes[:, -1]
 
+    def __add__(self, other: Explanation | float) -> Self:
+        if isinstance(other, Explanation):
+            return self._plus(other)
+        number = arithmetic.as_number(other, "added to another explanation or to one number")
+        if number == 0:  # with which `sum` starts
+            return self
+        fields = arithmetic.shifted_fields(self, number)
+        return replace(self, base_values=self.base_values + number, **fields)
+
+    def __mul__(self, factor: float) -> Self:
+        factor = arithmetic.as_number(factor, "multiplied by one number")
+        if factor == 1:
+            return self
+        factors = dict.fromkeys(("base_values", *self._differences), factor)
+        arrays = {
+            name: times(array, own)
+            for name, own in (factors | {"standard_errors": abs(factor)}).items()
+            if (array := getattr(self, name)) is not None
+        }
+        return replace(self, **arrays, **arithmetic.scaled_fields(self, factor))
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __truediv__(self, divisor: float) -> Self:
+        return self * (1 / arithmetic.as_number(divisor, "divided by one number"))
+
+    def __neg__(self) -> Self:
+        return self * -1
+
+    def __sub__(self, other: Explanation | float) -> Self:
+        if not isinstance(other, Explanation):
+            other = arithmetic.as_number(other, "reduced by another explanation or by one number")
+        return self + -other
+
+    def __rsub__(self, number: float) -> Self:
+        return -self + number
+
+    def _plus(self, other: Explanation) -> Self:
+        other = matching.with_outputs_of(self, other)
+        fields = arithmetic.summed_fields(self, other)
+        union = matching.union_of_features(self, other)
+        names = union.fields["feature_names"]
+        terms = (self, np.arange(len(self.feature_names))), (other, union.places)
+        for term, places in terms:
+            if term.other_values is not None and len(places) < len(names):
+                lacking = pick(names, np.setdiff1d(np.arange(len(names)), places))
+                raise ValueError(
+                    f"One explanation was sliced by feature, and may have lost its values for "
+                    f"[{listing(lacking)}]. Combine the explanations first, and slice afterwards."
+                )
+        # Samples of one row share their random numbers, so their errors are not independent.
+        # Under any correlation, the standard error of a sum is at most the sum of the terms'.
+        for name in ("values", "standard_errors"):
+            arrays = [(own, at) for term, at in terms if (own := getattr(term, name)) is not None]
+            fields[name] = placed_sum(arrays, len(names)) if arrays else None
+        others = [term.other_values for term, _ in terms if term.other_values is not None]
+        fields["other_values"] = np.sum(others, axis=0) if others else None
+        fields["base_values"] = self.base_values + other.base_values
+        return replace(self, **fields, **union.fields)
+
     def importance(self) -> Any:
         """A frame of the features and their `mean_absolute_values`, the largest first.
 
@@ -99,6 +171,7 @@ class Explanation(Result):
         if self.output_axis is not None:
             by_output = mean_absolute(self.values)[:, None]
             table += columns_by_output(["importance"], by_output, self)
+        table += scale_column(self, len(sizes))
         order = descending(sizes)
         return make_frame(((name, column[order]) for name, column in table), self.data)
 
@@ -108,37 +181,48 @@ class Explanation(Result):
         *,
         direction: Direction = "both",
         output_name: Hashable | None = None,
+        relativities: bool = False,
     ) -> Any:
         """A frame of each row's largest values, each with a text such as "Job = freelance".
 
         Args:
             direction: "up" or "down" keeps only the features that push the output that way.
             output_name: The class or target. By default a binary classifier's positive class, or
-                each row's highest class.
+                each row's likeliest class.
+            relativities: Whether to show the values of a log scale as factors, exp(value).
         """
-        reasons = reason_columns(self, top, direction, output_name)
-        return make_frame(reasons.items(), self.data, self.row_index)
+        units = Units(self, relativities)
+        reasons = reason_columns(self, top, direction, output_name, relativities).items()
+        return make_frame([*reasons, *_scale_column(units, len(self))], self.data, self.row_index)
 
-    def to_frame(self, *, long: bool = False) -> Any:
+    def to_frame(self, *, long: bool = False, relativities: bool = False) -> Any:
         """The values in the caller's frame library, with the caller's row index.
 
-        Wide, it has a column for each feature (and output), then "base_value" and "output". Long,
-        it has a line for each row and feature (and output), with the feature's own value.
+        Wide, it has a column for each feature (and output), then "base_value", "output" and any
+        standard errors. Long, it has a line for each row and feature (and output), with the
+        feature's own value. With `relativities`, the numbers of a log scale become factors,
+        exp(value), whose product with "base_value" is "output".
         """
+        units = Units(self, relativities)
         if long:
-            lines = long_columns(self)
+            lines = long_columns(self, units)
             labels = None if self.row_index is None else self.row_index[lines["row"]]
             return make_frame(lines.items(), self.data, labels)
         library = frame_library(self.data)
         if is_sparse(self.values) and library.is_pandas():
             sparse_array = library.to_native_namespace().arrays.SparseArray
-            own = columns_by_output(self.feature_names, self.values, self)
+            parts = (
+                _value_columns(self, units),
+                total_columns(self, units),
+                _error_columns(self, units),
+            )
+            fill = 1.0 if relativities else 0.0  # exp(0) is 1
             wide = [
-                (name, sparse_array(values, fill_value=0.0))
-                for name, values in itertools.chain(own, total_columns(self))
+                (name, sparse_array(own, fill_value=fill)) for part in parts for name, own in part
             ]
+            wide += _scale_column(units, len(self))
         else:
-            wide = list(flat_columns(self).items())
+            wide = list(flat_columns(self, relativities=relativities).items())
         frame = make_frame(wide, self.data, self.row_index)
         if library.is_pandas_like() and self.output_axis is None:
             # pandas also takes integers and tuples as names.
@@ -157,7 +241,8 @@ class Explanation(Result):
             "Slice the rows or features first.",
         )
         # Copies, because some of shap's plots write to the values.
-        values, errors, others = as_dense(self.values), self.standard_errors, self.other_values
+        values, others = as_dense(self.values), self.other_values
+        errors = None if self.standard_errors is None else as_dense(self.standard_errors)
         if others is None:
             return shap_explanation(self, values.copy(), None if errors is None else errors.copy())
         if errors is not None:  # the left-out features' errors are not independent
@@ -229,7 +314,7 @@ def row_steps(row: Explanation, limit: int) -> tuple[list[str], Floats, Floats]:
     steps = values[shown]
     errors = np.full(len(shown), np.nan)
     if row.standard_errors is not None:
-        errors = row.standard_errors[0, shown]
+        errors = as_dense(row.standard_errors)[0, shown]
     if row.other_values is not None:
         names.append(OTHER_FEATURES)
         steps = np.append(steps, values[rest].sum() + row.other_values[0])
@@ -251,36 +336,59 @@ def flat_columns(
     reasons: int = 0,
     direction: Direction = "both",
     reserved: Iterable[str] = (),
+    relativities: bool = False,
 ) -> NamedArrays:
-    """One column for each feature, then "base_value", "output" and any reasons.
+    """One column for each feature, then "base_value", "output", any standard errors and reasons.
 
     With an output axis there is one of each for every output, named like "Age_bad". A name that
     is taken gets underscores at its end; features have the first claim after `reserved`. Names
-    and types depend only on the model and the arguments, so chunks of rows agree.
+    and types depend only on the model, the arguments, and whether there are standard errors.
 
     Args:
         output: The model's output, shaped like `base_values`. By default `explanation.outputs`;
             where that is None, there is no "output" column.
         reasons: How many of each row's top reasons to add, as in `reason_columns`.
         reserved: The names of columns that the caller will put beside these.
+        relativities: Whether to show the numbers of a log scale as factors.
     """
     if is_sparse(explanation.values):
         require_memory(
-            8 * int(np.prod(explanation.values.shape)),
+            8 * math.prod(explanation.shape) * (1 if explanation.standard_errors is None else 2),
             "A dense column for each feature",
             "Use to_frame(long=True) or reasons(), or slice the rows or features first.",
         )
-    reserved = list(reserved)
-    own = columns_by_output(explanation.feature_names, explanation.values, explanation)
-    columns = distinct_columns(own, reserved)
-    added = total_columns(explanation, output)
+    reserved, units = list(reserved), Units(explanation, relativities)
+    columns = distinct_columns(_value_columns(explanation, units), reserved)
+    added = [*total_columns(explanation, units, output), *_error_columns(explanation, units)]
     if reasons:
-        added += reason_columns(explanation, reasons, direction).items()
+        added += reason_columns(explanation, reasons, direction, None, relativities).items()
+    added += _scale_column(units, len(explanation))
     return columns | distinct_columns(added, [*reserved, *columns])
 
 
+def _value_columns(explanation: Explanation, units: Units) -> Iterator[tuple[str, Floats]]:
+    for name, values in columns_by_output(
+        explanation.feature_names, explanation.values, explanation
+    ):
+        yield name, units.values(values)
+
+
+def _error_columns(explanation: Explanation, units: Units) -> Iterator[tuple[str, Floats]]:
+    if explanation.standard_errors is not None:
+        both = (
+            columns_by_output(explanation.feature_names, array, explanation, ERROR_ENDING)
+            for array in (explanation.values, explanation.standard_errors)
+        )
+        for (name, values), (_, errors) in zip(*both, strict=True):
+            yield name, units.errors(values, errors)
+
+
+def _scale_column(units: Units, n_lines: int) -> list[tuple[str, Any]]:
+    return scale_column(units.result, n_lines, units.label(units.result.scale))
+
+
 def total_columns(
-    explanation: Explanation, output: ArrayLike | None = None
+    explanation: Explanation, units: Units, output: ArrayLike | None = None
 ) -> list[tuple[str, NDArray[Any]]]:
     """The base value and output columns of `flat_columns`, before names are made distinct."""
     totals = {"base_value": explanation.base_values}
@@ -290,10 +398,11 @@ def total_columns(
             raise ValueError(
                 f"output has shape {np.shape(output)}, not {explanation.base_values.shape}."
             )
-    return list(columns_by_output(totals, np.stack(list(totals.values()), axis=1), explanation))
+    stacked = units.values(np.stack(list(totals.values()), axis=1))
+    return list(columns_by_output(totals, stacked, explanation))
 
 
-def long_columns(explanation: Explanation) -> NamedArrays:
+def long_columns(explanation: Explanation, units: Units) -> NamedArrays:
     """One line for each row, feature and output; for sparse values, for the stored ones."""
     (rows, features, *outputs), values = long_entries(explanation.values)
     numbers = np.full(len(values), np.nan)
@@ -306,7 +415,18 @@ def long_columns(explanation: Explanation) -> NamedArrays:
     columns = {"row": rows, "feature": name_column(explanation.feature_names)[features]}
     if explanation.output_axis is not None:
         columns["output_name"] = name_column(explanation.output_axis)[outputs[0]]
-    return columns | {"value": values, "feature_value": numbers, "feature_label": labels}
+    columns |= {"value": units.values(values), "feature_value": numbers, "feature_label": labels}
+    if explanation.standard_errors is not None:
+        errors = entries_at(explanation.standard_errors, (rows, features, *outputs))
+        columns["standard_error"] = units.errors(values, errors)
+    return columns | dict(_scale_column(units, len(values)))
+
+
+def likeliest_classes(explanation: Explanation) -> Ints | None:
+    """Each row's position on the output axis, or None if the outputs do not rank classes."""
+    if not (explanation.is_classifier and explanation.class_direction):
+        return None
+    return (explanation.class_direction * explanation.totals).argmax(axis=1)
 
 
 def reason_columns(
@@ -314,21 +434,24 @@ def reason_columns(
     top: int = 3,
     direction: Direction = "both",
     output_name: Hashable | None = None,
+    relativities: bool = False,
 ) -> NamedArrays:
     """Each row's `top` reasons: "reason_1" ("Job = freelance"), "reason_1_value", and so on.
 
     A row with fewer non-zero values in that direction is filled with "" and 0. With an output
     axis, "reasons_for" comes first and names the output: `output_name`, a binary classifier's
-    positive class, or each row's highest class.
+    positive class, or each row's likeliest class. Sampled values add "reason_1_standard_error".
     """
     require_count("top", top)
     if direction not in _SCORES:
         raise ValueError(f'direction must be "both", "up" or "down", not {direction!r}.')
     top = min(top, len(explanation.feature_names))
     columns: NamedArrays = {}
-    highest_class = explanation.is_classifier and explanation.needs_output_name
-    if highest_class and output_name is None and (outputs := explanation.outputs) is not None:
-        classes = outputs.argmax(axis=1)
+    units = Units(explanation, relativities)
+    errors, classes = explanation.standard_errors, None
+    if explanation.needs_output_name and output_name is None and explanation.index.is_efficient:
+        classes = likeliest_classes(explanation)
+    if classes is not None:
         columns["reasons_for"] = name_column(explanation.output_axis or [])[classes]
         features: Ints = np.empty((len(classes), top), np.intp)
         values: Floats = np.empty(features.shape)
@@ -338,13 +461,19 @@ def reason_columns(
             features[rows], values[rows] = largest_per_row(plane, top, _SCORES[direction])
     else:
         shown = explanation.single_output(output_name)
+        errors = shown.standard_errors
         if explanation.output_axis is not None:
             columns["reasons_for"] = name_column(shown.output_names or []).repeat(len(shown))
         features, values = largest_per_row(shown.values, top, _SCORES[direction])
     texts = np.full(features.shape, "", dtype=object)
     found = features >= 0
-    texts[found] = describe_cells(explanation, np.nonzero(found)[0], features[found])
+    cells = np.nonzero(found)[0], features[found]
+    texts[found] = describe_cells(explanation, *cells)
+    parts = {"": texts, "_value": units.values(values)}
+    if errors is not None:
+        own = np.zeros(values.shape)
+        own[found] = entries_at(errors, cells if classes is None else (*cells, classes[cells[0]]))
+        parts[ERROR_ENDING] = units.errors(values, own)
     for place in range(top):
-        columns[f"reason_{place + 1}"] = texts[:, place]
-        columns[f"reason_{place + 1}_value"] = values[:, place]
+        columns |= {f"reason_{place + 1}{ending}": part[:, place] for ending, part in parts.items()}
     return columns

@@ -15,6 +15,8 @@ from shapquad.data.cells import objects
 from shapquad.results.feature_data import is_numeric_matrix, own_columns, read_column
 from shapquad.results.result import Result
 
+ERROR_ENDING = "_standard_error"
+
 
 def frame_library(data: Any) -> Any:
     """A frame's Narwhals Implementation. For other data, that of the first library installed."""
@@ -69,11 +71,11 @@ def distinct_columns(
 
 
 def columns_by_output(
-    names: Iterable[Hashable], values: Any, result: Result
+    names: Iterable[Hashable], values: Any, result: Result, ending: str = ""
 ) -> Iterator[tuple[str, Floats]]:
     """Name the columns of `(n, len(names))` values or, with an output axis, of each output's."""
     suffixes = [f"_{output}" for output in result.output_axis or []] or [""]
-    titles = [f"{name}{suffix}" for name in names for suffix in suffixes]
+    titles = [f"{name}{suffix}{ending}" for name in names for suffix in suffixes]
     if not is_sparse(values):
         planes = values if values.ndim == 3 else values[:, :, None]
         for position, title in enumerate(titles):
@@ -84,6 +86,13 @@ def columns_by_output(
         column = np.zeros(len(result))
         column[stored.indices[start:stop]] = stored.data[start:stop]
         yield title, column
+
+
+def scale_column(result: Result, n_lines: int, label: str | None = None) -> list[tuple[str, Any]]:
+    """A table's last column, "scale", if the caller has named the scale."""
+    if not result.is_scale_named:
+        return []
+    return [("scale", objects([label or result.scale]).repeat(n_lines))]
 
 
 def long_entries(values: Any) -> tuple[tuple[NDArray[np.intp], ...], Floats]:

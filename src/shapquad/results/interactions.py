@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ class Interactions(Result):
         aggregated: Whether these are k-SII (n-Shapley) values, for all sizes from 1 to `order`.
         feature_values: For pairs that are not aggregated, each feature's own value, `(n, d)` or
             `(n, d, k)`, from which `to_matrix` makes its diagonal. Else None.
+        standard_errors: Shaped like `values` if any row was sampled, else None.
     """
 
     order: int
@@ -118,11 +119,15 @@ class Interactions(Result):
         """The values in the caller's frame library, with the caller's row index.
 
         Wide, it has a column such as "Age & Job" for each subset (and output). Long, it has a line
-        for each row and subset (and output).
+        for each row and subset (and output). Any standard errors follow the values.
         """
+        errors = self.standard_errors
         if not long:
-            titles = map(subset_title, self.subset_names)
-            wide = export.columns_by_output(titles, self.values, self)
+            titles = list(map(subset_title, self.subset_names))
+            wide = list(export.columns_by_output(titles, self.values, self))
+            if errors is not None:
+                wide += export.columns_by_output(titles, errors, self, export.ERROR_ENDING)
+            wide += export.scale_column(self, len(self))
             return export.make_frame(wide, self.data, self.row_index)
         (rows, subsets, *outputs), values = export.long_entries(self.values)
         lines = [
@@ -132,11 +137,20 @@ class Interactions(Result):
         if self.output_axis is not None:
             lines.append(("output_name", export.name_column(self.output_axis)[outputs[0]]))
         labels = None if self.row_index is None else self.row_index[rows]
-        return export.make_frame([*lines, ("value", values)], self.data, labels)
+        lines.append(("value", values))
+        if errors is not None:
+            lines.append(("standard_error", errors.ravel()))
+        return export.make_frame(lines + export.scale_column(self, len(rows)), self.data, labels)
 
     def to_shap(self) -> Any:
-        """A shap.Explanation of `to_matrix()`."""
-        return export.shap_explanation(self, self.to_matrix())
+        """A shap.Explanation of `to_matrix()`. A diagonal of remainders has NaN for its errors."""
+        matrix, errors = self.to_matrix(), None
+        if self.standard_errors is not None:
+            errors = replace(self, values=self.standard_errors).to_matrix()
+            if not self.aggregated:
+                diagonal = np.arange(len(self.feature_names))
+                errors[:, diagonal, diagonal] = np.nan
+        return export.shap_explanation(self, matrix, errors)
 
     def _printout(self) -> Printout:
         printout = super()._printout()

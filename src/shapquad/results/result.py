@@ -9,18 +9,22 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.data import as_table, is_sparse
+from shapquad.data import as_table
 from shapquad.errors import listing
 from shapquad.indices import Index
 from shapquad.results import display, selection
 from shapquad.results.display import Displayed, Printout
 from shapquad.results.selection import ALL, Positions
-from shapquad.results.value_arrays import take_along
+from shapquad.results.value_arrays import take_along, times
 
 # Results that were pickled before they had `class_total` get it from their scale when they open.
 _STORED_CLASS_TOTALS = {"probability": 1.0} | dict.fromkeys(
     ("log-odds", "half log-odds", "decision function", "latent mean", "margin", "weighted vote"),
     0.0,
+)
+# The same for `log_rate`. Any other scale is unknown.
+_STORED_LOG_RATES = {"log-odds": 1.0, "half log-odds": 2.0, "log of the mean": 1.0} | dict.fromkeys(
+    ("probability", "log loss", "squared error"), 0.0
 )
 
 
@@ -44,13 +48,19 @@ class Result(Displayed):
             and no output axis, either can be chosen, as one's values are minus the other's.
         class_total: What the outputs for those two classes add up to: 1 for probabilities, and 0
             for scores.
+        class_direction: 1 if a likelier class has a higher output, -1 if a lower one, as after
+            a change of sign, and 0 if neither holds, as in a difference of two models.
         row_index: The pandas index of the rows, or None.
         game: "path-dependent", "interventional" or "factor-dropping".
         index: The index that weighs the coalitions.
-        output: "raw", "response" or "log_loss".
+        output: "raw", "response" or "log_loss"; "mixed" for a sum of different ones.
         scale: What the explained output is, in words: "log-odds", "probability", ...
+        is_scale_named: Whether the caller chose those words. Tables then show them too.
+        log_rate: The factor that turns the output into the natural logarithm of the odds or the
+            mean, usually 1. It is 0 if the scale is not logarithmic, and None if that is unknown.
         inexact_reason: Why the numbers are not the stated game's exact values, or None.
         error_bound: A proven bound on the quadrature error of any value; 0 for an exact rule.
+            None if there is none, as for sampled values.
     """
 
     base_values: Floats
@@ -61,13 +71,16 @@ class Result(Displayed):
     is_classifier: bool = False
     classes: tuple[Hashable, ...] | None = None
     class_total: float | None = None
+    class_direction: int = 1
     row_index: Any = None
     game: str
     index: Index
     output: str = "raw"
     scale: str = "prediction"
+    is_scale_named: bool = False
+    log_rate: float | None = None
     inexact_reason: str | None = None
-    error_bound: float = 0.0
+    error_bound: float | None = 0.0
 
     # The arrays whose first axis is the rows, and those among them whose last is the outputs.
     _by_row: ClassVar[tuple[str, ...]] = ()
@@ -96,7 +109,9 @@ class Result(Displayed):
         return both if mirrors and len(both) == 2 and names and names[0] in both else names
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"class_total": _STORED_CLASS_TOTALS.get(state["scale"])} | state)
+        by_scale = {"class_total": _STORED_CLASS_TOTALS, "log_rate": _STORED_LOG_RATES}
+        vars(self).update({name: known.get(state["scale"]) for name, known in by_scale.items()})
+        vars(self).update(state)
 
     def __len__(self) -> int:
         return len(self.base_values)
@@ -148,6 +163,14 @@ class Result(Displayed):
             result = result._take_features(positions)
         return result
 
+    def with_scale(self, name: str) -> Self:
+        """The same numbers, on a scale that tables, plots and reports call `name`."""
+        if not isinstance(name, str):
+            raise TypeError(f'A scale\'s name is text, such as "points", not {name!r}.')
+        if not name.strip():
+            raise ValueError("A scale's name cannot be blank.")
+        return replace(self, scale=name, is_scale_named=True)
+
     def single_output(self, output_name: Hashable | None = None) -> Self:
         """The result without an output axis: for the named output, else for the obvious one.
 
@@ -181,7 +204,7 @@ class Result(Displayed):
         arrays = {n: self.class_total - getattr(self, n) for n in self._levels}
         for name in self._differences:
             if (array := getattr(self, name)) is not None:
-                arrays[name] = -array if is_sparse(array) else 0.0 - array  # never -0.0
+                arrays[name] = times(array, -1.0)
         return replace(self, output_names=[choices[choices.index(chosen[0])]], **arrays)
 
     def _take_rows(self, key: Any) -> Self:

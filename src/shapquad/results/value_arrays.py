@@ -21,8 +21,7 @@ def take_along(values: Any, axis: int, where: Positions | int) -> Any:
     key = (slice(None),) * (axis % values.ndim) + (where,)
     if not is_sparse(values):
         return values[key]
-    # SciPy indexes CSR quickly, but CSR has two axes only: fold the outputs into the columns.
-    folded = values.reshape(values.shape[0], math.prod(values.shape[1:])).tocsr()
+    folded = _folded(values)
     columns = np.arange(folded.shape[1]).reshape(values.shape[1:])
     if axis == 0:
         folded = folded[where]
@@ -30,6 +29,44 @@ def take_along(values: Any, axis: int, where: Positions | int) -> Any:
         columns = columns[key[1:]]
         folded = folded[:, columns.ravel()]
     return folded if columns.ndim == 1 else folded.tocoo().reshape(folded.shape[0], *columns.shape)
+
+
+def _folded(values: Any) -> Any:
+    """SciPy indexes CSR quickly, but CSR has two axes only: fold the outputs into the columns."""
+    return values.reshape(values.shape[0], math.prod(values.shape[1:])).tocsr()
+
+
+def entries_at(values: Any, coordinates: tuple[Ints, ...]) -> Floats:
+    """The entries at these coordinates, which are one flat array for each axis."""
+    if not is_sparse(values):
+        return values[coordinates]
+    columns = np.ravel_multi_index(coordinates[1:], values.shape[1:])
+    return _folded(values)[coordinates[0], columns] if len(columns) else np.zeros(0)
+
+
+def times(values: Any, factor: float) -> Any:
+    """`factor * values`, without any -0.0."""
+    return values * factor if is_sparse(values) else values * factor + 0.0
+
+
+def placed_sum(terms: list[tuple[Any, Ints]], n_features: int) -> Any:
+    """The sum of arrays, each given with its features' places. It is sparse if all of them are."""
+    n_rows, _, *outputs = terms[0][0].shape
+    shape = (n_rows, n_features, *outputs)
+    if not all(is_sparse(values) for values, _ in terms):
+        total = np.zeros(shape)
+        for values, places in terms:
+            total[:, places] += values.toarray() if is_sparse(values) else values
+        return total
+    from scipy.sparse import csr_array
+
+    width = math.prod(outputs)
+    folded = csr_array((n_rows, n_features * width))
+    for values, places in terms:
+        stored = _folded(values).tocoo()
+        columns = places[stored.col // width] * width + stored.col % width
+        folded = folded + csr_array((stored.data, (stored.row, columns)), folded.shape)
+    return folded.tocoo().reshape(shape) if outputs else folded
 
 
 def mean_absolute(values: Any) -> Floats:
