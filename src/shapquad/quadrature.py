@@ -88,7 +88,7 @@ def wide_gauss_rule(n_nodes: int, alpha: float, beta: float) -> WideRule:
     return rule
 
 
-def certificate(n_nodes: int, tolerance: float) -> tuple[float, float]:
+def certificate(n_nodes: int, tolerance: float, is_complex: bool = False) -> tuple[float, float]:
     """(slope, allowance) such that `n_nodes` Gauss nodes suffice if slope * A + L <= allowance.
 
     Take factors z + t (o - z) with m = max(|o|, |z|), A >= sum(|o - z| / m) and L >= sum(log m).
@@ -96,9 +96,11 @@ def certificate(n_nodes: int, tolerance: float) -> tuple[float, float]:
     M = exp(slope * A + L), where slope = (rho + 1 / rho) / 4 - 1 / 2. So a polynomial of degree
     2q - 1 comes within 2 M rho^(1 - 2q) / (rho - 1) of it (Bernstein), and the Gauss rule of any
     probability measure errs by at most twice that. This picks the rho that admits the largest A.
+
+    A complex factor can also grow across the ellipse, so its slope is (rho - 1 / rho) / 4.
     """
     log_rho = np.geomspace(1e-4, 50, 256)
-    slopes = np.sinh(log_rho / 2) ** 2
+    slopes = np.sinh(log_rho) / 2 if is_complex else np.sinh(log_rho / 2) ** 2
     allowances = np.log(tolerance / 4) + np.log(np.expm1(log_rho)) + (2 * n_nodes - 1) * log_rho
     best = np.argmax(allowances / slopes)
     return float(slopes[best]), float(allowances[best])

@@ -43,7 +43,7 @@ def test_the_error_is_within_its_bound(seed, n_columns, size, index, tolerance):
         found = explainer.interactions(X[:2], int(order), index, y=y)
         errors = abs(found.values - twins.values(bend(scores), index, found.subsets))
         assert errors.max() <= found.error_bound + 1e-13 * size
-        assert found.error_bound == (tolerance or 1e-13)
+        assert found.error_bound <= (tolerance or 1e-13)
 
 
 @pytest.mark.parametrize("n_columns", [60, 700])

@@ -94,7 +94,7 @@ class BentPairs:
     rows: Ints
 
     def worths(self, gains: Floats, pairs: Ints) -> Floats:
-        """(outputs, n, lanes) from what `games` gave for these pairs, which is overwritten."""
+        """(outputs, n, lanes) from the `gains` of these pairs, which become their raw outputs."""
         gains += self.starts[pairs].T[:, :, None]
         # The lanes stay side by side in memory, which suits NumPy's loops and ours.
         bent = self.request.bend(gains.transpose(1, 2, 0), self.rows[pairs])

@@ -1,7 +1,7 @@
 """Control variates: multiples of the raw game that come close to a bent one, with exact values.
 
-Any multiple leaves the estimate unbiased, and a good one leaves little to sample. We take the bend's
-slope between the background row's raw output and the explained row's.
+Any multiple leaves the estimate unbiased, and a good one leaves little to sample. We take the
+bend's slope between the background row's raw output and the explained row's.
 """
 
 from __future__ import annotations
@@ -23,7 +23,10 @@ from shapquad.indices import Index
 from shapquad.lazy import RecentlyUsed
 
 # A large background's rows share this many slopes. Each has a game and tables of its own.
-_N_GROUPS = 6
+_N_GROUPS = 12
+# The shortest chord, in standard deviations of the background's raw output. On a boosted classifier,
+# 1 to 1.6 needed the fewest samples, and 0.5 or 2.3 at least a tenth more.
+_SHORTEST_CHORD = 1.3
 
 
 class Control(ABC):
@@ -40,19 +43,19 @@ class Control(ABC):
         starts, weights = scale.starts, scale.background.weights
         self._games, self._starts = games, groups_starts
         self._low, self._high = starts.min(axis=0), starts.max(axis=0)
-        self._spread = np.sqrt(weights @ (starts - weights @ starts) ** 2)
+        self._shortest = _SHORTEST_CHORD * np.sqrt(weights @ (starts - weights @ starts) ** 2)
         self._solvers = RecentlyUsed[tuple[Index, int, int], list[Solver]](3)
 
     def slopes(self, request: Request, row: int) -> Floats:
         """(groups, outputs, k) for the row at this position.
 
-        Hybrid rows wander beyond the two ends, so a chord is at least as long as the background's
-        spread. It stays among outputs that occur, where the bend is sure to be defined.
+        Hybrid rows wander beyond the two ends, so a chord has a shortest length. It stays
+        among outputs that occur, where the bend is sure to be defined.
         """
         end = request.ends[row]
         middle, half = (
             (self._starts + end) / 2,
-            np.maximum(abs(end - self._starts), self._spread) / 2,
+            np.maximum(abs(end - self._starts), self._shortest) / 2,
         )
         low = np.maximum(middle - half, np.minimum(self._low, end))
         high = np.minimum(middle + half, np.maximum(self._high, end))
@@ -99,7 +102,7 @@ class ControlByRow(Control):
 
 
 class ControlByGroup(Control):
-    """Rows with similar raw outputs share a slope, so the time follows rows plus background rows."""
+    """Rows with similar raw outputs share a slope, so the time is that of a few raw calls."""
 
     def __init__(self, scale: BentScale, scores: Floats) -> None:
         """`scores` holds one number for each background row that sums up its raw outputs."""

@@ -40,11 +40,26 @@ class Movers(NamedTuple):
 
     @classmethod
     def of(cls, matters: Bools, read: Ints) -> Movers:
-        slots = np.where(matters, np.cumsum(matters, axis=1, dtype=np.int32) - 1, np.int32(-1))
-        counts, (pairs, players) = matters.sum(axis=1), np.nonzero(matters)
-        members = np.zeros((len(matters), max(LANE_BITS, counts.max(initial=0))), np.int64)
-        members[pairs, slots[pairs, players]] = np.searchsorted(read, players)
-        return cls(counts, slots, members)
+        counts, slots = np.empty(len(matters), np.int64), np.empty(matters.shape, np.int32)
+        width = max(LANE_BITS, np.count_nonzero(matters.any(axis=0)))
+        members = np.zeros((len(matters), width + 1), np.int64)
+        positions = np.searchsorted(read, np.arange(matters.shape[1]))
+        _number_slots(matters, positions, counts, slots, members)
+        return cls(counts, slots, members[:, : max(LANE_BITS, counts.max(initial=0))])
+
+
+@compiled
+def _number_slots(
+    matters: Bools, positions: Ints, counts: Ints, slots: Ints, members: Ints
+) -> None:
+    """Which players matter is random, so each is written to the next slot, and kept if it does."""
+    for pair in range(len(matters)):
+        count = 0
+        for player in range(len(positions)):
+            members[pair, np.uint64(count)] = positions[player]
+            slots[pair, player] = (count + 1) * matters[pair, player] - 1
+            count += matters[pair, player]
+        counts[pair] = count
 
 
 class Weighing(NamedTuple):

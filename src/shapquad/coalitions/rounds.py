@@ -29,6 +29,8 @@ from shapquad.data.convert import as_dense
 # A round has at least so many strata, whose twin draws give a standard error its precision.
 _FEWEST_STRATA = 96
 MOST_ROWS_TO_VISIT = 256  # a round visits each row of a background this small, and else a sample
+_N_SEGMENTS = 16  # of a larger background, each with several strata even in the first round
+_EVEN_SHARE = 0.3  # of the mean spread is added to each segment's, which is only roughly known
 _LARGEST_ROUND = 256  # times the first
 # A row that has taken a minute, in nanoseconds, keeps the standard errors that it has reached.
 _LONGEST_ROW = 6e10
@@ -50,7 +52,7 @@ class Sampler:
             counts = np.ceil(_FEWEST_STRATA * weights - 1e-9).astype(np.intp).clip(1)
             self._others = np.repeat(np.arange(len(weights)), counts)
             self._shares = np.repeat(weights / counts, counts)
-        else:  # a stratum is an equal share of the weight
+        else:  # a stratum is a run of similar rows
             self._others = similar_rows_together(scale)
             self._cumulative_weights = np.cumsum(weights[self._others])[:-1]
 
@@ -93,7 +95,8 @@ class Sampler:
         else:
             exact_time = time_to_enumerate(request)
             round_time = 2 * _FEWEST_STRATA * (costs.pair + per_block)
-            visit = partial(self._visit_some, request, slopes, known[0][0], rng, pool)
+            noise = np.zeros((2, _N_SEGMENTS))
+            visit = partial(self._visit_some, request, slopes, known[0][0], noise, rng, pool)
         size = n_needed = 1
         while exact_time > round_time * (pool.size + n_needed):
             visit(size)
@@ -101,8 +104,7 @@ class Sampler:
             ratio = pool.relative_error / self._relative_error
             if not ratio > 1 or pool.size * round_time > _LONGEST_ROW:
                 return pool.values, pool.standard_errors, pool.relative_error
-            # The variance falls as 1 / size. A little more than that asks for saves further rounds.
-            n_needed = math.ceil(pool.size * (1.1 * min(ratio, 1e100) ** 2 - 1))
+            n_needed = math.ceil(pool.size * (min(ratio, 1e100) ** 2 - 1))  # variance ~ 1 / size
             size = min(n_needed, 4 * pool.size, _LARGEST_ROUND)
         values = [each[0] for each in request.arrange(enumerate_rows(request))]
         return values, [np.zeros_like(each) for each in values], None
@@ -122,20 +124,34 @@ class Sampler:
         request: Request,
         slopes: Floats,
         known: Floats,
+        noise: Floats,
         rng: np.random.Generator,
         pool: Pool,
         size: int,
     ) -> None:
-        """A round over a large background. A larger round has more and finer strata."""
-        n_strata = size * _FEWEST_STRATA
-        for strata in _batches_of_strata(request, n_strata, 1):
-            places = (np.repeat(strata, 2) + rng.random(2 * len(strata))) / n_strata
-            others = self._others[np.searchsorted(self._cumulative_weights, places, "right")]
+        """A round over a large background. A larger round has more and finer strata.
+
+        Each segment of the background gets strata in proportion to the spread that its draws have
+        had so far, which gives the least variance (Neyman). `noise` keeps count of that: the sum of
+        the twins' squared differences, and their number.
+        """
+        spreads = np.sqrt(noise[0] / np.maximum(noise[1], 1))
+        wanted = spreads + (_EVEN_SHARE * spreads.mean() or 1.0)
+        counts = np.ceil(size * _FEWEST_STRATA * wanted / wanted.sum() - 1e-9).astype(np.intp)
+        segments = np.repeat(np.arange(_N_SEGMENTS), counts)
+        widths = 1 / (_N_SEGMENTS * counts[segments])
+        lows = np.cumsum(widths) - widths
+        for strata in _batches_of_strata(request, len(segments), 1):
+            places = lows[strata, None] + widths[strata, None] * rng.random((len(strata), 2))
+            others = self._others[
+                np.searchsorted(self._cumulative_weights, places.ravel(), "right")
+            ]
             own = slopes[self._control.group_of[others]]
             found = sample_residuals(request.pairs(others), own, np.arange(len(others)), 1, rng)
             if request.index.is_efficient and request.orders[0] == 1:
                 _make_add_up(request, known, found[0])
-            pool.add_twins(request.arrange(found), np.full(len(strata), 1 / n_strata), size)
+            squares = pool.add_twins(request.arrange(found), widths[strata], size)
+            noise += [np.bincount(segments[strata], each, _N_SEGMENTS) for each in (squares, None)]
             finish_step()
 
 

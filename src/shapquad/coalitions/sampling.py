@@ -19,8 +19,9 @@ from shapquad.coalitions.bent_pairs import BentPairs
 from shapquad.coalitions.crediting import Weighing, add_credit, log_weights, signs
 from shapquad.core.pair_games import LANE_BITS, LANE_MASKS, LANES, Blocks
 from shapquad.indices import Index
+from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import compiled, inlined
-from shapquad.jit.vectors import count_set_bits
+from shapquad.jit.vectors import count_set_bits, fma, load, store
 
 _HALF = LANES // 2
 # The steps and multipliers of the SplitMix64 generator.
@@ -55,14 +56,13 @@ def sample_residuals(
     _draw(seed, distinct, kind, cumulative, by_size, LANE_MASKS, sizes, present, shares, weights)
 
     gains = pairs.games.in_blocks(Blocks(of_block, movers.slots, present))
-    gains = gains.reshape(len(gains), len(draws), -1)
-    whole = (request.ends[pairs.rows[draws]] - pairs.starts[draws]).T[:, :, None]
-    gains = np.concatenate([gains, whole * 0.0, whole], axis=2)  # the two ends come last
-    control = np.einsum("dok,kdl->odl", slopes[draws], gains)
-    residuals = pairs.worths(gains, draws) - control
-    empty = residuals[:, :, -2:-1]
-    rise = residuals[:, :, -1:] - empty
-    residuals = residuals[:, :, :-2] - empty - rise * shares.reshape(len(draws), -1)
+    raw = gains.reshape(len(gains), len(draws), -1)
+    worths, slopes = pairs.worths(raw, draws), slopes[draws]
+    ends = np.stack([pairs.starts[draws], request.ends[pairs.rows[draws]]], axis=1)
+    at_ends = request.bend(ends, pairs.rows[draws]) - np.einsum("dok,dek->deo", slopes, ends)
+    empty, rise = at_ends[:, 0], at_ends[:, 1] - at_ends[:, 0]
+    residuals = aligned_empty(*worths.shape)
+    _take_away(worths, raw, slopes, empty.copy(), rise, shares, residuals)
 
     values, first = request.zeros(len(draws)), 0
     by_draw, own = present.reshape(len(draws), n_blocks, -1), np.arange(len(kind))
@@ -71,9 +71,32 @@ def sample_residuals(
         weighing = Weighing(by_draw, of_order, own.reshape(-1, n_blocks))
         add_credit(residuals, weighing, movers, draws, len(request.read), out)
         if order == 1:
-            equal_shares = rise[:, :, 0].T / np.maximum(movers.counts[draws], 1)[:, None]
+            equal_shares = rise / np.maximum(movers.counts[draws], 1)[:, None]
             out += (movers.slots[draws][:, request.read] >= 0)[:, :, None] * equal_shares[:, None]
     return values
+
+
+@compiled
+def _take_away(
+    worths: Floats,
+    raw: Floats,
+    slopes: Floats,
+    empty: Floats,
+    rise: Floats,
+    shares: Floats,
+    residuals: Floats,
+) -> None:
+    """residual = worth - slopes @ raw - (empty + rise * the share of players who are present)."""
+    n_outputs, n_draws, size = worths.shape
+    for line in range(n_outputs * n_draws):
+        output, draw = line // n_draws, line % n_draws
+        for at in range(0, size, LANES):
+            residual = load(worths, line * size + at, LANES) - empty[draw, output]
+            residual = fma(load(shares, draw * size + at, LANES), -rise[draw, output], residual)
+            for part in range(len(raw)):
+                own = load(raw, (part * n_draws + draw) * size + at, LANES)
+                residual = fma(own, -slopes[draw, output, part], residual)
+            store(residuals, line * size + at, residual)
 
 
 @lru_cache(maxsize=4096)

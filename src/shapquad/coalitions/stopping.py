@@ -20,15 +20,18 @@ class Pool:
         self._totals = [np.zeros_like(each) for each in known]
         self._variances = [np.zeros_like(each) for each in known]
 
-    def add_twins(self, estimates: list[Floats], shares: Floats, size: int) -> None:
+    def add_twins(self, estimates: list[Floats], shares: Floats, size: int) -> Floats:
         """Add some strata to a round of this size. Each has a share, and two estimates in a row.
 
-        The two are independent, so half their difference measures the error of their mean.
+        The two are independent, so half their difference measures the error of their mean. Returns
+        each stratum's sum of squared differences in the last array.
         """
         for total, variance, both in zip(self._totals, self._variances, estimates, strict=True):
             first, second, weights = both[0::2], both[1::2], shares * size / 2
+            squares = (first - second) ** 2
             total += np.einsum("t,tso->so", weights, first + second)
-            variance += np.einsum("t,tso->so", weights**2, (first - second) ** 2)
+            variance += np.einsum("t,tso->so", weights**2, squares)
+        return squares.sum(axis=(1, 2))
 
     @property
     def values(self) -> list[Floats]:

@@ -29,7 +29,8 @@ def _chunks(run: Run, n_points: int) -> Iterator[tuple[slice, _Evaluate]]:
     if model.is_bent:
         way_out = "" if model.reading.form.head else ' Use output="raw".'
         raise ValueError(
-            f"The {model.description['scale']} is not additive, so it has no exact gradient.{way_out}"
+            f"The {model.description['scale']} is not additive, so it has no exact gradient."
+            + way_out
         )
     place = run.layout.placement_of(np.arange(n_players)[:, None])
 

@@ -23,7 +23,7 @@ from shapquad.indices import Index
 from shapquad.lazy import RecentlyUsed, cached_property
 from shapquad.memory import require_memory
 from shapquad.models.form import Form
-from shapquad.models.links import Link
+from shapquad.models.links import Link, NoResponse
 from shapquad.models.reading import Reading
 
 # Each solver may keep tables. Three serve values and interactions, or calls of a few sizes.
@@ -57,6 +57,8 @@ class PreparedModel:
         is_guarded: bool,
         make_bent_scale: BentScaleMaker,
     ) -> None:
+        if output != "raw" and isinstance(reading.outputs.link, NoResponse):
+            reading = reading.exact_response or reading
         self.reading, self.features, self._make_bent_scale = reading, features, make_bent_scale
         self._offset_link: Link | None = None
         if output == "response" and reading.exact_response is not None:

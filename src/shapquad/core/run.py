@@ -62,8 +62,8 @@ class Accuracy:
         reasons = [models_reason]
         if self.relative_error is not None:
             reasons.append(
-                f"sampled, with standard errors of up to {100 * self.relative_error:.2g}% of a row's "
-                f"largest value"
+                f"sampled, with standard errors of up to {100 * self.relative_error:.2g}% of a "
+                f"row's largest value"
             )
         return {
             "error_bound": self.error_bound,

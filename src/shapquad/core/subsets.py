@@ -22,7 +22,7 @@ def all_subsets(n_players: int, order: int) -> Ints:
 
 @lru_cache(maxsize=32)
 def subsets_by_last_member(n_players: int, order: int) -> tuple[Ints, Ints]:
-    """All subsets, sorted so that those of the first n players come first; and their counts by n."""
+    """All subsets, with those of the first n players first, and how many those are for each n."""
     subsets = all_subsets(n_players, order)
     counts = np.array([math.comb(count, order) for count in range(n_players + 1)])
     return subsets[np.lexsort(subsets.T)], counts

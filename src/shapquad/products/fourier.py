@@ -41,8 +41,8 @@ _NANOSECONDS_PER_FACTOR = 40.0  # for one block at one frequency, with a typical
 class Series(NamedTuple):
     """The terms Im(coefficient * exp(i (k + 1/2) step s)), and the rules that integrate them.
 
-    Rule r is `nodes[starts[r]:starts[r + 1]]`. It suffices for term k up to `degrees[r]`, and beyond
-    that if the factors' spread, the sum of |z - 1|, is at most `spreads[k, r]`.
+    Rule r is `nodes[starts[r]:starts[r + 1]]`. It suffices for term k up to `degrees[r]`, and
+    beyond that if the factors' spread, the sum of |z - 1|, is at most `spreads[k, r]`.
     """
 
     step: float
@@ -73,7 +73,8 @@ def series_of(
     distinct, kind = np.unique(tolerances, return_inverse=True)
     # No factor is further than 2 from 1, and the moves add up to at most twice the reach.
     widest = min(2.0 * n_players, 2 * reach * frequencies[-1])
-    rules, _ = RuleChooser(index, float(distinct[0]), n_players, order).search(widest, 0.0)
+    chooser = RuleChooser(index, float(distinct[0]), n_players, order, has_complex_factors=True)
+    rules, _ = chooser.search(widest, 0.0)
     spreads = np.array([[_most_spread(n, t) for n in np.diff(rules.starts)] for t in distinct])
     spreads[:, -1] = np.inf
     integration = rules.starts, rules.nodes, rules.weights, rules.degrees, spreads[kind]
@@ -82,7 +83,7 @@ def series_of(
 
 @lru_cache(maxsize=4096)
 def _most_spread(n_nodes: int, tolerance: float) -> float:
-    slope, allowance = certificate(n_nodes, tolerance)
+    slope, allowance = certificate(n_nodes, tolerance, is_complex=True)
     return allowance / slope
 
 

@@ -79,6 +79,7 @@ class RuleChooser:
     tolerance: float
     n_players: int
     order: int = 1
+    has_complex_factors: bool = False
 
     def is_always_exact(self) -> bool:
         return _sequence(self, 1).degrees[0] >= self.n_players - self.order
@@ -124,7 +125,8 @@ def _sequence(chooser: RuleChooser, length: int) -> RuleSequence:
         rule = Rule(np.zeros(1), np.ones(1)) if index is None else index.rule(n_nodes)
         rules.append(rule)
         degrees.append(_EVERY_DEGREE if is_one_point else 2 * n_nodes - 1)
-        certificates.append(certificate(n_nodes, tolerance) if tolerance else (0.0, -np.inf))
+        given = n_nodes, tolerance, chooser.has_complex_factors
+        certificates.append(certificate(*given) if tolerance else (0.0, -np.inf))
         if is_one_point or n_nodes == most_nodes:
             break
     nodes, weights = np.concatenate(rules, axis=1)

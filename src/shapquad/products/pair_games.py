@@ -82,7 +82,7 @@ class KernelPairGames(PairGames):
         return out
 
     def in_cube(self, cube: Cube) -> Floats:
-        """The products over each half of the slots are listed, and one matrix product joins them."""
+        """The products over each half of the slots are listed, and a matrix product joins them."""
         out, half = (
             np.zeros((self._model.n_outputs, len(cube.pairs), 1 << cube.n_free)),
             cube.n_free // 2,
@@ -118,7 +118,7 @@ class KernelPairGames(PairGames):
 
 
 def _factors(term: Term, other: Floats, moving: Ints) -> tuple[Callable[[Floats], Floats], Floats]:
-    """The function from a row to its `moving` columns' factors, and the rest's product in `other`."""
+    """The function from a row to its `moving` columns' factors, and the others' product."""
     kernel = term.kernel
     if callable(kernel):
         centres = as_dense(term.centres)

@@ -21,7 +21,7 @@ from shapquad.core.pair_games import LANES, PairCosts, PairGames
 from shapquad.core.threads import finish_step
 from shapquad.jit.aligned import aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
-from shapquad.jit.vectors import count_set_bits, load, lowest_set_bit, select, splat, store
+from shapquad.jit.vectors import count_set_bits, load, lowest_set_bit, select, store
 from shapquad.memory import require_memory
 from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Forest
@@ -109,7 +109,7 @@ def _find_clauses(
     n_lanes: int,
     scratch: _ForkScratch,
 ) -> int:
-    """Fill `found` and `counts` for one block. Returns how many it found, or -1 if they do not fit."""
+    """Fill `found` and `counts` for one block. Returns their total, or -1 if they do not fit."""
     edges, branches, n_found = scratch.edges, scratch.branches, 0
     edges[0].reached = ~(-2 << (n_lanes - 1))
     for lane in range(LANES):
