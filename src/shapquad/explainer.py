@@ -68,6 +68,10 @@ class Explainer:
         may_sample: Whether some rows may be sampled, so that results have `standard_errors`.
     """
 
+    @staticmethod
+    def _bent_scale(*given: Any, relative_error: float) -> Scale:
+        return load("shapquad.coalitions.scale").CoalitionScale(*given, relative_error)
+
     @refusing_if_short
     def __init__(
         self,
@@ -109,16 +113,16 @@ class Explainer:
             self._transform, model, transformed_names = split(model)
             names = names or transformed_names
         reading = read_model(model, missing=missing)
-        if names is not None and not len(names) == len(set(names)) == reading.n_inputs:
-            raise ValueError(f"feature_names must be {reading.n_inputs} distinct names.")
-        if given_names is not None and reading.input_names is not None:
+        if names is not None and not len(names) == len(set(names)) == reading.inputs.count:
+            raise ValueError(f"feature_names must be {reading.inputs.count} distinct names.")
+        if given_names is not None and reading.inputs.names is not None:
             _require_own_names(reading, given_names)
         table = None if background is None else self._read(background, reading)[0]
         self.background_size = None if table is None else table.n_rows
         if table is not None:
             labels = row_labels(background, table)
             require_same_order("background_weights", background_weights, labels)
-            if names is None and table.n_columns == reading.n_inputs:
+            if names is None and table.n_columns == reading.inputs.count:
                 names = table.names
         features = Features(reading.inputs, groups, names)
         given = table, background_weights, output, tolerance, device, check_additivity
@@ -127,11 +131,7 @@ class Explainer:
             self._model = PreparedModel(reading, features, *given, make_scale)
         self.is_additive = not self._model.is_bent
         self.may_sample = self._model.is_bent and relative_error > 0
-        self._feature_names = features.layout(_no_rows(reading.n_inputs)).feature_names
-
-    @staticmethod
-    def _bent_scale(*given: Any, relative_error: float) -> Scale:
-        return load("shapquad.coalitions.scale").CoalitionScale(*given, relative_error)
+        self._feature_names = features.layout(_no_rows(reading.inputs.count)).feature_names
 
     @property
     def feature_names(self) -> list[Hashable]:
@@ -141,7 +141,7 @@ class Explainer:
     @property
     def input_names(self) -> list[Hashable] | None:
         """The columns that the model was fitted on, if it knows their names."""
-        names = self._model.reading.input_names
+        names = self._model.reading.inputs.names
         return None if names is None else list(names)
 
     @property
@@ -186,7 +186,7 @@ class Explainer:
                 )
             offset = own_offset
         if table.n_rows == table.n_columns == 0:  # as an empty list is
-            table = _no_rows(self._model.reading.n_inputs)
+            table = _no_rows(self._model.reading.inputs.count)
         labels = row_labels(X, table)
         return Run.checked(self._model, table, labels, index, offset, y, self.n_jobs, self.progress)
 
@@ -287,7 +287,7 @@ def explain(
     if has_groups and options.get("columns", "input") == "input" and not is_on_device(X):
         model = read_model(model)
         table = read_rows(X, model)[0]
-        if model.input_names is None and table.n_columns == model.n_inputs:
+        if model.inputs.names is None and table.n_columns == model.inputs.count:
             options.setdefault("feature_names", table.names)  # which the groups may refer to
     return Explainer(model, background, **options)(X, index, y=y, offset=offset, sparse=sparse)
 
@@ -297,7 +297,7 @@ def _no_rows(n_columns: int) -> Table:
 
 
 def _require_own_names(reading: Reading, names: tuple[Hashable, ...]) -> None:
-    if tuple(map(reading.inputs.spell_name, names)) != reading.input_names:
+    if tuple(map(reading.inputs.spell_name, names)) != reading.inputs.names:
         raise ValueError(
             "feature_names is for a model without column names, but this one was fitted with "
             "other names. Leave it out."

@@ -72,7 +72,7 @@ class SinesSolver(Solver):
         subsets = list(combinations(range(game.count_subsets(order)), order))
         self.subsets = np.array(subsets, np.int64).reshape(-1, order)
 
-    def solve(self, rows, pair_weights=None):
+    def solve(self, rows):
         return self.game.gains(rows)[:, : len(self.subsets)]
 
 

@@ -76,7 +76,7 @@ class AdditiveScores:
     def can_solve(self, request: Request) -> Bools:
         """For each row."""
         reaches = self._reaches(request, self._effects(request.rows))
-        return (reaches <= _LONGEST_REACH).all(axis=1)
+        return reaches.max(axis=1) <= _LONGEST_REACH
 
     def is_saturated(self, request: Request) -> Bools:
         """For each row, whether it and the whole background lie far out in one tail.

@@ -24,8 +24,8 @@ from shapquad.lazy import RecentlyUsed
 
 # A large background's rows share this many slopes. Each has a game and tables of its own.
 _N_GROUPS = 12
-# The shortest chord, in standard deviations of the background's raw output. On a boosted classifier,
-# 1 to 1.6 needed the fewest samples, and 0.5 or 2.3 at least a tenth more.
+# The shortest chord, in standard deviations of the background's raw output. On a boosted
+# classifier, 1 to 1.6 needed the fewest samples, and 0.5 or 2.3 about a tenth more or worse.
 _SHORTEST_CHORD = 1.3
 
 

@@ -50,7 +50,7 @@ class Sampler:
             self._control = ControlByGroup(scale, scale.starts @ main_direction(scale.starts))
         if self._visits_all:  # a stratum is one row, and a heavy row makes several
             counts = np.ceil(_FEWEST_STRATA * weights - 1e-9).astype(np.intp).clip(1)
-            self._others = np.repeat(np.arange(len(weights)), counts)
+            self._others: Ints = np.repeat(np.arange(len(weights)), counts)
             self._shares = np.repeat(weights / counts, counts)
         else:  # a stratum is a run of similar rows
             self._others = similar_rows_together(scale)

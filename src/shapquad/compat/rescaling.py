@@ -32,7 +32,7 @@ _SHORTEST_CHORD = 1e-5
 _INTERPOLATION_ERROR = 1e-9
 _POINT_COUNTS = (16, 32, 64, 128)  # the last covers log-odds from -18 to 18
 # Explaining a row or a background row with tables takes as long as walking so many pairs.
-_PAIRS_PER_ROW = 20
+_PAIRS_PER_ROW = 8
 
 
 class RescaledScale(BentScale):

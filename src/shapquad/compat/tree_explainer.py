@@ -77,7 +77,7 @@ class TreeExplainer:
         *,
         n_jobs: int | None = None,
     ) -> None:
-        self.model, self.model_output = _Model(model, self), model_output
+        self._original_model, self.model_output = model, model_output
         self.feature_names = copy.copy(feature_names)
         self.feature_perturbation = _perturbation(feature_perturbation, data is not None)
         self._library, self._n_jobs = library_of(model), n_jobs
@@ -91,6 +91,12 @@ class TreeExplainer:
         if feature_names is not None and len(feature_names) != self._reading.inputs.count:
             raise ValueError(f"feature_names must be {self._reading.inputs.count} names.")
         self._output = _output(model, self._reading, model_output)
+        response = self._reading.exact_response
+        if self._output != "raw" and response is not None and response.form.head:
+            raise UnsupportedModelError(
+                f"The predictions of this {type(model).__name__} are not a link of one sum of "
+                f"trees, so they cannot be rescaled. Use sq.Explainer, which takes it."
+            )
         if self._output != "raw" and self.feature_perturbation == _PATH_DEPENDENT:
             raise ValueError(
                 f"model_output={model_output!r} needs data and the interventional game. Only "
@@ -109,6 +115,10 @@ class TreeExplainer:
         self.data = None if self._background is None else self._background.native
         self._explainers = RecentlyUsed[tuple[Any, ...], Explainer](_EXPLAINERS_TO_KEEP)
         self.expected_value: Any = self.expected_value_at(None)
+
+    @property
+    def model(self) -> _Model:
+        return _Model(self._original_model, self)
 
     def expected_value_at(self, tree_limit: int | None) -> Any:
         """The `expected_value` that goes with values computed under `tree_limit`."""
@@ -235,7 +245,7 @@ class TreeExplainer:
     @_IN_SHAPS_WORDS
     def _predict(self, X: Any, y: Any, model_output: str, tree_limit: int | None) -> Any:
         rows, offset = read_rows(X, self._reading)
-        output = _output(self.model.original_model, self._reading, model_output)
+        output = _output(self._original_model, self._reading, model_output)
         explainer = self._explainer(tree_limit, False, output)
         outputs = explainer.predict(rows, y=y if output == "log_loss" else None, offset=offset)
         if model_output == "predict_proba" and outputs.ndim == 1:

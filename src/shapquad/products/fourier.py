@@ -120,7 +120,7 @@ def series_values(
     size = max(1, int(budgets.STEP_NANOSECONDS / time))
     for first in in_steps(range(0, n_blocks, size)):
         blocks = first, min(first + size, n_blocks)
-        given = effects, others, *padded, subsets, n_subsets, ranks
+        given = effects, others, padded[0], padded[1], subsets, n_subsets, ranks
         _add_values(series, *blocks, *given, scratch, out)
     return out
 

@@ -225,7 +225,7 @@ def _sort_by_lane(found: NDArray[Any], counts: Ints, clauses: Clauses, matters: 
         counts[lane], start = start, start + counts[lane]
     for position in range(len(clauses)):
         given = found[position]
-        key = np.int64(given.key)
+        key: Any = np.int64(given.key)
         lane, player = key % LANES, (key & (1 << _BRANCH_SHIFT) - 1) >> _PLAYER_SHIFT
         clause = clauses[np.uint64(counts[np.uint64(lane)] + given.number)]
         clause.value, clause.branch = given.value, key >> _BRANCH_SHIFT

@@ -18,7 +18,8 @@ from shapquad.trees.stages import PAIR_LANES, Branches, Problem, RoutedRows, Sta
 from shapquad.trees.walk import GradientStage
 
 _FEW_LANES = 8  # the narrowest mask
-# Four registers hide each step's scalar work, and with more the step's vectors no longer fit.
+# Four registers hide each step's scalar work, and with more the step's vectors no longer fit. With
+# AVX2, blocks of half or twice this size were 13% to 41% slower.
 _MANY_LANES = 4 * doubles_per_register()
 
 
