@@ -114,14 +114,11 @@ class OutlierDetector:
 
 # A refused model, its target, and the function that its user wants explained.
 SAMPLED = [
-    (CalibratedClassifierCV(tree(), cv=2), BIT, probabilities),
-    (CalibratedClassifierCV(tree(), cv=2), WORDS, probabilities),
-    (ensemble.StackingClassifier([("a", tree())], cv=2), THREE, probabilities),
-    (ensemble.StackingRegressor([("a", regression_tree())], cv=2), REAL, predictions),
-    (ensemble.AdaBoostRegressor(n_estimators=3), REAL, predictions),
-    (ensemble.VotingClassifier([("a", tree()), ("b", svm.SVC())]), WORDS, wins),
+    (CalibratedClassifierCV(neighbors.KNeighborsClassifier(), cv=2), WORDS, probabilities),
+    (ensemble.StackingClassifier([("a", svm.SVC(kernel="poly"))], cv=2), THREE, probabilities),
+    (ensemble.VotingClassifier([("a", tree()), ("b", svm.SVC(kernel="poly"))]), WORDS, wins),
     (
-        TransformedTargetRegressor(svm.SVR(), func=np.arcsinh, inverse_func=np.sinh),
+        TransformedTargetRegressor(svm.SVR(kernel="poly"), func=np.arcsinh, inverse_func=np.sinh),
         REAL,
         predictions,
     ),
@@ -203,13 +200,6 @@ def with_option(name):
 
 # A refused model, its target, the advice, how to follow it, and the method that is then explained.
 REFITTED = [
-    (
-        ensemble.VotingClassifier([("a", tree())]),
-        BIT,
-        "Fit it with voting",
-        with_option("voting"),
-        "predict_proba",
-    ),
     (
         ensemble.GradientBoostingRegressor(n_estimators=3, init=svm.SVR()),
         REAL,
@@ -369,7 +359,7 @@ def test_another_scale():
 
 
 def test_the_drop_in_names_its_own_options():
-    model = xgboost.XGBRegressor(objective="count:poisson", n_estimators=3).fit(TRAIN, THREE)
+    model = xgboost.XGBRegressor(objective="survival:cox", n_estimators=3).fit(TRAIN, THREE + 1)
     message = refusal(sq.TreeExplainer, model, BACKGROUND, model_output="log_loss")
     option = option_in(message.rpartition("Use")[2], "model_output")
     assert '"response"' not in message

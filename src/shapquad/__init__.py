@@ -4,6 +4,7 @@ from shapquad import plots
 from shapquad.auditing.exact import audit
 from shapquad.coalitions.estimate import estimate, estimate_game
 from shapquad.compat.tree_explainer import TreeExplainer
+from shapquad.composite import Composite
 from shapquad.errors import AdditivityError, TooLargeError, UnsupportedModelError
 from shapquad.explainer import Explainer, explain
 from shapquad.indices import Banzhaf, BetaShapley, Index, Shapley
@@ -26,6 +27,7 @@ __all__ = [
     "Audit",
     "Banzhaf",
     "BetaShapley",
+    "Composite",
     "CreditCurve",
     "Explainer",
     "Explanation",

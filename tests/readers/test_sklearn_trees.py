@@ -357,7 +357,6 @@ def test_a_subclass_that_predicts_like_its_parent_is_read():
         (Doubled(**SMALL), "real", "replaces the predict method"),
         (HomeMade(), "real", "no reader"),
         (en.RandomTreesEmbedding(**SMALL), "real", "no reader"),
-        (en.AdaBoostRegressor(**SMALL), "real", "weighted median"),
         (en.AdaBoostClassifier(LogisticRegression(), **SMALL), "binary", "each LogisticRegression"),
         (en.GradientBoostingRegressor(init=LinearRegression(), **SMALL), "real", "on the row"),
     ],

@@ -10,17 +10,15 @@ from sklearn import ensemble as en
 from sklearn import model_selection as ms
 from sklearn import multioutput as mo
 from sklearn.base import clone
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.compose import TransformedTargetRegressor
 from sklearn.feature_selection import RFE, RFECV
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LogisticRegression, PoissonRegressor, RANSACRegressor
+from sklearn.linear_model import PoissonRegressor, RANSACRegressor
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.semi_supervised import SelfTrainingClassifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from xgboost import XGBClassifier, XGBRegressor
+from xgboost import XGBRegressor
 
 import shapquad as sq
 from shapquad.errors import UnsupportedModelError
@@ -239,35 +237,13 @@ def test_members_that_combine_the_same_inputs_share_a_player():
 @pytest.mark.parametrize(
     ("model", "target", "reason"),
     [
-        (en.VotingClassifier([("a", TREE_CLASSIFIER)]), "binary", 'voting="soft"'),
-        (
-            en.VotingClassifier([("a", TREE_CLASSIFIER), ("b", BOOSTED_CLASSIFIER)], voting="soft"),
-            "binary",
-            "GradientBoostingClassifier is additive only on another scale",
-        ),
-        (en.VotingRegressor([("a", TREE), ("b", POISSON)]), "positive", "averages predictions"),
-        (en.BaggingClassifier(XGBClassifier(n_jobs=1, **SMALL), **SMALL), "bit", "probabilities"),
-        (
-            en.VotingClassifier(
-                [("a", TREE_CLASSIFIER), ("b", LogisticRegression())], voting="soft"
-            ),
-            "binary",
-            "LogisticRegression is additive only on another scale",
-        ),
         (
             OneVsRestClassifier(LGBMClassifier(objective="multiclass", num_class=2, verbose=-1)),
             "three",
             "binary objective",
         ),
-        (CalibratedClassifierCV(TREE_CLASSIFIER, cv=2), "binary", "calibration bends"),
-        (en.StackingRegressor([("a", TREE)], cv=2), "real", "final estimator"),
         (mo.RegressorChain(TREE), "two reals", "earlier ones"),
         (OneVsOneClassifier(TREE_CLASSIFIER), "three", "votes"),
-        (
-            TransformedTargetRegressor(TREE, func=np.log, inverse_func=np.exp),
-            "positive",
-            "prediction back",
-        ),
         (ms.GridSearchCV(TREE, {"max_depth": [1]}, cv=2, refit=False), "real", "refit=True"),
     ],
 )

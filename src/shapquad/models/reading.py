@@ -39,7 +39,7 @@ class Reading:
             which the guard compares with. None if there is no library to ask.
         precision: The float type in which the library adds up that output.
         exact_response: A reading of the response itself, where that is a form of its own, as a
-            log-link linear model's is.
+            log-link linear model's is, or where no link gives it. It has the same `sources`.
         inexact_reason: Why values are not exact over the inputs, if they are not.
     """
 

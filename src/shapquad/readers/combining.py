@@ -1,4 +1,4 @@
-"""Readings made from other readings: on other inputs, or as a weighted sum."""
+"""Readings made from other readings: on other inputs, as a weighted sum, or under a head."""
 
 from __future__ import annotations
 
@@ -11,8 +11,11 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.data import Table, is_sparse
-from shapquad.models.encoders import ColumnEncoder, EncodeFunction
-from shapquad.models.form import Form
+from shapquad.models.composition import Composition
+from shapquad.models.encoders import ColumnEncoder, EncodeFunction, describe
+from shapquad.models.form import Form, Head
+from shapquad.models.heads import Affine, Blockwise, Chain
+from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema
 from shapquad.models.sums import FormSum, SumPart
@@ -21,10 +24,10 @@ from shapquad.models.trees import CategorySets, TreeEnsemble
 
 @dataclass(frozen=True, eq=False)
 class Chained:
-    """Calls `function` on the table that `derive` makes from the given one."""
+    """Calls `function` on what `derive` makes of a table."""
 
-    derive: Callable[[Table], Table]
-    function: Callable[[Table], Any]
+    derive: Callable[[Table], Any]
+    function: Callable[[Any], Any]
 
     def __call__(self, table: Table) -> Any:
         return self.function(self.derive(table))
@@ -59,31 +62,112 @@ def on_columns(
     )
 
 
+def selected(table: Table, columns: Ints) -> Table:
+    """The usual `view` for `on_columns`."""
+    return table.select(columns)
+
+
 def add_readings(
-    members: Sequence[Reading], weights: Sequence[Floats], *, has_output_axis: bool
+    members: Sequence[Reading],
+    weights: Sequence[Floats],
+    intercept: Floats | float = 0.0,
+    *,
+    has_output_axis: bool,
 ) -> Reading:
-    """The sum of `output of members[i] @ weights[i]`, for readings of the same inputs.
+    """intercept + the sum of `raw output of members[i] @ weights[i]`, for the same inputs.
 
     Each weight matrix has a row for each output of its member and a column for each output of the
-    sum. All trees are joined into one ensemble. The caller adds the outputs' schema and the
-    library's own output.
+    sum. The sum is additive if all members are. The caller adds the outputs' schema.
     """
-    inputs, columns = _join_inputs([member.inputs for member in members])
-    parts = [
-        SumPart(part.form, own_columns[part.columns], part.weights @ weight)
-        for member, own_columns, weight in zip(members, columns, weights, strict=True)
-        for part in _parts(member.form)
-    ]
+    n_outputs = weights[0].shape[1]
+    intercept = np.full(n_outputs, intercept, np.float64)
+    if any(member.form.head for member in members):
+        # Each part costs time in every coalition, so an additive member keeps as few as it can.
+        narrowed = [
+            (add_readings([member], [weight], has_output_axis=True), np.eye(n_outputs))
+            if member.form.head is None and len(weight) > n_outputs
+            else (member, weight)
+            for member, weight in zip(members, weights, strict=True)
+        ]
+        head = Affine(np.concatenate([weight for _, weight in narrowed]), intercept)
+        return compose([m for m, _ in narrowed], head, n_outputs, has_output_axis=has_output_axis)
+    form, inputs = _add_additive(members, weights, intercept, has_output_axis)
+    return _made_of(members, form, inputs, Affine(np.concatenate(weights), intercept))
+
+
+def compose(
+    members: Sequence[Reading], head: Head, n_outputs: int, *, has_output_axis: bool
+) -> Reading:
+    """head(the members' raw outputs, side by side), for readings of the same inputs.
+
+    The members' additive forms become one, with an output for each part, and their own heads come
+    before `head`. The caller adds the outputs' schema.
+    """
+    heads = tuple(member.form.head for member in members)
+    ends = np.cumsum([member.form.additive.n_outputs for member in members])
+    if len(members) == 1 and _can_be_kept(members[0].inputs):
+        parts, inputs = members[0].form.additive, members[0].inputs
+    else:
+        places = np.split(np.eye(ends[-1]), ends[:-1])
+        parts, inputs = _add_additive(members, places, np.zeros(ends[-1]), True)
+    inner = Blockwise(heads, tuple(ends[:-1])) if len(members) > 1 and any(heads) else heads[0]
+    form = Composition(parts, Chain(inner, head) if inner else head, n_outputs, has_output_axis)
+    return _made_of(members, form, inputs, head)
+
+
+def apply_head(reading: Reading, head: Head, n_outputs: int | None = None) -> Reading:
+    """`compose` for one reading. By default the head keeps the outputs' shape."""
+    has_axis = reading.form.has_output_axis if n_outputs is None else n_outputs > 1
+    return compose([reading], head, n_outputs or reading.form.n_outputs, has_output_axis=has_axis)
+
+
+def _made_of(members: Sequence[Reading], form: Form, inputs: InputSchema, head: Head) -> Reading:
+    asked = tuple(member.own_output for member in members if member.own_output)
+    own_output = _OverMembers(asked, head, form.has_output_axis)
     return Reading(
-        form=_add_parts(parts, len(inputs.sources), has_output_axis),
+        form=form,
         inputs=inputs,
+        own_output=own_output if len(asked) == len(members) else None,
         precision=min((np.dtype(member.precision) for member in members), key=lambda t: t.itemsize),
         inexact_reason=next((m.inexact_reason for m in members if m.inexact_reason), None),
     )
 
 
+@dataclass(frozen=True, eq=False)
+class _OverMembers:
+    """The head of the members' own outputs, for want of a library that knows the whole model."""
+
+    own_outputs: tuple[Callable[[Table], Any], ...]
+    head: Head
+    has_output_axis: bool
+
+    def __call__(self, table: Table) -> Floats:
+        each = [np.asarray(own_output(table), np.float64) for own_output in self.own_outputs]
+        outputs = self.head(np.column_stack(each))
+        return outputs if self.has_output_axis else outputs[:, 0]
+
+
+def _add_additive(
+    members: Sequence[Reading], weights: Sequence[Floats], intercept: Floats, has_axis: bool
+) -> tuple[Form, InputSchema]:
+    inputs, columns = _join_inputs([member.inputs for member in members])
+    parts = [
+        SumPart(part.form, own_columns[part.columns], part.weights @ weight)
+        for member, own_columns, weight in zip(members, columns, weights, strict=True)
+        for part in _parts(member.form.additive)
+    ]
+    return _add_parts(parts, intercept, len(inputs.sources), has_axis), inputs
+
+
+def _can_be_kept(inputs: InputSchema) -> bool:
+    """A booster's container of rows holds offsets, which suit only the booster's own output."""
+    return describe(inputs.encode).container_library is None
+
+
 def _join_inputs(members: Sequence[InputSchema]) -> tuple[InputSchema, list[Ints]]:
     """The members' columns laid side by side, and the positions of each member's among them."""
+    if len(members) == 1 and _can_be_kept(members[0]):
+        return members[0], [np.arange(len(members[0].sources))]
     count = members[0].count
     if any(member.count != count for member in members):
         raise ValueError("The members of this model were not fitted on the same columns.")
@@ -122,25 +206,56 @@ def _parts(form: Form) -> tuple[SumPart, ...]:
     return (SumPart(form, np.arange(form.n_features), np.eye(form.n_outputs)),)
 
 
-def _add_parts(parts: Sequence[SumPart], n_columns: int, has_axis: bool) -> Form:
+def _add_parts(parts: Sequence[SumPart], intercept: Floats, n_columns: int, has_axis: bool) -> Form:
+    """All trees become one ensemble, and linear models of the same columns become one model."""
     trees = [part for part in parts if isinstance(part.form, TreeEnsemble)]
-    others = [part for part in parts if not isinstance(part.form, TreeEnsemble)]
+    lines: dict[bytes, list[SumPart]] = {}
+    others = []
+    for part in parts:
+        if type(part.form) is LinearModel:
+            lines.setdefault(part.columns.tobytes(), []).append(part)
+        elif not isinstance(part.form, TreeEnsemble):
+            others.append(part)
+    if intercept.any() and not (trees or lines):
+        trees = [
+            SumPart(
+                TreeEnsemble.constant(0.0), np.zeros(0, np.int64), np.zeros((1, len(intercept)))
+            )
+        ]
+    groups: list[tuple[Callable[..., Form], list[SumPart], Ints]] = [
+        (_add_lines, group, group[0].columns) for group in lines.values()
+    ]
     if trees:
-        joined = _add_trees([p.form for p in trees], [p.weights for p in trees], has_axis)
-        if not others:
-            return joined
-        columns = np.concatenate([part.columns for part in trees])
-        others.append(SumPart(joined, columns, np.eye(joined.n_outputs)))
+        groups.append((_add_trees, trees, np.concatenate([part.columns for part in trees])))
+    for add, group, columns in groups:
+        form = add([p.form for p in group], [p.weights for p in group], intercept, has_axis)
+        if len(groups) == 1 and not others and np.array_equal(columns, np.arange(n_columns)):
+            return form
+        others.append(SumPart(form, columns, np.eye(form.n_outputs)))
+        intercept = np.zeros_like(intercept)
     return FormSum(tuple(others), n_columns, has_axis)
 
 
-def _add_trees(forms: Sequence[Any], weights: Sequence[Floats], has_axis: bool) -> TreeEnsemble:
+def _add_lines(
+    forms: Sequence[LinearModel], weights: Sequence[Floats], intercept: Floats, has_axis: bool
+) -> LinearModel:
+    weight = np.concatenate(weights)
+    slopes = np.hstack([form.weights for form in forms]) @ weight
+    intercept = intercept + np.concatenate([form.intercept for form in forms]) @ weight
+    total = LinearModel(slopes if has_axis else slopes[:, 0], intercept)
+    total.weight_sizes = np.hstack([form.weight_sizes for form in forms]) @ abs(weight)
+    return total
+
+
+def _add_trees(
+    forms: Sequence[Any], weights: Sequence[Floats], intercept: Floats, has_axis: bool
+) -> TreeEnsemble:
     def joined(name: str) -> Any:
         return np.concatenate([getattr(form, name) for form in forms])
 
     first_columns = np.cumsum([0] + [form.n_features for form in forms])
     value, tree_output = _weighted_leaves(forms, weights)
-    base_value = np.sum([f.base_value @ w for f, w in zip(forms, weights, strict=True)], axis=0)
+    base_value = intercept + sum(f.base_value @ w for f, w in zip(forms, weights, strict=True))
     return TreeEnsemble(
         left=joined("left"),
         right=joined("right"),

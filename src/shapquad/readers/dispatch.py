@@ -27,6 +27,10 @@ def register_reader(model_type: type, reader: Callable[[Any], Reading | Form]) -
     _registered[model_type] = reader
 
 
+def has_registered_reader(model: Any) -> bool:
+    return any(ancestor in _registered for ancestor in type(model).__mro__)
+
+
 def read_model(model: Any, *, missing: float = math.nan) -> Reading:
     """Read a fitted model, a model file's path, or any `Form`.
 

@@ -1,12 +1,10 @@
-"""Estimators that average several members, or give each an output of its own."""
+"""Estimators that average several members, let them vote, or give each an output of its own."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,16 +13,27 @@ from sklearn.base import is_classifier
 from shapquad.arrays import Floats, Ints
 from shapquad.data import Table, as_table
 from shapquad.models.encoders import ColumnEncoder
+from shapquad.models.heads import Blockwise, Majority, OneHot, Shares, WeightedMedian
 from shapquad.models.links import Identity, Link, NoResponse, Normalising, OneVersusRest, Sigmoid
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.models.trees import TreeEnsemble
-from shapquad.readers.combining import add_readings, on_columns
+from shapquad.readers.combining import Chained, add_readings, apply_head, compose, on_columns
 from shapquad.readers.dispatch import read_model
+from shapquad.readers.methods import (
+    in_classes,
+    method_of,
+    numeric_labels,
+    positive_class,
+    read_method,
+    response_of,
+    with_response,
+    without_noise,
+)
 from shapquad.readers.refusals import unsupported
 from shapquad.readers.sklearn import forests
 from shapquad.readers.sklearn.estimators import (
-    MethodOutput,
+    ClassOutput,
     as_input,
     class_schema,
     column_inputs,
@@ -33,10 +42,12 @@ from shapquad.readers.sklearn.estimators import (
     n_inputs,
     pair_names,
     target_class_names,
+    winner_schema,
 )
 from shapquad.readers.sklearn.native_categories import categories_of
+from shapquad.readers.sklearn.stand_ins import over_members
 
-_AS_GIVEN = attrgetter("native")
+_AS_ARRAY = partial(as_input, names=None)
 
 
 def read(model: Any) -> Reading:
@@ -47,6 +58,8 @@ def read(model: Any) -> Reading:
         return _read_voting(model)
     if name.startswith("MultiOutput"):
         return _read_multi_output(model, _read_members(model))
+    if name == "AdaBoostRegressor":
+        return _read_median(model)
     return _read_one_vs_rest(model)
 
 
@@ -54,22 +67,71 @@ def _read_bagging(model: Any) -> Reading:
     estimators, columns = model.estimators_, model.estimators_features_
     if all(forests.is_plain_tree(e) and not categories_of(e) for e in estimators):
         return forests.read_mean(model, estimators, columns)
-    members = _averaged_members(model)
-    first, names = members[0], input_names(model)
-    method, outputs = _averaged_output(model, members)
-    identity = np.eye(len(model.classes_) if method == "predict_proba" else first.form.n_outputs)
-    # A member whose sample missed a class has outputs only for the others.
-    places = [identity[e.classes_] if method == "predict_proba" else identity for e in estimators]
-    total = add_readings(
-        [
-            on_columns(member, inputs, _array_columns, n_inputs(model), names)
-            for member, inputs in zip(members, columns, strict=True)
-        ],
-        [place / len(members) for place in places],
-        has_output_axis=first.form.has_output_axis,
+    shares = np.full(len(estimators), 1 / len(estimators))
+    if not is_classifier(model):
+        return _mean(model, "predict", [read_method(e, "predict") for e in estimators], shares)
+    members = _read_members(model)
+
+    def read_probabilities() -> Reading:
+        each = list(map(_probabilities_or_vote, estimators, members))
+        return _mean(model, "predict_proba", each, shares)
+
+    first = members[0]
+    if not hasattr(model, "decision_function") or any(
+        len(estimator.classes_) < len(model.classes_) or member.outputs.link == Identity()
+        for estimator, member in zip(estimators, members, strict=True)
+    ):
+        return read_probabilities()
+    link = NoResponse("it averages its members' probabilities, not their scores")
+    outputs = class_schema(model, first.outputs.scale, link, first.form.has_output_axis)
+    if first.outputs.is_one_vs_one:
+        outputs = replace(outputs, names=pair_names(outputs.classes or ()), is_one_vs_one=True)
+    scores = replace(_mean(model, "decision_function", members, shares), outputs=outputs)
+    return with_response(scores, read_probabilities)
+
+
+def _probabilities_or_vote(estimator: Any, member: Reading) -> Reading:
+    """Bagging counts the label of a member without probabilities as certain."""
+    if hasattr(estimator, "predict_proba"):
+        return method_of(estimator, member, "predict_proba")
+    labels = numeric_labels(estimator)
+    labels = labels[1:] if len(labels) == 2 else labels
+    return apply_head(read_method(estimator, "predict"), OneHot(labels), len(labels))
+
+
+def _mean(model: Any, method: str, members: Sequence[Reading], shares: Floats) -> Reading:
+    """The weighted mean of the members' raw outputs, which is the model's `method`."""
+    own_output: Any
+    if hasattr(model, "estimators_features_"):
+        own_output = over_members(model, method, members, rows_of=_AS_ARRAY)
+        members = _on_arrays(model, members, model.estimators_features_)
+    else:
+        own_output = over_members(model, method, members)
+    if method != "predict_proba":
+        first = members[0].form
+        weights = [share * np.eye(first.n_outputs) for share in shares]
+        total = add_readings(members, weights, has_output_axis=first.has_output_axis)
+        return replace(total, own_output=own_output)
+    # A mean of forests has both of two classes, as a forest has.
+    n_classes = len(model.classes_)
+    has_axis = n_classes != 2 or all(m.form.has_output_axis and not m.form.head for m in members)
+    # A bagged member whose sample missed a class has outputs only for the others.
+    known = [
+        e.classes_ if len(e.classes_) < n_classes else range(n_classes) for e in model.estimators_
+    ]
+    return replace(
+        in_classes(members, known, shares, n_classes, has_axis),
+        outputs=class_schema(model, "probability", Identity(), has_axis),
+        own_output=own_output if has_axis else own_output and ClassOutput(own_output),
     )
-    own_output = _own_output(model, method, members, partial(as_input, names=None))
-    return replace(total, outputs=outputs, own_output=own_output)
+
+
+def _on_arrays(model: Any, members: Sequence[Reading], columns: Sequence[Ints]) -> list[Reading]:
+    """The members on the model's inputs, of which each gets some `columns` as an array."""
+    return [
+        on_columns(member, own, _array_columns, n_inputs(model), input_names(model))
+        for member, own in zip(members, columns, strict=True)
+    ]
 
 
 def _array_columns(table: Table, columns: Ints) -> Table:
@@ -77,63 +139,41 @@ def _array_columns(table: Table, columns: Ints) -> Table:
 
 
 def _read_voting(model: Any) -> Reading:
-    if getattr(model, "voting", None) == "hard":
-        raise unsupported(model, "a majority of labels is not a sum", 'Fit it with voting="soft"')
-    members = _averaged_members(model)
-    method, outputs = _averaged_output(model, members)
     weights = np.ones(len(model.estimators)) if model.weights is None else np.array(model.weights)
     weights = weights[[estimator != "drop" for _, estimator in model.estimators]]
-    first = members[0].form
-    total = add_readings(
-        members,
-        [share * np.eye(first.n_outputs) for share in weights / weights.sum()],
-        has_output_axis=first.has_output_axis,
-    )
-    return replace(total, outputs=outputs, own_output=_own_output(model, method, members))
+    method = "predict_proba" if getattr(model, "voting", None) == "soft" else "predict"
+    members = [read_method(estimator, method) for estimator in model.estimators_]
+    if getattr(model, "voting", None) != "hard":
+        return _mean(model, method, members, weights / weights.sum())
+    outputs, n_classes = winner_schema(model), len(model.classes_)
+    n_outputs = len(outputs.names or ())
+    winner = compose(members, Majority(weights, n_classes), 1, has_output_axis=False)
+    if (labels := over_members(model, method, members)) is not None:
+        positions = partial(np.searchsorted, np.array(model.classes_))
+        winner = replace(winner, own_output=Chained(labels, positions))
+    is_winner = OneHot(1.0 * np.arange(n_classes)[-n_outputs:])
+    return replace(apply_head(winner, is_winner, n_outputs), outputs=outputs)
 
 
-def _averaged_output(model: Any, members: Sequence[Reading]) -> tuple[str, OutputSchema]:
-    """The model's method that averages its members' raw outputs, and what that average means."""
-    nonlinear = [
-        (type(estimator).__name__, member.outputs.scale)
-        for estimator, member in zip(model.estimators_, members, strict=True)
-        if member.outputs.link != Identity()
-        or (
-            is_classifier(model)
-            and not (member.outputs.is_classifier and member.form.has_output_axis)
-        )
-    ]
-    if not nonlinear and not is_classifier(model):
-        return "predict", OutputSchema()
-    if not nonlinear:
-        return "predict_proba", class_schema(model, "probability", Identity(), has_axis=True)
-    if hasattr(model, "decision_function") and all(
-        len(estimator.classes_) == len(model.classes_) for estimator in model.estimators_
-    ):
-        first = members[0]
-        link = NoResponse("it averages its members' probabilities, not their scores")
-        outputs = class_schema(model, first.outputs.scale, link, first.form.has_output_axis)
-        if first.outputs.is_one_vs_one:
-            outputs = replace(outputs, names=pair_names(outputs.classes or ()), is_one_vs_one=True)
-        return "decision_function", outputs
-    name, scale = nonlinear[0]
-    averaged = "probabilities" if is_classifier(model) else "predictions"
-    raise unsupported(
-        model,
-        f"it averages {averaged}, and its {name} is additive only on another scale ({scale})",
-    )
+def _read_median(model: Any) -> Reading:
+    members = [read_method(estimator, "predict") for estimator in model.estimators_]
+    placed = _on_arrays(model, members, [np.arange(n_inputs(model))] * len(members))
+    head = WeightedMedian(model.estimator_weights_[: len(members)].copy())
+    own_output = over_members(model, "predict", members, rows_of=_AS_ARRAY)
+    return replace(compose(placed, head, 1, has_output_axis=False), own_output=own_output)
 
 
 def _read_multi_output(model: Any, members: Sequence[Reading]) -> Reading:
     total = _side_by_side(members, [np.eye(member.form.n_outputs) for member in members])
+
+    def read_responses() -> Reading:
+        return _read_multi_output(model, list(map(response_of, model.estimators_, members)))
+
     if not is_classifier(model):
-        responses = [member.exact_response for member in members if member.exact_response]
-        is_exact = len(responses) == len(members)
-        return replace(
-            total,
-            own_output=_own_output(model, "predict", members),
-            exact_response=_read_multi_output(model, responses) if is_exact else None,
-        )
+        total = replace(total, own_output=over_members(model, "predict", members))
+        if all(member.exact_response for member in members):
+            return replace(total, exact_response=read_responses())
+        return with_response(total, read_responses)
     classes = [
         pair_names(estimator.classes_)
         if member.outputs.is_one_vs_one
@@ -141,19 +181,13 @@ def _read_multi_output(model: Any, members: Sequence[Reading]) -> Reading:
         for estimator, member in zip(model.estimators_, members, strict=True)
     ]
     outputs = replace(total.outputs, names=target_class_names(classes), is_classifier=True)
-    return replace(total, outputs=outputs, own_output=_own_output(model, "predict_proba", members))
+    return with_response(replace(total, outputs=outputs), read_responses)
 
 
 def _read_one_vs_rest(model: Any) -> Reading:
     members = _read_members(model)
     if len(members) == 1 and len(model.classes_) == 2:
-        only = members[0]
-        outputs = class_schema(
-            model, only.outputs.scale, only.outputs.link, only.form.has_output_axis
-        )
-        return replace(
-            only, outputs=replace(outputs, replaced_by_offset=only.outputs.replaced_by_offset)
-        )
+        return _with_classes_of(model, members[0])
     if any(isinstance(member.outputs.link, Normalising) for member in members):
         raise unsupported(
             model,
@@ -161,16 +195,43 @@ def _read_one_vs_rest(model: Any) -> Reading:
             "Give them a binary objective",
         )
     total = _side_by_side(members, [np.eye(m.form.n_outputs)[:, -1:] for m in members])
-    total = replace(total, own_output=_own_output(model, "decision_function", members))
     scale, link = total.outputs.scale, total.outputs.link
     if model.multilabel_:
-        outputs = class_schema(model, scale, link, has_axis=True)
-        return replace(total, outputs=replace(outputs, classes=None))
-    if isinstance(link, Sigmoid):
-        link = OneVersusRest(link.steepness)
-    elif isinstance(link, Link):
-        link = NoResponse("it divides its members' probabilities by their sum, which can be 0")
-    return replace(total, outputs=class_schema(model, f"one-vs-rest {scale}", link, has_axis=True))
+        outputs = replace(class_schema(model, scale, link, has_axis=True), classes=None)
+    else:
+        if isinstance(link, Sigmoid):
+            link = OneVersusRest(link.steepness)
+        elif isinstance(link, Link):
+            link = NoResponse("it divides its members' probabilities by their sum")
+        outputs = class_schema(model, f"one-vs-rest {scale}", link, has_axis=True)
+    read_probabilities = partial(_rest_probabilities, model, members)
+    return with_response(replace(total, outputs=outputs), read_probabilities)
+
+
+def _rest_probabilities(model: Any, members: Sequence[Reading]) -> Reading:
+    """One-vs-rest's `predict_proba`."""
+    if not hasattr(model, "predict_proba"):
+        raise unsupported(model, "its members give no probabilities")
+    each = [positive_class(r) for r in map(response_of, model.estimators_, members)]
+    outputs = class_schema(model, "probability", Identity(), has_axis=True)
+    if model.multilabel_:
+        total = _side_by_side(each, [np.eye(1)] * len(each))
+        outputs = replace(outputs, classes=None)
+    else:
+        each = list(map(without_noise, each))
+        total = compose(each, Shares(if_empty=0.0), len(each), has_output_axis=True)
+    return replace(total, outputs=outputs, own_output=over_members(model, "predict_proba", each))
+
+
+def _with_classes_of(model: Any, member: Reading) -> Reading:
+    """The only member of a binary one-vs-rest, which knows the classes as 0 and 1."""
+    own, response = member.outputs, member.exact_response
+    outputs = class_schema(model, own.scale, own.link, member.form.has_output_axis)
+    return replace(
+        member,
+        outputs=replace(outputs, replaced_by_offset=own.replaced_by_offset),
+        exact_response=response and _with_classes_of(model, response),
+    )
 
 
 def _side_by_side(members: Sequence[Reading], picks: Sequence[Floats]) -> Reading:
@@ -203,11 +264,6 @@ def _read_members(model: Any) -> list[Reading]:
     ]
 
 
-def _averaged_members(model: Any) -> list[Reading]:
-    """A log-link linear model's prediction is a form of its own, so it can be averaged too."""
-    return [member.exact_response or member for member in _read_members(model)]
-
-
 def _read_constant(estimator: Any) -> Reading:
     """One-vs-rest puts this in place of a member whose label is always, or never, present."""
     leaf = TreeEnsemble.constant(float(estimator.y_[0]))
@@ -220,42 +276,6 @@ def _constant(value: float, table: Table) -> Floats:
     return np.full(table.n_rows, value)
 
 
-def _own_output(
-    model: Any, method: str, members: Sequence[Reading], rows_of: Callable[[Table], Any] = _AS_GIVEN
-) -> MethodOutput | None:
-    """The model's own method, over members that answer with their own raw outputs.
-
-    Each member's reader knows how to ask its library, whatever holds the rows.
-    """
-    if any(member.own_output is None for member in members):
-        return None
-    shell = copy.copy(model)
-    shell.estimators_ = shell.named_estimators_ = []  # the members need no copy
-    output = MethodOutput(shell, method, rows_of)
-    only_positive = library_class(model).__name__ == "OneVsRestClassifier"
-    output.model.estimators_ = [
-        _StandIn(member.own_output, getattr(estimator, "classes_", None), only_positive)
-        for estimator, member in zip(model.estimators_, members, strict=True)
-        if member.own_output
-    ]
-    return output
-
-
-@dataclass(frozen=True, eq=False)
-class _StandIn:
-    """Takes a member's place in the committee, and answers with the member's raw output."""
-
-    own_output: Callable[[Table], Any]
-    classes_: Any
-    only_positive: bool
-
-    def predict(self, rows: Any) -> Floats:
-        raw = np.asarray(self.own_output(as_table(rows)), np.float64)
-        return raw[:, -1] if self.only_positive and raw.ndim == 2 else raw
-
-    predict_proba = decision_function = predict
-
-
 @dataclass(frozen=True)
 class _Blockwise(Link):
     """Each member's link on its own outputs, which lie between the `cuts`."""
@@ -264,8 +284,7 @@ class _Blockwise(Link):
     cuts: tuple[int, ...]
 
     def __call__(self, raw: Floats) -> Floats:
-        blocks = zip(self.links, np.split(raw, self.cuts, axis=-1), strict=True)
-        return np.concatenate([link(block) for link, block in blocks], axis=-1)
+        return Blockwise(self.links, self.cuts)(raw)
 
     def units(self, n_outputs: int) -> Floats:
         blocks = zip(self.links, np.diff([0, *self.cuts, n_outputs]), strict=True)

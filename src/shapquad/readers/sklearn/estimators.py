@@ -6,6 +6,7 @@ import copy
 import sys
 import zlib
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import combinations
@@ -68,6 +69,18 @@ def class_schema(model: Any, scale: str, link: Link | NoResponse, has_axis: bool
     classes = class_labels(model)
     outputs = OutputSchema.of_classifier(scale, link)
     return outputs.with_classes(classes, len(classes) if has_axis else 1)
+
+
+def probability_schema(model: Any) -> OutputSchema:
+    """The probabilities of all classes or, if there are two, of the positive one."""
+    return class_schema(model, "probability", Identity(), has_axis=len(model.classes_) != 2)
+
+
+def winner_schema(model: Any) -> OutputSchema:
+    """Like `probability_schema`, for outputs that are 1 for the predicted class and else 0."""
+    return replace(
+        probability_schema(model), scale="predicted class", response_scale="predicted class"
+    )
 
 
 def column_inputs(model: Any, encoder: ColumnEncoder) -> InputSchema:
@@ -191,6 +204,17 @@ class MethodOutput:
             raise ModelWasEdited
         output = getattr(self.model, self.method)(self.rows_of(table), **options)
         return np.column_stack(output) if isinstance(output, list) else output
+
+
+@dataclass(frozen=True, eq=False)
+class ClassOutput:
+    """A `predict_proba` in the shape of `probability_schema`."""
+
+    predict_proba: Callable[[Any], Any]
+
+    def __call__(self, rows: Any) -> Floats:
+        probabilities = np.asarray(self.predict_proba(rows))
+        return probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities
 
 
 def _checksum(trees: list[Any]) -> int:

@@ -31,6 +31,7 @@ from shapquad.readers.sklearn.estimators import (
     numeric_reading,
     pair_names,
 )
+from shapquad.readers.sklearn.pairwise import probabilities_of_machine
 
 _EPSILON = float(np.finfo(np.float64).eps)
 # The errors in a kernel's value that the guard tolerates in float64 and, roughly, in float32.
@@ -59,14 +60,13 @@ def _read_support_vector_machine(model: Any, kind: str) -> Reading:
     dual = model.dual_coef_.toarray() if is_sparse(model.dual_coef_) else model.dual_coef_
     is_regression = kind.endswith("SVR")
     method = "predict" if is_regression else "decision_function"
-    own_output = MethodOutput(model, method, as_numbers if model._sparse else as_dense_numbers)
+    rows_of = as_numbers if model._sparse else as_dense_numbers
+    own_output = MethodOutput(model, method, rows_of)
     outputs = OutputSchema() if is_regression else ONE_CLASS_OUTPUT
     coefficients = dual[0] if dual.size else np.zeros(0)
     if kind.endswith("SVC"):
         classes = class_labels(model)
-        link = NoResponse(
-            "a support vector classifier fits its probabilities apart from its scores"
-        )
+        link = NoResponse(f"this {kind} was fitted without probabilities")
         outputs = OutputSchema("decision function", link, "decision function", is_classifier=True)
         outputs = outputs.with_classes(classes, 1)
         if len(classes) > 2:
@@ -79,7 +79,13 @@ def _read_support_vector_machine(model: Any, kind: str) -> Reading:
         if model.kernel == "linear"
         else ProductModel(centres, coefficients, gamma=model._gamma, intercept=model.intercept_)
     )
-    return numeric_reading(model, form, own_output, outputs)
+    scores = numeric_reading(model, form, own_output, outputs)
+    if not (hasattr(model, "predict_proba") and model._probA.size):
+        return scores
+    probabilities = MethodOutput(model, "predict_proba", rows_of)
+    link = NoResponse("a support vector classifier fits its probabilities apart from its scores")
+    response = probabilities_of_machine(model, scores, probabilities)
+    return replace(scores, outputs=replace(outputs, link=link), exact_response=response)
 
 
 def _one_vs_one(dual: Floats, n_support: Any) -> Floats:

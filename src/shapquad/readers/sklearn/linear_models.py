@@ -9,10 +9,12 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.data import is_sparse
+from shapquad.models.heads import Chain, Shares
 from shapquad.models.links import Link, NoResponse, OneVersusRest, Sigmoid, Softmax
 from shapquad.models.products import LinearModel, LogLinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
+from shapquad.readers.combining import apply_head
 from shapquad.readers.refusals import unsupported
 from shapquad.readers.sklearn.estimators import (
     ONE_CLASS_OUTPUT,
@@ -21,6 +23,7 @@ from shapquad.readers.sklearn.estimators import (
     library_class,
     n_inputs,
     numeric_reading,
+    probability_schema,
     variance_power,
 )
 
@@ -59,7 +62,14 @@ def _read_classifier(model: Any, kind: str, weights: Floats) -> Reading:
     scale = "log-odds" if isinstance(link, Sigmoid | Softmax) else "decision function"
     form = LinearModel(weights[:, 0] if is_binary else weights, model.intercept_)
     outputs = class_schema(model, scale, link, has_axis=not is_binary)
-    return numeric_reading(model, form, MethodOutput(model, "decision_function"), outputs)
+    scores = numeric_reading(model, form, MethodOutput(model, "decision_function"), outputs)
+    if isinstance(link, Link) or not hasattr(model, "predict_proba"):
+        return scores
+    # The modified Huber loss of several classes, which are equally likely where all scores are low.
+    shares = apply_head(scores, Chain(_Ramp(), Shares(1 / form.n_outputs)))
+    own_output = MethodOutput(model, "predict_proba")
+    response = replace(shares, outputs=probability_schema(model), own_output=own_output)
+    return replace(scores, exact_response=response)
 
 
 def _classifier_link(model: Any, kind: str, is_binary: bool) -> Link | NoResponse:

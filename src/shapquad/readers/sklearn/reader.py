@@ -23,8 +23,11 @@ _READERS = {
     ),
     "committees": (
         "BaggingClassifier BaggingRegressor VotingClassifier VotingRegressor "
-        "MultiOutputClassifier MultiOutputRegressor OneVsRestClassifier"
+        "MultiOutputClassifier MultiOutputRegressor OneVsRestClassifier AdaBoostRegressor"
     ),
+    "calibration": "CalibratedClassifierCV",
+    "stacking": "StackingClassifier StackingRegressor",
+    "targets": "TransformedTargetRegressor",
     "wrappers": "FrozenEstimator RFE RFECV SelfTrainingClassifier RANSACRegressor model_selection",
     "pipelines": "Pipeline",
     "kernels": "SVC NuSVC SVR NuSVR OneClassSVM KernelRidge gaussian_process",
@@ -33,16 +36,10 @@ _READERS = {
 _READER_OF = {name: reader for reader, names in _READERS.items() for name in names.split()}
 
 _CHAIN = "its later members read the predictions of earlier ones"
-_STACK = "its final estimator mixes its members' predictions"
 _CODED = "it picks a class from its members' votes"
 _REFUSALS = {
-    "AdaBoostRegressor": "it predicts a weighted median of its members, which is not a sum",
-    "CalibratedClassifierCV": "calibration bends its members' scores before it averages them",
-    "TransformedTargetRegressor": "it transforms its regressor's prediction back",
     "ClassifierChain": _CHAIN,
     "RegressorChain": _CHAIN,
-    "StackingClassifier": _STACK,
-    "StackingRegressor": _STACK,
     "OneVsOneClassifier": _CODED,
     "OutputCodeClassifier": _CODED,
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from shapquad.arrays import Ints
 from shapquad.data import Table, as_table
 from shapquad.models.reading import Reading
-from shapquad.readers.combining import on_columns
+from shapquad.readers.combining import on_columns, selected
 from shapquad.readers.dispatch import read_model
 from shapquad.readers.refusals import unsupported
 from shapquad.readers.sklearn.estimators import as_input, input_names, library_class, n_inputs
@@ -21,6 +22,8 @@ _TRANSPARENT = {
     "FixedThresholdClassifier": ("estimator_", "estimator"),  # it need not be fitted itself
     "FrozenEstimator": ("estimator",),
 }
+THRESHOLDED = ("TunedThresholdClassifierCV", "FixedThresholdClassifier")
+ON_COLUMNS = ("RFE", "RFECV", "SelfTrainingClassifier", "RANSACRegressor")
 
 
 def wrapped(model: Any) -> Any:
@@ -30,25 +33,16 @@ def wrapped(model: Any) -> Any:
     return next((vars(model)[name] for name in attributes if name in vars(model)), None)
 
 
-def read(model: Any) -> Reading:
+def read(model: Any, read_inner: Callable[[Any], Reading] = read_model) -> Reading:
     if (inner := wrapped(model)) is not None:
-        return read_model(inner)
-    match library_class(model).__name__:
-        case "RFE" | "RFECV":
-            return _read_on_columns(model, np.flatnonzero(model.support_))
-        case "SelfTrainingClassifier" | "RANSACRegressor":
-            return _read_on_columns(model, np.arange(n_inputs(model)))
-    raise unsupported(model, "it kept no best estimator", "Search with refit=True")
-
-
-def _read_on_columns(model: Any, columns: Ints) -> Reading:
-    member = read_model(model.estimator_)
-    view = _selected if member.inputs.names else _selected_array
-    return on_columns(member, columns, view, n_inputs(model), input_names(model))
-
-
-def _selected(table: Table, columns: Ints) -> Table:
-    return table.select(columns)
+        return read_inner(inner)
+    kind = library_class(model).__name__
+    if kind not in ON_COLUMNS:
+        raise unsupported(model, "it kept no best estimator", "Search with refit=True")
+    count, member = n_inputs(model), read_inner(model.estimator_)
+    columns = np.flatnonzero(model.support_) if kind.startswith("RFE") else np.arange(count)
+    view = selected if member.inputs.names else _selected_array
+    return on_columns(member, columns, view, count, input_names(model))
 
 
 def _selected_array(table: Table, columns: Ints) -> Table:

@@ -32,12 +32,15 @@ _WAY_OUT = (
 )
 
 
-def read(pipeline: Any) -> Reading:
-    """Read a fitted Pipeline, or refuse it by the name of the step that mixes columns."""
+def read(pipeline: Any, read_final: Callable[[Any], Reading] | None = None) -> Reading:
+    """Read a fitted Pipeline, or refuse it by the name of the step that mixes columns.
+
+    `read_final` reads one method of the final estimator, to which a threshold may matter.
+    """
     if plain_class(pipeline) != "Pipeline":
         raise unsupported(pipeline, "it replaces methods of scikit-learn's Pipeline")
-    steps, final = flatten(pipeline)
-    inner = read_model(final)
+    steps, final = flatten(pipeline, keeps_thresholds=read_final is not None)
+    inner = (read_final or read_model)(final)
     if not steps:
         return inner
     transform = Transform(steps, inner.inputs.count)

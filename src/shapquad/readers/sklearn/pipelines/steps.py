@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.feature_selection import SelectorMixin
 
 from shapquad.arrays import Ints
-from shapquad.readers.sklearn.wrappers import wrapped
+from shapquad.readers.sklearn.wrappers import THRESHOLDED, wrapped
 
 _LIBRARY_MODULES = ("sklearn.", "imblearn.pipeline")
 NUMERIC_ONE_TO_ONE = (
@@ -45,9 +45,9 @@ def plain_class(step: Any) -> str | None:
     return parent.__name__
 
 
-def unwrap(model: Any) -> Any:
-    """The model behind any search wrappers and `FrozenEstimator`s."""
-    while plain_class(model) and (inner := wrapped(model)) is not None:
+def unwrap(model: Any, kept: tuple[str, ...] = ()) -> Any:
+    """The model behind any search wrappers and `FrozenEstimator`s, up to a class that is `kept`."""
+    while plain_class(model) not in (None, *kept) and (inner := wrapped(model)) is not None:
         model = inner
     return model
 
@@ -57,10 +57,11 @@ def active_steps(pipeline: Any) -> list[tuple[str, Any]]:
     return [(name, step) for _, name, step in pipeline._iter()]
 
 
-def flatten(model: Any) -> tuple[list[tuple[str, Any]], Any]:
+def flatten(model: Any, keeps_thresholds: bool = False) -> tuple[list[tuple[str, Any]], Any]:
     """A model's named transformers, and the final estimator that they feed."""
     transformers: list[tuple[str, Any]] = []
-    while plain_class(pipeline := unwrap(model)) == "Pipeline":
+    kept = THRESHOLDED if keeps_thresholds else ()
+    while plain_class(pipeline := unwrap(model, kept)) == "Pipeline":
         steps = active_steps(pipeline)
         if not steps or steps[-1][1] is not pipeline.steps[-1][1]:
             raise ValueError(
