@@ -67,6 +67,17 @@ class OnMatrix:
 
 
 @dataclass(frozen=True, eq=False)
+class Polyline:
+    """Straight lines through the points (knots, heights), and level beyond the first and last."""
+
+    knots: Floats
+    heights: Floats
+
+    def __call__(self, parts: Floats) -> Floats:
+        return np.interp(parts, self.knots, self.heights)
+
+
+@dataclass(frozen=True, eq=False)
 class Winner:
     """`labels[c]` for the first class c with the highest score.
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -126,7 +125,11 @@ def without_noise(probabilities: Reading) -> Reading:
     """
     if probabilities.form.head is not None:
         return probabilities
-    return apply_head(probabilities, partial(np.round, decimals=_DECIMALS_OF_A_PROBABILITY))
+    return apply_head(probabilities, _rounded)
+
+
+def _rounded(probabilities: Floats) -> Floats:
+    return probabilities.round(_DECIMALS_OF_A_PROBABILITY)
 
 
 def has_classes(model: Any) -> bool:

@@ -16,7 +16,7 @@ from sklearn import calibration
 from shapquad.arrays import Floats
 from shapquad.data import Table
 from shapquad.models.form import Form
-from shapquad.models.heads import Affine, Blockwise, Chain, Shares
+from shapquad.models.heads import Affine, Blockwise, Chain, Polyline, Shares
 from shapquad.models.links import Link, NoResponse, OneVersusRest, Sigmoid, Softmax
 from shapquad.models.reading import Reading
 from shapquad.models.trees import LEAF, TreeEnsemble
@@ -103,7 +103,7 @@ class _Fold:
             scores = apply_head(without_noise(scores), _Logits(self.floor, is_softmax))
         if self.fitted.method == "isotonic":
             curves = tuple(
-                partial(np.interp, xp=c.X_thresholds_.copy(), fp=c.y_thresholds_.copy())
+                Polyline(c.X_thresholds_.astype(np.float64), c.y_thresholds_.astype(np.float64))
                 for c in calibrators
             )
             # A multiclass SVC's one-vs-one scores may outnumber the calibrators.

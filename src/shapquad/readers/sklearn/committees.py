@@ -151,7 +151,7 @@ def _read_voting(model: Any) -> Reading:
     if (labels := over_members(model, method, members)) is not None:
         positions = partial(np.searchsorted, np.array(model.classes_))
         winner = replace(winner, own_output=Chained(labels, positions))
-    is_winner = OneHot(1.0 * np.arange(n_classes)[-n_outputs:])
+    is_winner = OneHot(np.arange(n_classes, dtype=np.float64)[-n_outputs:])
     return replace(apply_head(winner, is_winner, n_outputs), outputs=outputs)
 
 

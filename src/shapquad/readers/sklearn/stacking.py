@@ -16,7 +16,7 @@ from shapquad.arrays import Floats
 from shapquad.data import Table, as_table
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.encoders import ColumnEncoder
-from shapquad.models.heads import OneHot, OnMatrix
+from shapquad.models.heads import OneHot, OnMatrix, Polyline
 from shapquad.models.links import Link, NoResponse
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
@@ -58,9 +58,9 @@ def read(model: Any) -> Reading:
         if "ovo" in shapes and reading.form.has_output_axis:
             outputs = replace(outputs, names=pair_names(model.classes_), is_one_vs_one=True)
         return replace(reading, outputs=outputs)
-    outputs, codes = winner_schema(model), np.arange(len(model.classes_))
+    outputs, codes = winner_schema(model), np.arange(len(model.classes_), dtype=np.float64)
     n_outputs = len(outputs.names or ())
-    wins = apply_head(_read_any(model, "predict"), OneHot(1.0 * codes[-n_outputs:]), n_outputs)
+    wins = apply_head(_read_any(model, "predict"), OneHot(codes[-n_outputs:]), n_outputs)
     return replace(wins, outputs=outputs)
 
 
@@ -72,7 +72,7 @@ def read_method_of_classifier(model: Any, method: str) -> Reading:
     if method != "predict":
         return reading
     labels = numeric_labels(model)  # the final estimator knows the classes by their positions
-    return apply_head(reading, partial(np.interp, xp=np.arange(len(labels)), fp=labels))
+    return apply_head(reading, Polyline(np.arange(len(labels), dtype=np.float64), labels))
 
 
 def _read_members(model: Any) -> list[Reading]:
@@ -139,7 +139,7 @@ def _on_table(call: Callable[[Any], Any], table: Table) -> Any:
 
 def _own_output(model: Any, members: list[Reading], final: Any) -> Chained | None:
     columns = over_members(model, "_transform", members, model.stack_method_)
-    return columns and Chained(Chained(columns, _as_table_of_floats), final)
+    return Chained(Chained(columns, _as_table_of_floats), final) if columns else None
 
 
 def _as_table_of_floats(columns: Any) -> Table:
