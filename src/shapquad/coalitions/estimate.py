@@ -12,16 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from shapquad import budgets
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.coalitions.design import FEWEST_DRAWS, plan
 from shapquad.coalitions.fit import ARRAYS_PER_COLUMN, MOST_FITTED_PLAYERS, Fit
 from shapquad.coalitions.hybrids import Hybrids
 from shapquad.core.features import Features, Groups
 from shapquad.core.game import background_shares
-from shapquad.core.threads import (
-    in_steps,
-    working,
-)
+from shapquad.core.threads import in_steps, working
 from shapquad.data import Table, as_table
 from shapquad.data.label_order import require_same_order
 from shapquad.errors import TooLargeError
@@ -32,7 +30,7 @@ from shapquad.results.explanation import Explanation
 
 _SHAPLEY = Shapley()
 MOST_PLAYERS = 10_000  # the exact rule's size weights take time quadratic in the players
-_NUMBERS_AT_ONCE = 2**21  # 16 MB: of hybrid rows in a batch, and of worths in a chunk of rows
+_NUMBERS_AT_ONCE = budgets.TASK_BYTES // 8  # of hybrid rows in a batch, and of worths in a chunk of rows
 _MOST_ROWS_PER_BATCH = 8192  # enough to hide a model's cost for each call
 # Profiles of the background take one unit in so many, and no more columns than fit quickly.
 _UNITS_PER_PROFILE = 8
@@ -192,6 +190,7 @@ class _Sampler:
             "standard_errors": errors.reshape(shape[:2] + outputs),
             "base_values": np.tile(weights @ empty, (n_rows, 1)).reshape((n_rows, *outputs)),
             "index": self.index,
+            "error_bound": None,
             "inexact_reason": f"estimated from up to {self.n_calls:,} evaluations for each row; "
             f"see standard_errors",
         }

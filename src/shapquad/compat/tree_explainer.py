@@ -86,7 +86,7 @@ class TreeExplainer:
             self._reading = read_model(trimmed)
         if not isinstance(self._reading.form, TreeEnsemble):
             raise UnsupportedModelError(
-                f"This {type(model).__name__} is not all trees. Use sq.Explainer, which takes it."
+                f"This {type(model).__name__} is no sum of trees. Use sq.Explainer, which takes it."
             )
         if feature_names is not None and len(feature_names) != self._reading.inputs.count:
             raise ValueError(f"feature_names must be {self._reading.inputs.count} names.")

@@ -54,9 +54,8 @@ class Features:
 
     def __init__(self, schema: InputSchema, groups: Groups | None, names: Names | None) -> None:
         self._schema = schema
-        self._layouts = RecentlyUsed[tuple[Names | None, int], ColumnLayout](
-            2
-        )  # rows and background
+        # One layout is for the rows, and one for the background.
+        self._layouts = RecentlyUsed[tuple[Names | None, int], ColumnLayout](2)
         self.input_names: Names | None = schema.names or names
         first_member = np.arange(schema.count)
         group_of_first = {}
