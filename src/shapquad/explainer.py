@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from shapquad.arrays import Floats
 from shapquad.core import gradients, interactions, values
 from shapquad.core.features import Features, Groups
-from shapquad.core.prepared import PreparedModel
+from shapquad.core.prepared import BentScaleMaker, PreparedModel
 from shapquad.core.run import Run
 from shapquad.core.scales import Scale
 from shapquad.core.threads import thread_count, working
@@ -126,7 +126,7 @@ class Explainer:
                 names = table.names
         features = Features(reading.inputs, groups, names)
         given = table, background_weights, output, tolerance, device, check_additivity
-        make_scale = partial(self._bent_scale, relative_error=float(relative_error))
+        make_scale: BentScaleMaker = partial(self._bent_scale, relative_error=float(relative_error))
         with working(n_jobs):
             self._model = PreparedModel(reading, features, *given, make_scale)
         self.is_additive = not self._model.is_bent

@@ -160,7 +160,7 @@ def test_refusals():
         sq.audit(chain(100_000, 2), [0, 0])
     with pytest.raises(ValueError, match="one row"):
         sq.audit(WORKED, np.ones((2, 3)))
-    with pytest.raises(sq.UnsupportedModelError, match="no sum of trees"):
+    with pytest.raises(sq.UnsupportedModelError, match="not all trees"):
         sq.audit(SVR().fit([[0], [1]], [0, 1]), [0])
     with pytest.raises((ValueError, IndexError), match="tree"):
         sq.audit(WORKED, [1, 1, 1], trees=[3])

@@ -1,4 +1,4 @@
-"""Wrappers whose members are no sum of trees. tests/test_matrix.py feeds them every kind of input."""
+"""Wrappers whose members are not all trees. tests/test_matrix.py feeds them every kind of input."""
 
 import pickle
 from itertools import combinations

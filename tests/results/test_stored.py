@@ -66,6 +66,8 @@ def assert_same(stored, fresh):
             np.testing.assert_allclose(theirs, ours, atol=1e-12)
         elif field.name == "leaves":
             assert [vars(leaf) for leaf in theirs] == [vars(leaf) for leaf in ours]
+        elif field.name == "error_bound" and ours is None:  # the release had 0 for sampled values
+            assert theirs == 0
         elif field.name != "class_total":  # which the scale stands in for
             assert theirs == ours, field.name
 

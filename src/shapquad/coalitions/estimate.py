@@ -30,7 +30,7 @@ from shapquad.results.explanation import Explanation
 
 _SHAPLEY = Shapley()
 MOST_PLAYERS = 10_000  # the exact rule's size weights take time quadratic in the players
-_NUMBERS_AT_ONCE = budgets.TASK_BYTES // 8  # of hybrid rows in a batch, and of worths in a chunk of rows
+_NUMBERS_AT_ONCE = budgets.TASK_BYTES // 8  # of hybrid rows in a batch, or worths in a chunk
 _MOST_ROWS_PER_BATCH = 8192  # enough to hide a model's cost for each call
 # Profiles of the background take one unit in so many, and no more columns than fit quickly.
 _UNITS_PER_PROFILE = 8

@@ -119,9 +119,9 @@ def series_values(
     time = _NANOSECONDS_PER_FACTOR * len(series.coefficients) * (n_players + len(subsets) / 4)
     size = max(1, int(budgets.STEP_NANOSECONDS / time))
     for first in in_steps(range(0, n_blocks, size)):
-        blocks = first, min(first + size, n_blocks)
-        given = effects, others, padded[0], padded[1], subsets, n_subsets, ranks
-        _add_values(series, *blocks, *given, scratch, out)
+        end, scores, weights = min(first + size, n_blocks), padded[0], padded[1]
+        given = effects, others, scores, weights, subsets, n_subsets, ranks, scratch, out
+        _add_values(series, first, end, *given)
     return out
 
 
