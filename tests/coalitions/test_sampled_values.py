@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_wine
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
@@ -127,3 +127,17 @@ def test_exact_values_of_many_players_are_refused_with_their_cost():
     model = boosted(X, X.sum(axis=1) > 0)
     with pytest.raises(TooLargeError, match=r"2\^\d+ coalitions.*hours.*relative_error=0.01"):
         sq.explain(model, X[:3], X[-100:], output="response", relative_error=0)
+
+
+def test_a_vote_that_rarely_changes_is_not_taken_for_constant(always_sample):
+    """The first round mostly meets no positive vote, and so has twins that all agree."""
+    X = np.random.default_rng(0).normal(size=(2000, 7))
+    vote = VotingClassifier([("only", LogisticRegression())]).fit(X, X.sum(axis=1) > 7.5)
+    negatives = X[~vote.predict(X)]
+    rows = negatives[abs(negatives).max(axis=1) < 1.2][:6]
+    exact = sq.explain(vote, rows, negatives, relative_error=0)
+    sampled = sq.explain(vote, rows, negatives, relative_error=0.05)
+    can_change = exact.values.any(axis=1)
+    assert 0 < can_change.sum() < len(rows)
+    assert (sampled.standard_errors.any(axis=1) == can_change).all()
+    assert abs(sampled.values - exact.values).max() < 0.2 * abs(exact.values).max()

@@ -34,6 +34,10 @@ _EVEN_SHARE = 0.3  # of the mean spread is added to each segment's, which is onl
 _LARGEST_ROUND = 256  # times the first
 # A row that has taken a minute, in nanoseconds, keeps the standard errors that it has reached.
 _LONGEST_ROW = 6e10
+# A step, such as a vote, can be flat in nearly every draw. Draws that all agree then say nothing of
+# the error, so the row goes on for so many nanoseconds to find the rare ones that cross the step.
+_LONGEST_SEARCH = 1e8
+_ROUNDING = 1e-9  # a relative error below this means that all twin draws agreed
 _COST_OF_CONTROL = 0.1  # as a share of sampling
 
 
@@ -102,9 +106,13 @@ class Sampler:
             visit(size)
             pool.size += size
             ratio = pool.relative_error / self._relative_error
-            if not ratio > 1 or pool.size * round_time > _LONGEST_ROW:
+            n_needed = 0
+            if ratio > 1:  # variance ~ 1 / size
+                n_needed = math.ceil(pool.size * (min(ratio, 1e100) ** 2 - 1))
+            elif pool.relative_error < _ROUNDING and not slopes.any():
+                n_needed = math.ceil(_LONGEST_SEARCH / round_time) - pool.size
+            if n_needed <= 0 or pool.size * round_time > _LONGEST_ROW:
                 return pool.values, pool.standard_errors, pool.relative_error
-            n_needed = math.ceil(pool.size * (min(ratio, 1e100) ** 2 - 1))  # variance ~ 1 / size
             size = min(n_needed, 4 * pool.size, _LARGEST_ROUND)
         values = [each[0] for each in request.arrange(enumerate_rows(request))]
         return values, [np.zeros_like(each) for each in values], None
