@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from shapquad.arrays import Floats
 from shapquad.core import gradients, interactions, values
 from shapquad.core.features import Features, Groups
-from shapquad.core.prepared import BentScaleMaker, PreparedModel
+from shapquad.core.prepared import PreparedModel
 from shapquad.core.run import Run
 from shapquad.core.scales import Scale
 from shapquad.core.threads import thread_count, working
@@ -96,9 +96,9 @@ class Explainer:
             raise ValueError(f'device must be "cpu" or "cuda", not {device!r}.')
         if device == "cuda":
             require_cuda()
-        if tolerance is not None and not (isinstance(tolerance, Real) and tolerance >= 0):
+        if tolerance is not None and not _is_from_zero_up(tolerance):
             raise ValueError(f"tolerance must be None or a number from 0 up, not {tolerance!r}.")
-        if not (isinstance(relative_error, Real) and 0 <= relative_error < math.inf):
+        if not _is_from_zero_up(relative_error) or math.isinf(relative_error):
             raise ValueError(f"relative_error must be a number from 0 up, not {relative_error!r}.")
         if columns not in ("input", "transformed"):
             raise ValueError(f'columns must be "input" or "transformed", not {columns!r}.')
@@ -126,7 +126,7 @@ class Explainer:
                 names = table.names
         features = Features(reading.inputs, groups, names)
         given = table, background_weights, output, tolerance, device, check_additivity
-        make_scale: BentScaleMaker = partial(self._bent_scale, relative_error=float(relative_error))
+        make_scale = partial(self._bent_scale, relative_error=float(relative_error))
         with working(n_jobs):
             self._model = PreparedModel(reading, features, *given, make_scale)
         self.is_additive = not self._model.is_bent
@@ -290,6 +290,10 @@ def explain(
         if model.inputs.names is None and table.n_columns == model.inputs.count:
             options.setdefault("feature_names", table.names)  # which the groups may refer to
     return Explainer(model, background, **options)(X, index, y=y, offset=offset, sparse=sparse)
+
+
+def _is_from_zero_up(number: object) -> bool:
+    return isinstance(number, Real) and float(number) >= 0
 
 
 def _no_rows(n_columns: int) -> Table:

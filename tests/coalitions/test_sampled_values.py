@@ -141,3 +141,12 @@ def test_a_vote_that_rarely_changes_is_not_taken_for_constant(always_sample):
     assert 0 < can_change.sum() < len(rows)
     assert (sampled.standard_errors.any(axis=1) == can_change).all()
     assert abs(sampled.values - exact.values).max() < 0.2 * abs(exact.values).max()
+
+
+def test_intervals_cover_for_rare_events_against_a_large_background(always_sample):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 8))
+    score = X[:, 0] * X[:, 1] + X[:, 2:].sum(axis=1) / 2 + rng.normal(size=len(X))
+    given = boosted(X, score > np.quantile(score, 0.988)), X[:120], X[-3000:]
+    exact = sq.explain(*given, output="response", relative_error=0)
+    assert_honest(sq.explain(*given, output="response"), exact)

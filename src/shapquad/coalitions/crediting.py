@@ -41,7 +41,7 @@ class Movers(NamedTuple):
     @classmethod
     def of(cls, matters: Bools, read: Ints) -> Movers:
         counts, slots = np.empty(len(matters), np.int64), np.empty(matters.shape, np.int32)
-        width = max(LANE_BITS, np.count_nonzero(matters.any(axis=0)))
+        width = max(LANE_BITS, int(matters.any(axis=0).sum()))
         members = np.zeros((len(matters), width + 1), np.int64)
         positions = np.searchsorted(read, np.arange(matters.shape[1]))
         _number_slots(matters, positions, counts, slots, members)
@@ -88,7 +88,7 @@ def log_weights(index: Index, order: int, n_players: int) -> Floats:
 
 def signs(order: int) -> Floats:
     """(order + 1, 1): (-1)^(r - i) for each i."""
-    return (-1.0) ** np.arange(order, -1, -1)[:, None]
+    return np.where(np.arange(order, -1, -1)[:, None] % 2, -1.0, 1.0)
 
 
 def add_credit(

@@ -6,6 +6,10 @@ import numpy as np
 
 from shapquad.arrays import Floats
 
+# A variance that rests on few draws, as with rare events, is itself uncertain and mostly too small.
+# As in Student's t, it is raised by this over the effective number of draws (Satterthwaite).
+_WIDENING = 1.5
+
 
 class Pool:
     """The mean of independent rounds, each weighted by its size, and the variance of that mean.
@@ -18,7 +22,8 @@ class Pool:
         """`known` is the part of the values that is not sampled."""
         self._known, self.size = known, 0
         self._totals = [np.zeros_like(each) for each in known]
-        self._variances = [np.zeros_like(each) for each in known]
+        # The sums of the strata's variances, and of their squares.
+        self._variances = [np.zeros((2, *each.shape)) for each in known]
 
     def add_twins(self, estimates: list[Floats], shares: Floats, size: int) -> Floats:
         """Add some strata to a round of this size. Each has a share, and two estimates in a row.
@@ -30,7 +35,8 @@ class Pool:
             first, second, weights = both[0::2], both[1::2], shares * size / 2
             squares = (first - second) ** 2
             total += np.einsum("t,tso->so", weights, first + second)
-            variance += np.einsum("t,tso->so", weights**2, squares)
+            own = weights[:, None, None] ** 2 * squares
+            variance += own.sum(axis=0), np.einsum("tso,tso->so", own, own)
         return squares.sum(axis=(1, 2))
 
     @property
@@ -40,7 +46,10 @@ class Pool:
 
     @property
     def standard_errors(self) -> list[Floats]:
-        return [np.sqrt(variance) / self.size for variance in self._variances]
+        return [
+            np.sqrt(total + _WIDENING * squares / np.where(total > 0, total, 1.0)) / self.size
+            for total, squares in self._variances
+        ]
 
     @property
     def relative_error(self) -> float:

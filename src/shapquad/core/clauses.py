@@ -72,19 +72,19 @@ def _fill_blocks(
             slots[pair],
             present[block],
         )
-        total, output = splat(0.0, LANES), np.uint32(0)
+        total, current = splat(0.0, LANES), np.uint32(0)
         for number in range(len(own)):
             clause = own[number]
-            if clause.output != output:  # the total stays in registers while the output is the same
-                store(out, (output * n_blocks + block) * LANES, total)
-                output = clause.output
-                total = load(out, (output * n_blocks + block) * LANES, LANES)
+            if clause.output != current:  # the total stays in registers for a run of one output
+                store(out, (current * n_blocks + block) * LANES, total)
+                current = clause.output
+                total = load(out, (current * n_blocks + block) * LANES, LANES)
             here = reached[clause.branch]
             with_player = here & lanes_of_slot[np.uint32(slot_of[clause.player])]
             reached[np.uint64(2 * number + 1)] = with_player
             reached[np.uint64(2 * number + 2)] = here ^ with_player
             total = select(with_player, total + clause.value, total)
-        store(out, (output * n_blocks + block) * LANES, total)
+        store(out, (current * n_blocks + block) * LANES, total)
 
 
 @compiled
