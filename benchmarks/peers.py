@@ -71,6 +71,16 @@ def shap_exact(model, threads, background):
     return lambda X: explainer(X, silent=True).values
 
 
+def shap_exact_margin(pipeline, threads, background):
+    import shap
+
+    def margin(rows):
+        return pipeline.predict(rows, output_margin=True)
+
+    explainer = shap.ExactExplainer(margin, background)
+    return lambda X: explainer(X, silent=True).values
+
+
 def shap_kernel(model, threads, background):
     import shap
 

@@ -60,6 +60,12 @@ def logistic_probabilities():
     return Work(w.logistic_regression(), X[:1000], [peer], X[-100:], output="response")
 
 
+def engineered():
+    model, X = w.engineered_classifier()
+    peer = Peer("shap's Exact", partial(peers.shap_exact_margin, background=X[-100:]), 10)
+    return Work(model, X[:1000], [peer], X[-100:])
+
+
 # Each row's description, and a function that makes its work.
 ROWS = {
     1: (
@@ -132,6 +138,7 @@ ROWS = {
     20: ("Sampled probabilities of the same on 36 columns", lambda: sampled_probabilities(100)),
     21: ("Row 20 with 10,000 background rows", lambda: sampled_probabilities(10_000)),
     22: ("Exact probabilities of logistic regression; 1,000 rows", logistic_probabilities),
+    24: ("Model 19 behind five ratios and a target encoder, raw scale", engineered),
 }
 
 

@@ -101,6 +101,27 @@ def xgboost_classifier(n_columns=36):
     return XGBClassifier(n_estimators=200, max_depth=5).fit(hie()[0][:, :n_columns], spends_most())
 
 
+def with_ratios(frame):
+    first, second = frame.columns[1:6], frame.columns[6:11]
+    pairs = enumerate(zip(first, second, strict=True))
+    return frame.assign(**{f"ratio{i}": frame[a] / (2 + abs(frame[b])) for i, (a, b) in pairs})
+
+
+@cache
+def engineered_classifier():
+    """The 13-column classifier behind five ratios and a target encoder, and its raw rows."""
+    import pandas as pd
+    from sklearn.compose import make_column_transformer
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer, TargetEncoder
+    from xgboost import XGBClassifier
+
+    X = pd.DataFrame(hie()[0][:, :13]).add_prefix("column")
+    encode = make_column_transformer((TargetEncoder(), ["column0"]), remainder="passthrough")
+    booster = XGBClassifier(n_estimators=200, max_depth=5)
+    return make_pipeline(FunctionTransformer(with_ratios), encode, booster).fit(X, spends_most()), X
+
+
 @cache
 def logistic_regression():
     from sklearn.linear_model import LogisticRegression

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
 from shapquad.core import gradients, interactions, values
+from shapquad.core.dependencies import Declared
 from shapquad.core.features import Features, Groups
 from shapquad.core.prepared import PreparedModel
 from shapquad.core.run import Run
@@ -28,6 +29,7 @@ from shapquad.memory import refusing_if_short
 from shapquad.models.reading import Reading
 from shapquad.readers import read_model
 from shapquad.readers.containers import read_rows
+from shapquad.readers.examples import example_rows
 from shapquad.results.explanation import Explanation
 from shapquad.results.gradients import CreditCurve, Gradient, Ranking
 from shapquad.results.interactions import Interactions
@@ -50,6 +52,8 @@ class Explainer:
         columns: "input" explains a pipeline in the caller's columns, "transformed" in those that
             reach its last step.
         feature_names: Names for the columns of a model that has none, in the model's order.
+        dependencies: Maps the name of a column that the pipeline's own steps make to the columns
+            that it is made from. Those that are left out are found by trying.
         missing: The number that marked a missing value when an XGBoost `Booster` or model file was
             trained. XGBoost's scikit-learn wrappers know their own.
         relative_error: Where a scale that is not additive has to be sampled, the largest standard
@@ -83,6 +87,7 @@ class Explainer:
         background_weights: ArrayLike | None = None,
         columns: str = "input",
         feature_names: Sequence[Hashable] | None = None,
+        dependencies: Declared | None = None,
         missing: float = math.nan,
         relative_error: float = 0.01,
         tolerance: float | None = None,
@@ -112,7 +117,13 @@ class Explainer:
 
             self._transform, model, transformed_names = split(model)
             names = names or transformed_names
-        reading = read_model(model, missing=missing)
+        sample = (
+            background
+            if self._transform is None or background is None
+            else self._transform(background)
+        )
+        with example_rows(sample, names, may_call=background is not None):
+            reading = read_model(model, missing=missing)
         if names is not None and not len(names) == len(set(names)) == reading.inputs.count:
             raise ValueError(f"feature_names must be {reading.inputs.count} distinct names.")
         if given_names is not None and reading.inputs.names is not None:
@@ -128,9 +139,11 @@ class Explainer:
         given = table, background_weights, output, tolerance, device, check_additivity
         make_scale = partial(self._bent_scale, relative_error=float(relative_error))
         with working(n_jobs):
-            self._model = PreparedModel(reading, features, *given, make_scale)
+            self._model = PreparedModel(reading, features, *given, dependencies, make_scale)
         self.is_additive = not self._model.is_bent
-        self.may_sample = self._model.is_bent and relative_error > 0
+        # Rows may show that a derived column has too many players for a formula.
+        may_call = table is not None and bool(features.derived)
+        self.may_sample = (self._model.is_bent or may_call) and relative_error > 0
         self._feature_names = features.layout(_no_rows(reading.inputs.count)).feature_names
 
     @property
@@ -188,7 +201,9 @@ class Explainer:
         if table.n_rows == table.n_columns == 0:  # as an empty list is
             table = _no_rows(self._model.reading.inputs.count)
         labels = row_labels(X, table)
-        return Run.checked(self._model, table, labels, index, offset, y, self.n_jobs, self.progress)
+        run = Run.checked(self._model, table, labels, index, offset, y, self.n_jobs, self.progress)
+        self._model = run.model  # which knows the dependencies that these rows showed
+        return run
 
     @refusing_if_short
     def __call__(
@@ -283,13 +298,15 @@ def explain(
     **options: Any,
 ) -> Explanation:
     """Build an `Explainer` with these options, and explain `X` with it."""
-    has_groups = options.get("groups") is not None
-    if has_groups and options.get("columns", "input") == "input" and not is_on_device(X):
-        model = read_model(model)
-        table = read_rows(X, model)[0]
-        if model.inputs.names is None and table.n_columns == model.inputs.count:
-            options.setdefault("feature_names", table.names)  # which the groups may refer to
-    return Explainer(model, background, **options)(X, index, y=y, offset=offset, sparse=sparse)
+    with example_rows(X if background is None else background, None, background is not None):
+        has_groups = options.get("groups") is not None
+        if has_groups and options.get("columns", "input") == "input" and not is_on_device(X):
+            model = read_model(model)
+            table = read_rows(X, model)[0]
+            if model.inputs.names is None and table.n_columns == model.inputs.count:
+                options.setdefault("feature_names", table.names)  # which the groups may refer to
+        explainer = Explainer(model, background, **options)
+    return explainer(X, index, y=y, offset=offset, sparse=sparse)
 
 
 def _is_from_zero_up(number: object) -> bool:

@@ -11,10 +11,9 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.core import registry
 from shapquad.core.game import Background, Game, GameSpec, Solver
-from shapquad.core.pair_games import PairCosts, PairGames, SummedPairGames
+from shapquad.core.pair_games import PairCosts, PairGames, RowPairs, SummedPairGames, select_columns
 from shapquad.core.subsets import distinct_subsets, find_subsets
 from shapquad.core.threads import in_steps
-from shapquad.data import is_sparse
 from shapquad.indices import Index
 from shapquad.models.sums import FormSum, SumPart
 
@@ -43,8 +42,7 @@ def build_game(form: FormSum, spec: GameSpec) -> Game:
 
 def rows_of(part: SumPart, rows: Matrix) -> Matrix:
     """The columns of `rows` that the part reads."""
-    own = rows[:, part.columns]
-    return own.toarray() if is_sparse(own) and not part.form.reads_sparse else own
+    return select_columns(rows, part.columns, part.form.reads_sparse)
 
 
 def error_gain(parts: Sequence[SumPart], errors: Sequence[float]) -> float:
@@ -74,6 +72,7 @@ class SumGame(Game):
         lengths = [game.longest_product for game in games]
         self.longest_product = None if None in lengths else max(length or 0 for length in lengths)
         self.pair_costs = PairCosts.total([game.pair_costs for game in games])
+        self.has_clauses = all(game.has_clauses for game in games)
         self.may_cancel = any(game.may_cancel for game in games)
 
     def predict(self, rows: Matrix) -> Floats:
@@ -99,10 +98,13 @@ class SumGame(Game):
             _add(gradient, own_gradient, part)
         return value, gradient
 
-    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
+    def pair_games(self, pairs: RowPairs) -> PairGames:
         return SummedPairGames(
             [
-                (game.pair_games(rows_of(part, rows), rows_of(part, others)), part.weights)
+                (
+                    game.pair_games(pairs.of_columns(part.columns, part.form.reads_sparse)),
+                    part.weights,
+                )
                 for part, game in self._games
             ]
         )

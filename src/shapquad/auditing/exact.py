@@ -63,6 +63,11 @@ def audit(
     _require_small(form, chosen)
 
     features = Features(reading.inputs, groups, table.names)
+    for derivation in features.derived.values():
+        raise UnsupportedModelError(
+            f"Cannot audit this model: its column {derivation.name!r} may be made from several "
+            f"features. Put those in one group, with groups=."
+        )
     layout = features.layout(table)
     inputs = layout.inputs(table)
     encoded = reading.inputs.encode(inputs)

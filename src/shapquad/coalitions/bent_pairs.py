@@ -11,7 +11,7 @@ from shapquad import budgets
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.coalitions.crediting import Movers
 from shapquad.core.bending import BentScale
-from shapquad.core.pair_games import LANES, PairGames
+from shapquad.core.pair_games import LANES, PairGames, RowPairs
 from shapquad.core.scales import Arrange
 from shapquad.indices import Index
 from shapquad.lazy import cached_property
@@ -63,7 +63,7 @@ class Request:
 
     def pairs(self, others: Ints) -> BentPairs:
         """The games of all rows against the background's rows at these positions."""
-        games = self.scale.game.pair_games(self.rows, self.scale.background.rows[others])
+        games = self.scale.game.pair_games(RowPairs(self.rows, self.scale.background.rows[others]))
         starts = np.tile(self.scale.starts[others], (len(self.ends), 1))
         rows = np.repeat(np.arange(len(self.ends)), len(others))
         return BentPairs(self, games, Movers.of(games.matters, self.read), starts, rows)

@@ -16,11 +16,12 @@ from shapquad import budgets
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.coalitions.design import FEWEST_DRAWS, plan
 from shapquad.coalitions.fit import ARRAYS_PER_COLUMN, MOST_FITTED_PLAYERS, Fit
-from shapquad.coalitions.hybrids import Hybrids
+from shapquad.coalitions.profiles import profiles_of
 from shapquad.core.features import Features, Groups
 from shapquad.core.game import background_shares
 from shapquad.core.threads import in_steps, working
 from shapquad.data import Table, as_table
+from shapquad.data.hybrids import Hybrids
 from shapquad.data.label_order import require_same_order
 from shapquad.errors import TooLargeError
 from shapquad.indices import Index, Shapley, require_index
@@ -191,6 +192,8 @@ class _Sampler:
             "base_values": np.tile(weights @ empty, (n_rows, 1)).reshape((n_rows, *outputs)),
             "index": self.index,
             "error_bound": None,
+            "method": "sampling",
+            "calls_model": True,
             "inexact_reason": f"estimated from up to {self.n_calls:,} evaluations for each row; "
             f"see standard_errors",
         }
@@ -217,7 +220,7 @@ class _Sampler:
         n_calls = min(self.n_calls, 2**d * len(weights))
         n_profiles = min(_MOST_PROFILES, n_calls // (2 * _UNITS_PER_PROFILE))
         is_fitted = d <= MOST_FITTED_PLAYERS
-        profiles = hybrids.profiles(players, weights, n_profiles * is_fitted)
+        profiles = profiles_of(hybrids, players, weights, n_profiles * is_fitted)
         n_arrays = ARRAYS_PER_COLUMN * (d + len(profiles.players)) if is_fitted else 3 * d
         require_memory(
             4 * n_calls * (n_arrays + 16 * n_outputs),  # a unit is two calls, of 8 bytes

@@ -9,13 +9,14 @@ from __future__ import annotations
 import hashlib
 import math
 from functools import partial
+from numbers import Real
 
 import numpy as np
 
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints, Matrix, in_batches
 from shapquad.coalitions.bent_pairs import NANOSECONDS_TO_BEND, BentPairs, Request
-from shapquad.coalitions.controls import Control, ControlByGroup, ControlByRow
+from shapquad.coalitions.controls import Control, ControlByGroup, ControlByRow, NoControl
 from shapquad.coalitions.enumerating import enumerate_rows, time_to_enumerate
 from shapquad.coalitions.sampling import sample_residuals
 from shapquad.coalitions.stopping import Pool
@@ -24,7 +25,9 @@ from shapquad.core.bending import BentScale
 from shapquad.core.pair_games import LANES
 from shapquad.core.scales import Solution
 from shapquad.core.threads import finish_step, in_steps, run_tasks
+from shapquad.data.cells import is_missing
 from shapquad.data.convert import as_dense
+from shapquad.models.mixed import InputRows
 
 # A round has at least so many strata, whose twin draws give a standard error its precision.
 _FEWEST_STRATA = 96
@@ -48,7 +51,9 @@ class Sampler:
         self._relative_error, weights = relative_error, scale.background.weights
         self._visits_all = len(weights) <= MOST_ROWS_TO_VISIT
         self._control: Control
-        if self._visits_all and scale.game.weighs_pairs:
+        if scale.game.calls_model:
+            self._control = NoControl(scale)
+        elif self._visits_all and scale.game.weighs_pairs:
             self._control = ControlByRow(scale)
         else:
             self._control = ControlByGroup(scale, scale.starts @ main_direction(scale.starts))
@@ -78,7 +83,9 @@ class Sampler:
             for part in (0, 1)
         )
         sampled = [error for _, _, error in found if error is not None]
-        return Solution(values, None, errors, max(sampled)) if sampled else Solution(values, 0.0)
+        if not sampled:
+            return Solution(values, 0.0, method="enumeration")
+        return Solution(values, None, errors, max(sampled), "sampling")
 
     def _solve_row(
         self, request: Request, slopes: Floats, known: list[Floats]
@@ -181,6 +188,13 @@ def _batches_of_strata(request: Request, n_strata: int, n_blocks: int) -> list[I
 
 def _generator_of(row: Matrix) -> np.random.Generator:
     """Seeded by the row's own numbers, so that the errors of different rows are independent."""
+    if isinstance(row, InputRows):  # the user's code may round differently in another batch
+        cells = [row.table.column(column).tolist()[0] for column in range(row.table.n_columns)]
+        words = [
+            float(c) + 0.0 if isinstance(c, Real) and c == c else str(c) * (not is_missing(c))
+            for c in cells
+        ]
+        return np.random.default_rng(int.from_bytes(hashlib.sha256(repr(words).encode()).digest()))
     numbers = as_dense(row).astype(np.float64) + 0.0  # which turns -0 into 0
     numbers[np.isnan(numbers)] = np.nan  # of which there are many bit patterns
     return np.random.default_rng(int.from_bytes(hashlib.sha256(numbers.tobytes()).digest()))

@@ -93,7 +93,7 @@ class CoalitionScale(BentScale):
 
     def _by_coalitions(self, request: Request) -> Solution:
         if self._relative_error == 0 or time_to_enumerate(request) <= _ALWAYS_EXACT:
-            return Solution(request.arrange(enumerate_rows(request)), 0.0)
+            return Solution(request.arrange(enumerate_rows(request)), 0.0, method="enumeration")
         return self._sampler.solve(request)
 
 
@@ -108,6 +108,9 @@ def _joined(parts: list[tuple[Ints, Solution]]) -> Solution:
 
     values = join([each.values for each in solutions])
     if all(each.standard_errors is None for each in solutions):
-        return Solution(values, max(each.error_bound or 0.0 for each in solutions))
+        bound = max(each.error_bound or 0.0 for each in solutions)
+        return Solution(values, bound, method="enumeration")
     errors = join([s.standard_errors or [*map(np.zeros_like, s.values)] for s in solutions])
-    return Solution(values, None, errors, max(each.relative_error for each in solutions))
+    return Solution(
+        values, None, errors, max(each.relative_error for each in solutions), "sampling"
+    )

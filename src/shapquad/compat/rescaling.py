@@ -51,7 +51,7 @@ class RescaledScale(BentScale):
             values = self._pair_by_pair(chunk, ends, solver)
         else:
             values = self._term_by_term(chunk, coefficients, index)
-        return Solution(arrange([values]), 0.0)
+        return Solution(arrange([values]), None, method="rescaling")
 
     def _slopes(
         self, starts: Floats, ends: Floats, chunk: Chunk, rows: slice, output: int = 0

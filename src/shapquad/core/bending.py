@@ -17,20 +17,27 @@ from shapquad.core.scales import Scale
 from shapquad.core.threads import finish_step
 from shapquad.lazy import cached_property
 from shapquad.models.form import Form, Head
+from shapquad.models.links import Link
 
 
 @dataclass(frozen=True, eq=False)
 class Bend:
-    """response(head(outputs) + offset, y), where the head or the response may be missing."""
+    """response(head(outputs) + offset, y), where the head or the response may be missing.
+
+    Under an `offset_link`, the outputs are a response already, which the offset multiplies.
+    """
 
     head: Head | None
     response: Response | None
     n_outputs: int
+    offset_link: Link | None = None
 
     def __call__(self, outputs: Floats, offset: Floats | None, y: Floats | None) -> Floats:
         """(n, m, n_outputs) from (n, m, k), with an offset and a target for each of the n."""
         raw = outputs if self.head is None else self.head(outputs)
-        raw = raw if offset is None else raw + offset[:, None]
+        if offset is not None:
+            link = self.offset_link
+            raw = raw + offset[:, None] if link is None else raw * link(offset)[:, None]
         return raw if self.response is None else self.response(raw, y)
 
 

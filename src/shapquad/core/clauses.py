@@ -7,6 +7,7 @@ holds all coalitions. A clause hangs on an earlier branch, and adds its value on
 
 from __future__ import annotations
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,6 +15,8 @@ from numpy.typing import NDArray
 
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.core.pair_games import LANE_BITS, LANE_MASKS, LANES, Blocks, Cube, PairGames
+from shapquad.core.subsets import subset_ranks, subsets_by_last_member
+from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import compiled
 from shapquad.jit.vectors import count_set_bits, load, select, splat, store
@@ -48,6 +51,69 @@ class ClausePairGames(PairGames):
         branches = np.empty((self._n_branches, 3), np.int64)
         _fill_cubes(self._clauses, self._starts, *cube, LANE_MASKS, branches, out)
         return out
+
+    def values(self, index: Index, order: int, read: Ints) -> Floats:
+        out = np.zeros((self._n_outputs, len(self.matters), math.comb(len(read), order)))
+        longest = _longest_path(self._clauses, self._starts, np.zeros(self._n_branches, np.int64))
+        moments = np.exp(index.log_moments(*np.indices((longest + 1, longest + 1))))
+        places = np.searchsorted(read, np.arange(self.matters.shape[1]))
+        subsets, n_subsets = subsets_by_last_member(longest, order)
+        given = moments, places, subsets, n_subsets, subset_ranks(len(read), order)
+        _add_values(self._clauses, self._starts, *given, np.empty(longest, np.int64), out)
+        return out
+
+
+@compiled
+def _longest_path(clauses: Clauses, starts: Ints, lengths: Ints) -> int:
+    """The most players that a clause asks about. `lengths` is scratch, and 0 for branch 0."""
+    longest = 0
+    for pair in range(len(starts) - 1):
+        for number in range(starts[pair + 1] - starts[pair]):
+            length = lengths[clauses[starts[pair] + number].branch] + 1
+            lengths[2 * number + 1], lengths[2 * number + 2] = length, length
+            longest = max(longest, length)
+    return longest
+
+
+@compiled
+def _add_values(
+    clauses: Clauses,
+    starts: Ints,
+    moments: Floats,
+    places: Ints,
+    subsets: Ints,
+    n_subsets: Ints,
+    ranks: Ints,
+    path: Ints,
+    out: Floats,
+) -> None:
+    """A clause that needs a players in and b out gives a subset with i and j of those
+
+        value * (-1)^j * moments[a - i, b - j]
+
+    `path` is scratch for those players, each as twice its place, plus 1 if it must be present.
+    """
+    order = subsets.shape[1]
+    for pair in range(len(starts) - 1):
+        own = clauses[starts[pair] : starts[pair + 1]]
+        for number in range(len(own)):
+            branch, length, n_in = 2 * number + 1, 0, 0
+            while branch:
+                above = own[np.uint64((branch - 1) >> 1)]
+                entry, at = 2 * places[above.player] + (branch & 1), length
+                while order > 1 and at > 0 and path[at - 1] > entry:  # ranks need them sorted
+                    path[at], at = path[at - 1], at - 1
+                path[at], n_in = entry, n_in + (branch & 1)
+                branch, length = np.int64(above.branch), length + 1
+            value, totals = own[number].value, out[own[number].output, pair]
+            for subset in range(n_subsets[length]):
+                rank, i = 0, 0
+                for member in range(order):
+                    entry = path[np.uint64(subsets[subset, member])]
+                    rank, i = rank + ranks[member, np.uint64(entry >> 1)], i + (entry & 1)
+                j = order - i
+                moment = moments[np.uint64(n_in - i), np.uint64(length - n_in - j)]
+                totals[np.uint64(rank)] += value * (1 - 2 * (j & 1)) * moment
 
 
 @compiled

@@ -27,8 +27,8 @@ from shapquad.data.columns import (
     require_same_positions,
 )
 from shapquad.errors import listing
-from shapquad.lazy import RecentlyUsed
-from shapquad.models.schemas import InputSchema
+from shapquad.lazy import RecentlyUsed, cached_property
+from shapquad.models.schemas import Derivation, InputSchema
 
 Names = tuple[Hashable, ...]
 Groups = Mapping[Any, Any]
@@ -49,7 +49,9 @@ class Features:
         group_names: The name of each feature that is a group.
         combinations: For each player after the features, those features that share its value.
             A feature is listed once for each of its inputs in the combination.
-        of_column: The player of each of the form's columns.
+        of_column: The player of each of the form's columns. For a `derived` one, that is only a
+            stand-in until its dependencies are known.
+        derived: For each column that may be made from several features, its derivation.
     """
 
     def __init__(self, schema: InputSchema, groups: Groups | None, names: Names | None) -> None:
@@ -69,13 +71,18 @@ class Features:
         further = []
         for inputs in schema.combinations:
             features = self.of_input[list(inputs)].tolist()
-            if len(set(features)) == 1:
+            if len(set(features)) == 1 or isinstance(inputs, Derivation):
                 further.append(features[0])
             else:
                 further.append(self.count + len(self.combinations))
                 self.combinations.append(features)
         self.n_players = self.count + len(self.combinations)
         self.of_column = np.concatenate([self.of_input, np.array(further, int)])[schema.sources]
+        self.derived: dict[int, Derivation] = {}
+        for column in np.flatnonzero(schema.sources >= schema.count).tolist():
+            inputs = schema.combinations[schema.sources[column] - schema.count]
+            if isinstance(inputs, Derivation) and np.ptp(self.of_input[list(inputs)]):
+                self.derived[column] = inputs
 
     def _resolve(self, groups: Groups | None) -> dict[Hashable, list[int]]:
         """Each group's inputs. A member is a name or, where no name looks like one, a position."""
@@ -83,23 +90,12 @@ class Features:
             return {}
         if not isinstance(groups, Mapping):
             raise TypeError("groups must map each group's name to its columns, as a dict does.")
-        matcher = ColumnMatcher(self.input_names or (), self._schema.spell_name)
-        takes_positions = not _mistakable_for_positions(self.input_names or ())
         group_of: dict[int, Hashable] = {}
         resolved: dict[Hashable, list[int]] = {}
         for name, members in groups.items():
             is_single = isinstance(members, str) or not isinstance(members, Iterable)
             for member in [members] if is_single else members:
-                is_position = isinstance(member, Integral) and not isinstance(member, bool)
-                position = int(member) if takes_positions and is_position else -1
-                if found := matcher.matches(member):
-                    position = found[-1]
-                if not 0 <= position < self._schema.count:
-                    known = listing(self.input_names or [f"0 to {self._schema.count - 1}"])
-                    raise ValueError(
-                        f"The group {name!r} names {member!r}, which is not among the model's "
-                        f"columns ({known})."
-                    )
+                position = self._input_named(member, f"The group {name!r}")
                 if group_of.setdefault(position, name) != name:
                     raise ValueError(
                         f"The column {member!r} is in both the groups {group_of[position]!r} "
@@ -109,6 +105,39 @@ class Features:
             if name not in resolved:
                 raise ValueError(f"The group {name!r} has no columns.")
         return resolved
+
+    def _input_named(self, member: Any, who: str) -> int:
+        is_position = isinstance(member, Integral) and not isinstance(member, bool)
+        position = int(member) if is_position and self._takes_positions else -1
+        if found := self._matcher.matches(member):
+            position = found[-1]
+        if not 0 <= position < self._schema.count:
+            known = listing(self.input_names or [f"0 to {self._schema.count - 1}"])
+            raise ValueError(
+                f"{who} names {member!r}, which is not among the model's columns ({known})."
+            )
+        return position
+
+    @cached_property
+    def _matcher(self) -> ColumnMatcher:
+        return ColumnMatcher(self.input_names or (), self._schema.spell_name)
+
+    @cached_property
+    def _takes_positions(self) -> bool:
+        return not _mistakable_for_positions(self.input_names or ())
+
+    def name_of(self, feature: int) -> Hashable:
+        first = self.first_inputs[feature]
+        own = self.input_names[first] if self.input_names else f"x{first}"
+        return self.group_names.get(feature, own)
+
+    def features_named(self, column: str, members: Iterable[Any]) -> list[int]:
+        """The features behind a declared column. A member names a feature or an input."""
+        known, who = {self.name_of(at): at for at in range(self.count)}, f"The entry {column!r}"
+        return [
+            known[member] if member in known else int(self.of_input[self._input_named(member, who)])
+            for member in members
+        ]
 
     def layout(self, table: Table, what: str = "data") -> ColumnLayout:
         """Match a table's columns to the inputs."""

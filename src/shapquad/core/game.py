@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats, Ints, Matrix
-from shapquad.core.pair_games import PairCosts, PairGames
+from shapquad.core.pair_games import PairCosts, PairGames, RowPairs
 from shapquad.errors import UnsupportedModelError
 from shapquad.indices import Index
 
@@ -99,6 +99,8 @@ class Game(ABC):
         may_cancel: Whether a row's values can be so much larger than `magnitude` that their sum
             is lost in rounding.
         weighs_pairs: Whether its solvers have `solve_weighted`.
+        has_clauses: Whether its `pair_games` take mixtures, and have exact `values`.
+        calls_model: Whether each coalition goes through the user's code. It then has no solver.
         pair_costs: What its `pair_games` take, which decides whether to enumerate or to sample.
     """
 
@@ -106,7 +108,7 @@ class Game(ABC):
     base_value: Floats
     magnitude: Floats
     longest_product: int | None = None
-    may_cancel = weighs_pairs = False
+    may_cancel = weighs_pairs = has_clauses = calls_model = False
     pair_costs = PairCosts(1000.0, 1.0, 10.0)
 
     @abstractmethod
@@ -128,6 +130,6 @@ class Game(ABC):
         Returns its value, (n_rows, n_outputs), and gradient, (n_rows, n_players, n_outputs).
         """
 
-    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
-        """The game of each row against each of `others`, for scales that are not additive."""
+    def pair_games(self, pairs: RowPairs) -> PairGames:
+        """The game of each pair, for scales that are not additive and columns that mix players."""
         raise UnsupportedModelError('This kind of model has only its raw scale. Use output="raw".')

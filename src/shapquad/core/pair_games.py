@@ -14,7 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapquad.arrays import Bools, Floats, Ints
+from shapquad.arrays import Bools, Floats, Ints, Matrix
+from shapquad.data import is_sparse
+from shapquad.indices import Index
 
 LANES = 64
 LANE_BITS = 6  # so many players take all their combinations within one block
@@ -22,6 +24,50 @@ LANE_BITS = 6  # so many players take all their combinations within one block
 LANE_MASKS = np.packbits(
     np.arange(LANES) >> np.arange(LANE_BITS)[:, None] & 1, axis=1, bitorder="little"
 ).view("<i8")[:, 0]
+
+
+class Mixtures(NamedTuple):
+    """For each pair, a few hybrid rows that hold every value that each column can take.
+
+    A column depends on a set of at most `LANE_BITS` players. A *choice* has a bit for each of them,
+    which is set if that player is present.
+
+    Attributes:
+        columns: (hybrids, pairs, columns). Hybrid 0 is the background row, and 1 the explained row.
+        set_of_column: Each column's set.
+        sizes, members: How many players each set has, and (sets, LANE_BITS) who they are.
+        hybrid_of: (sets, LANES) the hybrid that holds each choice.
+    """
+
+    columns: Floats
+    set_of_column: Ints
+    sizes: Ints
+    members: Ints
+    hybrid_of: Ints
+
+
+class RowPairs(NamedTuple):
+    """All pairs of some explained rows and some background rows, the latter varying fastest.
+
+    There are `mixtures` only if a column depends on several players, and the game `has_clauses`.
+    """
+
+    rows: Matrix
+    others: Matrix
+    mixtures: Mixtures | None = None
+
+    def of_columns(self, columns: Ints, reads_sparse: bool) -> RowPairs:
+        rows, others = (select_columns(each, columns, reads_sparse) for each in self[:2])
+        if (mixtures := self.mixtures) is None:
+            return RowPairs(rows, others)
+        own = mixtures.columns[:, :, columns], mixtures.set_of_column[columns]
+        is_mixed = (mixtures.sizes[own[1]] > 1).any()
+        return RowPairs(rows, others, Mixtures(*own, *mixtures[2:]) if is_mixed else None)
+
+
+def select_columns(rows: Matrix, columns: Ints, reads_sparse: bool) -> Matrix:
+    own = rows[:, columns]
+    return own.toarray() if is_sparse(own) and not reads_sparse else own
 
 
 class Blocks(NamedTuple):
@@ -65,9 +111,9 @@ class PairCosts(NamedTuple):
 
 
 class PairGames(ABC):
-    """The games of all pairs of some rows and some background rows, the latter varying fastest.
+    """The games of some `RowPairs`.
 
-    Both methods give the hybrid rows' outputs less the background row's, in a new array.
+    `in_blocks` and `in_cube` give a new array: the hybrid rows' outputs less the background row's.
 
     Attributes:
         matters: (n_pairs, n_players) whether a player can change the output.
@@ -83,6 +129,10 @@ class PairGames(ABC):
     def in_cube(self, cube: Cube) -> Floats:
         """(n_outputs, len(cube.pairs), 2 ** cube.n_free)."""
 
+    def values(self, index: Index, order: int, read: Ints) -> Floats:
+        """(n_outputs, n_pairs, subsets) for all subsets of the players `read`, in lexical order."""
+        raise TypeError("Only the pair games of a game that `has_clauses` can do this.")
+
 
 class SummedPairGames(PairGames):
     """The sum over parts of their outputs times a matrix of weights, (own outputs, n_outputs)."""
@@ -96,6 +146,9 @@ class SummedPairGames(PairGames):
 
     def in_cube(self, cube: Cube) -> Floats:
         return self._sum([part.in_cube(cube) for part, _ in self._parts])
+
+    def values(self, index: Index, order: int, read: Ints) -> Floats:
+        return self._sum([part.values(index, order, read) for part, _ in self._parts])
 
     def _sum(self, outputs: list[Floats]) -> Floats:
         total = np.zeros((self._parts[0][1].shape[1], *outputs[0].shape[1:]))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,9 +13,10 @@ from numpy.typing import ArrayLike
 from shapquad.arrays import Floats
 from shapquad.core.bending import Bend
 from shapquad.core.chunks import Chunk
-from shapquad.core.features import Features
+from shapquad.core.dependencies import Declared, Dependencies
+from shapquad.core.features import ColumnLayout, Features
 from shapquad.core.game import Background, GameSpec, SubsetList, background_shares
-from shapquad.core.guard import Guard
+from shapquad.core.guard import ROWS_PER_CHECK, Guard
 from shapquad.core.registry import build_game
 from shapquad.core.responses import response_of
 from shapquad.core.scales import AdditiveScale, Scale
@@ -22,8 +25,10 @@ from shapquad.data.device import on_host
 from shapquad.indices import Index
 from shapquad.lazy import RecentlyUsed, cached_property
 from shapquad.memory import require_memory
+from shapquad.models.encoders import ColumnEncoder, describe
 from shapquad.models.form import Form
 from shapquad.models.links import Link, NoResponse
+from shapquad.models.mixed import InputRows, MixedForm
 from shapquad.models.reading import Reading
 
 # Each solver may keep tables. Three serve values and interactions, or calls of a few sizes.
@@ -40,7 +45,8 @@ class PreparedModel:
     Attributes:
         reading: The reading whose form is played: the model's own, or that of its exact response.
         response: The function of the raw output that is explained, or None for the output itself.
-        is_bent: Whether a response or the form's head makes the explained scale not additive.
+        is_bent: Whether values come from coalitions: the scale is no sum, or the model is called.
+        encode: Makes the rows that the game takes from a table of the inputs.
         n_outputs, has_output_axis: Those of the explained scale.
         description: The fields that all of the explainer's results have in common.
     """
@@ -55,6 +61,7 @@ class PreparedModel:
         tolerance: float | None,
         device: str,
         is_guarded: bool,
+        declared: Declared | None,
         make_bent_scale: BentScaleMaker,
     ) -> None:
         if output != "raw" and isinstance(reading.outputs.link, NoResponse):
@@ -69,37 +76,98 @@ class PreparedModel:
         is_one_loss = output == "log_loss" and self.n_outputs == 1
         self.has_output_axis = reading.form.has_output_axis and not is_one_loss
 
-        self.is_bent = self.response is not None or self.reading.form.head is not None
+        self._is_curved = self.response is not None or self.reading.form.head is not None
         self._label = reading.outputs.scale if output == "raw" else reading.outputs.response_scale
         self._label = self._label if self.response is None else self.response.scale
-        if self.is_bent and background is None:
+        if self._is_curved and background is None:
             way_out = "" if reading.form.head else ' Without one, use output="raw".'
             raise ValueError(
                 f"This model's {self._label} is not a sum, so explaining it needs a background: "
                 f"rows to compare with. Pass the training rows or a sample of them, as in "
                 f'sq.explain(model, X, background, output="{output}").{way_out}'
             )
+        self.description = self._describe(reading, output, is_one_loss)
 
         self._guard = Guard(self.reading, is_guarded)
-        self._solvers = RecentlyUsed[tuple[Index, int, int], SubsetList](_SOLVERS_TO_KEEP)
+        schema, encoder = self.reading.inputs, describe(self.reading.inputs.encode)
+        self.dependencies = Dependencies(schema, features, declared)
+        # Our own encoders of a booster's or a plain model's columns cannot mix up their sources.
+        is_plain = isinstance(encoder, ColumnEncoder) or encoder.container_library is not None
+        self._hybrids_are_due = is_guarded and not is_plain
         inputs, encoded = self._read_background(background, weights)
-        self._spec = GameSpec(
+        self._others = inputs if schema.combinations or not is_plain else None
+        self._plain_spec = GameSpec(
             features.of_column, features.n_players, encoded, tolerance, device, is_guarded
         )
-        if inputs is not None and encoded is not None:
-            self.scale.check(Chunk(slice(None), inputs, encoded.rows))
-        self.description = self._describe(reading, output, is_one_loss)
+        if inputs is not None:
+            self.dependencies = self.dependencies.found_in(inputs, inputs)
+        self._set_up_game()
+        if inputs is not None and self._spec.background is not None:
+            self.scale.check(Chunk(slice(None), inputs, self._spec.background.rows))
+
+    def _set_up_game(self) -> None:
+        """Sets all that follows from the dependencies."""
+        spec, self.encode = self._plain_spec, self.reading.inputs.encode
+        self._form, players = self.reading.form.additive, self.dependencies.of_column
+        self._spec, self.is_bent = replace(spec, players=players), self._is_curved
+        self._solvers = RecentlyUsed[tuple[Index, int, int], SubsetList](_SOLVERS_TO_KEEP)
+        vars(self).pop("scale", None)
+        calls_model = False
+        if spec.background is None:
+            self.dependencies.require_single_players()
+        elif mixed := self.dependencies.mixed(with_combinations=self._is_curved):
+            assert self._others is not None
+            players[list(mixed)] = [own[0] for own in mixed.values()]
+            self._form = MixedForm(self._form, self.encode, self.features.of_input, players, mixed)
+            background = replace(
+                spec.background, rows=InputRows(self._others, spec.background.rows)
+            )
+            read = np.unique(np.concatenate([players, *mixed.values()]))
+            self._spec = replace(spec, players=read, background=background, device="cpu")
+            self.encode = self._form.rows_of
+            calls_model = build_game(self._form, self._spec).calls_model
+            self.is_bent |= calls_model
+        self.description = self.description | {
+            "game": self.scale.game.name,
+            "calls_model": calls_model,
+        }
+        if isinstance(self._form, MixedForm) and self.features.combinations:  # now they are exact
+            self.description["inexact_reason"] = None
+
+    def checked_on(self, layout: ColumnLayout, table: Table) -> PreparedModel:
+        """This model, or a copy with further dependencies that these rows show."""
+        if not (self.features.derived or self._hybrids_are_due) or not table.n_rows:
+            return self
+        rows, model = layout.inputs(table), self
+        dependencies = self.dependencies.found_in(rows, self._others)
+        if dependencies.claims != self.dependencies.claims:
+            model = copy.copy(self)
+            model.dependencies = dependencies
+            model._set_up_game()
+        else:
+            self.dependencies = dependencies
+        model._check_hybrids(rows)
+        return model
+
+    def _check_hybrids(self, rows: Table) -> None:
+        """Adding up cannot show credit on the wrong feature, so the first rows are also mixed."""
+        donors = rows if self._others is None else self._others
+        if not self._hybrids_are_due or (donors is rows and rows.n_rows == 1):
+            return
+        sample = rows.rows(np.linspace(0, rows.n_rows - 1, ROWS_PER_CHECK).astype(np.intp))
+        if (hybrids := self.dependencies.check(sample, donors)) is not None:
+            self.scale.check(Chunk(slice(None), hybrids, self.encode(hybrids)))
+        self._hybrids_are_due = False
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "scale"}
 
     @cached_property
     def scale(self) -> Scale:
-        form = self.reading.form
         if not self.is_bent:
-            return AdditiveScale(build_game(form, self._spec), self._guard, self._offset_link)
-        bend = Bend(form.head, self.response, self.n_outputs)
-        return self._make_bent_scale(form.additive, self._spec, self._guard, bend)
+            return AdditiveScale(build_game(self._form, self._spec), self._guard, self._offset_link)
+        bend = Bend(self.reading.form.head, self.response, self.n_outputs, self._offset_link)
+        return self._make_bent_scale(self._form, self._spec, self._guard, bend)
 
     def solver(self, index: Index, order: int, n_rows: int) -> SubsetList:
         """A solver for chunks of about `n_rows` rows. Calls of a similar size share one."""
@@ -125,7 +193,8 @@ class PreparedModel:
         if not self.reading.form.reads_sparse:
             n_bytes = 8 * inputs.n_rows * self.reading.form.n_features
             require_memory(2 * n_bytes, "This background", "Use a sample of its rows")
-        return inputs, Background(self.reading.inputs.encode(inputs.snapshot()), shares)
+        inputs = inputs.snapshot()
+        return inputs, Background(self.reading.inputs.encode(inputs), shares)
 
     def _describe(self, reading: Reading, output: str, is_one_loss: bool) -> dict[str, Any]:
         outputs = reading.outputs
@@ -137,7 +206,6 @@ class PreparedModel:
             "classes": outputs.classes,
             "class_total": outputs.class_total(output),
             "log_rate": outputs.log_rate(output),
-            "game": self.scale.game.name,
             "output": output,
             "scale": self._label,
             "inexact_reason": self.reading.inexact_reason,

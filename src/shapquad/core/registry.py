@@ -14,6 +14,7 @@ GAMES = {
     ("TreeEnsemble", "cuda"): "shapquad.trees.cuda.game",
     ("ProductForm", "cpu"): "shapquad.products.game",
     ("ProductForm", "cuda"): "shapquad.products.cuda.game",
+    ("MixedForm", "cpu"): "shapquad.mixing.game",
     ("FormSum", "cpu"): "shapquad.sums",
     ("FormSum", "cuda"): "shapquad.sums",
 }

@@ -24,6 +24,7 @@ from shapquad.data.device import on_host
 from shapquad.data.label_order import require_same_order
 from shapquad.indices import Index, require_index
 from shapquad.memory import require_memory
+from shapquad.results.result import METHODS
 
 # A listed subset is a Python tuple, a row of players, and its place in a few sorted copies.
 _BYTES_PER_SUBSET = 200
@@ -44,10 +45,11 @@ class Solvers(NamedTuple):
 
 @dataclass
 class Accuracy:
-    """The worst of a run's chunks so far. `Solution` describes the two numbers."""
+    """The worst of a run's chunks so far. `Solution` describes the fields."""
 
     error_bound: float | None = 0.0
     relative_error: float | None = None
+    method: str = METHODS[0]
 
     def include(self, solution: Solution, gain: float = 1.0) -> None:
         """`gain` is at most how many times the arranging has magnified a solver's errors."""
@@ -55,18 +57,22 @@ class Accuracy:
         self.error_bound = (
             None if bounds[0] is None or bounds[1] is None else max(bounds[0], bounds[1] * gain)
         )
+        self.method = max(self.method, solution.method, key=METHODS.index)
         if solution.standard_errors is not None:
             self.relative_error = max(self.relative_error or 0.0, solution.relative_error)
 
     def fields(self, models_reason: str | None) -> dict[str, Any]:
         reasons = [models_reason]
+        if self.method == "rescaling":
+            reasons.append("rescaled from the raw values, as shap does")
         if self.relative_error is not None:
             reasons.append(
                 f"sampled, with standard errors of up to {100 * self.relative_error:.2g}% of a "
                 f"row's largest value"
             )
         return {
-            "error_bound": self.error_bound,
+            "method": self.method,
+            "error_bound": None if models_reason else self.error_bound,
             "inexact_reason": "; ".join(filter(None, reasons)) or None,
         }
 
@@ -107,6 +113,7 @@ class Run:
         """The run for what the caller passed, or an error that says what is wrong with it."""
         require_index(index)
         layout, offset, y = model.features.layout(table), on_host(offset), on_host(y)
+        model = model.checked_on(layout, table)
         require_same_order("offset", offset, row_index)
         require_same_order("y", y, row_index)
         targets = None if model.response is None else model.response.targets(y, table.n_rows)
@@ -140,7 +147,7 @@ class Run:
 
     def chunks(self, size: int) -> Iterator[Chunk]:
         """Near-equal chunks of at most `size` rows."""
-        inputs, encode = self.layout.inputs(self.table), self.model.reading.inputs.encode
+        inputs, encode = self.layout.inputs(self.table), self.model.encode
         for rows in threads.in_steps(parts := self._split(size)):
             own = inputs if len(parts) == 1 else inputs.rows(rows)
             yield Chunk(rows, own, own.encoded_by(encode), *self._offset_and_y(rows))
@@ -199,6 +206,7 @@ class Run:
             "feature_columns": layout.feature_columns and list(layout.feature_columns),
             "row_index": None if self.row_index is None else copy.deepcopy(self.row_index),
             "index": self.index,
+            "dependencies": model.dependencies.by_name(layout),
         }
 
     def _split(self, size: int) -> list[slice]:

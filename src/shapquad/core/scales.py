@@ -33,12 +33,14 @@ class Solution(NamedTuple):
         error_bound: A proven bound on the error of a solver's values. None if there is none.
         standard_errors: Shaped like the values, if any row was sampled.
         relative_error: Then, the largest of them as a share of its row's largest value.
+        method: The last of `METHODS` that any row took.
     """
 
     values: list[Floats]
     error_bound: float | None
     standard_errors: list[Floats] | None = None
     relative_error: float = 0.0
+    method: str = "formula"
 
 
 class Scale(ABC):

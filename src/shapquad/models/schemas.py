@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Hashable, Iterable, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,6 +12,35 @@ from shapquad.arrays import Floats, Ints
 from shapquad.models.encoders import ColumnEncoder, EncodeFunction
 from shapquad.models.form import Form
 from shapquad.models.links import Exp, Identity, Link, NoResponse, OneVersusRest, Sigmoid, Softmax
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """The inputs from which some code of the user's makes one column.
+
+    Attributes:
+        name: What the user calls that column.
+        is_certain: Whether it is taken to depend on them all. If not, they are only the candidates,
+            and `core.dependencies` finds out which ones it does depend on.
+    """
+
+    inputs: tuple[int, ...]
+    name: str
+    is_certain: bool = False
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self.inputs)
+
+
+Combination: TypeAlias = tuple[int, ...] | Derivation
+
+
+def with_inputs(combination: Combination, inputs: Iterable[int]) -> Combination:
+    """The same kind of combination, of other inputs."""
+    distinct = tuple(sorted({int(each) for each in inputs}))
+    return (
+        replace(combination, inputs=distinct) if isinstance(combination, Derivation) else distinct
+    )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -28,7 +58,8 @@ class InputSchema:
         spell_name: How the library spells a column's name in `names`.
         labels: For each input that is known to hold labels, those that the model knows: a
             collection or, if it keeps only hashes, a container. Text files are parsed by them.
-        combinations: Sets of inputs that act as one extra player, whose value they share equally.
+        combinations: The sets of inputs behind columns that are made from several. A plain tuple
+            is one of CatBoost's. On the raw scale it is an extra player, whose value they share.
     """
 
     count: int
@@ -37,7 +68,7 @@ class InputSchema:
     names: tuple[str, ...] | None = None
     spell_name: Callable[[Hashable], str] = str
     labels: Mapping[int, Container[Hashable]] = field(default_factory=dict)
-    combinations: tuple[tuple[int, ...], ...] = ()
+    combinations: tuple[Combination, ...] = ()
 
     @classmethod
     def of_plain_numbers(cls, form: Form, names: tuple[str, ...] | None = None) -> InputSchema:

@@ -6,7 +6,7 @@ import numpy as np
 
 from shapquad.arrays import Floats, Matrix
 from shapquad.core.game import Background, Game, GameSpec, Solver
-from shapquad.core.pair_games import PairCosts, PairGames
+from shapquad.core.pair_games import PairCosts, PairGames, RowPairs
 from shapquad.indices import Index
 from shapquad.models.products import LinearModel, LogLinearModel, ProductForm, ProductModel
 from shapquad.products.linear import LinearGame, LogLinearGame
@@ -69,5 +69,5 @@ class KernelGame(Game):
         value, slopes = self._terms.gradient(rows, probabilities)
         return self._intercept + value, slopes
 
-    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
-        return KernelPairGames(self._model, self._terms.players, rows, others)
+    def pair_games(self, pairs: RowPairs) -> PairGames:
+        return KernelPairGames(self._model, self._terms.players, pairs.rows, pairs.others)

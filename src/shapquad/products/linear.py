@@ -6,13 +6,17 @@ import numpy as np
 
 from shapquad.arrays import Floats, Matrix
 from shapquad.core.game import Background, Game, Solver
-from shapquad.core.pair_games import PairCosts, PairGames
+from shapquad.core.pair_games import PairCosts, PairGames, RowPairs
 from shapquad.core.threads import run_on_rows
 from shapquad.data import is_sparse
 from shapquad.data.convert import as_dense
 from shapquad.indices import Index
 from shapquad.models.products import LinearModel, LogLinearModel, Term
-from shapquad.products.pair_games import LogLinearPairGames, linear_pair_games
+from shapquad.products.pair_games import (
+    LogLinearPairGames,
+    linear_pair_games,
+    mixed_linear_pair_games,
+)
 from shapquad.products.spec import ActivePlayers
 from shapquad.products.term_sum import ProductSolver, TermSum, require_finite, split_into_tasks
 
@@ -22,7 +26,7 @@ _LEAST_UNIT = 1e-150  # stands in for a base value that underflows, and leaves r
 class LinearGame(Game):
     """A column adds weight * (x - b) to every coalition, so all indices agree and none interact."""
 
-    name, longest_product = "interventional", 1
+    name, longest_product, has_clauses = "interventional", 1, True
 
     def __init__(self, model: LinearModel, players: ActivePlayers, background: Background) -> None:
         self._model, self._players = model, players
@@ -47,8 +51,10 @@ class LinearGame(Game):
         slopes = self._players.for_all_players(self.values(rows))
         return self.base_value + np.einsum("rp,rpk->rk", probabilities, slopes), slopes
 
-    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
-        return linear_pair_games(self._model, self._players, rows, others)
+    def pair_games(self, pairs: RowPairs) -> PairGames:
+        if pairs.mixtures is None:
+            return linear_pair_games(self._model, self._players, pairs.rows, pairs.others)
+        return mixed_linear_pair_games(self._model, self._players.n_players, pairs.mixtures)
 
     def values(self, rows: Matrix) -> Floats:
         """The active players' values, (n_rows, n_active, n_outputs)."""
@@ -116,7 +122,8 @@ class LogLinearGame(Game):
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
         return self._terms.gradient(rows, probabilities)
 
-    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
+    def pair_games(self, pairs: RowPairs) -> PairGames:
+        rows, others, _ = pairs
         exponent = linear_pair_games(self._exponent, self._players, rows, others)
         return LogLinearPairGames(exponent, np.tile(self.predict(others), (rows.shape[0], 1)))
 

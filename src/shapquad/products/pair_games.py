@@ -8,7 +8,7 @@ import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints, Matrix, starts_of
 from shapquad.core.clauses import CLAUSE, ClausePairGames
-from shapquad.core.pair_games import LANE_BITS, LANES, Blocks, Cube, PairGames
+from shapquad.core.pair_games import LANE_BITS, LANES, Blocks, Cube, Mixtures, PairGames
 from shapquad.core.threads import finish_step
 from shapquad.data.convert import as_dense
 from shapquad.jit.compiling import compiled, in_numpy
@@ -45,6 +45,47 @@ def linear_pair_games(
     starts = starts_of(np.bincount(pairs, minlength=len(gaps)))
     matters = _players_who_differ(moves.any(axis=1), players)
     return ClausePairGames(clauses, starts, matters, model.n_outputs)
+
+
+def mixed_linear_pair_games(model: LinearModel, n_players: int, mixtures: Mixtures) -> PairGames:
+    """The columns of one set of players add up to a function of its choices.
+
+    That is a sum of terms "all of T are present", whose factors are its Moebius coefficients. The
+    clause of T asks for its last player, and hangs on that of the others.
+    """
+    n_hybrids, n_pairs, n_columns = mixtures.columns.shape
+    columns, weights = mixtures.columns.reshape(-1, n_columns), model.weights
+    blocks, parents, is_needed, n_clauses = [], [], [], 0
+    for own in np.unique(mixtures.set_of_column).tolist():
+        size, inside = mixtures.sizes[own], mixtures.set_of_column == own
+        totals = (columns[:, inside, None] * weights[inside]).sum(axis=1)
+        terms = totals.reshape(n_hybrids, n_pairs, -1)[mixtures.hybrid_of[own, : 1 << size]]
+        for bit in range(size):
+            halves = terms.reshape(-1, 2, 1 << bit, *terms.shape[1:])
+            halves[:, 1] -= halves[:, 0]
+        needed = terms != 0
+        for choice in range(len(terms) - 1, 0, -1):
+            needed[choice - (1 << choice.bit_length() - 1)] |= needed[choice]
+        outputs = np.arange(model.n_outputs)
+        for choice in range(1, len(terms)):
+            last = choice.bit_length() - 1
+            block, rest = np.zeros(terms.shape[1:], CLAUSE), choice - (1 << last)
+            block["value"], block["output"] = terms[choice], outputs
+            block["player"] = mixtures.members[own, last]
+            blocks.append(block)
+            is_needed.append(needed[choice])
+            back = (choice - rest) * len(outputs)
+            parents.append(n_clauses - back + outputs if rest else np.full(len(outputs), -1))
+            n_clauses += len(outputs)
+    clauses, kept, parent = (
+        np.hstack(blocks).astype(CLAUSE),
+        np.hstack(is_needed),
+        np.hstack(parents),
+    )
+    clauses["branch"] = np.where(parent < 0, 0, 2 * np.cumsum(kept, axis=1)[:, parent] - 1) * kept
+    matters = np.zeros((n_pairs, n_players), bool)
+    matters[np.nonzero(kept)[0], clauses["player"][kept]] = True
+    return ClausePairGames(clauses[kept], starts_of(kept.sum(axis=1)), matters, model.n_outputs)
 
 
 class LogLinearPairGames(PairGames):

@@ -17,7 +17,7 @@ from shapquad.models.form import Form, Head
 from shapquad.models.heads import Affine, Blockwise, Chain
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import InputSchema
+from shapquad.models.schemas import InputSchema, with_inputs
 from shapquad.models.sums import FormSum, SumPart
 from shapquad.models.trees import CategorySets, TreeEnsemble
 
@@ -52,7 +52,7 @@ def on_columns(
         sources=renumbered[inner.sources],
         names=names,
         labels={int(columns[column]): known for column, known in inner.labels.items()},
-        combinations=tuple(tuple(np.unique(columns[list(c)]).tolist()) for c in inner.combinations),
+        combinations=tuple(with_inputs(c, columns[list(c)]) for c in inner.combinations),
     )
     return replace(
         reading,

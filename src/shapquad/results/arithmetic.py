@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from shapquad.results import display
-from shapquad.results.result import Result
+from shapquad.results.result import METHODS, Result
 
 # A longer formula would not fit under a plot.
 _LONGEST_LABEL = 64
@@ -81,6 +81,9 @@ def summed_fields(first: Result, second: Result) -> dict[str, Any]:
         "log_rate": _log_rate_of_sum(first, second),
         "error_bound": _total(first.error_bound, second.error_bound),
         "inexact_reason": _reasons_of_terms(first, second),
+        "method": max(first.method, second.method, key=METHODS.index),
+        "calls_model": first.calls_model or second.calls_model,
+        "dependencies": first.dependencies if first.dependencies == second.dependencies else None,
     }
 
 

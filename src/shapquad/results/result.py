@@ -26,6 +26,7 @@ _STORED_CLASS_TOTALS = {"probability": 1.0} | dict.fromkeys(
 _STORED_LOG_RATES = {"log-odds": 1.0, "half log-odds": 2.0, "log of the mean": 1.0} | dict.fromkeys(
     ("probability", "log loss", "squared error"), 0.0
 )
+METHODS = ("formula", "enumeration", "sampling", "rescaling")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -61,6 +62,10 @@ class Result(Displayed):
         inexact_reason: Why the numbers are not the stated game's exact values, or None.
         error_bound: A proven bound on the quadrature error of any value; 0 for an exact rule.
             None if there is none, as for sampled values.
+        method: How the values were found: the last of `METHODS` that any row took.
+        calls_model: Whether the model, or a part of it, was called on every coalition.
+        dependencies: For each column that the user's own steps make, the features that it was
+            taken to depend on. None if there are no such steps.
     """
 
     base_values: Floats
@@ -81,6 +86,9 @@ class Result(Displayed):
     log_rate: float | None = None
     inexact_reason: str | None = None
     error_bound: float | None = 0.0
+    method: str = METHODS[0]
+    calls_model: bool = False
+    dependencies: dict[str, tuple[Hashable, ...]] | None = None
 
     # The arrays whose first axis is the rows, and those among them whose last is the outputs.
     _by_row: ClassVar[tuple[str, ...]] = ()
@@ -111,6 +119,8 @@ class Result(Displayed):
     def __setstate__(self, state: dict[str, Any]) -> None:
         by_scale = {"class_total": _STORED_CLASS_TOTALS, "log_rate": _STORED_LOG_RATES}
         vars(self).update({name: known.get(state["scale"]) for name, known in by_scale.items()})
+        if state.get("standard_errors") is not None and "method" not in state:
+            vars(self).update(method="sampling", calls_model=True)
         vars(self).update(state)
 
     def __len__(self) -> int:

@@ -15,7 +15,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.budgets import KEPT_BYTES, TASK_BYTES
 from shapquad.core.game import Background, Game, GameSpec, Solver
-from shapquad.core.pair_games import PairCosts, PairGames, SummedPairGames
+from shapquad.core.pair_games import PairCosts, PairGames, RowPairs, SummedPairGames
 from shapquad.core.subsets import distinct_subsets, find_subsets
 from shapquad.core.threads import in_steps
 from shapquad.indices import Index
@@ -69,6 +69,7 @@ class MirroredGame(Game):
     def __init__(self, last: Game, total: float) -> None:
         self._last, self._total, self.name = last, total, last.name
         self.base_value, self.weighs_pairs = _with_mirror(last.base_value, total), last.weighs_pairs
+        self.has_clauses = last.has_clauses
         self.magnitude = np.repeat(last.magnitude + abs(total), 2)
         self.longest_product, self.pair_costs = last.longest_product, last.pair_costs
 
@@ -85,8 +86,8 @@ class MirroredGame(Game):
         value, gradient = self._last.gradient(rows, probabilities)
         return _with_mirror(value, self._total), _with_mirror(gradient)
 
-    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
-        return SummedPairGames([(self._last.pair_games(rows, others), np.array([[-1.0, 1.0]]))])
+    def pair_games(self, pairs: RowPairs) -> PairGames:
+        return SummedPairGames([(self._last.pair_games(pairs), np.array([[-1.0, 1.0]]))])
 
 
 class _MirroredSolver(Solver):
@@ -129,7 +130,7 @@ class _OutputBatch(NamedTuple):
 class BatchedGame(Game):
     """The sum of the batches' games. They share outputs only if trees start at different ones."""
 
-    weighs_pairs = True
+    weighs_pairs = has_clauses = True
 
     def __init__(
         self,
@@ -199,10 +200,10 @@ class BatchedGame(Game):
             gradient[:, :, batch.outputs] += own[1]
         return value, gradient
 
-    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
+    def pair_games(self, pairs: RowPairs) -> PairGames:
         identity = np.eye(len(self._constant))
         return SummedPairGames(
-            [(self.game_of(b).pair_games(rows, others), identity[b.outputs]) for b in self.batches]
+            [(self.game_of(b).pair_games(pairs), identity[b.outputs]) for b in self.batches]
         )
 
 

@@ -52,13 +52,13 @@ class _ForkScratch(NamedTuple):
     counts: Ints  # of each lane's clauses
 
 
-def _count_forks(forest: Forest) -> float:
+def count_forks(forest: Forest) -> float:
     """About how many a pair of unrelated rows meets: 0.3 n^0.55 in a tree of n splits."""
     return 0.3 * float((forest.splits["size"][forest.roots] ** 0.55).sum())
 
 
 def pair_costs(forest: Forest) -> PairCosts:
-    n_forks = _count_forks(forest)
+    n_forks = count_forks(forest)
     return PairCosts(500 + 5 * n_forks, 0.5 * forest.n_outputs, 0.02 * n_forks)
 
 
@@ -78,7 +78,7 @@ def pair_games(forest: Forest, rows: Matrix, others: Matrix) -> PairGames:
         np.empty(largest, _VISIT),
         np.empty(LANES * largest, np.uint32),
         np.zeros(2**_HASH_BITS, np.uint32),
-        np.empty(LANES * (1 + int(_count_forks(forest))), _FOUND),
+        np.empty(LANES * (1 + int(count_forks(forest))), _FOUND),
         np.empty(LANES, np.int64),
     )
     matters = np.zeros((n_pairs, forest.n_players), bool)

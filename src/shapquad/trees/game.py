@@ -4,12 +4,12 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.core.game import Background, Game, Solver
-from shapquad.core.pair_games import PairGames
+from shapquad.core.pair_games import PairGames, RowPairs
 from shapquad.indices import Banzhaf, Index
 from shapquad.jit.compiling import compiled
 from shapquad.jit.vectors import doubles_per_register, lanes_of, load, select, splat, store
 from shapquad.lazy import cached_property
-from shapquad.trees import forks
+from shapquad.trees import forks, mixed_forks
 from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Forest
 from shapquad.trees.plan import MOST_STACK_BYTES, plan_stages, walk_stages
@@ -26,7 +26,7 @@ _MANY_LANES = 4 * doubles_per_register()
 class ForestGame(Game):
     """The path-dependent game or, with a background, the interventional one."""
 
-    weighs_pairs = True
+    weighs_pairs = has_clauses = True
 
     def __init__(
         self, forest: Forest, background: Background | None, base_value: Floats | None = None
@@ -44,8 +44,10 @@ class ForestGame(Game):
         leaves = run_stages(self._predicting, rows, forest.n_outputs, _MANY_LANES)
         return forest.constant + leaves
 
-    def pair_games(self, rows: Matrix, others: Matrix) -> PairGames:
-        return forks.pair_games(self.forest, rows, others)
+    def pair_games(self, pairs: RowPairs) -> PairGames:
+        if pairs.mixtures is None:
+            return forks.pair_games(self.forest, pairs.rows, pairs.others)
+        return mixed_forks.pair_games(self.forest, pairs.mixtures)
 
     def count_subsets(self, order: int) -> int:
         return len(self.forest.subsets(order))

@@ -13,7 +13,7 @@ from shapquad.readers.sklearn.pipelines.presentation import InputNeeds
 from shapquad.readers.sklearn.pipelines.steps import active_steps, origins, plain_class, unwrap
 
 CONSTANT = -1  # the source of a column that depends on no raw column
-FIRST_MIXED = -2  # FIRST_MIXED - i is the source of a column that `Lineage.mixers[i]` mixed
+FIRST_MIXED = -2  # FIRST_MIXED - i is the source of a column made from `Lineage.mixers[i]`
 
 
 class Lineage:
@@ -24,13 +24,13 @@ class Lineage:
 
     Attributes:
         needs: What the steps expect of each raw column.
-        mixers: The name of each step that mixes raw columns, the step, and those columns.
+        mixers: The raw columns that reach each step which may mix them.
         reads: By the id of each step, the sources of the columns that it reads.
     """
 
     def __init__(self, n_inputs: int) -> None:
         self.needs = InputNeeds(n_inputs)
-        self.mixers: list[tuple[str, Any, list[int]]] = []
+        self.mixers: list[tuple[int, ...]] = []
         self.reads: dict[int, Ints] = {}
 
     def through_steps(
@@ -61,7 +61,7 @@ class Lineage:
             made = sources[positions]
         else:
             self.needs.add_unknown_step(sources)
-            made = np.array(self._merge(sources.tolist(), step, path))
+            made = np.array(self._merge(sources.tolist()))
         if width is not None and made.ndim and len(made) != width:
             raise unsupported(
                 step,
@@ -95,7 +95,7 @@ class Lineage:
                 parts.append(part)
         n_unsized = sum(not part.ndim for part in parts)
         if n_unsized > 1 or (n_unsized and width is None):  # no telling where each part begins
-            return np.array(self._merge(np.hstack(parts).tolist(), step, path))
+            return np.array(self._merge(np.hstack(parts).tolist()))
         rest = max(0, (width or 0) - sum(len(part) for part in parts if part.ndim))
         return np.concatenate([sources[:0], *(p if p.ndim else np.full(rest, p) for p in parts)])
 
@@ -110,18 +110,25 @@ class Lineage:
             step.include_bias,
         )
         source_of = sources.tolist()
-        made = [self._merge((source_of[f] for f in factors), step, path) for factors in products]
+        made = [self._merge(source_of[f] for f in factors) for factors in products]
         return np.array(made, np.int64)
 
-    def _merge(self, sources: Iterable[int], step: Any, path: str) -> int:
-        """The source of a column that `step` makes from columns with these sources."""
-        distinct = sorted(set(sources) - {CONSTANT})
-        if not distinct:
-            return CONSTANT
-        if len(distinct) == 1 or distinct[0] <= FIRST_MIXED:
-            return distinct[0]
-        self.mixers.append((path, step, distinct))
+    def _merge(self, sources: Iterable[int]) -> int:
+        """The source of a column that is made from columns with these sources."""
+        distinct = set(sources) - {CONSTANT}
+        if len(distinct) <= 1:
+            return min(distinct, default=CONSTANT)
+        raw = tuple(sorted({column for source in distinct for column in self.raw_columns(source)}))
+        self.mixers.append(raw)
         return FIRST_MIXED - (len(self.mixers) - 1)
+
+    def raw_columns(self, source: int) -> tuple[int, ...]:
+        """Those that a column with this source may depend on."""
+        return (
+            self.mixers[FIRST_MIXED - source]
+            if source <= FIRST_MIXED
+            else (source,) * (source >= 0)
+        )
 
 
 def output_names(steps: Iterable[Any], names: Any = None) -> tuple[str, ...] | None:

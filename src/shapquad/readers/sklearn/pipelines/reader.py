@@ -14,15 +14,14 @@ from typing import Any
 import numpy as np
 
 from shapquad.data import Table
-from shapquad.errors import UnsupportedModelError
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import InputSchema
+from shapquad.models.schemas import Combination, Derivation, InputSchema, with_inputs
 from shapquad.readers.combining import Chained
 from shapquad.readers.dispatch import read_model
 from shapquad.readers.refusals import unsupported
 from shapquad.readers.sklearn.estimators import input_names, require_fitted
 from shapquad.readers.sklearn.pipelines.encoder import PipelineEncoder
-from shapquad.readers.sklearn.pipelines.lineage import CONSTANT, FIRST_MIXED, output_names
+from shapquad.readers.sklearn.pipelines.lineage import FIRST_MIXED, output_names
 from shapquad.readers.sklearn.pipelines.steps import flatten, plain_class, unwrap
 from shapquad.readers.sklearn.pipelines.transform import Transform
 
@@ -76,25 +75,25 @@ def split(model: Any) -> tuple[Callable[[Any], Table], Any, tuple[str, ...] | No
 def _over_raw_columns(inner: Reading, transform: Transform, pipeline: Any) -> Reading:
     made, n_inputs = inner.inputs, len(transform.lineage.needs.needs)
 
-    def raw_columns(transformed: Any) -> Any:
-        sources = transform.sources[transformed]
-        if (mixed := sources[sources <= FIRST_MIXED]).size:
-            raise _mixing_refusal(pipeline, transform, FIRST_MIXED - mixed.max())
-        return sources
+    names = output_names(transform.steps) or made.names
+    combinations: dict[Combination, int] = {}
 
-    # A constant is the same in every row, so it earns nothing for whichever player holds it.
-    player_of = np.zeros(made.count + len(made.combinations), np.int64)
-    plain = made.sources[made.sources < made.count]
-    player_of[plain] = np.maximum(raw_columns(plain), 0)
-    combinations: dict[tuple[int, ...], int] = {}
-    for position, members in enumerate(made.combinations, start=made.count):
-        raw = tuple(sorted(set(raw_columns(list(members)).tolist()) - {CONSTANT})) or (0,)
-        player_of[position] = (
-            raw[0] if len(raw) == 1 else combinations.setdefault(raw, n_inputs + len(combinations))
-        )
+    def source_of(own: int) -> int:
+        """The pipeline's source for one of the final estimator's."""
+        members = (own,) if own < made.count else made.combinations[own - made.count]
+        sources = [int(transform.sources[member]) for member in members]
+        raw = sorted({column for each in sources for column in transform.lineage.raw_columns(each)})
+        if len(raw) <= 1:  # a constant earns nothing for whichever player holds it
+            return min(raw, default=0)
+        if min(sources) <= FIRST_MIXED and not isinstance(members, Derivation):
+            members = Derivation((), " & ".join(names[at] if names else f"x{at}" for at in members))
+        return combinations.setdefault(with_inputs(members, raw), n_inputs + len(combinations))
+
+    distinct, position = np.unique(made.sources, return_inverse=True)
+    sources = np.array([source_of(own) for own in distinct.tolist()], np.int64)[position]
     labels: dict[int, Any] = {int(transform.sources[c]): known for c, known in made.labels.items()}
     labels |= transform.lineage.needs.labels
-    response, sources = inner.exact_response, player_of[made.sources]
+    response = inner.exact_response
     return replace(
         inner,
         inputs=InputSchema(
@@ -107,16 +106,4 @@ def _over_raw_columns(inner: Reading, transform: Transform, pipeline: Any) -> Re
         ),
         own_output=inner.own_output and Chained(transform.of_inputs, inner.own_output),
         exact_response=response and _over_raw_columns(response, transform, pipeline),
-    )
-
-
-def _mixing_refusal(pipeline: Any, transform: Transform, mixer: int) -> UnsupportedModelError:
-    path, step, columns = transform.lineage.mixers[mixer]
-    shown = ", ".join(repr(transform.names[c] if transform.names else c) for c in columns[:4])
-    return unsupported(
-        pipeline,
-        f"its step {path!r} ({type(step).__name__}) mixes the columns {shown}"
-        f"{', ...' if len(columns) > 4 else ''}, or is code that shapquad cannot see through",
-        f"If that step works column by column, give it one at a time in a ColumnTransformer. "
-        f"{_WAY_OUT}",
     )

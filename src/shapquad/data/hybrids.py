@@ -8,13 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shapquad.arrays import Bools, Floats, Ints
-from shapquad.coalitions.fit import Profiles
+from shapquad.arrays import Bools, Ints
 from shapquad.data import FrameTable, SparseTable, Table, as_table, is_sparse
 from shapquad.lazy import cached_property
-from shapquad.results.feature_data import FeatureData, read_column
-
-_MOST_PROFILES_PER_COLUMN = 6
 
 
 class Hybrids:
@@ -25,11 +21,11 @@ class Hybrids:
         original: What the caller passed as rows, whose sparse format is kept.
     """
 
-    def __init__(self, rows: Table, background: Table, players: Ints, original: Any) -> None:
+    def __init__(self, rows: Table, background: Table, players: Ints, original: Any = None) -> None:
         self._n_rows, self._players = rows.n_rows, players
         self._pool = as_table(_stack(rows, background))
         self._sparse_type = type(original) if is_sparse(original) else None
-        self._background = self._pool.rows(slice(rows.n_rows, None))
+        self.background = self._pool.rows(slice(rows.n_rows, None))
 
     @property
     def width(self) -> int:
@@ -45,7 +41,7 @@ class Hybrids:
 
     def mix(self, rows: Ints, donors: Ints, players: Ints, present: Bools) -> Any:
         """Each donor, with the row's values for those of `players` that are `present`."""
-        slots = np.full(self._pool.n_columns, len(players))
+        slots = np.full(max(self._pool.n_columns, len(players)), len(players))
         slots[players] = np.arange(len(players))
         slots, donors = slots[self._players], donors + self._n_rows
         is_own, native = np.pad(present, ((0, 0), (0, 1))), self._pool.native
@@ -55,6 +51,10 @@ class Hybrids:
         if not isinstance(self._pool, FrameTable):
             return np.where(is_own[:, slots], native[rows], native[donors])
         return _gather(self._pool, [np.where(is_own[:, slot], rows, donors) for slot in slots])
+
+    def table(self, rows: Ints, donors: Ints, present: Bools) -> Table:
+        """`mix` as a table, where `present` has a column for every player."""
+        return as_table(self.mix(rows, donors, np.arange(present.shape[1]), present))
 
     def movers(self, row: int) -> Ints:
         """The players in which a row differs from some background row. Others are worth 0."""
@@ -71,7 +71,7 @@ class Hybrids:
         """The columns that vary in the background, the others, and where rows differ in those."""
         varies, constant, differs = [], [], []
         if isinstance(self._pool, SparseTable):
-            varies = np.unique(self._background.native.indices).tolist()
+            varies = np.unique(self.background.native.indices).tolist()
         else:
             for column in range(self._pool.n_columns):
                 cells = self._pool.column(column)
@@ -86,34 +86,26 @@ class Hybrids:
         by_row = np.array(differs, np.bool_).reshape(len(constant), self._n_rows).T
         return np.array(varies, np.intp), np.array(constant, np.intp), by_row
 
-    def profiles(self, players: Ints, weights: Floats, at_most: int) -> Profiles:
-        """Up to `at_most` functions of these players' columns in the background."""
-        columns = np.intersect1d(
-            self._differences[0], np.flatnonzero(np.isin(self._players, players))
-        )
-        count = min(_MOST_PROFILES_PER_COLUMN, at_most // max(1, len(columns)))
-        columns = columns if count else columns[:0]
-        parts = [_profiles(read_column(self._background, int(at)), count) for at in columns]
-        values = np.hstack([np.zeros((len(weights), 0)), *parts])
-        owners = np.repeat(self._players[columns], [part.shape[1] for part in parts])
-        return Profiles(values - weights @ values, np.searchsorted(players, owners))
+    def differences(self, rows: Ints, donors: Ints) -> Bools:
+        """(n, columns) whether each row and its donor hold different cells."""
+        donors = donors + self._n_rows
+        if not isinstance(self._pool, SparseTable):
+            return self._codes[rows] != self._codes[donors]
+        columns = np.arange(self._pool.n_columns)
+        own, other = (self._pool.rows(at).numbers(columns, float, np.nan) for at in (rows, donors))
+        return (own != other) & ~(np.isnan(own) & np.isnan(other))
 
-
-def _profiles(column: FeatureData, count: int) -> Floats:
-    """Indicators of the commonest values or, for many numbers, ramps between their quantiles."""
-    levels, codes, sizes = np.unique(column.numbers, return_inverse=True, return_counts=True)
-    if column.labels is not None or len(levels) <= count + 1:
-        commonest = np.argsort(-sizes, kind="stable")[: min(count, len(levels) - 1)]
-        return (codes[:, None] == commonest).astype(np.float64)
-    ranks = (np.cumsum(sizes) - sizes / 2)[codes] / len(codes)  # missing values come last
-    is_finite = np.isfinite(column.numbers)
-    numbers = column.numbers.astype(np.float64)
-    numbers[~is_finite] = np.median(numbers[is_finite]) if is_finite.any() else 0.0
-    numbers /= max(abs(numbers).max(), np.finfo(np.float64).tiny)
-    # The number itself serves smooth models, and the ramps serve steps and skewed columns.
-    scaled = (numbers - numbers.mean()) / (2 * numbers.std() or 1.0)
-    ramps = np.clip(ranks[:, None] * (count - 1) - np.arange(count - 1), 0.0, 1.0)
-    return np.column_stack([scaled, ramps])
+    @cached_property
+    def _codes(self) -> Ints:
+        """Equal within a column where its cells are."""
+        codes = np.empty((self._pool.n_rows, self._pool.n_columns), np.intp)
+        for column in range(self._pool.n_columns):
+            cells = self._pool.column(column)
+            if cells.dtype.kind in "iuf":
+                codes[:, column] = np.unique(cells, return_inverse=True)[1]
+            else:
+                codes[:, column] = self._pool.labels(column)[0]
+        return codes
 
 
 def _mix_sparse(own: Any, other: Any, is_own: Bools, slots: Ints) -> Any:
@@ -137,8 +129,11 @@ def _gather(pool: FrameTable, positions: list[Ints]) -> Any:
     if library.is_pyarrow():
         columns = [column.take(at) for column, at in zip(native.columns, positions, strict=True)]
         return module.Table.from_arrays(columns, schema=native.schema)
-    columns = [native.iloc[at, j].reset_index(drop=True) for j, at in enumerate(positions)]
-    return module.concat(columns, axis=1).set_axis(native.columns, axis=1)
+    columns = {
+        j: module.Series(column.array.take(at), dtype=column.dtype, copy=False)
+        for j, ((_, column), at) in enumerate(zip(native.items(), positions, strict=True))
+    }
+    return module.DataFrame(columns, copy=False).set_axis(native.columns, axis=1)
 
 
 def _stack(rows: Table, background: Table) -> Any:

@@ -1,0 +1,211 @@
+"""Finds out which players a column depends on, by swapping inputs between rows.
+
+A *claim* says that a column depends on no more than some players. Two hybrids of the same two rows
+that agree on those players must then give it the same value. Where they do not, the one is turned
+into the other a player at a time, which shows who is missing from the claim.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import TypeAlias
+
+import narwhals.stable.v2 as nw
+import numpy as np
+
+from shapquad import budgets
+from shapquad.arrays import Bools, Floats, Ints, Matrix, in_batches
+from shapquad.core.threads import finish_step
+from shapquad.data import ArrayTable, FrameTable, Table, as_table
+from shapquad.data.convert import as_dense
+from shapquad.data.hybrids import Hybrids
+from shapquad.models.encoders import EncodeFunction
+
+Claims: TypeAlias = dict[int, frozenset[int]]
+
+_FEWEST_TRIALS = 16  # for each row, each with a donor of its own
+_HYBRIDS_PER_CALL = 2048  # cost little more than one does, so a few rows get more trials
+_MOST_DONORS = 512
+_ROWS_TO_BEGIN_WITH = 64  # most dependencies show on these, where a round of trials is cheap
+_CASES_AT_ONCE = 32
+_ROUNDING = 1e-12  # as a share of a number, by which it may differ in another batch
+
+
+def encode_hybrids(encode: EncodeFunction, hybrids: Table) -> Matrix:
+    try:
+        return encode(hybrids)
+    except Exception as error:
+        error.add_note(
+            "This happened on a mixture of two rows, such as Shapley values are made of. If some "
+            "columns make sense only together, put them in one group, with groups=."
+        )
+        raise
+
+
+class Prober:
+    """Tests claims about the columns that `encode` makes.
+
+    Attributes:
+        varied: Whether each player has differed between a row and its donor in any trial.
+    """
+
+    def __init__(self, encode: EncodeFunction, of_input: Ints, n_columns: int) -> None:
+        self._encode, self._of_input, self._n_players = encode, of_input, int(of_input.max()) + 1
+        self._width, self._rng = n_columns + len(of_input), np.random.default_rng(0)
+        self.varied = np.zeros(self._n_players, bool)
+
+    def widen(self, claims: Claims, rows: Table, donors: Table, most_players: int) -> Claims:
+        """The claims, with every player added that these rows show to be missing.
+
+        A claim is not pursued once it has over `most_players`.
+        """
+        claims, size = dict(claims), budgets.TASK_BYTES // (16 * _FEWEST_TRIALS * self._width)
+        first = np.arange(min(rows.n_rows, _ROWS_TO_BEGIN_WITH, max(1, size)))
+        rest = in_batches(rows.n_rows - len(first), size)
+        for batch in filter(len, [first, *(each + len(first) for each in rest)]):
+            chosen = self._rng.permutation(donors.n_rows)[:_MOST_DONORS]
+            hybrids = Hybrids(rows.rows(batch), donors.rows(chosen), self._of_input)
+            while open_claims := {c: own for c, own in claims.items() if len(own) <= most_players}:
+                if not (missing := self._missing(open_claims, hybrids, len(batch), len(chosen))):
+                    break
+                claims |= {column: claims[column] | own for column, own in missing.items()}
+                finish_step()
+        return claims
+
+    def sample(self, rows: Table, donors: Table) -> Table:
+        """A random hybrid for each of the rows."""
+        present = self._rng.random((rows.n_rows, self._n_players)) < 0.5
+        chosen, each = self._rng.integers(donors.n_rows, size=rows.n_rows), np.arange(rows.n_rows)
+        return Hybrids(rows, donors.rows(chosen), self._of_input).table(each, each, present)
+
+    def _missing(self, claims: Claims, hybrids: Hybrids, n_rows: int, n_donors: int) -> Claims:
+        """One round of trials. Each hybrid is compared with both ends, and some with a twin."""
+        columns = np.array(list(claims))
+
+        def made(table: Table) -> Floats:
+            return as_dense(encode_hybrids(self._encode, table)[:, columns])
+
+        halves, firsts, seconds = self._trials(claims, n_rows)
+        coalitions = np.vstack([halves, firsts, seconds])
+        donors = self._rng.integers(n_donors, size=(len(halves) + len(firsts), n_rows))
+        donors = np.vstack([donors, donors[len(halves) :]])
+        rows = np.tile(np.arange(n_rows), len(coalitions))
+        table = hybrids.table(rows, donors.ravel(), np.repeat(coalitions, n_rows, axis=0))
+        outcomes = made(table).reshape(len(coalitions), n_rows, -1)
+        ends = made(as_table(hybrids.whole(np.arange(n_rows + n_donors))))
+        self.varied[self._of_input[hybrids.differences(rows, donors.ravel()).any(axis=0)]] = True
+
+        twins = np.arange(len(coalitions))
+        twins[len(halves) : len(halves) + len(firsts)] += len(firsts)
+        cases: dict[tuple[int, int, int], tuple[int, int, Bools, Bools]] = {}
+        comparisons = [
+            (np.ones_like(coalitions), ends[None, :n_rows]),
+            (np.zeros_like(coalitions), ends[n_rows + donors]),
+            (coalitions[twins], outcomes[twins]),
+        ]
+        for kind, (others, expected) in enumerate(comparisons):
+            applies = ~_touches(coalitions != others, claims)
+            is_broken = (_differ(outcomes, expected) & applies[:, None]).reshape(len(rows), -1)
+            for case in is_broken.argmax(axis=0)[is_broken.any(axis=0)].tolist():
+                trial, row = divmod(case, n_rows)
+                cases[kind, trial, row] = row, donors[trial, row], coalitions[trial], others[trial]
+        if not cases:
+            return {}
+        found = self._attribute(list(cases.values())[:_CASES_AT_ONCE], hybrids, made)
+        missing = {c: own - claims[c] for c, own in zip(claims, found, strict=True)}
+        if not any(missing.values()):  # the code is not repeatable, so it may depend on anyone
+            return dict.fromkeys(claims, frozenset(range(self._n_players)))
+        return {column: own for column, own in missing.items() if own}
+
+    def _trials(self, claims: Claims, n_rows: int) -> tuple[Bools, Bools, Bools]:
+        """Halves that part any two players both ways, and twins that agree only on one claim."""
+        n_players, rng = self._n_players, self._rng
+        n_bits = max(1, (n_players - 1).bit_length())
+        wanted = min(max(_FEWEST_TRIALS, _HYBRIDS_PER_CALL // n_rows), 16 * _FEWEST_TRIALS)
+        codes = [rng.permutation(n_players) for _ in range(-(-wanted // (2 * n_bits)))]
+        halves = np.vstack([code >> np.arange(n_bits)[:, None] & 1 == 1 for code in codes])
+        firsts, seconds = [np.zeros((0, n_players), bool)], [np.zeros((0, n_players), bool)]
+        for players in sorted({tuple(sorted(own)) for own in claims.values() if len(own) > 1}):
+            choices = rng.random((2 + 2 * len(codes), len(players))) < 0.5
+            choices[:2] = [[True], [False]]
+            for listed, others_are_present in ((firsts, True), (seconds, False)):
+                listed.append(np.full((len(choices), n_players), others_are_present))
+                listed[-1][:, players] = choices
+        return np.vstack([halves, ~halves]), np.vstack(firsts), np.vstack(seconds)
+
+    def _attribute(
+        self,
+        cases: list[tuple[int, int, Bools, Bools]],
+        hybrids: Hybrids,
+        made: Callable[[Table], Floats],
+    ) -> list[frozenset[int]]:
+        """For each column, the players whose swap changes it on the way through any case."""
+        chains, swapped, rows, donors = [], [], [], []
+        for row, donor, start, end in cases:
+            players = np.flatnonzero(start != end)
+            chain = np.tile(start, (len(players) + 1, 1))
+            chain[1:, players] ^= np.tri(len(players), dtype=bool)
+            chains.append(chain)
+            swapped += [-1, *players.tolist()]
+            rows += [row] * len(chain)
+            donors += [donor] * len(chain)
+        outcomes = made(hybrids.table(np.array(rows), np.array(donors), np.vstack(chains)))
+        changes, by = _differ(outcomes[1:], outcomes[:-1]), np.array(swapped[1:])
+        return [frozenset(by[changed & (by >= 0)].tolist()) for changed in changes.T]
+
+
+def _differ(first: Floats, second: Floats) -> Bools:
+    differs = first != second
+    first, second = (np.broadcast_to(each, differs.shape)[differs] for each in (first, second))
+    differs[differs] = ~np.isclose(first, second, rtol=_ROUNDING, atol=0, equal_nan=True)
+    return differs
+
+
+def _touches(players: Bools, claims: Mapping[int, frozenset[int]]) -> Bools:
+    """(trials, claims): whether any of a trial's `players` is in the claim."""
+    by_set = {own: players[:, list(own)].any(axis=1) for own in set(claims.values())}
+    return np.column_stack([by_set[own] for own in claims.values()])
+
+
+def made_up_donors(rows: Table) -> Iterator[Callable[[], Table]]:
+    """Makers of variations of these rows, for when they are too few or too alike.
+
+    Numbers are scaled, truth values drawn anew, and labels made unknown or missing. Any of these
+    may be impossible in its container, or refused by the model.
+    """
+    rng, copies = np.random.default_rng(0), rows.rows(np.arange(_ROWS_TO_BEGIN_WITH) % rows.n_rows)
+
+    def gently(numbers: Floats) -> Floats:
+        return numbers * 4 ** rng.uniform(-1, 1, len(numbers))
+
+    def harshly(numbers: Floats) -> Floats:
+        return (numbers + rng.integers(3, size=len(numbers))) * rng.choice([0, 1, 30], len(numbers))
+
+    for change in (gently, harshly, "?", None):
+        yield partial(_changed, copies, change)
+
+
+def _changed(rows: Table, change: Callable[[Floats], Floats] | str | None) -> Table:
+    """The rows with their numbers changed by a function, or else their labels replaced."""
+    if not isinstance(rows, FrameTable):
+        cells = as_dense(rows.native).copy()
+        for column in cells.T:
+            is_label = np.array([isinstance(cell, str) for cell in column])
+            if not callable(change):
+                column[is_label] = change or np.nan
+            elif not is_label.any():
+                column[:] = change(column.astype(np.float64))
+        return ArrayTable(cells)
+    frame, changed = nw.maybe_reset_index(rows.frame), []
+    for position, (name, kind) in enumerate(frame.schema.items()):
+        column, is_number = frame.get_column(name), kind.is_numeric() or kind == nw.Boolean
+        if is_number and callable(change):
+            own = rows.numbers(np.array([position]), np.float64)[:, 0]
+            numbers = change(np.nan_to_num(own))
+            if not kind.is_float():  # whole numbers must fit even the narrowest type
+                numbers = numbers.round().clip(None, 1 if kind == nw.Boolean else max(127, *own))
+            changed.append(nw.new_series(name, numbers, backend=frame.implementation).cast(kind))
+        elif not (is_number or callable(change)) and (change is None or kind == nw.String):
+            changed.append(column.scatter(list(range(len(column))), [change] * len(column)))
+    return as_table(frame.with_columns(changed).to_native())

@@ -1,0 +1,1 @@
+"""The games of models whose columns are made from several players each."""

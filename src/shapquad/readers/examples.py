@@ -1,0 +1,37 @@
+"""The rows from which a reader learns the columns of a model that does not record them."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+
+class Examples(NamedTuple):
+    """What the explainer that is being built knows about the model's inputs.
+
+    Attributes:
+        rows: The background or the explained rows, as the caller gave them, or None.
+        names: The `feature_names` that the caller gave, or None.
+        may_call: Whether a model that cannot be read may be called instead, which needs a
+            background.
+    """
+
+    rows: Any = None
+    names: tuple[Hashable, ...] | None = None
+    may_call: bool = False
+
+
+_NONE = Examples()
+examples = ContextVar("examples", default=_NONE)
+
+
+@contextmanager
+def example_rows(rows: Any, names: tuple[Hashable, ...] | None, may_call: bool) -> Iterator[None]:
+    """Readers within the block see these. Without rows, those of an outer block remain."""
+    token = examples.set(Examples(examples.get().rows if rows is None else rows, names, may_call))
+    try:
+        yield
+    finally:
+        examples.reset(token)
