@@ -43,7 +43,7 @@ def svr_with_background():
 
 def exact_probabilities():
     X = w.hie()[0][:, :13]
-    peer = Peer("shap's Exact", partial(peers.shap_exact, background=X[-100:]), 10)
+    peer = Peer("shap's Exact", partial(peers.shap_exact, background=X[-100:]), 10, compiles=True)
     return Work(w.xgboost_classifier(13), X[:1000], [peer], X[-100:], output="response")
 
 
@@ -62,7 +62,9 @@ def logistic_probabilities():
 
 def engineered():
     model, X = w.engineered_classifier()
-    peer = Peer("shap's Exact", partial(peers.shap_exact_margin, background=X[-100:]), 10)
+    peer = Peer(
+        "shap's Exact", partial(peers.shap_exact_margin, background=X[-100:]), 10, compiles=True
+    )
     return Work(model, X[:1000], [peer], X[-100:])
 
 

@@ -41,6 +41,7 @@ class Peer:
     build: Callable
     rows: int | None = None
     agreement: float = AGREEMENT
+    compiles: bool = False
 
 
 @dataclass
@@ -88,6 +89,8 @@ class Work:
             own, values = self.time(self.ours, threads)
             theirs = {}
             for peer in self.peers:
+                if peer.compiles:
+                    peer.build(self.model, threads)(self.X[:1])
                 theirs[peer.name], expected = self.time(peer.build, threads, peer.rows)
                 gap = abs(values[: expected.shape[0]] - expected).max() / abs(values).max()
                 assert gap < peer.agreement, (

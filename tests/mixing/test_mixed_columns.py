@@ -16,7 +16,7 @@ from sklearn.svm import SVR
 
 import shapquad as sq
 from shapquad import budgets
-from shapquad.trees import mixed_forks
+from shapquad.trees import forks
 from tests import twins
 
 RNG = np.random.default_rng(0)
@@ -122,7 +122,7 @@ def test_small_batches_and_little_room_for_clauses(monkeypatch):
     model = MODELS["boosting"]()
     expected = sq.explain(model, X[:4], X[-90:]).values
     monkeypatch.setattr(budgets, "TASK_BYTES", 60_000)
-    monkeypatch.setattr(mixed_forks, "count_forks", lambda forest: 0)
+    monkeypatch.setattr(forks, "count_forks", lambda forest: 0)
     np.testing.assert_allclose(sq.explain(model, X[:4], X[-90:]).values, expected, atol=1e-13)
 
 

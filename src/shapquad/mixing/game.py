@@ -30,7 +30,7 @@ from shapquad.mixing.covering import covering
 from shapquad.models.mixed import InputRows, MixedForm
 
 _NANOSECONDS_PER_HYBRID = 2000.0  # to make one row and take it through typical code
-_COST_OF_MIXED_FORKS = 8  # times that of plain ones, which are found for 64 pairs at once
+_COST_OF_MIXED_FORKS = 2  # times that of plain ones, since subtrees are visited several times
 
 
 class MixedGame(Game):

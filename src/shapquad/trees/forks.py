@@ -10,6 +10,7 @@ fork is then one clause: if its player is present, one default takes the place o
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ _EDGE = np.dtype([("by_row", "i8"), ("by_other", "i8"), ("reached", "i8")])
 _VISIT = np.dtype([("position", "i8"), ("forks", "i8"), ("default_left", "i8")])
 
 
-class _ForkScratch(NamedTuple):
+class ForkScratch(NamedTuple):
     """The first three have an entry at 2 * depth + is_right for the edge that leads to a split."""
 
     edges: NDArray[Any]
@@ -63,35 +64,42 @@ def pair_costs(forest: Forest) -> PairCosts:
 
 
 def pair_games(forest: Forest, rows: Matrix, others: Matrix) -> PairGames:
-    """The pairs go through the trees 64 at a time, one to a lane."""
-    n_pairs, n_levels = len(rows) * len(others), 2 * forest.depth + 4
     row_bits, other_bits = (
         route_blocks(forest.conditions, forest.words, to_blocks(each, LANES))
         for each in (np.repeat(rows, len(others), axis=0), np.tile(others, (len(rows), 1)))
     )
+
+    def find(block: int, roots: Ints, scratch: ForkScratch) -> int:
+        return _find_clauses(forest.splits, roots, row_bits[block], other_bits[block], scratch)
+
+    return collect_clauses(forest, len(rows) * len(others), forest.depth, find)
+
+
+def collect_clauses(
+    forest: Forest, n_pairs: int, depth: int, find: Callable[[int, Ints, ForkScratch], int]
+) -> PairGames:
+    """The pairs go through the trees 64 at a time, one to a lane.
+
+    `find` takes a block's number and the trees' roots, and visits splits down to this `depth`. It
+    returns how many clauses it found, or -1 if the scratch is too small.
+    """
     roots = forest.roots[np.argsort(forest.splits["output"][forest.roots], kind="stable")]
-    largest = int(forest.splits["size"][roots].max(initial=0))
-    scratch = _ForkScratch(
-        np.full(3 * n_levels, -1).view(_EDGE),
-        aligned_zeros(n_levels * LANES // 2).view(np.uint32),
-        aligned_zeros(n_levels * LANES),
-        np.empty(largest, _VISIT),
-        np.empty(LANES * largest, np.uint32),
-        np.zeros(2**_HASH_BITS, np.uint32),
-        np.empty(LANES * (1 + int(count_forks(forest))), _FOUND),
-        np.empty(LANES, np.int64),
-    )
+    n_visits = int(forest.splits["size"][roots].max(initial=0))
+    scratch = _scratch(depth, n_visits, LANES * (1 + int(count_forks(forest))))
     matters = np.zeros((n_pairs, forest.n_players), bool)
     counts, clauses = np.empty(n_pairs, np.int64), []
     for block, first in enumerate(range(0, n_pairs, LANES)):
-        own, bits = slice(first, first + LANES), (row_bits[block], other_bits[block])
-        while (
-            n_found := _find_clauses(forest.splits, roots, *bits, len(counts[own]), scratch)
-        ) < 0:
-            require_memory(
-                4 * scratch.found.nbytes, "The forks of these trees", "Use smaller trees"
+        own = slice(first, first + LANES)
+        while True:
+            scratch.edges["reached"][0] = (
+                ~(-1 << n_pairs - first) if n_pairs - first < LANES else -1
             )
-            scratch = scratch._replace(found=np.empty(2 * len(scratch.found), _FOUND))
+            scratch.counts[:] = 0
+            if (n_found := find(block, roots, scratch)) >= 0:
+                break
+            n_bytes = 4 * (scratch.found.nbytes + scratch.found_at.nbytes)
+            require_memory(n_bytes, "The forks of these trees", "Use smaller trees")
+            scratch = _scratch(depth, 2 * len(scratch.visits), 2 * len(scratch.found))
         counts[own] = scratch.counts[: len(counts[own])]
         clauses.append(np.empty(n_found, CLAUSE))
         _sort_by_lane(scratch.found, scratch.counts, clauses[-1], matters[own])
@@ -100,80 +108,94 @@ def pair_games(forest: Forest, rows: Matrix, others: Matrix) -> PairGames:
     return ClausePairGames(joined, starts_of(counts), matters, forest.n_outputs)
 
 
+def _scratch(depth: int, n_visits: int, n_found: int) -> ForkScratch:
+    n_levels = 2 * depth + 4
+    return ForkScratch(
+        np.full(3 * n_levels, -1).view(_EDGE),
+        aligned_zeros(n_levels * LANES // 2).view(np.uint32),
+        aligned_zeros(n_levels * LANES),
+        np.empty(n_visits, _VISIT),
+        np.empty(LANES * n_visits, np.uint32),
+        np.zeros(2**_HASH_BITS, np.uint32),
+        np.empty(n_found, _FOUND),
+        np.empty(LANES, np.int64),
+    )
+
+
 @compiled
 def _find_clauses(
-    splits: Splits,
-    roots: Ints,
-    row_bits: Bits,
-    other_bits: Bits,
-    n_lanes: int,
-    scratch: _ForkScratch,
+    splits: Splits, roots: Ints, row_bits: Bits, other_bits: Bits, scratch: ForkScratch
 ) -> int:
-    """Fill `found` and `counts` for one block. Returns their total, or -1 if they do not fit."""
-    edges, branches, n_found = scratch.edges, scratch.branches, 0
-    edges[0].reached = ~(-2 << (n_lanes - 1))
-    for lane in range(LANES):
-        scratch.counts[lane] = 0
+    n_found = 0
     for root in roots:
         position, end, n_visits, n_forks = root, root + splits[root].size, 0, 0
         while position < end:
             split = splits[np.uint64(position)]
-            level = np.uint64(2 * split.depth)
-            edge, left, right = (
-                edges[level],
-                edges[level + np.uint64(2)],
-                edges[level + np.uint64(3)],
-            )
-            own = edges[level + split.is_right]
-            edge.by_row, edge.by_other, reached = own.by_row, own.by_other, own.reached
-            if reached == 0:
+            if not is_reached(split.depth, split.is_right, scratch):
                 position += split.size
                 continue
-            earlier, flip = edges[np.uint64(2 * split.earlier)], -np.int64(split.is_swapped)
-            left.by_row = earlier.by_row & (np.int64(row_bits[split.condition]) ^ flip)
-            left.by_other = earlier.by_other & (np.int64(other_bits[split.condition]) ^ flip)
-            right.by_row, right.by_other = (
-                earlier.by_row ^ left.by_row,
-                earlier.by_other ^ left.by_other,
-            )
-            left.reached = reached & (left.by_row | left.by_other)
-            right.reached = reached & (right.by_row | right.by_other)
-            visit, forks = scratch.visits[np.uint64(n_visits)], left.reached & right.reached
-            visit.position, visit.forks, visit.default_left = (
-                position,
-                forks,
-                left.by_other | ~right.reached,
-            )
-            here, below = (
-                np.int64(level + split.is_right) * LANES,
-                np.int64(level + np.uint64(2)) * LANES,
-            )
-            same = load(branches, here, LANES)
-            store(branches, below, same)
-            store(branches, below + LANES, same)
             if n_found + LANES > len(scratch.found):
                 return -1
-            while forks:
-                lane = lowest_set_bit(forks)
-                at, n_found = _clause_of(
-                    split, branches[np.uint64(here + lane)], lane, n_found, scratch
-                )
-                without, goes_left = (
-                    2 * np.int64(scratch.found[at].number) + 2,
-                    left.by_row >> lane & 1,
-                )
-                branches[np.uint64(below + lane)] = without - goes_left
-                branches[np.uint64(below + LANES + lane)] = without - 1 + goes_left
-                scratch.found_at[np.uint64(n_forks)] = at
-                forks, n_forks = forks & (forks - 1), n_forks + 1
+            flip = -np.int64(split.is_swapped)
+            row_left = np.int64(row_bits[split.condition]) ^ flip
+            other_left = np.int64(other_bits[split.condition]) ^ flip
+            scratch.visits[np.uint64(n_visits)].position = position
+            n_forks, n_found = visit(
+                split, row_left, other_left, n_visits, n_forks, n_found, scratch
+            )
             position, n_visits = position + 1, n_visits + 1
-        _add_values(splits, n_visits, n_forks, scratch)
+        add_values(splits, n_visits, n_forks, scratch)
     return n_found
 
 
 @inlined
+def is_reached(depth: int, is_right: int, scratch: ForkScratch) -> bool:
+    return scratch.edges[np.uint64(2 * depth + is_right)].reached != 0
+
+
+@inlined
+def visit(
+    split: Any,
+    row_left: int,
+    other_left: int,
+    n_visits: int,
+    n_forks: int,
+    n_found: int,
+    scratch: ForkScratch,
+) -> tuple[int, int]:
+    """Take the lanes through a split, given those in which each row goes left.
+
+    Returns the new numbers of this tree's forks, and of the block's clauses.
+    """
+    edges, branches, level = scratch.edges, scratch.branches, 2 * np.int64(split.depth)
+    edge, own = edges[np.uint64(level)], edges[np.uint64(level + split.is_right)]
+    left, right = edges[np.uint64(level + 2)], edges[np.uint64(level + 3)]
+    edge.by_row, edge.by_other, reached = own.by_row, own.by_other, own.reached
+    earlier = edges[np.uint64(2 * split.earlier)]
+    left.by_row, left.by_other = earlier.by_row & row_left, earlier.by_other & other_left
+    right.by_row, right.by_other = earlier.by_row ^ left.by_row, earlier.by_other ^ left.by_other
+    left.reached = reached & (left.by_row | left.by_other)
+    right.reached = reached & (right.by_row | right.by_other)
+    record, forks = scratch.visits[np.uint64(n_visits)], left.reached & right.reached
+    record.forks, record.default_left = forks, left.by_other | ~right.reached
+    here, below = (level + split.is_right) * LANES, (level + 2) * LANES
+    same = load(branches, here, LANES)
+    store(branches, below, same)
+    store(branches, below + LANES, same)
+    while forks:
+        lane = lowest_set_bit(forks)
+        at, n_found = _clause_of(split, branches[np.uint64(here + lane)], lane, n_found, scratch)
+        without, goes_left = 2 * np.int64(scratch.found[at].number) + 2, left.by_row >> lane & 1
+        branches[np.uint64(below + lane)] = without - goes_left
+        branches[np.uint64(below + LANES + lane)] = without - 1 + goes_left
+        scratch.found_at[np.uint64(n_forks)] = at
+        forks, n_forks = forks & (forks - 1), n_forks + 1
+    return n_forks, n_found
+
+
+@inlined
 def _clause_of(
-    split: Any, branch: int, lane: int, n_found: int, scratch: _ForkScratch
+    split: Any, branch: int, lane: int, n_found: int, scratch: ForkScratch
 ) -> tuple[Any, int]:
     """The position of a fork's clause, and the new `n_found`. Forks that ask the same share one.
 
@@ -197,18 +219,18 @@ def _clause_of(
 
 
 @inlined
-def _add_values(splits: Splits, n_visits: int, n_forks: int, scratch: _ForkScratch) -> None:
+def add_values(splits: Splits, n_visits: int, n_forks: int, scratch: ForkScratch) -> None:
     """Go back up one tree, working out the defaults, and add each fork's value to its clause."""
     defaults = scratch.defaults
     for number in range(n_visits - 1, -1, -1):
-        visit = scratch.visits[np.uint64(number)]
-        split, forks = splits[np.uint64(visit.position)], visit.forks
+        record = scratch.visits[np.uint64(number)]
+        split, forks = splits[np.uint64(record.position)], record.forks
         below, n_subtrees = 2 * (np.int64(split.depth) + 1) * LANES, np.int64(split.n_subtrees)
         left = load(defaults, below, LANES) * ((n_subtrees + 1) >> 1) + split.left_value
         right = load(defaults, below + LANES, LANES) * (n_subtrees >> 1) + split.right_value
-        default = select(visit.default_left, left, right)
+        default = select(record.default_left, left, right)
         store(defaults, below + (split.is_right - 2) * LANES, default)
-        store(defaults, below, select(visit.default_left, right, left) - default)
+        store(defaults, below, select(record.default_left, right, left) - default)
         n_forks -= count_set_bits(forks)
         fork = n_forks
         while forks:

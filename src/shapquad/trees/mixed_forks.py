@@ -1,169 +1,103 @@
 """Trees as clauses, when a column may depend on several players. `forks` describes the clauses.
 
-Against one background row, a split is a truth table over the choices of its column's players. It
-forks on each of them who can still change the outcome. A *run* takes every fork without its player,
-down to a leaf, and so finds the default of the branch that it started from.
+Against one background row, a split on such a column is a small tree of *steps*, one level for each
+of its players. A step asks if its player is present, in the lanes where the outcome depends on that.
+The last player's step then has the split's own children, as a split on a plain column does.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import numpy as np
 
-from shapquad.arrays import Bools, Ints
-from shapquad.core.clauses import CLAUSE, ClausePairGames, Clauses
-from shapquad.core.pair_games import LANE_BITS, LANE_MASKS, LANES, Mixtures, PairGames
-from shapquad.core.threads import finish_step
-from shapquad.jit.compiling import compiled, inlined
-from shapquad.memory import require_memory
-from shapquad.trees.flatten import Splits
+from shapquad.arrays import Ints
+from shapquad.core.pair_games import LANES, Mixtures, PairGames
+from shapquad.jit.compiling import compiled
+from shapquad.trees.flatten import SPLIT, Splits
 from shapquad.trees.forest import Forest
-from shapquad.trees.forks import count_forks
+from shapquad.trees.forks import ForkScratch, add_values, collect_clauses, is_reached, visit
 from shapquad.trees.route import Bits, route_blocks, to_blocks
-
-_ABSENT, _PRESENT, _OPEN = range(3)
-
-
-class _Search(NamedTuple):
-    """What the runs read, and their scratch.
-
-    Attributes:
-        sets: Each condition's set of players, which `sizes` and `members` describe.
-        states: What the forks on the path have decided about each player.
-        stack: The position and the clause of each of those forks.
-    """
-
-    sets: Ints
-    sizes: Ints
-    members: Ints
-    masks: Ints
-    states: Ints
-    stack: Ints
 
 
 def pair_games(forest: Forest, mixtures: Mixtures) -> PairGames:
-    n_pairs, sets = mixtures.columns.shape[1], mixtures.set_of_column[forest.conditions["column"]]
-    roots = forest.roots[np.argsort(forest.splits["output"][forest.roots], kind="stable")]
-    matters, ends = np.zeros((n_pairs, forest.n_players), bool), np.zeros(n_pairs + 1, np.int64)
-    clauses = np.empty(n_pairs * (1 + 2 * int(count_forks(forest))), CLAUSE)
-    stack = np.empty((LANE_BITS * (forest.depth + 1), 2), np.int64)
-    states, tables = np.empty(forest.n_players, np.int64), np.empty((LANES, len(sets)), np.int64)
-    search = _Search(sets, mixtures.sizes, mixtures.members, LANE_MASKS.copy(), states, stack)
-    for first in range(0, n_pairs, LANES):
-        blocks = [to_blocks(each[first : first + LANES], LANES) for each in mixtures.columns]
-        bits = np.vstack([route_blocks(forest.conditions, forest.words, each) for each in blocks])
-        _fill_truth_tables(bits, sets, mixtures.sizes, mixtures.hybrid_of, tables)
-        pair, end = first, min(first + LANES, n_pairs)
-        given = forest.splits, roots, tables, search
-        while (pair := _find_clauses(*given, pair, end, clauses, ends, matters)) < end:
-            require_memory(3 * clauses.nbytes, "The forks of these trees", "Use smaller trees")
-            clauses = np.concatenate([clauses.view(np.uint64)] * 2).view(CLAUSE)
-        finish_step()
-    return ClausePairGames(clauses[: ends[-1]], ends, matters, forest.n_outputs)
+    sets = mixtures.set_of_column[forest.conditions["column"]]
+    depth = int(mixtures.sizes.max()) * (forest.depth + 1)
+    routed = [
+        route_blocks(forest.conditions, forest.words, to_blocks(each, LANES))
+        for each in mixtures.columns
+    ]
+    bits, layout = np.stack(routed, axis=2), (sets, *mixtures[2:])
+    waiting, path = np.empty((depth + 2, 5), np.int64), np.empty(depth + 1, np.int64)
 
+    def find(block: int, roots: Ints, scratch: ForkScratch) -> int:
+        steps = np.empty(len(scratch.visits), SPLIT)
+        return _find_clauses(
+            forest.splits, roots, bits[block], layout, waiting, path, steps, scratch
+        )
 
-@compiled
-def _fill_truth_tables(bits: Bits, sets: Ints, sizes: Ints, hybrid_of: Ints, tables: Ints) -> None:
-    """Bit c of `tables[lane, condition]` says if choice c goes left, from (hybrids, conditions)."""
-    for lane in range(LANES):
-        for condition in range(len(sets)):
-            without, within = np.int64(bits[0, condition]), np.int64(bits[1, condition])
-            tables[lane, condition] = (without >> lane & 1) | (within >> lane & 1) << 1
-    for condition in range(len(sets)):
-        size = sizes[sets[condition]]
-        if size > 1:
-            for lane in range(LANES):
-                table = np.int64(0)
-                for choice in range(1 << size):
-                    own = np.int64(bits[hybrid_of[sets[condition], choice], condition])
-                    table |= (own >> lane & 1) << choice
-                tables[lane, condition] = table
-
-
-@inlined
-def _given(table: int, mask: int, member: int, state: int) -> int:
-    """The truth table once this member's state is known. `mask` holds the choices that have it."""
-    within = table & mask | (table & mask) >> (1 << member) & ~mask
-    without = table & ~mask | (table & ~mask) << (1 << member)
-    return table if state == _OPEN else within if state == _PRESENT else without
-
-
-@inlined
-def _run(
-    splits: Splits,
-    tables: Ints,
-    search: _Search,
-    clauses: Clauses,
-    position: int,
-    branch: int,
-    count: int,
-    height: int,
-) -> tuple[float, int]:
-    """Add a clause at each fork from this split down. Returns the leaf's value and their number."""
-    sets, sizes, members, masks, states, stack = search
-    n_new, value = 0, 0.0
-    while position >= 0:
-        split = splits[np.uint64(position)]
-        table, players = tables[split.condition], np.uint64(sets[split.condition])
-        for member in range(sizes[players]):
-            state = states[np.uint64(members[players, member])]
-            table = _given(table, masks[member], member, state)
-        for member in range(sizes[players]):
-            without = _given(table, masks[member], member, _ABSENT)
-            if without != table:
-                clause, table = clauses[count + n_new], without
-                clause.branch, clause.player = branch, members[players, member]
-                clause.output, states[clause.player] = split.output, _ABSENT
-                stack[height + n_new, 0], stack[height + n_new, 1] = position, count + n_new
-                branch, n_new = 2 * (count + n_new) + 2, n_new + 1
-        goes_right = 1 - ((table & 1) ^ split.is_swapped)
-        if split.n_subtrees > goes_right:
-            position += 1 + goes_right * splits[np.uint64(position + 1)].size
-        else:
-            value, position = split.right_value if goes_right else split.left_value, -1
-    return value, n_new
+    return collect_clauses(forest, mixtures.columns.shape[1], depth, find)
 
 
 @compiled
 def _find_clauses(
     splits: Splits,
     roots: Ints,
-    tables: Ints,
-    search: _Search,
-    first_pair: int,
-    end_pair: int,
-    clauses: Clauses,
-    ends: Ints,
-    matters: Bools,
+    bits: Bits,
+    layout: tuple[Ints, Ints, Ints, Ints],
+    waiting: Ints,
+    path: Ints,
+    steps: Splits,
+    scratch: ForkScratch,
 ) -> int:
-    """Fill the last three for these pairs of one block. Returns the first pair that did not fit."""
-    states, stack = search.states, search.stack
-    for player in range(len(states)):
-        states[player] = _OPEN
-    for pair in range(first_pair, end_pair):
-        own, count, own_tables = clauses[ends[pair] :], 0, tables[pair % LANES]
-        for root in roots:
-            position, height, opening = np.int64(root), 0, -1
-            while position >= 0:
-                if count + len(stack) > len(own):
-                    return pair
-                branch = max(0, 2 * opening + 1)
-                default, n_new = _run(
-                    splits, own_tables, search, own, position, branch, count, height
+    """`bits` is (conditions, hybrids), and `layout` each condition's set with the `Mixtures`' arrays.
+
+    `steps` gets a tree's visits as splits of their own, and `path` has the player at each depth. A
+    step is `waiting` as its split, the members decided so far, their choice, its depth and its side.
+    """
+    sets, sizes, members, hybrid_of = layout
+    n_found = 0
+    for root in roots:
+        n_visits, n_forks, height = 0, 0, 1
+        waiting[0, 0], waiting[0, 1], waiting[0, 2], waiting[0, 3], waiting[0, 4] = root, 0, 0, 0, 0
+        while height:
+            height -= 1
+            own = waiting[np.uint64(height)]
+            position, member, choice, depth, is_right = own[0], own[1], own[2], own[3], own[4]
+            if n_found + LANES > len(scratch.found) or n_visits == len(steps):
+                return -1
+            split, step = splits[np.uint64(position)], steps[np.uint64(n_visits)]
+            players, outcomes = np.uint64(sets[split.condition]), bits[split.condition]
+            hybrids, bit, n_choices = hybrid_of[players], 1 << member, 1 << sizes[players]
+            step.player, step.output = members[players, np.uint64(member)], split.output
+            step.depth, step.is_right, earlier = depth, is_right, 0
+            for above in range(np.uint64(depth)):
+                earlier = np.int64(above) + 1 if path[above] == step.player else earlier
+            step.earlier, path[np.uint64(depth)] = earlier, step.player
+            if 2 * bit == n_choices:
+                flip = -np.int64(split.is_swapped)
+                row_left = np.int64(outcomes[np.uint64(hybrids[np.uint64(choice | bit)])]) ^ flip
+                other_left = np.int64(outcomes[np.uint64(hybrids[np.uint64(choice)])]) ^ flip
+                step.left_value, step.right_value = split.left_value, split.right_value
+                step.n_subtrees, left = split.n_subtrees, (position + 1, 0, 0)
+                right = (
+                    position + 1 + splits[np.uint64(position + (split.n_subtrees > 0))].size,
+                    0,
+                    0,
                 )
-                for number in range(count, count + n_new):
-                    own[number].value, matters[pair, own[number].player] = -default, True
-                if opening >= 0:
-                    own[opening].value += default
-                count, height, position = count + n_new, height + n_new, np.int64(-1)
-                # The next run starts at the lowest fork whose player has not been present yet.
-                while height and position < 0:
-                    opening = stack[height - 1, 1]
-                    player = own[opening].player
-                    if states[player] == _PRESENT:
-                        states[player], height = _OPEN, height - 1
-                    else:
-                        states[player], position = _PRESENT, stack[height - 1, 0]
-        ends[pair + 1] = ends[pair] + count
-    return end_pair
+            else:
+                row_left = other_left = np.int64(0)
+                for later in range(choice, n_choices, 2 * bit):
+                    row_left |= np.int64(outcomes[hybrids[later]] ^ outcomes[hybrids[later | bit]])
+                step.left_value, step.right_value, step.n_subtrees = 0.0, 0.0, 2
+                left, right = (position, member + 1, choice | bit), (position, member + 1, choice)
+            scratch.visits[np.uint64(n_visits)].position = n_visits
+            n_forks, n_found = visit(
+                step, row_left, other_left, n_visits, n_forks, n_found, scratch
+            )
+            n_visits += 1
+            for side in (1, 0):
+                own = waiting[np.uint64(height)]
+                own[0], own[1], own[2] = right if side else left
+                own[3], own[4] = depth + 1, side
+                height += (step.n_subtrees > side) & is_reached(depth + 1, side, scratch)
+        add_values(steps, n_visits, n_forks, scratch)
+    return n_found
