@@ -8,6 +8,7 @@ holds all coalitions. A clause hangs on an earlier branch, and adds its value on
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -55,12 +56,24 @@ class ClausePairGames(PairGames):
     def values(self, index: Index, order: int, read: Ints) -> Floats:
         out = np.zeros((self._n_outputs, len(self.matters), math.comb(len(read), order)))
         longest = _longest_path(self._clauses, self._starts, np.zeros(self._n_branches, np.int64))
-        moments = np.exp(index.log_moments(*np.indices((longest + 1, longest + 1))))
+        moments = _moments(index, longest)
         places = np.searchsorted(read, np.arange(self.matters.shape[1]))
+        if order == 1:
+            counts, totals = (
+                np.zeros((self._n_branches, 2), np.int64),
+                np.zeros((self._n_branches, 2)),
+            )
+            _add_first_order(self._clauses, self._starts, moments, places, counts, totals, out)
+            return out
         subsets, n_subsets = subsets_by_last_member(longest, order)
         given = moments, places, subsets, n_subsets, subset_ranks(len(read), order)
         _add_values(self._clauses, self._starts, *given, np.empty(longest, np.int64), out)
         return out
+
+
+@lru_cache(maxsize=64)
+def _moments(index: Index, longest: int) -> Floats:
+    return np.exp(index.log_moments(*np.indices((longest + 1, longest + 1))))
 
 
 @compiled
@@ -73,6 +86,43 @@ def _longest_path(clauses: Clauses, starts: Ints, lengths: Ints) -> int:
             lengths[2 * number + 1], lengths[2 * number + 2] = length, length
             longest = max(longest, length)
     return longest
+
+
+@compiled
+def _add_first_order(
+    clauses: Clauses,
+    starts: Ints,
+    moments: Floats,
+    places: Ints,
+    counts: Ints,
+    totals: Floats,
+    out: Floats,
+) -> None:
+    """`_add_values` for single players, without listing each clause's.
+
+    For each branch, `counts` has a and b, and `totals` what the clauses within it give each player
+    who must be in, and take from each who must be out.
+    """
+    for pair in range(len(starts) - 1):
+        own = clauses[starts[pair] : starts[pair + 1]]
+        for number in range(len(own)):
+            clause, inside, outside = (
+                own[number],
+                np.uint64(2 * number + 1),
+                np.uint64(2 * number + 2),
+            )
+            a, b = counts[clause.branch, 0], counts[clause.branch, 1]
+            counts[inside, 0], counts[inside, 1] = a + 1, b
+            counts[outside, 0], counts[outside, 1] = a, b + 1
+            totals[inside, 0] = clause.value * moments[np.uint64(a), np.uint64(b)]
+            totals[inside, 1] = clause.value * moments[np.uint64(a + 1), np.uint64(max(0, b - 1))]
+            totals[outside, 0], totals[outside, 1] = 0.0, 0.0
+        for number in range(len(own) - 1, -1, -1):
+            clause = own[np.uint64(number)]
+            inside, outside = totals[np.uint64(2 * number + 1)], totals[np.uint64(2 * number + 2)]
+            out[clause.output, pair, np.uint64(places[clause.player])] += inside[0] - outside[1]
+            totals[clause.branch, 0] += inside[0] + outside[0]
+            totals[clause.branch, 1] += inside[1] + outside[1]
 
 
 @compiled
@@ -101,7 +151,7 @@ def _add_values(
             while branch:
                 above = own[np.uint64((branch - 1) >> 1)]
                 entry, at = 2 * places[above.player] + (branch & 1), length
-                while order > 1 and at > 0 and path[at - 1] > entry:  # ranks need them sorted
+                while at > 0 and path[at - 1] > entry:  # ranks need them sorted
                     path[at], at = path[at - 1], at - 1
                 path[at], n_in = entry, n_in + (branch & 1)
                 branch, length = np.int64(above.branch), length + 1

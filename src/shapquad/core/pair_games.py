@@ -56,6 +56,12 @@ class RowPairs(NamedTuple):
     others: Matrix
     mixtures: Mixtures | None = None
 
+    def of_rows(self, first: int, end: int) -> RowPairs:
+        if (mixtures := self.mixtures) is not None:
+            pairs = slice(first * self.others.shape[0], end * self.others.shape[0])
+            mixtures = mixtures._replace(columns=mixtures.columns[:, pairs])
+        return RowPairs(self.rows[first:end], self.others, mixtures)
+
     def of_columns(self, columns: Ints, reads_sparse: bool) -> RowPairs:
         rows, others = (select_columns(each, columns, reads_sparse) for each in self[:2])
         if (mixtures := self.mixtures) is None:

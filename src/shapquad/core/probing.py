@@ -20,7 +20,7 @@ from shapquad.core.threads import finish_step
 from shapquad.data import ArrayTable, FrameTable, Table, as_table
 from shapquad.data.convert import as_dense
 from shapquad.data.hybrids import Hybrids
-from shapquad.models.encoders import EncodeFunction
+from shapquad.models.encoders import EncodeFunction, encoding_hybrids
 
 Claims: TypeAlias = dict[int, frozenset[int]]
 
@@ -33,6 +33,7 @@ _ROUNDING = 1e-12  # as a share of a number, by which it may differ in another b
 
 
 def encode_hybrids(encode: EncodeFunction, hybrids: Table) -> Matrix:
+    token = encoding_hybrids.set(True)
     try:
         return encode(hybrids)
     except Exception as error:
@@ -41,6 +42,8 @@ def encode_hybrids(encode: EncodeFunction, hybrids: Table) -> Matrix:
             "columns make sense only together, put them in one group, with groups=."
         )
         raise
+    finally:
+        encoding_hybrids.reset(token)
 
 
 class Prober:

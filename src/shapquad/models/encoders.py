@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TypeAlias
 
@@ -15,6 +16,8 @@ from shapquad.data import SparseTable, Table
 from shapquad.models.recoding import Recoding
 
 EncodeFunction: TypeAlias = Callable[[Table], Matrix]
+# Set while hybrids are encoded. The rows that they are made of have passed an encoder's checks.
+encoding_hybrids = ContextVar("encoding_hybrids", default=False)
 
 
 class Encoder:

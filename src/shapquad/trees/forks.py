@@ -131,7 +131,7 @@ def _find_clauses(
         position, end, n_visits, n_forks = root, root + splits[root].size, 0, 0
         while position < end:
             split = splits[np.uint64(position)]
-            if not is_reached(split.depth, split.is_right, scratch):
+            if not reached_lanes(split.depth, split.is_right, scratch):
                 position += split.size
                 continue
             if n_found + LANES > len(scratch.found):
@@ -149,8 +149,8 @@ def _find_clauses(
 
 
 @inlined
-def is_reached(depth: int, is_right: int, scratch: ForkScratch) -> bool:
-    return scratch.edges[np.uint64(2 * depth + is_right)].reached != 0
+def reached_lanes(depth: int, is_right: int, scratch: ForkScratch) -> int:
+    return scratch.edges[np.uint64(2 * depth + is_right)].reached
 
 
 @inlined

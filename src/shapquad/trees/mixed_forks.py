@@ -1,7 +1,7 @@
 """Trees as clauses, when a column may depend on several players. `forks` describes the clauses.
 
 Against one background row, a split on such a column is a small tree of *steps*, one level for each
-of its players. A step asks if its player is present, in the lanes where the outcome depends on that.
+of its players. A step asks if its player is present, in the lanes whose outcome depends on that.
 The last player's step then has the split's own children, as a split on a plain column does.
 """
 
@@ -11,11 +11,14 @@ import numpy as np
 
 from shapquad.arrays import Ints
 from shapquad.core.pair_games import LANES, Mixtures, PairGames
-from shapquad.jit.compiling import compiled
+from shapquad.jit.compiling import compiled, inlined
+from shapquad.jit.vectors import load, lowest_set_bit
 from shapquad.trees.flatten import SPLIT, Splits
 from shapquad.trees.forest import Forest
-from shapquad.trees.forks import ForkScratch, add_values, collect_clauses, is_reached, visit
+from shapquad.trees.forks import ForkScratch, add_values, collect_clauses, reached_lanes, visit
 from shapquad.trees.route import Bits, route_blocks, to_blocks
+
+_AT_ONCE = 16  # players of the path that one vector comparison searches
 
 
 def pair_games(forest: Forest, mixtures: Mixtures) -> PairGames:
@@ -26,7 +29,7 @@ def pair_games(forest: Forest, mixtures: Mixtures) -> PairGames:
         for each in mixtures.columns
     ]
     bits, layout = np.stack(routed, axis=2), (sets, *mixtures[2:])
-    waiting, path = np.empty((depth + 2, 5), np.int64), np.empty(depth + 1, np.int64)
+    waiting, path = np.empty((depth + 2, 5), np.int64), np.full(depth + 1 + _AT_ONCE, -1, np.int32)
 
     def find(block: int, roots: Ints, scratch: ForkScratch) -> int:
         steps = np.empty(len(scratch.visits), SPLIT)
@@ -35,6 +38,16 @@ def pair_games(forest: Forest, mixtures: Mixtures) -> PairGames:
         )
 
     return collect_clauses(forest, mixtures.columns.shape[1], depth, find)
+
+
+@inlined
+def _earlier(path: Ints, top: int, depth: int, player: int) -> int:
+    """1 + the depth of the nearest step above on this player, or 0."""
+    first, found = 0, np.int64(load(path, top - depth + 1, _AT_ONCE) == player)
+    while (found == 0) & (first + _AT_ONCE < depth):
+        first += _AT_ONCE
+        found = np.int64(load(path, top - depth + 1 + first, _AT_ONCE) == player)
+    return max(0, depth - first - lowest_set_bit(found | 1 << _AT_ONCE))
 
 
 @compiled
@@ -48,13 +61,13 @@ def _find_clauses(
     steps: Splits,
     scratch: ForkScratch,
 ) -> int:
-    """`bits` is (conditions, hybrids), and `layout` each condition's set with the `Mixtures`' arrays.
+    """`bits` is (conditions, hybrids). `layout` has each condition's set, then as in `Mixtures`.
 
-    `steps` gets a tree's visits as splits of their own, and `path` has the player at each depth. A
-    step is `waiting` as its split, the members decided so far, their choice, its depth and its side.
+    `steps` gets a tree's visits as splits of their own, and `path[top - depth]` is a player above.
+    A step is `waiting` as its split, how many members are decided, their choice, depth and side.
     """
     sets, sizes, members, hybrid_of = layout
-    n_found = 0
+    n_found, top = 0, len(path) - _AT_ONCE - 1
     for root in roots:
         n_visits, n_forks, height = 0, 0, 1
         waiting[0, 0], waiting[0, 1], waiting[0, 2], waiting[0, 3], waiting[0, 4] = root, 0, 0, 0, 0
@@ -67,11 +80,19 @@ def _find_clauses(
             split, step = splits[np.uint64(position)], steps[np.uint64(n_visits)]
             players, outcomes = np.uint64(sets[split.condition]), bits[split.condition]
             hybrids, bit, n_choices = hybrid_of[players], 1 << member, 1 << sizes[players]
+            row_left = other_left = np.int64(0)
+            while 2 * bit < n_choices:  # steps on which no lane depends are left out
+                for later in range(choice, n_choices, 2 * bit):
+                    row_left |= np.int64(outcomes[hybrids[later]] ^ outcomes[hybrids[later | bit]])
+                if row_left & reached_lanes(depth, is_right, scratch):
+                    break
+                member, bit, row_left = member + 1, 2 * bit, np.int64(0)
             step.player, step.output = members[players, np.uint64(member)], split.output
-            step.depth, step.is_right, earlier = depth, is_right, 0
-            for above in range(np.uint64(depth)):
-                earlier = np.int64(above) + 1 if path[above] == step.player else earlier
-            step.earlier, path[np.uint64(depth)] = earlier, step.player
+            step.depth, step.is_right = depth, is_right
+            step.earlier, path[np.uint64(top - depth)] = (
+                _earlier(path, top, depth, step.player),
+                step.player,
+            )
             if 2 * bit == n_choices:
                 flip = -np.int64(split.is_swapped)
                 row_left = np.int64(outcomes[np.uint64(hybrids[np.uint64(choice | bit)])]) ^ flip
@@ -84,9 +105,6 @@ def _find_clauses(
                     0,
                 )
             else:
-                row_left = other_left = np.int64(0)
-                for later in range(choice, n_choices, 2 * bit):
-                    row_left |= np.int64(outcomes[hybrids[later]] ^ outcomes[hybrids[later | bit]])
                 step.left_value, step.right_value, step.n_subtrees = 0.0, 0.0, 2
                 left, right = (position, member + 1, choice | bit), (position, member + 1, choice)
             scratch.visits[np.uint64(n_visits)].position = n_visits
@@ -98,6 +116,6 @@ def _find_clauses(
                 own = waiting[np.uint64(height)]
                 own[0], own[1], own[2] = right if side else left
                 own[3], own[4] = depth + 1, side
-                height += (step.n_subtrees > side) & is_reached(depth + 1, side, scratch)
+                height += (step.n_subtrees > side) & (reached_lanes(depth + 1, side, scratch) != 0)
         add_values(steps, n_visits, n_forks, scratch)
     return n_found

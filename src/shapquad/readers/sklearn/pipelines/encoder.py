@@ -17,7 +17,7 @@ from shapquad.arrays import Ints, Matrix
 from shapquad.data import ArrayTable, FrameTable, Table, as_table
 from shapquad.data.cells import objects
 from shapquad.errors import UnsupportedModelError
-from shapquad.models.encoders import ColumnEncoder, EncodeFunction, Encoder
+from shapquad.models.encoders import ColumnEncoder, EncodeFunction, Encoder, encoding_hybrids
 from shapquad.readers.sklearn.pipelines.lineage import output_names
 from shapquad.readers.sklearn.pipelines.transform import Transform, differing_columns
 
@@ -42,6 +42,8 @@ class PipelineEncoder(Encoder):
     n_lone_rows: int = 0
 
     def __call__(self, table: Table) -> Matrix:
+        if encoding_hybrids.get():
+            return self.encode(self.transform.of_inputs(table))
         encoded = self.encode(self.transform.of_inputs(table, checks_types=True))
         is_due = table.n_rows != 1 or self.n_lone_rows < _LONE_ROWS_TO_CHECK
         if is_due and self.transform.custom_steps:
