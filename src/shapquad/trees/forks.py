@@ -85,7 +85,9 @@ def collect_clauses(
     """
     roots = forest.roots[np.argsort(forest.splits["output"][forest.roots], kind="stable")]
     n_visits = int(forest.splits["size"][roots].max(initial=0))
-    scratch = _scratch(depth, n_visits, LANES * (1 + int(count_forks(forest))))
+    # Levels beyond the trees' own make them visit subtrees again. Unused room costs nothing.
+    room = 1 if depth == forest.depth else 8
+    scratch = _scratch(depth, room * n_visits, LANES * (1 + int(2 * count_forks(forest))))
     matters = np.zeros((n_pairs, forest.n_players), bool)
     counts, clauses = np.empty(n_pairs, np.int64), []
     for block, first in enumerate(range(0, n_pairs, LANES)):
