@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints
 from shapquad.core import threads
-from shapquad.core.chunks import Chunk
+from shapquad.core.chunks import Chunk, read_offset
 from shapquad.core.features import ColumnLayout, Placement
 from shapquad.core.game import SubsetList
 from shapquad.core.prepared import PreparedModel
@@ -51,13 +51,19 @@ class Accuracy:
     relative_error: float | None = None
     method: str = METHODS[0]
 
+    @classmethod
+    def of(cls, model: PreparedModel) -> Accuracy:
+        """A model that is called has no formula, even if few players let clauses stand for it."""
+        return cls(method="enumeration") if model.description["calls_model"] else cls()
+
     def include(self, solution: Solution, gain: float = 1.0) -> None:
         """`gain` is at most how many times the arranging has magnified a solver's errors."""
         bounds = self.error_bound, solution.error_bound
         self.error_bound = (
             None if bounds[0] is None or bounds[1] is None else max(bounds[0], bounds[1] * gain)
         )
-        self.method = max(self.method, solution.method, key=METHODS.index)
+        if solution.method != self.method:
+            self.method = max(self.method, solution.method, key=METHODS.index)
         if solution.standard_errors is not None:
             self.relative_error = max(self.relative_error or 0.0, solution.relative_error)
 
@@ -220,11 +226,5 @@ class Run:
 
 
 def _read_offset(model: PreparedModel, offset: ArrayLike, n_rows: int) -> Floats:
-    given, n_outputs = np.asarray(offset, np.float64), model.reading.form.n_outputs
-    if given.shape not in ((), (n_rows,), (n_rows, n_outputs)) or not np.isfinite(given).all():
-        raise ValueError(
-            f"offset must be finite, with one number for each of the {n_rows} rows or shape "
-            f"{(n_rows, n_outputs)}, but it has shape {given.shape}."
-        )
-    by_row = given if given.ndim == 2 else np.broadcast_to(given, n_rows)[:, None]
+    by_row = read_offset(offset, n_rows, model.reading.form.n_outputs)
     return by_row - model.reading.outputs.replaced_by_offset

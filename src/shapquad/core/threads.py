@@ -95,6 +95,10 @@ def n_threads() -> int:
 
 def in_steps(items: Sequence[Item], costs: Sequence[float] | None = None) -> Iterator[Item]:
     """Loop over `items`, which share the work by their costs, or else equally."""
+    return iter(items) if len(items) == 1 else _in_steps(items, costs)  # small calls have one
+
+
+def _in_steps(items: Sequence[Item], costs: Sequence[float] | None) -> Iterator[Item]:
     own = _assignment.get()
     costs = [1.0] * len(items) if costs is None else costs
     rows_per_cost = own.rows_left / (sum(costs) or 1.0)
@@ -128,6 +132,10 @@ def run_tasks(
     With `costs`, the tasks share the work by them. Without, they are set-up, which the bar omits.
     """
     own = _assignment.get()
+    if len(items) == 1 and costs is not None:
+        outcome = task(items[0])
+        own.finish()
+        return [outcome]
     rows_per_cost = 0.0
     if costs is not None:
         rows_per_cost, own.rows_left = own.rows_left / (sum(costs) or 1.0), 0.0
@@ -159,6 +167,8 @@ def run_on_rows(task: Callable[[slice], Outcome], batches: Sequence[slice]) -> l
 
 def split_rows(n_rows: int, at_most: int, multiple: int = 1) -> list[slice]:
     """Near-equal batches of about `at_most` rows or fewer, as many for each thread."""
+    if 0 < n_rows <= multiple:
+        return [slice(0, n_rows)]
     n_batches = n_threads() * max(1, -(-n_rows // (at_most * n_threads())))
     size = multiple * max(1, -(-n_rows // (n_batches * multiple)))
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]

@@ -17,7 +17,7 @@ from shapquad.results.explanation import Explanation
 
 
 def explain(run: Run, is_sparse: bool) -> Explanation:
-    solvers, accuracy = run.solvers([1]), Accuracy()
+    solvers, accuracy = run.solvers([1]), Accuracy.of(run.model)
     features, way_out = (
         solvers.subsets[0][:, 0],
         "Explain fewer rows at a time, or pass sparse=True",
@@ -73,6 +73,9 @@ class _Dense:
     def add(self, rows: slice, chunk: Floats) -> None:
         if chunk.shape == self._array.shape and chunk.flags.c_contiguous:
             self._array = chunk
+            return
+        if chunk.nbytes < budgets.CACHE_BYTES // 4:
+            self._array[rows, self._columns] = chunk
             return
 
         def copy(batch: slice) -> None:
