@@ -69,7 +69,10 @@ class BatchExplainer:
         n_rows = rows_per_batch(
             len(explainer.feature_names) * n_outputs * (1 + explainer.may_sample)
         )
-        return n_rows if explainer.is_additive else min(n_rows, _MOST_SLOW_ROWS)
+        is_quick = explainer.is_additive and not (
+            explainer.reading and explainer.reading.calls_model
+        )
+        return n_rows if is_quick else min(n_rows, _MOST_SLOW_ROWS)
 
     @property
     def per_row(self) -> list[Hashable]:

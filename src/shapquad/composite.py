@@ -12,7 +12,8 @@ from shapquad.data import as_table
 from shapquad.data.columns import match_columns
 from shapquad.explainer import Explainer
 from shapquad.models.reading import Reading
-from shapquad.readers import functions, read_model, register_reader
+from shapquad.readers import functions, register_reader
+from shapquad.readers.examples import example_rows
 from shapquad.readers.refusals import unsupported
 
 
@@ -22,10 +23,10 @@ class Composite:
     Args:
         function: Takes an array for each model and returns `(n,)` or `(n, k)` numbers. It must
             treat each row on its own.
-        models: Fitted models, model files or other composites. Each gives its `predict`, or a
-            classifier its `predict_proba` with a column for each class. A model file or a `Booster`
-            gives its response, which for two classes is the positive one's probability. Models
-            with column names may read different columns.
+        models: Fitted models, model files, functions of rows or other composites. Each gives its
+            `predict`, or a classifier its `predict_proba` with a column for each class. A model
+            file or a `Booster` gives its response, which for two classes is the positive one's
+            probability. Models with column names may read different columns.
     """
 
     def __init__(self, function: Callable[..., Any], *models: Any) -> None:
@@ -40,7 +41,9 @@ class Composite:
 
     def predict(self, X: Any) -> Floats:
         """The function's result. Each call reads the models anew, so pass many rows at once."""
-        reading, table = read_model(self), as_table(X)
+        table = as_table(X)
+        with example_rows(X, None, may_call=True):
+            reading = functions.read(self.function, self.models)
         if reading.own_output is None:  # there is no library to ask about one of the models
             return Explainer(reading, table.rows(slice(1))).predict(table)
         inputs = reading.inputs

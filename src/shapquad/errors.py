@@ -9,7 +9,7 @@ _NAMES_IN_A_MESSAGE = 12
 class UnsupportedModelError(TypeError, ValueError):
     """The model cannot be explained exactly. The message says why, and what to do instead."""
 
-    # The message without its advice to use `estimate`, which differs from model to model.
+    # The message without its advice to have the model called. None if calling is no way out.
     before_sampling_advice: str | None = None
 
 

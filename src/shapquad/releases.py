@@ -12,6 +12,7 @@ from shapquad.errors import UnsupportedModelError
 OLDEST = {
     "catboost": "1.2.8",
     "lightgbm": "4.5",
+    "optbinning": "0.20",
     "pandas": "2.2",
     "polars": "1.20",
     "pyarrow": "18.0",
@@ -60,9 +61,7 @@ def refuse_if_newer(library: str, release: str, fault: str) -> None:
             f"shapquad does not understand it: {fault}. Upgrade shapquad, or fit the model with "
             f"{package} {NEWEST_TESTED[library]}."
         )
-        error = UnsupportedModelError(message)
-        error.before_sampling_advice = message
-        raise error
+        raise UnsupportedModelError(message)
 
 
 @contextmanager

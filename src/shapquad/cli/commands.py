@@ -151,6 +151,7 @@ def explain(
     say(
         f"wrote {display.count(n_rows, 'row')} to {output}: {display.index_name(job.index)} "
         f"{'relativities' if relativities else 'values'} ({display.measure(about)})."
+        + (" The model was called on mixtures of rows." if about.calls_model else "")
         + (" A row is exact where its standard errors are 0." if job.explainer.may_sample else "")
         + (f" Left out {left_out}." if source.file.n_empty else "")
         + ("" if source.file.has_header else " Found no header, so the first line is a row.")

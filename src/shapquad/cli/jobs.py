@@ -6,15 +6,20 @@ import math
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 from shapquad.batches import BatchExplainer
 from shapquad.cli.model_files import load_model, raw_inputs
-from shapquad.cli.sources import CsvOptions, DataFile, InputBatch
+from shapquad.cli.sources import CsvOptions, DataFile, InputBatch, first_rows
 from shapquad.cli.writing import require_not_an_input
+from shapquad.errors import UnsupportedModelError
 from shapquad.explainer import Explainer
 from shapquad.indices import Banzhaf, BetaShapley, Index, Shapley
+from shapquad.models.reading import Reading
 from shapquad.readers import read_model
+from shapquad.readers.examples import example_rows
 from shapquad.results.explanation import Explanation
 from shapquad.results.relativities import Units
 from shapquad.results.selection import by_name
@@ -34,8 +39,8 @@ def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
     model = load_model(given.model, given.allow_pickle, given.trust or ())
     missing = math.nan if given.missing is None else given.missing
     if not given.transformed:
-        model = read_model(model, missing=missing)
-    schema = raw_inputs(model) if given.transformed else model.inputs
+        model = _read(model, given, options, missing)
+    schema = raw_inputs(model, given.background is not None) if given.transformed else model.inputs
     classes = getattr(model, "classes_", None) if given.transformed else model.outputs.classes
     how = schema, options, given.keep or (), given.offset, given.target, classes
     source, background = DataFile(given.data, *how), None
@@ -65,6 +70,21 @@ def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
     # An option that does not suit the model is refused before any row is explained.
     Units(explanation_of(job, source.no_rows()), job.relativities)
     return job, source
+
+
+def _read(model: Any, given: SimpleNamespace, options: CsvOptions, missing: float) -> Reading:
+    """The model tells how to parse the files. If it cannot, they first tell what it takes."""
+    try:
+        return read_model(model, missing=missing)
+    except UnsupportedModelError as refusal:
+        if refusal.before_sampling_advice is None or isinstance(model, Path):
+            raise
+    recorded = list(getattr(model, "feature_names_in_", ()))
+    others = [*(given.keep or ()), given.offset, given.target]
+    set_aside = [name for name in others if name is not None and name not in recorded]
+    rows = first_rows(given.background or given.data, options, set_aside, recorded)
+    with example_rows(rows, None, may_call=given.background is not None):
+        return read_model(model, missing=missing)
 
 
 def explanation_of(job: BatchExplainer, batch: InputBatch) -> Explanation:

@@ -15,8 +15,13 @@ import numpy as np
 
 from shapquad.models.schemas import InputSchema
 from shapquad.readers import read_model
+from shapquad.readers.examples import example_rows
 from shapquad.readers.saved_models import PICKLE
 
+_OWN_CODE = (
+    ". A pickle holds only the names of classes and functions. Define your own in a module, and "
+    "not in the script or notebook that saves the model, and put its folder on PYTHONPATH."
+)
 _ZIP = b"PK\x03\x04"
 # skops distrusts these because it does not validate their node arrays. Our readers validate the
 # trees that they explain before the model predicts, but not the trees inside a transformer.
@@ -59,10 +64,11 @@ def load_model(path: Path, allow_pickle: bool, trusted: Collection[str]) -> Any:
     try:
         return joblib.load(path)
     except Exception as error:
-        raise ValueError(f"Cannot load the pickle {path}: {error!r}") from error
+        advice = _OWN_CODE if isinstance(error, ModuleNotFoundError | AttributeError) else ""
+        raise ValueError(f"Cannot load the pickle {path}: {error!r}{advice}") from error
 
 
-def raw_inputs(pipeline: Any) -> InputSchema:
+def raw_inputs(pipeline: Any, may_call: bool) -> InputSchema:
     """The columns that a pipeline needs from a file, even if its steps mix them."""
     from shapquad.readers.sklearn.pipelines import split
 
@@ -76,8 +82,10 @@ def raw_inputs(pipeline: Any) -> InputSchema:
             "feed it from a file. Explain it in Python."
         )
     labels = transform.lineage.needs.labels
+    with example_rows(None, None, may_call):
+        inputs = read_model(final).inputs  # its encoder is never called, but may know labels
     return replace(
-        read_model(final).inputs,  # its encoder is never called, but may know labels
+        inputs,
         count=transform.n_inputs,
         names=transform.names,
         spell_name=str,

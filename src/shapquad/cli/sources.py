@@ -5,8 +5,9 @@ from __future__ import annotations
 import shlex
 import sys
 from collections.abc import Generator, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,8 +20,11 @@ from shapquad.cli.arrow_files import ArrowFiles, is_arrow_file
 from shapquad.cli.csv_files import CsvFile
 from shapquad.cli.parsers import CellError, LabelParser, NumberParser, as_text
 from shapquad.data.columns import ColumnMatcher
+from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.schemas import InputSchema
 
+_EXAMPLE_ROWS = 1024  # enough to show the type of a column that is mostly empty
+_MOST_COLUMNS = 2**16  # stands for an unknown width, so that the widest line is the header
 _WIDTH_ADVICE = "Give it just those it was fitted on; columns named with --keep do not count."
 
 
@@ -62,7 +66,7 @@ class DataFile:
         is_background: bool = False,
     ) -> None:
         self._path, self._schema = path, schema
-        with self._errors_named():
+        with _errors_named(self._path):
             self.file = _open(path, schema, options.encoding)
             names = self.file.names
             header = ColumnMatcher(names, schema.spell_name, is_lenient=True)
@@ -99,7 +103,7 @@ class DataFile:
     def batches(self, n_rows: int) -> Generator[InputBatch, None, None]:
         """Batches of `n_rows` rows, but for the last. A file without rows gives one empty batch."""
         first_row = 0
-        with self._errors_named():
+        with _errors_named(self._path):
             for table in rebatch(self.file.batches(self._columns), n_rows):
                 yield self._batch(table, first_row)
                 first_row += len(table)
@@ -171,12 +175,48 @@ class DataFile:
             parsed[column] = as_text(cells) if values is None else values
         return parsed
 
-    @contextmanager
-    def _errors_named(self) -> Iterator[None]:
-        try:
-            yield
-        except (ValueError, LookupError, OSError) as error:
-            raise ValueError(f"{self._path}: {error}") from error
+
+def first_rows(
+    path: Path, options: CsvOptions, set_aside: Sequence[str], recorded: Sequence[str]
+) -> Any:
+    """Some rows from which a reader can learn a model's columns: all but those `set_aside`.
+
+    They are a pandas frame if it is installed, as most code that takes frames was written for it.
+    `recorded` are the names that the model says that it takes, which help to find the header.
+    """
+
+    def schema_of(count: int, names: Sequence[str] = ()) -> InputSchema:
+        """Nothing is encoded with it."""
+        sources = np.arange(count)
+        return InputSchema(
+            count=count, encode=ColumnEncoder(sources), sources=sources, names=(*names,) or None
+        )
+
+    with _errors_named(path):
+        file = _open(path, schema_of(len(recorded) or _MOST_COLUMNS, recorded), options.encoding)
+    header = ColumnMatcher(file.names, str, is_lenient=True)
+    taken = {column for name in set_aside for column in header.matches(name)}
+    spelled = {column: name for name in recorded for column in header.matches(name)}
+    names = [
+        spelled.get(column, name.strip())
+        for column, name in enumerate(file.names)
+        if column not in taken and not header.is_saved_index(name)
+    ]
+    schema = schema_of(len(names), names if file.has_header else ())
+    source = DataFile(path, schema, options, set_aside, None, is_background=True)
+    with closing(source.batches(_EXAMPLE_ROWS)) as batches:
+        table = next(batches).inputs
+    if not file.has_header:
+        return np.column_stack([column.to_numpy() for column in table.columns])
+    return table.to_pandas() if find_spec("pandas") else table
+
+
+@contextmanager
+def _errors_named(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, OSError) as error:
+        raise ValueError(f"{path}: {error}") from error
 
 
 def _open(path: Path, schema: InputSchema, encoding: str) -> CsvFile | ArrowFiles:

@@ -23,7 +23,7 @@ def interactions(run: Run, order: int, is_aggregated: bool) -> Interactions:
     subsets = solvers.subsets
     kept = subsets if is_aggregated else subsets[-1:]
     width = sum(map(len, kept))
-    gathered, accuracy = Gathered(run, width, np.arange(width), way_out), Accuracy()
+    gathered, accuracy = Gathered(run, width, np.arange(width), way_out), Accuracy.of(run.model)
     own = Gathered(run, run.n_features, subsets[0][:, 0], way_out) if has_diagonal else None
     gain = aggregation_gain(order, run.n_features) if is_aggregated else 1.0
 
@@ -57,7 +57,7 @@ def strongest(run: Run, order: int, top: int) -> SubsetStrengths:
     [subsets], about = solvers.subsets, run.model.description
     # A binary classifier's two probabilities mirror each other, so one stands for both.
     outputs = slice(1 if about["is_classifier"] and run.model.n_outputs == 2 else 0, None)
-    totals, accuracy = np.zeros(len(subsets)), Accuracy()
+    totals, accuracy = np.zeros(len(subsets)), Accuracy.of(run.model)
     with run.working():
         for _, solution in run.solve(solvers):
             accuracy.include(solution)
@@ -74,6 +74,8 @@ def strongest(run: Run, order: int, top: int) -> SubsetStrengths:
         scale=about["scale"],
         is_classifier=about["is_classifier"],
         inexact_reason=accuracy.fields(about["inexact_reason"])["inexact_reason"],
+        method=accuracy.method,
+        calls_model=about["calls_model"],
     )
 
 

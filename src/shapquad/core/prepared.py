@@ -129,7 +129,7 @@ class PreparedModel:
             self.is_bent |= calls_model
         self.description = self.description | {
             "game": self.scale.game.name,
-            "calls_model": calls_model,
+            "calls_model": calls_model or self.reading.calls_model,
         }
         if isinstance(self._form, MixedForm) and self.features.combinations:  # now they are exact
             self.description["inexact_reason"] = None

@@ -69,7 +69,7 @@ class ColumnMatcher:
                     f"The {what} is missing columns that the model was fitted on: "
                     f"{listing(missing)}. It has {listing(self._names)}."
                 )
-        columns = [at for at, name in enumerate(self._names) if not self._is_saved_index(name)]
+        columns = [at for at, name in enumerate(self._names) if not self.is_saved_index(name)]
         others = [column for column in columns if column not in set_aside]
         if len(columns) == count:
             return columns
@@ -96,7 +96,7 @@ class ColumnMatcher:
             )
         return found[0]
 
-    def _is_saved_index(self, name: Hashable) -> bool:
+    def is_saved_index(self, name: Hashable) -> bool:
         return self._is_lenient and (not str(name).strip() or str(name).startswith(_SAVED_INDEX))
 
 

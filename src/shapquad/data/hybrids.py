@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import sys
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shapquad.arrays import Bools, Ints
+from shapquad import budgets
+from shapquad.arrays import Bools, Ints, in_batches
 from shapquad.data import FrameTable, SparseTable, Table, as_table, is_sparse
+from shapquad.data.cells import is_missing
 from shapquad.lazy import cached_property
 
 
@@ -22,7 +25,7 @@ class Hybrids:
     """
 
     def __init__(self, rows: Table, background: Table, players: Ints, original: Any = None) -> None:
-        self._n_rows, self._players = rows.n_rows, players
+        self._n_rows, self.players = rows.n_rows, players
         self._pool = as_table(_stack(rows, background))
         self._sparse_type = type(original) if is_sparse(original) else None
         self.background = self._pool.rows(slice(rows.n_rows, None))
@@ -43,7 +46,7 @@ class Hybrids:
         """Each donor, with the row's values for those of `players` that are `present`."""
         slots = np.full(max(self._pool.n_columns, len(players)), len(players))
         slots[players] = np.arange(len(players))
-        slots, donors = slots[self._players], donors + self._n_rows
+        slots, donors = slots[self.players], donors + self._n_rows
         is_own, native = np.pad(present, ((0, 0), (0, 1))), self._pool.native
         if isinstance(self._pool, SparseTable):
             mixed = _mix_sparse(native[rows].tocoo(), native[donors].tocoo(), is_own, slots)
@@ -64,7 +67,22 @@ class Hybrids:
             own = native.indices[native.indptr[row] : native.indptr[row + 1]]
         else:
             own = constant[differs[row]]
-        return np.unique(self._players[np.concatenate([varies, own])])
+        return np.unique(self.players[np.concatenate([varies, own])])
+
+    def varying_columns(self, players: Ints) -> Ints:
+        """The columns of these players that are not the same in all the background's rows."""
+        varies = self._differences[0]
+        return varies[np.isin(self.players[varies], players)]
+
+    def matters(self, rows: Ints, donors: Ints, players: Ints) -> Bools:
+        """(n, players) whether a row and its donor differ in each of these ascending players."""
+        columns = np.flatnonzero(np.isin(self.players, players))
+        slots, matters = np.searchsorted(players, self.players[columns]), []
+        for batch in in_batches(len(rows), budgets.TASK_BYTES // (8 * max(1, len(columns)))):
+            pairs, places = np.nonzero(self.differences(rows[batch], donors[batch], columns))
+            matters.append(np.zeros((len(batch), len(players)), bool))
+            matters[-1][pairs, slots[places]] = True
+        return np.concatenate(matters)
 
     @cached_property
     def _differences(self) -> tuple[Ints, Ints, Bools]:
@@ -86,14 +104,20 @@ class Hybrids:
         by_row = np.array(differs, np.bool_).reshape(len(constant), self._n_rows).T
         return np.array(varies, np.intp), np.array(constant, np.intp), by_row
 
-    def differences(self, rows: Ints, donors: Ints) -> Bools:
-        """(n, columns) whether each row and its donor hold different cells."""
+    def differences(self, rows: Ints, donors: Ints, columns: Ints | None = None) -> Bools:
+        """(n, columns) whether each row and its donor hold different cells, by default in all."""
         donors = donors + self._n_rows
+        columns = np.arange(self._pool.n_columns) if columns is None else columns
         if not isinstance(self._pool, SparseTable):
-            return self._codes[rows] != self._codes[donors]
-        columns = np.arange(self._pool.n_columns)
-        own, other = (self._pool.rows(at).numbers(columns, float, np.nan) for at in (rows, donors))
-        return (own != other) & ~(np.isnan(own) & np.isnan(other))
+            return (self._codes[rows] != self._codes[donors])[:, columns]
+        # Some models tell a stored 0 from an absent entry, so those differ too.
+        own, other = (self._pool.native[at][:, columns].tocoo() for at in (rows, donors))
+        differs, cells = np.zeros(own.shape, bool), np.zeros(own.shape, own.dtype)
+        differs[own.row, own.col], cells[own.row, own.col] = True, own.data
+        at = other.row, other.col
+        is_equal = (cells[at] == other.data) | (np.isnan(cells[at]) & np.isnan(other.data))
+        differs[at] = ~(differs[at] & is_equal)
+        return differs
 
     @cached_property
     def _codes(self) -> Ints:
@@ -106,6 +130,26 @@ class Hybrids:
             else:
                 codes[:, column] = self._pool.labels(column)[0]
         return codes
+
+
+def in_container_of(like: Table, table: Table) -> Table:
+    """The table as a frame or sparse matrix `like` this one, in types that suit both."""
+    return as_table(_stack(like, table)).rows(slice(like.n_rows, None))
+
+
+def spelled(row: Table) -> bytes:
+    """The cells of a table's one row, the same whatever types its batch gave the columns."""
+    if isinstance(row, SparseTable):
+        entries = row.native.tocoo()
+        cells = dict(zip(entries.col.tolist(), entries.data.tolist(), strict=True))
+    else:
+        cells = {column: row.column(column).tolist()[0] for column in range(row.n_columns)}
+    words = [
+        (column, "" if is_missing(cell) else float(cell) + 0.0 if isinstance(cell, Real) else str(cell))
+        for column, cell in sorted(cells.items())
+        if not (isinstance(cell, Real) and cell == 0)
+    ]
+    return repr(words).encode()
 
 
 def _mix_sparse(own: Any, other: Any, is_own: Bools, slots: Ints) -> Any:
@@ -198,15 +242,15 @@ def _as_whole(cells: NDArray[Any], kind: Any, like: FrameTable, column: int) -> 
 
     if cells.dtype.kind != "f" or not (kind.is_integer() or kind == nw.Boolean):
         return cells
-    is_missing = np.isnan(cells)
+    is_gap = np.isnan(cells)
     wide = bool if kind == nw.Boolean else np.uint64 if kind == nw.UInt64 else np.int64
     with np.errstate(invalid="ignore"):
         whole = cells.astype(wide)
-    if not ((whole == cells) | is_missing).all():
+    if not ((whole == cells) | is_gap).all():
         return cells
-    if not is_missing.any():
+    if not is_gap.any():
         return whole
-    with_gaps = np.where(is_missing, np.array(None), whole)
+    with_gaps = np.where(is_gap, np.array(None), whole)
     if not like.frame.implementation.is_pandas():
         return with_gaps
     pd = sys.modules["pandas"]

@@ -41,6 +41,7 @@ class Reading:
         exact_response: A reading of the response itself, where that is a form of its own, as a
             log-link linear model's is, or where no link gives it. It has the same `sources`.
         inexact_reason: Why values are not exact over the inputs, if they are not.
+        calls_model: Whether the encoder calls a model that could not be read.
     """
 
     form: Form
@@ -50,6 +51,7 @@ class Reading:
     precision: DTypeLike
     exact_response: Reading | None
     inexact_reason: str | None
+    calls_model: bool = False
 
     def __init__(
         self,
@@ -61,6 +63,7 @@ class Reading:
         precision: DTypeLike = np.float64,
         exact_response: Reading | None = None,
         inexact_reason: str | None = None,
+        calls_model: bool = False,
         **keywords: Any,
     ) -> None:
         of_inputs, of_outputs = (
@@ -79,6 +82,7 @@ class Reading:
             precision=precision,
             exact_response=exact_response,
             inexact_reason=inexact_reason,
+            calls_model=calls_model,
         )
 
     def __getattr__(self, name: str) -> Any:

@@ -17,7 +17,7 @@ import numpy as np
 
 from shapquad.arrays import Ints
 from shapquad.data import Table, as_table, is_sparse
-from shapquad.errors import AdditivityError
+from shapquad.errors import AdditivityError, listing
 from shapquad.explainer import Explainer
 from shapquad.files import whole_file
 from shapquad.indices import Index, Shapley
@@ -45,6 +45,7 @@ _GAMES = {
 _MAX_OUTPUTS = 3
 _MAX_WATERFALLS = 200
 # Enough pairs to fill the heat map of the strongest ten features, unless there are very many.
+_MIXED_COLUMNS = 8  # that the facts list
 _PAIRS = 1_000
 # Pairs are measured on 1,000 rows up to 45 features. With more, on fewer rows, but at least 20.
 _PAIR_ROWS, _FEWEST_PAIR_ROWS, _PAIR_VALUES = 1_000, 20, 1_000_000
@@ -155,7 +156,8 @@ def report(
 
 def _affordable_rows(explainer: Explainer, explanation: Explanation) -> int:
     """How many rows to measure pairs on, so that wide data does not take far longer than X did."""
-    if not explainer.is_additive:  # any two features can interact, and each row is costly
+    if not explainer.is_additive or explanation.calls_model:
+        # Any two features can interact, and each row is costly.
         n_rows = _BENT_PAIR_VALUES // max(1, math.comb(len(explanation.feature_names), 2))
         return min(n_rows, _BENT_PAIR_ROWS) if n_rows >= _FEWEST_PAIR_ROWS else 0
     if explanation.game == "path-dependent":  # only the pairs on a tree's paths cost anything
@@ -177,7 +179,12 @@ def _facts(
         "Explained": display.measure(explanation),
         "Method": f"{display.index_name(explanation.index)} values of the {explanation.game} game. "
         + _GAMES.get(explanation.game, ""),
+        "Computed": display.way(explanation),
     }
+    derived = explanation.dependencies or {}
+    if mixed := [f"{name} from {listing(own)}" for name, own in derived.items() if len(own) > 1]:
+        more = f"; and {len(mixed) - _MIXED_COLUMNS:,} more" * (len(mixed) > _MIXED_COLUMNS)
+        facts["Made from several features"] = "; ".join(mixed[:_MIXED_COLUMNS]) + more
     if isinstance(explainer, Explainer) and explainer.background_size is not None:
         facts["Background"] = display.count(explainer.background_size, "row")
     if explanation.output_axis is None:

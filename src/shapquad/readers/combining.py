@@ -20,6 +20,7 @@ from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema, with_inputs
 from shapquad.models.sums import FormSum, SumPart
 from shapquad.models.trees import CategorySets, TreeEnsemble
+from shapquad.readers.refusals import unsupported
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +131,7 @@ def _made_of(members: Sequence[Reading], form: Form, inputs: InputSchema, head: 
         own_output=own_output if len(asked) == len(members) else None,
         precision=min((np.dtype(member.precision) for member in members), key=lambda t: t.itemsize),
         inexact_reason=next((m.inexact_reason for m in members if m.inexact_reason), None),
+        calls_model=any(member.calls_model for member in members),
     )
 
 
@@ -171,6 +173,9 @@ def _join_inputs(members: Sequence[InputSchema]) -> tuple[InputSchema, list[Ints
     count = members[0].count
     if any(member.count != count for member in members):
         raise ValueError("The members of this model were not fitted on the same columns.")
+    orders = {member.names for member in members if member.names}
+    if len(orders) > len(set(map(frozenset, orders))):
+        raise unsupported("model", "its members record their columns in different orders")
     # Members that combine the same inputs share that player.
     combinations = tuple(dict.fromkeys(c for member in members for c in member.combinations))
     player_of = {combination: count + i for i, combination in enumerate(combinations)}

@@ -1,13 +1,17 @@
-"""Rows in the boosters' own containers, which also hold offsets and mark missing values."""
+"""Rows in the libraries' containers. The boosters' own also hold offsets."""
 
 from __future__ import annotations
 
+import sys
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.data import ArrayTable, SparseTable, Table, as_table
+from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table
+from shapquad.data.cells import are_numbers
 from shapquad.models.encoders import describe
 from shapquad.models.reading import Reading
 
@@ -68,3 +72,51 @@ def _from_pool(pool: Any) -> tuple[Table, Any]:
     names = tuple(pool.get_feature_names())
     has_names = all(names) and names != tuple(map(str, range(len(names))))
     return ArrayTable(pool.get_features(), names if has_names else None), pool.get_baseline()
+
+
+def as_input(table: Table, names: tuple[str, ...] | None) -> Any:
+    """The table as an estimator that was fitted on `names` takes it, with column types kept.
+
+    That is a data frame with exactly these names or, without names, an array or a sparse matrix.
+    """
+    if names is None:
+        if isinstance(table, SparseTable):
+            return _with_short_indices(table.native)
+        if table.names is None:
+            return table.native
+        array = table.frame.to_numpy() if isinstance(table, FrameTable) else table.native
+        if array.dtype != object:
+            return array
+        is_numeric = (
+            all(table.has_number_types()) if isinstance(table, FrameTable) else are_numbers(array)
+        )
+        return as_numbers(table) if is_numeric else array
+    if isinstance(table, FrameTable):
+        renaming = {old: new for old, new in zip(table.names, names, strict=True) if old != new}
+        return table.frame.rename(renaming).to_native() if renaming else table.native  # type: ignore[arg-type]
+    array = table.native.toarray() if isinstance(table, SparseTable) else table.native
+    # The model was fitted on a frame, so a frame library is there, and most likely loaded.
+    if "pandas" in sys.modules or find_spec("pandas"):
+        return import_module("pandas").DataFrame(array, columns=list(names)).infer_objects()
+    import narwhals.stable.v2 as nw
+
+    columns = {name: array[:, position].tolist() for position, name in enumerate(names)}
+    return nw.from_dict(columns, backend="polars").to_native()
+
+
+def as_numbers(table: Table) -> Any:
+    """A table of numbers as a float64 array or a sparse matrix, whatever holds it."""
+    if isinstance(table, SparseTable):
+        return _with_short_indices(table.native.astype(np.float64))
+    return as_dense_numbers(table)
+
+
+def as_dense_numbers(table: Table) -> Floats:
+    """A table of numbers as a float64 array, for a model that refuses sparse matrices."""
+    return table.numbers(np.arange(table.n_columns), np.float64)
+
+
+def _with_short_indices(matrix: Any) -> Any:
+    """scikit-learn's trees and support vector machines refuse 64-bit indices."""
+    indices, starts = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
+    return type(matrix)((matrix.data, indices, starts), shape=matrix.shape)

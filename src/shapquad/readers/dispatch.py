@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from numbers import Real
 from typing import Any
@@ -12,11 +13,12 @@ from typing import Any
 from shapquad.models.form import Form
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema
+from shapquad.readers.calling import read_or_call
 from shapquad.readers.refusals import advice_for, no_reader, refuse_overrides
 from shapquad.releases import require_supported
 
 # Each of these packages has a package of the same name here, with a function `read(model)`.
-_LIBRARIES = ("xgboost", "lightgbm", "catboost", "sklearn")
+_LIBRARIES = ("xgboost", "lightgbm", "catboost", "optbinning", "sklearn")
 _registered: dict[type, Callable[[Any], Reading | Form]] = {}
 
 
@@ -41,7 +43,7 @@ def read_model(model: Any, *, missing: float = math.nan) -> Reading:
     if not isinstance(missing, Real):
         raise TypeError(f"missing must be a number, not {missing!r}.")
     with advice_for(model):
-        reading = _read(model)
+        reading = read_or_call(model, partial(_read, model))
     if math.isnan(missing):
         return reading
     return import_module("shapquad.readers.xgboost").with_missing(reading, float(missing))

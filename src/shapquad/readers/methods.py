@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -19,6 +20,7 @@ from shapquad.errors import UnsupportedModelError
 from shapquad.models.heads import Winner
 from shapquad.models.links import Identity, NoResponse
 from shapquad.models.reading import Reading
+from shapquad.readers.calling import read_or_call
 from shapquad.readers.combining import add_readings, apply_head
 from shapquad.readers.containers import library_of
 from shapquad.readers.dispatch import read_model
@@ -30,6 +32,10 @@ _DECIMALS_OF_A_PROBABILITY = 12
 
 def read_method(model: Any, method: str) -> Reading:
     """Read "predict", "predict_proba" or "decision_function" of a model."""
+    return read_or_call(model, partial(_read_method, model, method), method)
+
+
+def _read_method(model: Any, method: str) -> Reading:
     if library_of(model) == "sklearn" and method != "predict_proba":
         special = import_module("shapquad.readers.sklearn.methods").read(model, method)
         if special is not None:

@@ -1,4 +1,4 @@
-"""The errors for models that we cannot explain, and the call of `sq.estimate` that they advise."""
+"""The errors for models that we cannot read, and their advice to have the model called."""
 
 from __future__ import annotations
 
@@ -8,12 +8,11 @@ from contextlib import contextmanager
 from typing import Any
 
 from shapquad.errors import UnsupportedModelError
+from shapquad.readers.examples import examples
+from shapquad.readers.scores import scorer_of
 
-_OPENING = "For sampled values with standard errors,"
-_ANY_FUNCTION = (
-    "use sq.estimate(function, X, background), with a function from rows to the numbers to "
-    "explain, such as probabilities. Class labels are not such numbers."
-)
+_CALLING = "To explain it by calling it on mixtures of rows,"
+_BACKGROUND = "The background is the training rows, or a sample of them."
 
 
 def refuse_overrides(model: Any, ancestor: type) -> None:
@@ -39,7 +38,8 @@ def unsupported(
     """The refusal of a model, given itself or a name for it.
 
     The model may be a part of the caller's, so `instead` must not refer to a variable, and must
-    not lead to explaining some other function than the caller's model.
+    not lead to explaining some other function than the caller's model. If it `can_be_sampled`, an
+    explainer with a background calls the model in place of raising this.
     """
     name = model if isinstance(model, str) else type(model).__name__
     message = f"Cannot explain this {name} exactly: {reason}." + (instead and f" {instead}.")
@@ -50,12 +50,12 @@ def unsupported(
 
 @contextmanager
 def advice_for(model: object) -> Iterator[None]:
-    """End a refusal with the way to sample `model`, replacing advice about a model inside it."""
+    """End a refusal with the way to have `model` called, in place of that for a member."""
     try:
         yield
     except UnsupportedModelError as error:
         if error.before_sampling_advice is not None:
-            error.args = (f"{error.before_sampling_advice} {_sampling_advice(model)}",)
+            error.args = (f"{error.before_sampling_advice} {_calling_advice(model)}",)
         raise
 
 
@@ -69,37 +69,16 @@ def not_fitted(model: object) -> ValueError:
     return ValueError(f"This {type(model).__name__} is not fitted yet. Call its fit method first.")
 
 
-def _sampling_advice(model: Any) -> str:
-    """A sentence whose code can be run as it stands, with the caller's `model`."""
+def _calling_advice(model: Any) -> str:
+    """Sentences whose code can be run as it stands, with the caller's `model`."""
     if isinstance(model, str | os.PathLike):
-        return f"{_OPENING} load the file with its own library and {_ANY_FUNCTION}"
-    if (function := _score_function(model)) is None:
-        return f"{_OPENING} {_ANY_FUNCTION}"
-    return f"{_OPENING} use sq.estimate({function}, X, background)."
-
-
-def _score_function(model: Any) -> str | None:
-    """Code for the function from a table to the model's scores. None if we cannot be sure."""
-    ancestors = {(c.__module__.partition(".")[0], c.__name__) for c in type(model).__mro__}
-    if ("lightgbm", "CVBooster") in ancestors:  # `hasattr` is true of it for any name
-        return "lambda rows: sum(model.predict(rows)) / len(model.boosters)"
-    has_classes = hasattr(model, "classes_")
-    # An outlier detector's predict_proba, if it has one, only rescales its decision function.
-    for method in ("predict_proba",) * has_classes + ("decision_function", "predict_proba"):
-        if hasattr(model, method):
-            return f"model.{method}"
-    if ("xgboost", "Booster") in ancestors:
-        matrix = "xgboost.DMatrix(rows, enable_categorical=True)"
-        return f"lambda rows: model.predict({matrix}, output_margin=True)"
-    if ancestors & {("lightgbm", "Booster"), ("catboost", "CatBoost")} or _is_regressor(model):
-        return "model.predict"
-    if has_classes and hasattr(model, "predict"):  # it only votes: 1 for the class that wins
-        return "lambda rows: model.predict(rows)[:, None] == model.classes_"
-    return "model.score_samples" if hasattr(model, "score_samples") else None
-
-
-def _is_regressor(model: Any) -> bool:
-    try:
-        return model.__sklearn_tags__().estimator_type == "regressor"
-    except (AttributeError, TypeError):
-        return getattr(model, "_estimator_type", None) == "regressor"
+        return (
+            f"{_CALLING} load the file with its own library, and use "
+            f"sq.explain(model, X, background). {_BACKGROUND}"
+        )
+    if examples.get().may_call or scorer_of(model) is None:
+        return (
+            f"{_CALLING} use sq.explain(function, X, background), with a function from rows to "
+            f"numbers such as probabilities. Class labels are not such numbers. {_BACKGROUND}"
+        )
+    return f"{_CALLING} pass a background, as in sq.explain(model, X, background). {_BACKGROUND}"

@@ -6,6 +6,7 @@ Every index is linear in the game, so the values of a sum of models are the sum 
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from numbers import Real
 from typing import Any
 
@@ -83,8 +84,17 @@ def summed_fields(first: Result, second: Result) -> dict[str, Any]:
         "inexact_reason": _reasons_of_terms(first, second),
         "method": max(first.method, second.method, key=METHODS.index),
         "calls_model": first.calls_model or second.calls_model,
-        "dependencies": first.dependencies if first.dependencies == second.dependencies else None,
+        "dependencies": _joint_dependencies(first, second),
     }
+
+
+def _joint_dependencies(*terms: Result) -> dict[str, tuple[Hashable, ...]] | None:
+    """A column that both models make is listed with the features behind either one."""
+    known = [term.dependencies for term in terms if term.dependencies is not None]
+    joint: dict[str, tuple[Hashable, ...]] = {}
+    for name, features in (entry for own in known for entry in own.items()):
+        joint[name] = tuple(dict.fromkeys((*joint.get(name, ()), *features)))
+    return joint if known else None
 
 
 def _log_rate_of_sum(first: Result, second: Result) -> float | None:

@@ -14,6 +14,12 @@ from shapquad.indices import Banzhaf, BetaShapley, Index
 # The rows of a printout's table, and the width of a cell in a terminal.
 PRINTED_ROWS = 10
 _CELL_WIDTH = 60
+_WAYS = {
+    "formula": "By a formula",
+    "enumeration": "By enumerating coalitions",
+    "sampling": "By sampling coalitions",
+    "rescaling": "By rescaling the raw values",
+}
 
 
 class Described(Protocol):
@@ -27,6 +33,10 @@ class Described(Protocol):
     def is_classifier(self) -> bool: ...
     @property
     def inexact_reason(self) -> str | None: ...
+    @property
+    def method(self) -> str: ...
+    @property
+    def calls_model(self) -> bool: ...
 
 
 def index_name(index: Index) -> str:
@@ -51,6 +61,17 @@ def measure(result: Described) -> str:
 def caveats(result: Described) -> list[str]:
     """What a reader must be told beside these numbers."""
     return [] if result.inexact_reason is None else [f"Not exact: {result.inexact_reason}"]
+
+
+def way(result: Described) -> str:
+    """How the numbers were found, such as "By sampling coalitions, with calls to the model"."""
+    return _WAYS[result.method] + ", with calls to the model" * result.calls_model
+
+
+def notes(result: Described) -> list[str]:
+    """A printout's last lines: the way, unless it is the usual formula, and the caveats."""
+    is_usual = result.method == "formula" and not result.calls_model
+    return [way(result)] * (not is_usual) + caveats(result)
 
 
 def row_name(row_index: Any) -> str:

@@ -81,6 +81,8 @@ class Interactions(Result):
             index=self.index,
             scale=self.scale,
             inexact_reason=self.inexact_reason,
+            method=self.method,
+            calls_model=self.calls_model,
             output_names=self.output_axis or self.output_names,
             is_classifier=self.is_classifier,
         )

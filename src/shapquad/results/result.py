@@ -259,9 +259,7 @@ class Result(Displayed):
         lines = [f"{self._method()}, {self.game} game: {display.measure(self)}"]
         if self.output_axis is not None:
             lines.append(f"Outputs: [{listing(self.output_axis)}]")
-        return Printout(
-            f"{type(self).__name__} of {', '.join(sizes)}", lines + display.caveats(self)
-        )
+        return Printout(f"{type(self).__name__} of {', '.join(sizes)}", lines + display.notes(self))
 
 
 def _is_all(key: Any) -> bool:

@@ -26,6 +26,7 @@ class SubsetStrengths(Displayed):
         n_rows: How many rows the mean is over.
         output_names: The classes or targets that the sum is over, if they have names.
         is_classifier: Whether those are classes.
+        method, calls_model: How the numbers were found, as for any `Result`.
     """
 
     subsets: list[tuple[int, ...]]
@@ -38,6 +39,8 @@ class SubsetStrengths(Displayed):
     inexact_reason: str | None = None
     output_names: list[Hashable] | None = None
     is_classifier: bool = False
+    method: str = "formula"
+    calls_model: bool = False
 
     @property
     def exact(self) -> bool:
@@ -62,7 +65,7 @@ class SubsetStrengths(Displayed):
         return Printout(
             f"SubsetStrengths of {display.count(len(self), 'subset')} of size {self.order}, "
             f"over {display.count(self.n_rows, 'row')}",
-            [f"{display.index_name(self.index)}: {display.measure(self)}", *display.caveats(self)],
+            [f"{display.index_name(self.index)}: {display.measure(self)}", *display.notes(self)],
             display.ranking_table("subset", list(map(subset_title, shown)), self.strengths),
         )
 

@@ -154,7 +154,7 @@ def _read_text(
             encode=encoder,
             sources=sources,
             names=names if has_names else None,
-            spell_name=_spell_name,
+            spell_name=spell_name,
             labels=encoder.placed_labels(),
         ),
         outputs=objective.with_classes(classes, form.n_outputs),
@@ -193,7 +193,7 @@ def _objective(text: ModelText, release: str) -> OutputSchema:
     return objective
 
 
-def _spell_name(name: Hashable) -> str:
+def spell_name(name: Hashable) -> str:
     return str(name).replace(" ", "_")
 
 

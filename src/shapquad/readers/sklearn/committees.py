@@ -19,6 +19,7 @@ from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.combining import Chained, add_readings, apply_head, compose, on_columns
+from shapquad.readers.containers import as_input
 from shapquad.readers.dispatch import read_model
 from shapquad.readers.methods import (
     in_classes,
@@ -31,17 +32,15 @@ from shapquad.readers.methods import (
     without_noise,
 )
 from shapquad.readers.refusals import unsupported
+from shapquad.readers.scores import pair_names, target_class_names
 from shapquad.readers.sklearn import forests
 from shapquad.readers.sklearn.estimators import (
     ClassOutput,
-    as_input,
     class_schema,
     column_inputs,
     input_names,
     library_class,
     n_inputs,
-    pair_names,
-    target_class_names,
     winner_schema,
 )
 from shapquad.readers.sklearn.native_categories import categories_of
@@ -78,7 +77,9 @@ def _read_bagging(model: Any) -> Reading:
 
     first = members[0]
     if not hasattr(model, "decision_function") or any(
-        len(estimator.classes_) < len(model.classes_) or member.outputs.link == Identity()
+        len(estimator.classes_) < len(model.classes_)
+        or member.outputs.link == Identity()
+        or member.calls_model
         for estimator, member in zip(estimators, members, strict=True)
     ):
         return read_probabilities()

@@ -3,23 +3,17 @@
 from __future__ import annotations
 
 import copy
-import sys
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from importlib import import_module
-from importlib.util import find_spec
-from itertools import combinations
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from shapquad.arrays import Floats
-from shapquad.data import FrameTable, SparseTable, Table
-from shapquad.data.cells import are_numbers
+from shapquad.data import Table
 from shapquad.errors import ModelWasEdited
 from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.form import Form
@@ -27,6 +21,7 @@ from shapquad.models.links import Identity, Link, NoResponse
 from shapquad.models.reading import Reading
 from shapquad.models.recoding import Categories
 from shapquad.models.schemas import InputSchema, OutputSchema
+from shapquad.readers.containers import as_numbers
 from shapquad.readers.refusals import not_fitted
 
 # These large attributes are not copied, since no prediction of a mean reads them.
@@ -103,60 +98,6 @@ def numeric_reading(
     return Reading(form=form, inputs=inputs, outputs=outputs, own_output=own_output)
 
 
-def pair_names(classes: Iterable[Any]) -> tuple[str, ...]:
-    """Names for a support vector classifier's one-vs-one scores."""
-    return tuple(f"{first} vs {second}" for first, second in combinations(classes, 2))
-
-
-def target_class_names(classes_by_target: Iterable[Iterable[Any]]) -> tuple[str, ...]:
-    """Names for the classes of several targets, laid end to end: "y0=no", "y0=yes", "y1=low"."""
-    return tuple(
-        f"y{target}={label}"
-        for target, classes in enumerate(classes_by_target)
-        for label in classes
-    )
-
-
-def as_input(table: Table, names: tuple[str, ...] | None) -> Any:
-    """The table as an estimator that was fitted on `names` takes it, with column types kept.
-
-    That is a data frame with exactly these names or, without names, an array or a sparse matrix.
-    """
-    if names is None:
-        if isinstance(table, SparseTable):
-            return _with_short_indices(table.native)
-        if table.names is None:
-            return table.native
-        array = table.frame.to_numpy() if isinstance(table, FrameTable) else table.native
-        if array.dtype != object:
-            return array
-        is_numeric = (
-            all(table.has_number_types()) if isinstance(table, FrameTable) else are_numbers(array)
-        )
-        return as_numbers(table) if is_numeric else array
-    if isinstance(table, FrameTable):
-        renaming = {old: new for old, new in zip(table.names, names, strict=True) if old != new}
-        return table.frame.rename(renaming).to_native() if renaming else table.native  # type: ignore[arg-type]
-    array = table.native.toarray() if isinstance(table, SparseTable) else table.native
-    # The model was fitted on a frame, so a frame library is there, and most likely loaded.
-    if "pandas" in sys.modules or find_spec("pandas"):
-        return import_module("pandas").DataFrame(array, columns=list(names)).infer_objects()
-    columns = {name: array[:, position].tolist() for position, name in enumerate(names)}
-    return nw.from_dict(columns, backend="polars").to_native()
-
-
-def as_numbers(table: Table) -> Any:
-    """A table of numbers as a float64 array or a sparse matrix, whatever holds it."""
-    if isinstance(table, SparseTable):
-        return _with_short_indices(table.native.astype(np.float64))
-    return as_dense_numbers(table)
-
-
-def as_dense_numbers(table: Table) -> Floats:
-    """A table of numbers as a float64 array, for a model that refuses sparse matrices."""
-    return table.numbers(np.arange(table.n_columns), np.float64)
-
-
 def snapshot(model: Any, trees: list[Any]) -> Any:
     """A quiet, single-threaded copy, which predicts the same whatever is done to the model.
 
@@ -225,12 +166,6 @@ def _checksum(trees: list[Any]) -> int:
         total = zlib.crc32(nodes["threshold"].copy(), zlib.crc32(tree.value, total))
         total = zlib.crc32(nodes["left_child"] ^ nodes["feature"] << 32, total)
     return total
-
-
-def _with_short_indices(matrix: Any) -> Any:
-    """scikit-learn's trees and support vector machines refuse 64-bit indices."""
-    indices, starts = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
-    return type(matrix)((matrix.data, indices, starts), shape=matrix.shape)
 
 
 def variance_power(loss: Any) -> float | None:

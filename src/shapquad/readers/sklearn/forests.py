@@ -19,12 +19,12 @@ from shapquad.models.links import Exp, Identity, Sigmoid, Softmax
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.readers.refusals import unsupported
+from shapquad.readers.scores import target_class_names
 from shapquad.readers.sklearn.estimators import (
     ONE_CLASS_OUTPUT,
     class_labels,
     class_schema,
     library_class,
-    target_class_names,
 )
 from shapquad.readers.sklearn.nodes import node_values, read_trees
 

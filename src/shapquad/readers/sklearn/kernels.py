@@ -20,16 +20,15 @@ from shapquad.models.links import NoResponse
 from shapquad.models.products import KERNEL_NAMES, LinearModel, ProductModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
+from shapquad.readers.containers import as_dense_numbers, as_numbers
 from shapquad.readers.refusals import no_reader, not_fitted, unsupported
+from shapquad.readers.scores import pair_names
 from shapquad.readers.sklearn.estimators import (
     ONE_CLASS_OUTPUT,
     MethodOutput,
-    as_dense_numbers,
-    as_numbers,
     class_labels,
     library_class,
     numeric_reading,
-    pair_names,
 )
 from shapquad.readers.sklearn.pairwise import probabilities_of_machine
 

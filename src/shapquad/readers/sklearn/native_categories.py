@@ -11,7 +11,8 @@ import numpy as np
 from shapquad.arrays import Floats
 from shapquad.data import Table
 from shapquad.models.recoding import Categories
-from shapquad.readers.sklearn.estimators import MethodOutput, as_dense_numbers
+from shapquad.readers.containers import as_dense_numbers
+from shapquad.readers.sklearn.estimators import MethodOutput
 
 
 class _FloatCodes(dict[Any, float]):

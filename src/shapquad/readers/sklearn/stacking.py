@@ -23,6 +23,7 @@ from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema, OutputSchema
 from shapquad.readers.combining import Chained, add_readings, apply_head, compose
 from shapquad.readers.dispatch import read_model
+from shapquad.readers.examples import example_rows
 from shapquad.readers.methods import (
     method_of,
     numeric_labels,
@@ -32,10 +33,10 @@ from shapquad.readers.methods import (
     without_noise,
 )
 from shapquad.readers.refusals import unsupported
+from shapquad.readers.scores import pair_names
 from shapquad.readers.sklearn.estimators import (
     ClassOutput,
     class_schema,
-    pair_names,
     probability_schema,
     winner_schema,
 )
@@ -90,7 +91,8 @@ def _read_members(model: Any) -> list[Reading]:
 def _read_linear(model: Any) -> Reading | None:
     """The final estimator's linear predictor with its link. None if it has no such thing."""
     try:
-        final = read_model(model.final_estimator_)
+        with example_rows(None, None, may_call=False):  # `_read_any` calls it, on the parts
+            final = read_model(model.final_estimator_)
     except UnsupportedModelError:
         return None
     form, outputs = final.form, final.outputs

@@ -11,9 +11,10 @@ from shapquad.arrays import Ints
 from shapquad.data import Table, as_table
 from shapquad.models.reading import Reading
 from shapquad.readers.combining import on_columns, selected
+from shapquad.readers.containers import as_input
 from shapquad.readers.dispatch import read_model
 from shapquad.readers.refusals import unsupported
-from shapquad.readers.sklearn.estimators import as_input, input_names, library_class, n_inputs
+from shapquad.readers.sklearn.estimators import input_names, library_class, n_inputs
 
 # Wrappers that hand their input on unchanged, and the attributes that may hold the model inside.
 _TRANSPARENT = {

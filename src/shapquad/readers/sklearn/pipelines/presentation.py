@@ -13,7 +13,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints
 from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table
 from shapquad.data.cells import is_missing
-from shapquad.readers.sklearn.estimators import as_input
+from shapquad.readers.containers import as_input
 from shapquad.readers.sklearn.pipelines.steps import NUMERIC_ONE_TO_ONE
 
 _NUMERIC = (*NUMERIC_ONE_TO_ONE, "KBinsDiscretizer", "PolynomialFeatures", "SplineTransformer")
