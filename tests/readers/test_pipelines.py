@@ -553,13 +553,21 @@ def test_a_reading_survives_a_refit_a_pickle_and_another_thread():
     ],
     ids=lambda step: type(step).__name__,
 )
-def test_a_step_that_mixes_columns_is_refused_by_name(step):
+def test_a_step_that_mixes_columns_is_exact_against_a_background(step):
     inner = Pipeline([("mix", clone(step)), ("scale", pp.MinMaxScaler())])
     steps = ColumnTransformer([("numbers", inner, WHOLE)])
     pipeline = Pipeline([("prepare", steps), ("model", forest())]).fit(X, y)
-    name = rf"'prepare__numbers__mix' \({type(step).__name__}\)"
-    with pytest.raises(sq.UnsupportedModelError, match=rf"{name}.*'age', 'kids'.*\"transformed\""):
-        sq.Explainer(pipeline)
+    assert_exact(pipeline, X)
+    if isinstance(step, PCA | pp.Normalizer | pp.PolynomialFeatures):  # known without any rows
+        with pytest.raises(sq.UnsupportedModelError, match=r"'numbers__.*'age', 'kids'.*backgr"):
+            sq.Explainer(pipeline)
+    elif isinstance(step, Centred):
+        with pytest.raises(sq.UnsupportedModelError, match=r"'numbers__.*'age', 'kids'.*backgr"):
+            sq.explain(pipeline, X[:1])
+    else:
+        players = np.tile([0, 1], pipeline[-1].n_features_in_ // 2)
+        worth = twins.path_dependent_worth(pipeline[-1], steps.transform(X[:1]), players)
+        assert_allclose(sq.explain(pipeline, X[:1]).values[:, [0, 3]], twins.values(worth))
     expected = sq.explain(pipeline[-1], steps.transform(X[:5])).values
     assert_allclose(sq.explain(pipeline, X[:5], columns="transformed").values, expected)
 

@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Ints
+from shapquad.core.donors import made_up_donors
 from shapquad.core.features import ColumnLayout, Features
 from shapquad.core.guard import ROWS_PER_CHECK
 from shapquad.core.pair_games import LANE_BITS
-from shapquad.core.probing import Claims, Prober, made_up_donors
+from shapquad.core.probing import Claims, Prober
 from shapquad.data import Table
 from shapquad.errors import AdditivityError, UnsupportedModelError, listing
 from shapquad.models.schemas import InputSchema
 
 Declared = Mapping[str, Any]
 _DECLARE = "say what it is made from, as in dependencies={{{name!r}: [...]}}"
+_ROWS_TO_SHOW_A_BATCH_STEP = 2048
 
 
 class Dependencies:
@@ -98,10 +100,18 @@ class Dependencies:
         prober, claims = self._prober(), {c: self.claims[c] for c in sorted(self._searched)}
         prober.varied |= self._varied
         most = 1 if background is None else LANE_BITS
-        if background is not None or rows.n_rows > 1:
-            claims = prober.widen(claims, rows, rows if background is None else background, most)
-        if background is None:
-            claims = self._settle(prober, claims, rows)
+        try:
+            if background is not None or rows.n_rows > 1:
+                donors = rows if background is None else background
+                claims = prober.widen(claims, rows, donors, most)
+            if background is None:
+                claims = self._settle(prober, claims, rows)
+        except Exception:
+            self._schema.encode(rows)  # a fault of the rows themselves is the plainer one to report
+            raise
+        if any(len(own) > most for own in claims.values()):
+            # A step that reads other rows seems to depend on everyone. The encoder refuses it.
+            self._schema.encode(rows.rows(slice(_ROWS_TO_SHOW_A_BATCH_STEP)))
         # A column of so many players is called for every coalition, so none of them is left out.
         closed = {c: own | self._candidates[c] for c, own in claims.items() if len(own) > LANE_BITS}
         found = copy.copy(self)
@@ -116,9 +126,11 @@ class Dependencies:
         if few.n_rows < ROWS_PER_CHECK or not (
             all(claims.values()) and prober.varied[candidates].all()
         ):
-            for make_donors in made_up_donors(few):
-                with suppress(Exception), np.errstate(all="ignore"):  # it may be no valid row
-                    claims = prober.widen(claims, few, make_donors(), 1)
+            claims = self._with_made_up_donors(prober, claims, few, candidates)
+            # The steps may have refused those donors for the sake of a single column.
+            for player in candidates:
+                if not prober.varied[player] and all(len(own) < 2 for own in claims.values()):
+                    claims = self._with_made_up_donors(prober, claims, few, [player])
         if any(len(own) > 1 for own in claims.values()):
             return claims
         for column, own in claims.items():
@@ -126,11 +138,22 @@ class Dependencies:
             untried = [each for each in self._candidates[column] if not prober.varied[each]]
             if untried or not claims[column]:
                 name = self._features.derived[column].name
+                cause = f" (they do not differ in {self._listing(untried)})" if untried else ""
                 raise UnsupportedModelError(
-                    f"These rows are too alike to tell which features the column {name!r} is made "
-                    f"from. Explain more rows at once, pass a background, or "
+                    f"These rows are too alike{cause} to tell which features the column {name!r} "
+                    f"is made from. Explain more rows at once, pass a background, or "
                     f"{_DECLARE.format(name=name)}."
                 )
+        return claims
+
+    def _with_made_up_donors(
+        self, prober: Prober, claims: Claims, rows: Table, players: list[int]
+    ) -> Claims:
+        inputs = np.flatnonzero(np.isin(self._features.of_input, players))
+        for make_donors in made_up_donors(rows, inputs.tolist()):
+            with suppress(Exception), np.errstate(all="ignore"):  # they may be no valid rows
+                if (donors := make_donors()) is not None:
+                    claims = prober.widen(claims, rows, donors, 1)
         return claims
 
     def _named_after(self, column: int) -> frozenset[int]:

@@ -7,17 +7,15 @@ into the other a player at a time, which shows who is missing from the claim.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import partial
+from collections.abc import Callable, Mapping
 from typing import TypeAlias
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from shapquad import budgets
 from shapquad.arrays import Bools, Floats, Ints, Matrix, in_batches
 from shapquad.core.threads import finish_step
-from shapquad.data import ArrayTable, FrameTable, Table, as_table
+from shapquad.data import Table
 from shapquad.data.convert import as_dense
 from shapquad.data.hybrids import Hybrids
 from shapquad.models.encoders import EncodeFunction, encoding_hybrids
@@ -87,17 +85,27 @@ class Prober:
         columns = np.array(list(claims))
 
         def made(table: Table) -> Floats:
-            return as_dense(encode_hybrids(self._encode, table)[:, columns])
+            return np.ascontiguousarray(as_dense(encode_hybrids(self._encode, table)[:, columns]))
 
         halves, firsts, seconds = self._trials(claims, n_rows)
         coalitions = np.vstack([halves, firsts, seconds])
         donors = self._rng.integers(n_donors, size=(len(halves) + len(firsts), n_rows))
         donors = np.vstack([donors, donors[len(halves) :]])
         rows = np.tile(np.arange(n_rows), len(coalitions))
-        table = hybrids.table(rows, donors.ravel(), np.repeat(coalitions, n_rows, axis=0))
-        outcomes = made(table).reshape(len(coalitions), n_rows, -1)
-        ends = made(as_table(hybrids.whole(np.arange(n_rows + n_donors))))
-        self.varied[self._of_input[hybrids.differences(rows, donors.ravel()).any(axis=0)]] = True
+        # The rows and the donors go into the same call, whose fixed cost is most of a small one.
+        is_row = np.repeat([True, False], [n_rows, n_donors])
+        table = hybrids.table(
+            np.concatenate([rows, np.arange(n_rows), np.zeros(n_donors, np.intp)]),
+            np.concatenate([donors.ravel(), np.zeros(n_rows, np.intp), np.arange(n_donors)]),
+            np.vstack(
+                [np.repeat(coalitions, n_rows, axis=0), np.tile(is_row, (self._n_players, 1)).T]
+            ),
+        )
+        outcomes, ends = np.split(made(table), [len(rows)])
+        outcomes = outcomes.reshape(len(coalitions), n_rows, -1)
+        if not self.varied.all():
+            differs = hybrids.differences(rows, donors.ravel()).any(axis=0)
+            self.varied[self._of_input[differs]] = True
 
         twins = np.arange(len(coalitions))
         twins[len(halves) : len(halves) + len(firsts)] += len(firsts)
@@ -109,7 +117,9 @@ class Prober:
         ]
         for kind, (others, expected) in enumerate(comparisons):
             applies = ~_touches(coalitions != others, claims)
-            is_broken = (_differ(outcomes, expected) & applies[:, None]).reshape(len(rows), -1)
+            is_broken = _differ(outcomes, expected, applies[:, None]).reshape(len(rows), -1)
+            if not is_broken.any():
+                continue
             for case in is_broken.argmax(axis=0)[is_broken.any(axis=0)].tolist():
                 trial, row = divmod(case, n_rows)
                 cases[kind, trial, row] = row, donors[trial, row], coalitions[trial], others[trial]
@@ -158,8 +168,10 @@ class Prober:
         return [frozenset(by[changed & (by >= 0)].tolist()) for changed in changes.T]
 
 
-def _differ(first: Floats, second: Floats) -> Bools:
-    differs = first != second
+def _differ(first: Floats, second: Floats, where: Bools | bool = True) -> Bools:
+    differs = (first != second) & where
+    if not differs.any():
+        return differs
     first, second = (np.broadcast_to(each, differs.shape)[differs] for each in (first, second))
     differs[differs] = ~np.isclose(first, second, rtol=_ROUNDING, atol=0, equal_nan=True)
     return differs
@@ -169,46 +181,3 @@ def _touches(players: Bools, claims: Mapping[int, frozenset[int]]) -> Bools:
     """(trials, claims): whether any of a trial's `players` is in the claim."""
     by_set = {own: players[:, list(own)].any(axis=1) for own in set(claims.values())}
     return np.column_stack([by_set[own] for own in claims.values()])
-
-
-def made_up_donors(rows: Table) -> Iterator[Callable[[], Table]]:
-    """Makers of variations of these rows, for when they are too few or too alike.
-
-    Numbers are scaled, truth values drawn anew, and labels made unknown or missing. Any of these
-    may be impossible in its container, or refused by the model.
-    """
-    rng, copies = np.random.default_rng(0), rows.rows(np.arange(_ROWS_TO_BEGIN_WITH) % rows.n_rows)
-
-    def gently(numbers: Floats) -> Floats:
-        return numbers * 4 ** rng.uniform(-1, 1, len(numbers))
-
-    def harshly(numbers: Floats) -> Floats:
-        return (numbers + rng.integers(3, size=len(numbers))) * rng.choice([0, 1, 30], len(numbers))
-
-    for change in (gently, harshly, "?", None):
-        yield partial(_changed, copies, change)
-
-
-def _changed(rows: Table, change: Callable[[Floats], Floats] | str | None) -> Table:
-    """The rows with their numbers changed by a function, or else their labels replaced."""
-    if not isinstance(rows, FrameTable):
-        cells = as_dense(rows.native).copy()
-        for column in cells.T:
-            is_label = np.array([isinstance(cell, str) for cell in column])
-            if not callable(change):
-                column[is_label] = change or np.nan
-            elif not is_label.any():
-                column[:] = change(column.astype(np.float64))
-        return ArrayTable(cells)
-    frame, changed = nw.maybe_reset_index(rows.frame), []
-    for position, (name, kind) in enumerate(frame.schema.items()):
-        column, is_number = frame.get_column(name), kind.is_numeric() or kind == nw.Boolean
-        if is_number and callable(change):
-            own = rows.numbers(np.array([position]), np.float64)[:, 0]
-            numbers = change(np.nan_to_num(own))
-            if not kind.is_float():  # whole numbers must fit even the narrowest type
-                numbers = numbers.round().clip(None, 1 if kind == nw.Boolean else max(127, *own))
-            changed.append(nw.new_series(name, numbers, backend=frame.implementation).cast(kind))
-        elif not (is_number or callable(change)) and (change is None or kind == nw.String):
-            changed.append(column.scatter(list(range(len(column))), [change] * len(column)))
-    return as_table(frame.with_columns(changed).to_native())

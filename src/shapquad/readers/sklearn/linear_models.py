@@ -28,6 +28,7 @@ from shapquad.readers.sklearn.estimators import (
 )
 
 _GENERALISED = ("PoissonRegressor", "GammaRegressor", "TweedieRegressor")
+_PARTIAL_LEAST_SQUARES = ("PLSRegression", "PLSCanonical", "CCA")
 
 
 def read(model: Any) -> Reading:
@@ -44,7 +45,10 @@ def read(model: Any) -> Reading:
             model, form, MethodOutput(model, "decision_function"), ONE_CLASS_OUTPUT
         )
 
-    form = LinearModel(weights if coefficients.ndim == 2 else weights[:, 0], model.intercept_)
+    has_axis, intercept = coefficients.ndim == 2, model.intercept_
+    if kind in _PARTIAL_LEAST_SQUARES:  # their intercept is that of centred columns
+        has_axis, intercept = not model._predict_1d, intercept - model._x_mean @ weights
+    form = LinearModel(weights if has_axis else weights[:, 0], intercept)
     predict = MethodOutput(model, "predict")
     if kind not in _GENERALISED or type(model._base_loss.link).__name__ == "IdentityLink":
         return numeric_reading(model, form, predict)
@@ -73,6 +77,8 @@ def _read_classifier(model: Any, kind: str, weights: Floats) -> Reading:
 
 
 def _classifier_link(model: Any, kind: str, is_binary: bool) -> Link | NoResponse:
+    if kind == "LinearDiscriminantAnalysis":
+        return Sigmoid() if is_binary else Softmax()
     if kind.startswith("LogisticRegression"):
         # Up to scikit-learn 1.7, `multi_class` and the solver chose between two forms.
         scheme = getattr(model, "multi_class", "auto")

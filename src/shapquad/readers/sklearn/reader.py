@@ -31,7 +31,9 @@ _READERS = {
     "wrappers": "FrozenEstimator RFE RFECV SelfTrainingClassifier RANSACRegressor model_selection",
     "pipelines": "Pipeline",
     "kernels": "SVC NuSVC SVR NuSVR OneClassSVM KernelRidge gaussian_process",
-    "linear_models": "LinearSVC LinearSVR linear_model",
+    "linear_models": (
+        "LinearSVC LinearSVR LinearDiscriminantAnalysis PLSRegression PLSCanonical CCA linear_model"
+    ),
 }
 _READER_OF = {name: reader for reader, names in _READERS.items() for name in names.split()}
 

@@ -18,7 +18,6 @@ from shapquad.data import ArrayTable, FrameTable, Table, as_table
 from shapquad.data.cells import objects
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.encoders import ColumnEncoder, EncodeFunction, Encoder, encoding_hybrids
-from shapquad.readers.sklearn.pipelines.lineage import output_names
 from shapquad.readers.sklearn.pipelines.transform import Transform, differing_columns
 
 _ROWS_IN_A_PROBE = 1024  # enough to meet the rare rows that a clip at a quantile changes
@@ -54,7 +53,7 @@ class PipelineEncoder(Encoder):
     def column_names(self) -> list[str]:
         if self.transform.custom_steps or not isinstance(self.encode, ColumnEncoder):
             return []
-        names = output_names(self.transform.steps)
+        names = self.transform.output_names
         # A ColumnTransformer puts its step's name and two underscores first.
         return [names[column].split("__", 1)[-1] for column in self.encode.sources] if names else []
 

@@ -3,17 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapquad.arrays import Ints
 from shapquad.readers.refusals import unsupported
+from shapquad.readers.sklearn.pipelines.naming import output_names
 from shapquad.readers.sklearn.pipelines.presentation import InputNeeds
 from shapquad.readers.sklearn.pipelines.steps import active_steps, origins, plain_class, unwrap
 
 CONSTANT = -1  # the source of a column that depends on no raw column
 FIRST_MIXED = -2  # FIRST_MIXED - i is the source of a column made from `Lineage.mixers[i]`
+# Each output of these steps depends on every input, so there is nothing to find out by trials.
+_MIX_EVERYTHING = (
+    "CCA",
+    "FactorAnalysis",
+    "FastICA",
+    "GaussianRandomProjection",
+    "IncrementalPCA",
+    "KMeans",
+    "KernelPCA",
+    "LinearDiscriminantAnalysis",
+    "MiniBatchKMeans",
+    "NMF",
+    "Normalizer",
+    "Nystroem",
+    "PCA",
+    "PLSCanonical",
+    "PLSRegression",
+    "PLSSVD",
+    "RBFSampler",
+    "TruncatedSVD",
+)
+
+
+class Mixer(NamedTuple):
+    """The raw columns that reach a step, and whether its output is known to depend on them all."""
+
+    raw: tuple[int, ...]
+    is_certain: bool
 
 
 class Lineage:
@@ -24,13 +53,13 @@ class Lineage:
 
     Attributes:
         needs: What the steps expect of each raw column.
-        mixers: The raw columns that reach each step which may mix them.
+        mixers: One for each step, or each product, that may mix raw columns.
         reads: By the id of each step, the sources of the columns that it reads.
     """
 
     def __init__(self, n_inputs: int) -> None:
         self.needs = InputNeeds(n_inputs)
-        self.mixers: list[tuple[int, ...]] = []
+        self.mixers: list[Mixer] = []
         self.reads: dict[int, Ints] = {}
 
     def through_steps(
@@ -61,7 +90,7 @@ class Lineage:
             made = sources[positions]
         else:
             self.needs.add_unknown_step(sources)
-            made = np.array(self._merge(sources.tolist()))
+            made = np.array(self._merge(sources.tolist(), kind in _MIX_EVERYTHING))
         if width is not None and made.ndim and len(made) != width:
             raise unsupported(
                 step,
@@ -95,7 +124,7 @@ class Lineage:
                 parts.append(part)
         n_unsized = sum(not part.ndim for part in parts)
         if n_unsized > 1 or (n_unsized and width is None):  # no telling where each part begins
-            return np.array(self._merge(np.hstack(parts).tolist()))
+            return np.array(self._merge(np.hstack(parts).tolist(), False))
         rest = max(0, (width or 0) - sum(len(part) for part in parts if part.ndim))
         return np.concatenate([sources[:0], *(p if p.ndim else np.full(rest, p) for p in parts)])
 
@@ -110,32 +139,26 @@ class Lineage:
             step.include_bias,
         )
         source_of = sources.tolist()
-        made = [self._merge(source_of[f] for f in factors) for factors in products]
+        made = [self._merge((source_of[f] for f in factors), True) for factors in products]
         return np.array(made, np.int64)
 
-    def _merge(self, sources: Iterable[int]) -> int:
+    def _merge(self, sources: Iterable[int], is_certain: bool) -> int:
         """The source of a column that is made from columns with these sources."""
         distinct = set(sources) - {CONSTANT}
         if len(distinct) <= 1:
             return min(distinct, default=CONSTANT)
         raw = tuple(sorted({column for source in distinct for column in self.raw_columns(source)}))
-        self.mixers.append(raw)
+        self.mixers.append(Mixer(raw, is_certain and all(map(self.is_certain, distinct))))
         return FIRST_MIXED - (len(self.mixers) - 1)
+
+    def is_certain(self, source: int) -> bool:
+        """Whether a column with this source is known to depend on all its `raw_columns`."""
+        return source > FIRST_MIXED or self.mixers[FIRST_MIXED - source].is_certain
 
     def raw_columns(self, source: int) -> tuple[int, ...]:
         """Those that a column with this source may depend on."""
         return (
-            self.mixers[FIRST_MIXED - source]
+            self.mixers[FIRST_MIXED - source].raw
             if source <= FIRST_MIXED
             else (source,) * (source >= 0)
         )
-
-
-def output_names(steps: Iterable[Any], names: Any = None) -> tuple[str, ...] | None:
-    """What these steps, in a row, call their output columns. None if one of them does not say."""
-    try:
-        for step in steps:
-            names = step.get_feature_names_out(names)
-    except (AttributeError, TypeError, ValueError):
-        return None
-    return None if names is None else tuple(map(str, names))

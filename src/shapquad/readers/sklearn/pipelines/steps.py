@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -57,6 +57,24 @@ def active_steps(pipeline: Any) -> list[tuple[str, Any]]:
     return [(name, step) for _, name, step in pipeline._iter()]
 
 
+def members(step: Any) -> list[tuple[str, Any]]:
+    """The named, fitted steps directly inside this one."""
+    kind = plain_class(step)
+    if kind == "Pipeline":
+        named = active_steps(step)
+    else:
+        attribute = {"ColumnTransformer": "transformers_", "FeatureUnion": "transformer_list"}
+        named = getattr(step, attribute[kind]) if kind in attribute else []
+    return [(entry[0], unwrap(entry[1])) for entry in named if not isinstance(entry[1], str)]
+
+
+def every_step(steps: Iterable[Any]) -> Iterator[Any]:
+    """These steps and all that are inside them, without their wrappers."""
+    for step in map(unwrap, steps):
+        yield step
+        yield from every_step(member for _, member in members(step))
+
+
 def flatten(model: Any, keeps_thresholds: bool = False) -> tuple[list[tuple[str, Any]], Any]:
     """A model's named transformers, and the final estimator that they feed."""
     transformers: list[tuple[str, Any]] = []
@@ -76,13 +94,13 @@ def origins(step: Any, kind: str | None) -> Ints | None:
     """The input position behind each output of a step of this plain class. None if unknown."""
     if not hasattr(step, "n_features_in_"):
         return None
-    if _only_selects(step):
+    if only_selects(step):
         return step.get_support(indices=True)
     rule = _ORIGINS.get(kind or "")
     return rule(step) if rule else None
 
 
-def _only_selects(step: Any) -> bool:
+def only_selects(step: Any) -> bool:
     """True of users' own selectors too, which supply the mask and inherit the selecting."""
     return isinstance(step, SelectorMixin) and all(
         name not in vars(step) and getattr(type(step), name) is getattr(SelectorMixin, name)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sized
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -14,12 +15,15 @@ from shapquad.arrays import Ints
 from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table, is_sparse
 from shapquad.data.columns import match_columns
 from shapquad.models.recoding import LabelTypeError, require_same_kind
+from shapquad.readers.examples import Examples
 from shapquad.readers.sklearn.estimators import input_names, library_class
 from shapquad.readers.sklearn.pipelines.lineage import Lineage
+from shapquad.readers.sklearn.pipelines.naming import Names, observing, output_names
 from shapquad.readers.sklearn.pipelines.presentation import other_types
 from shapquad.readers.sklearn.pipelines.steps import (
-    active_steps,
+    every_step,
     is_elementwise,
+    members,
     plain_class,
     unwrap,
 )
@@ -28,31 +32,49 @@ _LABEL_ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 # The rounding allowed between two runs, as a share of a column's largest number. A float32 matrix
 # product may round differently in another batch.
 _TOLERANCE = 1e-5
+_EXAMPLE_ROWS = 8  # they only have to show the columns
 
 
 class Transform:
     """A private copy of the fitted transformers that feed `width` columns to a model.
 
+    Args:
+        examples: Rows as the caller gave them. They show the names in the frames that steps return.
+        learns_inputs: Whether they also tell the raw columns, if the first step recorded none.
+
     Attributes:
-        n_inputs: The number of raw columns. None if the first step takes no table, or does not say.
-        names: Their names, if it was fitted on any.
+        n_inputs: The number of raw columns. None if there are none, or if nothing tells.
+        names: Their names, if they have any.
+        sample: What the steps make of a few of the examples, if there are any and that works.
+        output_names: What the steps call the transformed columns, if that is known.
         lineage, sources: The raw column behind each transformed one.
         custom_steps: The steps that run code from outside scikit-learn, as messages name them.
     """
 
-    def __init__(self, steps: list[tuple[str, Any]], width: int | None) -> None:
+    def __init__(
+        self,
+        steps: list[tuple[str, Any]],
+        width: int | None,
+        examples: Examples,
+        learns_inputs: bool = True,
+    ) -> None:
         self.steps = [copy.deepcopy(step) for _, step in steps]  # a refit changes them in place
-        for step in self.steps:
-            _run_in_this_thread(step)
+        for step in every_step(self.steps):
+            # We run our own threads, and a pool for each chunk only adds cost.
+            if plain_class(step) in ("ColumnTransformer", "FeatureUnion"):
+                step.n_jobs = 1
         self.width = width
         self.custom_steps = list(_custom_steps(steps))
         # scikit-learn keeps its settings for each thread, and ours must see the caller's.
         self.container = sklearn.get_config()["transform_output"]
         first = _first_fitted(self.steps[0])
         self.n_inputs: int | None = getattr(first, "n_features_in_", None)
-        self.names = input_names(first)
+        self.names = self._fitted_names = input_names(first)
         # scikit-learn's steps record the names of a frame's columns. The user's own need not.
         self._may_want_a_frame = self.names is None and _is_custom_class(first)
+        self._names_for_arrays: Names | None = None
+        if self.n_inputs is None and learns_inputs and _is_custom_class(first):
+            self._learn_inputs(examples)
         self.lineage = Lineage(self.n_inputs or 0)
         self.sources = np.arange(self.n_inputs or 0)
         if self.n_inputs is not None:
@@ -60,6 +82,27 @@ class Transform:
             self.sources = self.lineage.through_steps(named, self.sources, width)
         for step in self.steps:
             self._check_labels_in(unwrap(step))
+        self.sample: Table | None = None
+        with observing(self.steps) as observed, suppress(Exception), np.errstate(all="ignore"):
+            # The examples may be meant for a model around this one. Bad rows are reported later.
+            if examples.rows is not None and (self.n_inputs is not None or self.custom_steps):
+                self.sample = self(_first_rows(examples.rows))
+        names = output_names(self.steps, self.names, observed)
+        self.output_names = names if names and width in (None, len(names)) else None
+
+    def _learn_inputs(self, examples: Examples) -> None:
+        """Takes the raw columns to be those of the examples, unless they are texts or the like."""
+        if self.names or examples.names:
+            self.n_inputs = len(self.names or examples.names or ())
+        self.names = self.names or _text_names(examples.names)
+        rows = examples.rows
+        if rows is None or (isinstance(rows, list | tuple) and all(type(r) is str for r in rows)):
+            return
+        with suppress(TypeError, ValueError):
+            table = as_table(rows)
+            if self.n_inputs is None:
+                self.n_inputs, self.names = table.n_columns, _text_names(table.names)
+            self._names_for_arrays = self.names if table.names else None
 
     def _check_labels_in(self, step: Any) -> None:
         if plain_class(step) in _LABEL_ENCODERS:
@@ -68,7 +111,7 @@ class Transform:
             raw = self.names or range(self.n_inputs or 0)
             names = [raw[s] if s >= 0 else name for s, name in zip(sources, own, strict=True)]
             step.transform = _CheckedTransform(step, names)
-        for _, member in _members(step):
+        for _, member in members(step):
             self._check_labels_in(member)
 
     def __call__(self, data: Any) -> Table:
@@ -105,9 +148,12 @@ class Transform:
         return made
 
     def _presentations(self, table: Table) -> Iterator[Any]:
-        if self._may_want_a_frame and isinstance(table, FrameTable):
-            yield table.snapshot().native
-        yield from self.lineage.needs.presentations(table, self.names)
+        if self._may_want_a_frame:
+            if names := self._names_for_arrays or _text_names(table.names):
+                yield from self.lineage.needs.presentations(table, names)
+            elif isinstance(table, FrameTable):
+                yield table.snapshot().native
+        yield from self.lineage.needs.presentations(table, self._fitted_names)
 
     def _check_types(self, table: Table, made: Table, n_failed: int) -> None:
         """Refuse rows of floats if the steps would not have `made` the same of 7 as of 7.0."""
@@ -179,15 +225,12 @@ class _CheckedTransform:
         return type(self._encoder).transform(self._encoder, X, **options)
 
 
-def _members(step: Any) -> list[tuple[str, Any]]:
-    """The named, fitted steps directly inside this one."""
-    kind = plain_class(step)
-    if kind == "Pipeline":
-        named = active_steps(step)
-    else:
-        attribute = {"ColumnTransformer": "transformers_", "FeatureUnion": "transformer_list"}
-        named = getattr(step, attribute[kind]) if kind in attribute else []
-    return [(entry[0], unwrap(entry[1])) for entry in named if not isinstance(entry[1], str)]
+def _first_rows(data: Any) -> Any:
+    """A few rows of a table, or a few texts. A Series may be one row, so it stays whole."""
+    if isinstance(data, Table) or len(getattr(data, "shape", ())) == 2:
+        return as_table(data).rows(slice(_EXAMPLE_ROWS))
+    is_long = isinstance(data, list) and data and isinstance(data[0], list | tuple | dict)
+    return data[:_EXAMPLE_ROWS] if is_long else data
 
 
 def _is_custom_class(step: Any) -> bool:
@@ -200,24 +243,21 @@ def _custom_steps(steps: list[tuple[str, Any]], path: str = "") -> Iterator[str]
         is_custom_function = kind == "FunctionTransformer" and not is_elementwise(step.func)
         if is_custom_function or _is_custom_class(step):
             yield f"{path + name!r} ({type(step).__name__})"
-        yield from _custom_steps(_members(step), f"{path}{name}__")
+        yield from _custom_steps(members(step), f"{path}{name}__")
 
 
 def _first_fitted(step: Any) -> Any:
     """The step that recorded the raw columns. Containers ask a member even if it was dropped."""
     if hasattr(step, "n_features_in_"):
         return step
-    members = [member for _, member in _members(unwrap(step))]
-    firsts = map(_first_fitted, members[:1] if plain_class(step) == "Pipeline" else members)
+    inside = [member for _, member in members(unwrap(step))]
+    firsts = map(_first_fitted, inside[:1] if plain_class(step) == "Pipeline" else inside)
     return next((first for first in firsts if hasattr(first, "n_features_in_")), step)
 
 
-def _run_in_this_thread(step: Any) -> None:
-    """Turn off `n_jobs`: we run our own threads, and a pool for each chunk only adds cost."""
-    if plain_class(step) in ("ColumnTransformer", "FeatureUnion"):
-        step.n_jobs = 1
-    for _, member in _members(step):
-        _run_in_this_thread(member)
+def _text_names(names: Any) -> Names | None:
+    """Steps that are written for frames can rely only on names that are text."""
+    return tuple(names) if names and all(isinstance(name, str) for name in names) else None
 
 
 def differing_columns(first: Any, second: Any) -> Ints:

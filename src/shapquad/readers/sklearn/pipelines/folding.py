@@ -1,0 +1,157 @@
+"""Folds the linear maps at the end of a pipeline into its linear model.
+
+((x - centre) @ A + shift) @ w = x @ (A @ w) + (shift @ w - centre @ A @ w), so PCA and a linear
+model are one linear model of the columns before the PCA, in which no column mixes features.
+"""
+
+from __future__ import annotations
+
+import copy
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+
+from shapquad.arrays import Floats
+from shapquad.models.composition import Composition
+from shapquad.models.encoders import ColumnEncoder
+from shapquad.models.form import Form
+from shapquad.models.products import LinearModel, LogLinearModel
+from shapquad.models.reading import Reading
+from shapquad.models.schemas import InputSchema
+from shapquad.readers.sklearn.pipelines.linear_maps import AffineMap, projection_of, scaling_of
+from shapquad.readers.sklearn.pipelines.naming import output_names
+from shapquad.readers.sklearn.pipelines.steps import active_steps, plain_class, unwrap
+
+Steps: TypeAlias = list[tuple[str, Any]]
+
+
+class _Line(NamedTuple):
+    """x @ weights + intercept. `sizes` are those of `LinearModel.weight_sizes`."""
+
+    weights: Floats
+    sizes: Floats
+    intercept: Floats
+
+    def after(self, step: AffineMap) -> _Line:
+        weights = step.matrix @ self.weights
+        shift = np.broadcast_to(step.shift, len(self.weights)) @ self.weights
+        shift -= np.broadcast_to(step.centre, len(weights)) @ weights
+        return _Line(weights, abs(step.matrix) @ self.sizes, self.intercept + shift)
+
+
+def fold(steps: Steps, reading: Reading) -> tuple[Steps, Reading] | None:
+    """The steps that remain and a reading of what they make. None if nothing can be folded."""
+    form = reading.form
+    model = form.exponent if isinstance(form, LogLinearModel) else form.additive
+    if type(model) is not LinearModel or not _are_plain_numbers(reading.inputs):
+        return None
+    folded = _fold_steps(steps, _Line(model.weights, model.weight_sizes, model.intercept))
+    if folded is None:
+        return None
+    steps, (weights, sizes, intercept) = folded
+    whole = LinearModel(weights if model.has_output_axis else weights[:, 0], intercept)
+    whole.weight_sizes = sizes
+    form = _with_line(form, whole)
+    # The steps compute in float32 if they are given that, whatever they were fitted on.
+    inputs = InputSchema.of_plain_numbers(whole)
+    return steps, replace(reading, form=form, inputs=inputs, precision=np.float32)
+
+
+def _with_line(form: Form, line: LinearModel) -> Form:
+    if isinstance(form, Composition) and form.head:
+        return Composition(line, form.head, form.n_outputs, form.has_output_axis)
+    return LogLinearModel(line) if isinstance(form, LogLinearModel) else line
+
+
+def _are_plain_numbers(inputs: InputSchema) -> bool:
+    """Also for a committee of linear models, which share one encoder."""
+    first, *others = getattr(inputs.encode, "encoders", [inputs.encode])
+    return not others and isinstance(first, ColumnEncoder) and first.keeps_sparse
+
+
+def _fold_steps(steps: Steps, line: _Line) -> tuple[Steps, _Line] | None:
+    """Works backwards while the steps are affine, and keeps those before the first projection."""
+    steps, folded = _flat(steps), None
+    for at, (name, step) in reversed(list(enumerate(steps))):
+        projection = projection_of(step)
+        if (affine := projection or scaling_of(step)) is None:
+            branched = _fold_branches(step, line)
+            return ([*steps[:at], (name, branched[0])], branched[1]) if branched else folded
+        line = line.after(affine)
+        if projection:
+            folded = [*steps[:at], (name, _identity_for(step))], line
+    return folded
+
+
+def _flat(steps: Steps) -> Steps:
+    flat = []
+    for name, wrapper in steps:
+        if plain_class(step := unwrap(wrapper)) == "Pipeline":
+            flat += [(f"{name}.{own}", member) for own, member in _flat(active_steps(step))]
+        else:
+            flat.append((name, step))
+    return flat
+
+
+def _identity_for(step: Any) -> Any:
+    """Takes the place of a folded step, and remembers the columns that it was fitted on."""
+    identity = FunctionTransformer(feature_names_out="one-to-one").set_output(transform="default")
+    recorded = (name for name in ("n_features_in_", "feature_names_in_") if hasattr(step, name))
+    vars(identity).update({name: getattr(step, name) for name in recorded})
+    return identity
+
+
+def _fold_branches(step: Any, line: _Line) -> tuple[Any, _Line] | None:
+    """A copy of a ColumnTransformer or a FeatureUnion whose branches end before their maps."""
+    kind = plain_class(step)
+    if kind not in ("ColumnTransformer", "FeatureUnion"):
+        return None
+    attribute = "transformers_" if kind == "ColumnTransformer" else "transformer_list"
+    if (widths := _branch_widths(step, getattr(step, attribute), len(line.weights))) is None:
+        return None
+    branches, parts, factors = [], [], dict(step.transformer_weights or {})
+    for (name, member, *rest), end, width in zip(
+        getattr(step, attribute), np.cumsum(widths), widths, strict=True
+    ):
+        own = slice(end - width, end)
+        part, factor = _Line(line.weights[own], line.sizes[own], np.zeros(1)), factors.get(name, 1)
+        # One raw column mixes with nothing, and what comes before its map may be a vocabulary.
+        can_mix = width and (not rest or len(step._transformer_to_input_indices[name]) > 1)
+        weighted = _Line(factor * part.weights, abs(factor) * part.sizes, part.intercept)
+        if can_mix and (folded := _fold_steps([("step", member)], weighted)):
+            member, part = Pipeline(folded[0]), folded[1]
+            factors.pop(name, None)
+        branches.append((name, member, *rest))
+        parts.append(part)
+    if all(new[1] is old[1] for new, old in zip(branches, getattr(step, attribute), strict=True)):
+        return None
+    twin, ends = copy.copy(step), np.cumsum([len(part.weights) for part in parts]).tolist()
+    vars(twin).update({attribute: branches, "_sklearn_output_config": {"transform": "default"}})
+    twin.transformer_weights = factors or None
+    if kind == "ColumnTransformer":
+        places = map(slice, [0, *ends], ends)
+        twin.output_indices_ = step.output_indices_ | {
+            branch[0]: place for branch, place in zip(branches, places, strict=False)
+        }
+    weights, sizes, intercepts = zip(*parts, strict=True)
+    return twin, _Line(np.vstack(weights), np.vstack(sizes), sum(intercepts, line.intercept))
+
+
+def _branch_widths(step: Any, branches: list[Any], total: int) -> list[int] | None:
+    """How many columns each branch makes. That of one branch may follow from the `total`."""
+    if hasattr(step, "output_indices_"):
+        return [len(range(total)[step.output_indices_[branch[0]]]) for branch in branches]
+    widths: list[int | None] = []
+    for _, member in branches:
+        if isinstance(member, str):
+            widths.append(0 if member == "drop" else getattr(step, "n_features_in_", None))
+        else:
+            names = output_names([member])
+            widths.append(len(names) if names else None)
+    rest, n_unknown = total - sum(filter(None, widths)), widths.count(None)
+    if n_unknown > 1 or rest < 0 or (rest and not n_unknown):
+        return None
+    return [rest if width is None else width for width in widths]
