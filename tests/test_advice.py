@@ -18,7 +18,6 @@ from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
 from sklearn.compose import TransformedTargetRegressor, make_column_transformer
-from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.gaussian_process import GaussianProcessClassifier, GaussianProcessRegressor, kernels
 from sklearn.kernel_ridge import KernelRidge
@@ -113,14 +112,14 @@ class OutlierDetector:
 
 
 # A refused model, its target, and the function that its user wants explained.
-SAMPLED = [
+CALLED = [
     (CalibratedClassifierCV(neighbors.KNeighborsClassifier(), cv=2), WORDS, probabilities),
-    (ensemble.StackingClassifier([("a", svm.SVC(kernel="poly"))], cv=2), THREE, probabilities),
+    (ensemble.StackingClassifier([("a", svm.SVC(kernel="poly"))], cv=2), THREE, scores),
     (ensemble.VotingClassifier([("a", tree()), ("b", svm.SVC(kernel="poly"))]), WORDS, wins),
     (
         TransformedTargetRegressor(svm.SVR(kernel="poly"), func=np.arcsinh, inverse_func=np.sinh),
         REAL,
-        predictions,
+        lambda model: model.regressor_.predict,  # its raw scale, as for a regressor that is read
     ),
     (multiclass.OneVsOneClassifier(tree()), THREE, scores),
     (multiclass.OutputCodeClassifier(tree(), code_size=4, random_state=0), THREE, wins),
@@ -134,7 +133,6 @@ SAMPLED = [
     (svm.OneClassSVM(kernel="poly"), None, scores),
     (neighbors.KernelDensity(), None, lambda model: model.score_samples),
     (make_pipeline(StandardScaler(), neighbors.KNeighborsClassifier()), WORDS, probabilities),
-    (make_pipeline(PCA(2), tree()), WORDS, probabilities),
     (GridSearchCV(neighbors.KNeighborsClassifier(), {"p": [1]}, cv=2), BIT, probabilities),
     # The member that is refused has other methods than the whole.
     (ensemble.VotingRegressor([("a", svm.SVR(kernel="poly"))]), REAL, predictions),
@@ -146,14 +144,23 @@ SAMPLED = [
 ]
 
 
-@pytest.mark.parametrize(("model", "target", "wanted"), SAMPLED)
+def explained_part(outputs, result):
+    """Of each target's two classes, a called model is explained for the second."""
+    if outputs.shape[1:] == result.values.shape[2:]:
+        return outputs
+    return outputs[:, 1] if result.values.ndim == 2 else outputs[:, 1::2]
+
+
+@pytest.mark.parametrize(("model", "target", "wanted"), CALLED)
 @pytest.mark.parametrize("interface", [sq.Explainer, sq.TreeExplainer, lambda m: sq.audit(m, X)])
-def test_sampling(model, target, wanted, interface):
+def test_calling(model, target, wanted, interface):
     message = refusal(interface, model.fit(TRAIN, target))
-    assert_values(run(code_in(message, "sq.estimate("), model=model).values, wanted(model))
+    result = run(code_in(message, "sq.explain("), model=model)
+    assert result.calls_model
+    assert_values(result.values, lambda rows: explained_part(wanted(model)(rows), result))
 
 
-def test_sampling_a_booster():
+def test_calling_a_booster():
     settings = {"booster": "gblinear", "objective": "multi:softmax", "num_class": 3}
     linear = xgboost.train(settings, xgboost.DMatrix(TRAIN, THREE), 3)
     settings, rows = {"objective": "binary", **LIGHT}, lambda: lightgbm.Dataset(TRAIN, BIT)
@@ -164,30 +171,33 @@ def test_sampling_a_booster():
         (leafy, leafy.predict),
         (folds, lambda rows: np.mean(folds.predict(rows), axis=0)),
     ]:
-        code = code_in(refusal(sq.Explainer, model), "sq.estimate(")
+        code = code_in(refusal(sq.Explainer, model), "sq.explain(")
         assert_values(run(code, model=model).values, function)
 
 
-def test_sampling_a_model_of_texts():
+def test_calling_a_model_of_texts():
     frame = TRAIN.assign(c=np.where(BIT, "good old risk", "bad old risk"))
     options = {"text_features": ["c"], "verbose": 0, "allow_writing_files": False}
     model = catboost.CatBoostClassifier(3, depth=2, **options).fit(frame, WORDS)
-    code = code_in(refusal(sq.Explainer, model), "sq.estimate(")
+    code = code_in(refusal(sq.Explainer, model), "sq.explain(")
     result = run(code, model=model, X=frame[:2], background=frame[-4:])
-    assert_values(result.values, model.predict_proba, frame[:2], frame[-4:])
+    assert_values(result.values, lambda z: model.predict_proba(z)[:, 1], frame[:2], frame[-4:])
 
 
-def test_no_method_is_named_where_none_is_sure_to_give_scores(tmp_path):
-    leafy = lightgbm.LGBMRegressor(linear_tree=True, **LIGHT).fit(TRAIN, REAL)
-    leafy.booster_.save_model(tmp_path / "model.txt")
+def test_no_method_is_called_where_none_is_sure_to_give_scores():
     clusters = KMeans(2, random_state=0).fit(TRAIN)
-    for model, function in [
-        (tmp_path / "model.txt", leafy.predict),
-        (clusters, clusters.transform),
-    ]:
-        code = code_in(refusal(sq.Explainer, model), "sq.estimate(")
-        assert "model" not in code
-        assert_values(run(code, function=function).values, function)
+    code = code_in(refusal(sq.Explainer, clusters), "sq.explain(")
+    assert "model" not in code
+    assert_values(run(code, function=clusters.transform).values, clusters.transform)
+
+
+def test_loading_a_file_that_cannot_be_read(tmp_path):
+    leafy = lightgbm.LGBMRegressor(linear_tree=True, **LIGHT).fit(TRAIN, REAL)
+    leafy.booster_.save_model(path := tmp_path / "model.txt")
+    message = refusal(sq.Explainer, path, BACKGROUND)
+    assert "load the file with its own library" in message
+    result = run(code_in(message, "sq.explain("), model=lightgbm.Booster(model_file=path))
+    assert_values(result.values, leafy.predict)
 
 
 def replaced(**parameters):
@@ -268,15 +278,6 @@ REFITTED = [
             ]
         ),
     ),
-    (
-        make_pipeline(FunctionTransformer(lambda rows: rows**2), regression_tree()),
-        REAL,
-        "give it one at a time in a ColumnTransformer",
-        lambda model, message: make_pipeline(
-            make_column_transformer(*((clone(model[0]), [name]) for name in TRAIN)), model[1]
-        ),
-        "predict",
-    ),
 ]
 
 
@@ -312,11 +313,10 @@ def test_registering_a_reader():
     assert_values(sq.explain(model, X, BACKGROUND).values, model.predict)
 
 
-@pytest.mark.parametrize("step", [PCA(3), FunctionTransformer(lambda rows: rows - rows.mean())])
-def test_transformed_columns(step):
+def test_transformed_columns():
+    step = FunctionTransformer(lambda rows: rows - rows.mean())
     one_by_one = make_column_transformer(*((clone(step), [name]) for name in TRAIN))
-    first = step if isinstance(step, PCA) else one_by_one
-    model = make_pipeline(first, regression_tree()).fit(TRAIN, REAL)
+    model = make_pipeline(one_by_one, regression_tree()).fit(TRAIN, REAL)
     option = option_in(refusal(sq.explain, model, X, BACKGROUND), "columns")
     values = sq.explain(model, X, BACKGROUND, **option).values
     assert_values(values, model[1].predict, model[0].transform(X), model[0].transform(BACKGROUND))
@@ -328,7 +328,7 @@ def test_transformed_columns_of_texts():
     texts = np.where(BIT, "good old risk", "bad risk").tolist()
     model = make_pipeline(CountVectorizer(), regression_tree()).fit(texts, REAL)
     message = refusal(sq.explain, model, texts)
-    assert "sq.estimate" not in message
+    assert "background" not in message
     result = sq.explain(model, texts, **option_in(message, "columns"))
     np.testing.assert_allclose(result.outputs, model.predict(texts))
 

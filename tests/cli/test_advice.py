@@ -134,12 +134,15 @@ def test_a_feather_file_for_categories_that_lightgbm_cannot_place(advice):
     np.testing.assert_allclose(explained("model.txt", "data.feather")["output"], model.predict(X))
 
 
-def test_sampling_is_said_to_need_python(refusal):
+def test_a_model_without_a_reader_needs_a_background(advice, refusal):
     X = numbers()
-    line = refusal("explain", *pickled(KNeighborsRegressor().fit(X, X["Age"]), X), "-o", "out.csv")
-    sentences = [sentence for sentence in re.split(r"\. ", line) if "sq." in sentence]
-    assert "sq.estimate(" in line
-    assert all("(in Python)" in sentence for sentence in sentences)
+    model = KNeighborsRegressor().fit(X, X["Age"])
+    arguments = pickled(model, X[:5])
+    sentences = refusal("explain", *arguments, "-o", "out.csv").split(". ")
+    assert all("(in Python)" in sentence for sentence in sentences if "sq." in sentence)
+    [words] = advice(r"--\w+", *arguments)
+    result = explained(*arguments, *words, "data.csv")
+    np.testing.assert_allclose(result["output"], model.predict(X[:5]))
 
 
 def allow_only(n_bytes, module, monkeypatch):

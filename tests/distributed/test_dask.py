@@ -19,6 +19,7 @@ import shapquad as sq
 from shapquad import batches
 from shapquad.distributed import explain_dask
 from tests.cli.loans import FEATURES, explained, fitted, loans, saved, wide_classifier
+from tests.cli.own_code import KINDS, ROWS, model_of
 
 
 @pytest.fixture(scope="module")
@@ -259,3 +260,13 @@ def test_plain_numbers_for_labels_need_the_category_type():
         computed(model, frame)
     result = computed(model, frame.astype({"Grade": "category"}))
     np.testing.assert_allclose(result, model.predict(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_mixed_columns_and_called_models(client, kind):
+    explainer = sq.Explainer(model_of(kind)[0], ROWS[-6:])
+    lazy = explain_dask(explainer, dd.from_pandas(ROWS[:8], npartitions=2), reasons=1)
+    result = client.compute(lazy).result()
+    expected = explainer(ROWS[:8])
+    np.testing.assert_allclose(result[list(ROWS)], expected.values, atol=1e-12)
+    assert list(result["reason_1"]) == list(expected.reasons(1)["reason_1"])

@@ -13,6 +13,7 @@ import shapquad as sq
 from shapquad import distributed
 from shapquad.distributed import explain_spark
 from tests.cli.loans import FEATURES, explained, fitted, loans, saved, wide_classifier
+from tests.cli.own_code import KINDS, ROWS, model_of
 
 MESSAGE_BYTES = 2**21  # in place of Spark Connect's 128 MiB
 
@@ -196,3 +197,14 @@ def test_a_model_that_needs_the_category_type_is_sent_to_dask(spark):
         explain_spark(sq.Explainer(model), spark_loans(spark)).collect()
     lazy = distributed.explain_dask(sq.Explainer(model), dd.from_pandas(X, npartitions=2))
     np.testing.assert_allclose(lazy.compute(scheduler="sync")["output"], model.predict(X))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_mixed_columns_and_called_models(spark, kind):
+    explainer = sq.Explainer(model_of(kind)[0], ROWS[-6:])
+    frame = spark.createDataFrame(ROWS[:8].assign(id=range(8)))
+    result = explain_spark(explainer, frame, keep=["id"], reasons=1).toArrow().sort_by("id")
+    result = result.to_pandas()
+    expected = explainer(ROWS[:8])
+    np.testing.assert_allclose(result[list(ROWS)], expected.values, atol=1e-12)
+    assert list(result["reason_1"]) == list(expected.reasons(1)["reason_1"])

@@ -15,6 +15,8 @@ from sklearn import ensemble, linear_model, multiclass, multioutput, svm
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.decomposition import PCA
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline
@@ -109,6 +111,12 @@ def tree():
 KNN, POLY = KNeighborsClassifier(), svm.SVC(kernel="poly")
 WITH_MEMBERS = [
     (make_pipeline(StandardScaler(), KNN), WORDS, "predict_proba"),
+    (make_pipeline(PCA(2), KNN), WORDS, "predict_proba"),
+    (
+        TransformedTargetRegressor(KNeighborsRegressor(), func=np.log, inverse_func=np.exp),
+        np.exp(REAL),
+        "predict",
+    ),
     (CalibratedClassifierCV(KNN, cv=2), THREE, "predict_proba"),
     (CalibratedClassifierCV(POLY, cv=2), WORDS, "predict_proba"),
     (ensemble.VotingClassifier([("t", tree()), ("k", KNN)], voting="soft"), WORDS, "predict_proba"),

@@ -27,7 +27,8 @@ _OPTION = re.compile(rf"(?<![\w'/])({'|'.join(map(re.escape, _OPTIONS))})")
 _PYTHON = re.compile(
     r"(?<![\w'/])(sq\.\w+\(|sq\.register_reader|sq\.[A-Z]|Explanation\.|X\.iloc"
     r"|Pass an? (pandas|data frame|dense array)"
-    r"|(background_weights|check_additivity|device|feature_names|nodes|sparse|tolerance)=)"
+    r"|(background_weights|check_additivity|dependencies|device|feature_names|nodes|sparse"
+    r"|tolerance)=)"
 )
 
 

@@ -24,7 +24,7 @@ from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.schemas import InputSchema
 
 _EXAMPLE_ROWS = 1024  # enough to show the type of a column that is mostly empty
-_MOST_COLUMNS = 2**16  # stands for an unknown width, so that the widest line is the header
+_MOST_COLUMNS = 2**16  # stands for an unknown width, so that the widest line counts
 _WIDTH_ADVICE = "Give it just those it was fitted on; columns named with --keep do not count."
 
 
@@ -192,8 +192,14 @@ def first_rows(
             count=count, encode=ColumnEncoder(sources), sources=sources, names=(*names,) or None
         )
 
+    def opened(count: int) -> CsvFile | ArrowFiles:
+        return _open(path, schema_of(count, recorded), options.encoding)
+
     with _errors_named(path):
-        file = _open(path, schema_of(len(recorded) or _MOST_COLUMNS, recorded), options.encoding)
+        width = len(opened(len(recorded) or _MOST_COLUMNS).names)
+        file = opened(len(recorded) or max(1, width - 1))  # a saved row index has no name
+        if file.names[0].strip() and not recorded:
+            file = opened(width)
     header = ColumnMatcher(file.names, str, is_lenient=True)
     taken = {column for name in set_aside for column in header.matches(name)}
     spelled = {column: name for name in recorded for column in header.matches(name)}
