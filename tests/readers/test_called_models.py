@@ -177,6 +177,25 @@ def test_rows_come_as_the_model_expects_them():
     np.testing.assert_allclose(result.values, X - BACKGROUND.mean(), atol=1e-12)
 
 
+class Reordering(RegressorMixin, BaseEstimator):
+    """Like an AutoML wrapper, it records the columns that it hands on, in their new order."""
+
+    def fit(self, X, y):
+        self.inner_ = KNeighborsRegressor().fit(X.iloc[:, ::-1], y)
+        self.feature_names_in_, self.n_features_in_ = self.inner_.feature_names_in_, X.shape[1]
+        return self
+
+    def predict(self, X):
+        return self.inner_.predict(X[self.feature_names_in_])
+
+
+@pytest.mark.parametrize("members", [None, ("own", "tree"), ("tree", "own")])
+def test_a_wrapper_that_reorders_its_columns(members):
+    known = {"own": Reordering(), "tree": DecisionTreeRegressor(max_depth=3)}
+    model = ensemble.VotingRegressor([(m, known[m]) for m in members]) if members else known["own"]
+    check(model.fit(TRAIN, REAL), model.predict)
+
+
 def test_boosters_with_options_that_are_not_read():
     spaced = JOBS.rename(columns={"a": "a b"})
     model = lightgbm.LGBMRegressor(

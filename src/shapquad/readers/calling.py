@@ -80,7 +80,7 @@ def read_or_call(model: Any, read: Callable[[], Reading], method: str | None = N
         raise refusal
     raise UnsupportedModelError(
         f"Cannot read this model, and {scorer.name} fails on the background rows: "
-        f"{type(failure).__name__}: {str(failure).rstrip('.')}. If it takes rows in another form, "
+        f"{type(failure).__name__}: {str(failure).strip().rstrip('.')}. If it takes rows in another form, "
         f"pass a function that converts them and calls it."
     ) from failure
 

@@ -83,12 +83,12 @@ def feeds(model: Any, rows: Any, has_other_names: bool) -> Iterator[Feed]:
             if is_trusted:
                 raise
         else:
-            keeps_frame = names is None and library_of(model) in ("xgboost", "lightgbm", "catboost")
-            recorded = Feed(
-                inputs if keeps_frame else as_table(as_input(inputs, names)), names, spell
-            )
-            is_first = names is None or not is_named
-            ways = [recorded] if is_trusted else [recorded, *ways][:: 1 if is_first else -1]
+            is_booster = library_of(model) in ("xgboost", "lightgbm", "catboost")
+            if names or not is_booster:  # a booster without names still reads categories
+                inputs = as_table(as_input(inputs, names))
+            is_first = is_trusted or (names is not None and not is_named)
+            ways = [] if is_trusted and is_booster else ways  # it may not notice a wrong order
+            ways.insert(0 if is_first else 1, Feed(inputs, names, spell))
     for way in ways:
         yield replace(way, sparse_type=type(rows) if is_sparse(rows) else None)
     for way in ways:  # no model records the library of its frames
@@ -101,8 +101,7 @@ def _recorded_inputs(model: Any) -> tuple[int | None, tuple[str, ...] | None, An
     library, spell = library_of(model), str
     count, names = (getattr(model, name, None) for name in ("n_features_in_", "feature_names_in_"))
     default = "{}"
-    if library == "lightgbm":
-        booster = getattr(model, "booster_", model)
+    if library == "lightgbm" and hasattr(booster := getattr(model, "booster_", model), "num_trees"):
         names, default = booster.feature_name(), "Column_{}"
         spell = import_module("shapquad.readers.lightgbm.reader").spell_name
     elif library == "catboost":
