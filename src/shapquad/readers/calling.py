@@ -80,8 +80,8 @@ def read_or_call(model: Any, read: Callable[[], Reading], method: str | None = N
         raise refusal
     raise UnsupportedModelError(
         f"Cannot read this model, and {scorer.name} fails on the background rows: "
-        f"{type(failure).__name__}: {str(failure).strip().rstrip('.')}. If it takes rows in another form, "
-        f"pass a function that converts them and calls it."
+        f"{type(failure).__name__}: {str(failure).strip().rstrip('.')}. If it takes rows in "
+        f"another form, pass a function that converts them and calls it."
     ) from failure
 
 

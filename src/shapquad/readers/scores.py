@@ -88,7 +88,8 @@ def scorer_of(model: Any, method: str | None = None) -> Scorer | None:
         return None
     ancestors = {(c.__module__.partition(".")[0], c.__name__) for c in type(model).__mro__}
     if ("lightgbm", "CVBooster") in ancestors:  # `hasattr` is true of it for any name
-        return _of_booster(partial(_mean_of_folds, model.boosters), model, model.boosters[0])
+        folds = model.boosters
+        return _of_booster(partial(_mean_of_folds, folds), model, folds[0]) if folds else None
     if ("lightgbm", "Booster") in ancestors:
         return _of_booster(model.predict, model, model)
     if ("xgboost", "Booster") in ancestors:
