@@ -292,3 +292,10 @@ def test_reasons_and_the_report_show_labels(tmp_path):
     page = sq.report(explainer, JOBS[:8], tmp_path / "report.html").read_text()
     assert "with calls to the model" in page
     assert "by_job from" in page
+
+
+def test_an_offset_is_not_added_to_a_called_probability():
+    rows = np.random.default_rng(0).normal(size=(20, 3))
+    model = KNeighborsClassifier().fit(rows, rows[:, 0] > 0)
+    with pytest.raises(ValueError, match="offset belongs to the margin"):
+        sq.explain(model, rows[:2], rows, offset=1.0)

@@ -120,6 +120,11 @@ class Run:
         require_index(index)
         layout, offset, y = model.features.layout(table), on_host(offset), on_host(y)
         model = model.checked_on(layout, table)
+        if offset is not None and not model.reading.outputs.takes_offset:
+            raise ValueError(
+                "An offset belongs to the margin, but this model is called for its probability or "
+                "prediction. Explain a function that returns the margin, or leave offset out."
+            )
         require_same_order("offset", offset, row_index)
         require_same_order("y", y, row_index)
         targets = None if model.response is None else model.response.targets(y, table.n_rows)

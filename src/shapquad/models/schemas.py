@@ -99,6 +99,7 @@ class OutputSchema:
         classes: A classifier's labels, the negative class included, if the model knows them.
         is_one_vs_one: Whether each output scores a pair of classes, and not one class.
         is_outlier_score: Whether the response is an outlier detector's decision function.
+        takes_offset: False if the raw output may be a response, while offsets belong to a margin.
         replaced_by_offset: The part of the raw output whose place a row's offset takes, as
             XGBoost's `base_margin` takes that of its base score.
     """
@@ -112,6 +113,7 @@ class OutputSchema:
     classes: tuple[Hashable, ...] | None = None
     is_one_vs_one: bool = False
     is_outlier_score: bool = False
+    takes_offset: bool = True
     replaced_by_offset: Floats | float = 0.0
 
     def __post_init__(self) -> None:

@@ -23,6 +23,7 @@ from shapquad.errors import UnsupportedModelError
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import Derivation, InputSchema
+from shapquad.readers.containers import library_of
 from shapquad.readers.examples import examples
 from shapquad.readers.feeding import Feed, feeds
 from shapquad.readers.refusals import not_fitted
@@ -94,6 +95,9 @@ def _reading(scorer: Scorer, feed: Feed, returned: Any) -> Reading:
             f"a function that returns them, such as lambda rows: model.predict(rows)."
         )
     outputs, is_mirrored = scorer.describe(sample)
+    is_booster = library_of(scorer.owner) in ("xgboost", "lightgbm", "catboost")
+    if scorer.method != "decision_function" and (is_booster or outputs.is_classifier):
+        outputs = replace(outputs, takes_offset=False)
     call = _Call(scorer.function, scorer.name, feed, sample, is_mirrored)
     call.require_independent_rows()
     with suppress(Exception), _lock_of(scorer.function):  # it may hold a lock or a connection
