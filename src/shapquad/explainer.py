@@ -115,7 +115,8 @@ class Explainer:
         if columns == "transformed":
             from shapquad.readers.sklearn.pipelines import split
 
-            self._transform, model, transformed_names = split(model)
+            with example_rows(background, None, may_call=False):
+                self._transform, model, transformed_names = split(model)
             names = names or transformed_names
         sample = (
             background

@@ -17,6 +17,7 @@ from shapquad.core.pair_games import LANE_BITS
 from shapquad.core.probing import Claims, Prober
 from shapquad.data import Table
 from shapquad.errors import AdditivityError, UnsupportedModelError, listing
+from shapquad.models.encoders import describe
 from shapquad.models.schemas import InputSchema
 
 Declared = Mapping[str, Any]
@@ -48,7 +49,8 @@ class Dependencies:
     def _resolve(self, declared: Declared | None) -> Claims:
         if not isinstance(declared or {}, Mapping):
             raise TypeError("dependencies must map a made column's name to the columns behind it.")
-        features, claims = self._features, {}
+        features = self._features
+        claims: Claims = {}
         for name, members in (declared or {}).items():
             columns = [column for column, own in features.derived.items() if own.name == name]
             if not columns:
@@ -150,7 +152,8 @@ class Dependencies:
         self, prober: Prober, claims: Claims, rows: Table, players: list[int]
     ) -> Claims:
         inputs = np.flatnonzero(np.isin(self._features.of_input, players))
-        for make_donors in made_up_donors(rows, inputs.tolist()):
+        labels = describe(self._schema.encode).likely_labels()
+        for make_donors in made_up_donors(rows, inputs.tolist(), labels):
             with suppress(Exception), np.errstate(all="ignore"):  # they may be no valid rows
                 if (donors := make_donors()) is not None:
                     claims = prober.widen(claims, rows, donors, 1)

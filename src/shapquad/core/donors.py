@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date, timedelta
 from enum import Enum, auto
 from functools import partial
@@ -25,18 +25,54 @@ _LONGEST_SHIFT = 3 * 366 * 24 * 3600  # in seconds: every part of a date can cha
 class _Change(Enum):
     GENTLE = auto()  # numbers are scaled, dates shifted, and categories get other levels
     HARSH = auto()  # numbers become 0, or cross far thresholds
+    KNOWN = auto()  # text becomes other labels that the steps seem to know
     UNKNOWN = auto()  # text becomes a label that no step knows
     MISSING = auto()  # labels are left out
 
 
-def made_up_donors(rows: Table, columns: list[int]) -> Iterator[Callable[[], Table | None]]:
+def made_up_donors(
+    rows: Table, columns: list[int], likely_labels: Sequence[Sequence[str]]
+) -> Iterator[Callable[[], Table | None]]:
     """Makers of copies of these rows with other cells in these columns, or of None if no cell is.
 
     Any of them may be impossible in its container, or refused by the model.
     """
     copies, rng = rows.rows(np.arange(_N_DONORS) % rows.n_rows), np.random.default_rng(0)
+    make: Callable[..., Table | None]
     make = _changed_frame if isinstance(rows, FrameTable) else _changed_array
-    return (partial(make, copies, columns, change, rng) for change in _Change)
+    for change in _Change:
+        if change is _Change.KNOWN:
+            yield partial(_with_known_labels, copies, columns, likely_labels, rng)
+        else:
+            yield partial(make, copies, columns, change, rng)
+
+
+def _with_known_labels(
+    rows: Table, columns: list[int], lists: Sequence[Sequence[str]], rng: np.random.Generator
+) -> Table | None:
+    """A column takes its labels from the shortest list that holds the one in its first row."""
+    drawn = {}
+    for column in columns if lists else ():
+        own = rows.column(column)[0]
+        is_text = isinstance(own, str) and not rows.is_categorical(column)
+        if is_text and (fitting := [each for each in lists if own in each]):
+            drawn[column] = _drawn_from(min(fitting, key=len), rng)
+    if not drawn:
+        return None
+    if not isinstance(rows, FrameTable):
+        cells = rows.native.astype(object)
+        for column, new in drawn.items():
+            cells[:, column] = new
+        return ArrayTable(cells, rows.names, rows.is_loose)
+    frame, everywhere = nw.maybe_reset_index(rows.frame), list(range(_N_DONORS))
+    changed = [frame[:, column].scatter(everywhere, new) for column, new in drawn.items()]
+    return as_table(frame.with_columns(changed).to_native())
+
+
+def _drawn_from(labels: Sequence[Any], rng: np.random.Generator) -> list[Any]:
+    """One label for each donor, with as many different ones as there can be."""
+    order = rng.permutation(max(_N_DONORS, len(labels)))[:_N_DONORS]
+    return [labels[at % len(labels)] for at in order]
 
 
 def _other_numbers(numbers: Floats, change: _Change, rng: np.random.Generator) -> Floats:
@@ -96,14 +132,12 @@ def _changed_frame(
         if change is _Change.GENTLE and kind in (nw.Date, nw.Datetime):
             cells = _other_dates(frame.get_column(name).to_list(), rng)
         elif change is _Change.GENTLE and (levels := rows.levels(position)):
-            cells = [
-                levels[at % len(levels)] for at in rng.permutation(max(_N_DONORS, len(levels)))
-            ]
+            cells = _drawn_from(levels, rng)
         elif change is _Change.UNKNOWN and kind in (nw.String, nw.Object):
             cells = [_UNKNOWN_LABEL] * _N_DONORS
         elif change is _Change.MISSING:
             cells = [None] * _N_DONORS
         else:
             continue
-        changed.append(frame.get_column(name).scatter(everywhere, cells[:_N_DONORS]))
+        changed.append(frame.get_column(name).scatter(everywhere, cells))
     return as_table(frame.with_columns(changed).to_native()) if changed else None

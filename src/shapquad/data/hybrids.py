@@ -145,7 +145,10 @@ def spelled(row: Table) -> bytes:
     else:
         cells = {column: row.column(column).tolist()[0] for column in range(row.n_columns)}
     words = [
-        (column, "" if is_missing(cell) else float(cell) + 0.0 if isinstance(cell, Real) else str(cell))
+        (
+            column,
+            "" if is_missing(cell) else float(cell) + 0.0 if isinstance(cell, Real) else str(cell),
+        )
         for column, cell in sorted(cells.items())
         if not (isinstance(cell, Real) and cell == 0)
     ]
@@ -209,8 +212,18 @@ def _stack(rows: Table, background: Table) -> Any:
         return module.concat([frame.cast(labelled) for frame in frames], how="vertical_relaxed")
     if library.is_pyarrow():
         return module.concat_tables(frames, promote_options="permissive").combine_chunks()
+    if all(map(len, frames)) and _have_the_same_plain_columns(*frames):  # many times faster
+        return module.concat(frames, ignore_index=True).set_axis(like.native.columns, axis=1)
     columns = [_stack_series(*(f.iloc[:, j] for f in frames)) for j in range(rows.n_columns)]
     return module.concat(columns, axis=1).set_axis(like.native.columns, axis=1)
+
+
+def _have_the_same_plain_columns(first: Any, second: Any) -> bool:
+    """Whether two pandas frames agree in names and types, and have no categories to unite."""
+    kinds = zip(first.dtypes, second.dtypes, strict=True)
+    return first.columns.equals(second.columns) and all(
+        own.name != "category" and own == other for own, other in kinds
+    )
 
 
 def _as_frame(table: Table, like: FrameTable) -> Any:

@@ -45,6 +45,10 @@ class Encoder:
         """The names that a pipeline gives to the columns, such as "Job_freelance", if any."""
         return ()
 
+    def likely_labels(self) -> Sequence[Sequence[str]]:
+        """Lists of texts, some of which may be the labels of an input. They only suggest trials."""
+        return ()
+
     def unplaced_labels(self) -> Sequence[Sequence[Hashable]]:
         """Lists of labels that the model stores without the inputs that they belong to."""
         return ()

@@ -46,6 +46,8 @@ def on_columns(
     `columns` may repeat. `view(table, columns=columns)` makes the table that the model receives.
     """
     inner, response, derive = reading.inputs, reading.exact_response, partial(view, columns=columns)
+    if inner.count != len(columns):  # it took its inputs from the examples, which are not its own
+        raise unsupported("model", "one of its members does not record the columns that it reads")
     renumbered = np.concatenate([columns, count + np.arange(len(inner.combinations))])
     inputs = InputSchema(
         count=count,

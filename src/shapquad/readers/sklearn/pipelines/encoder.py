@@ -18,6 +18,7 @@ from shapquad.data import ArrayTable, FrameTable, Table, as_table
 from shapquad.data.cells import objects
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.encoders import ColumnEncoder, EncodeFunction, Encoder, encoding_hybrids
+from shapquad.readers.sklearn.pipelines.stored_labels import stored_labels
 from shapquad.readers.sklearn.pipelines.transform import Transform, differing_columns
 
 _ROWS_IN_A_PROBE = 1024  # enough to meet the rare rows that a clip at a quantile changes
@@ -39,6 +40,7 @@ class PipelineEncoder(Encoder):
     encode: EncodeFunction
     sources: Ints
     n_lone_rows: int = 0
+    _stored_labels: list[tuple[str, ...]] | None = None
 
     def __call__(self, table: Table) -> Matrix:
         if encoding_hybrids.get():
@@ -56,6 +58,11 @@ class PipelineEncoder(Encoder):
         names = self.transform.output_names
         # A ColumnTransformer puts its step's name and two underscores first.
         return [names[column].split("__", 1)[-1] for column in self.encode.sources] if names else []
+
+    def likely_labels(self) -> list[tuple[str, ...]]:
+        if self._stored_labels is None:
+            self._stored_labels = stored_labels(self.transform.steps)
+        return self._stored_labels
 
     def _check(self, table: Table, encoded: Matrix) -> None:
         for rows in _runs(table.n_rows):

@@ -92,8 +92,8 @@ class _Observer:
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         made = self._transform(*arguments, **options)
-        if len(shape := getattr(made, "shape", ())) == 2:
+        if len(getattr(made, "shape", ())) == 2:
             names = tuple(getattr(made, "columns", ()))
             is_named = bool(names) and all(isinstance(name, str) for name in names)
-            self._observed[self._key] = shape[1], names if is_named else None
+            self._observed[self._key] = made.shape[1], names if is_named else None
         return made

@@ -69,7 +69,8 @@ class Transform:
         self.container = sklearn.get_config()["transform_output"]
         first = _first_fitted(self.steps[0])
         self.n_inputs: int | None = getattr(first, "n_features_in_", None)
-        self.names = self._fitted_names = input_names(first)
+        # Of an array, some libraries record the positions as names.
+        self.names = self._fitted_names = _text_names(getattr(first, "feature_names_in_", None))
         # scikit-learn's steps record the names of a frame's columns. The user's own need not.
         self._may_want_a_frame = self.names is None and _is_custom_class(first)
         self._names_for_arrays: Names | None = None
@@ -96,7 +97,7 @@ class Transform:
             self.n_inputs = len(self.names or examples.names or ())
         self.names = self.names or _text_names(examples.names)
         rows = examples.rows
-        if rows is None or (isinstance(rows, list | tuple) and all(type(r) is str for r in rows)):
+        if rows is None or _are_texts(rows):
             return
         with suppress(TypeError, ValueError):
             table = as_table(rows)
@@ -225,8 +226,14 @@ class _CheckedTransform:
         return type(self._encoder).transform(self._encoder, X, **options)
 
 
+def _are_texts(data: Any) -> bool:
+    """Whether these are documents, which `as_table` would take for the cells of one row."""
+    is_flat = isinstance(data, list | tuple) or len(getattr(data, "shape", ())) == 1
+    return is_flat and all(isinstance(cell, str) for cell in data)
+
+
 def _first_rows(data: Any) -> Any:
-    """A few rows of a table, or a few texts. A Series may be one row, so it stays whole."""
+    """A few rows of a table. A Series may be one row, so it stays whole."""
     if isinstance(data, Table) or len(getattr(data, "shape", ())) == 2:
         return as_table(data).rows(slice(_EXAMPLE_ROWS))
     is_long = isinstance(data, list) and data and isinstance(data[0], list | tuple | dict)
@@ -257,7 +264,8 @@ def _first_fitted(step: Any) -> Any:
 
 def _text_names(names: Any) -> Names | None:
     """Steps that are written for frames can rely only on names that are text."""
-    return tuple(names) if names and all(isinstance(name, str) for name in names) else None
+    are_text = names is not None and all(isinstance(name, str) for name in names)
+    return tuple(map(str, names)) or None if are_text else None
 
 
 def differing_columns(first: Any, second: Any) -> Ints:
