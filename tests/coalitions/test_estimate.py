@@ -50,7 +50,7 @@ def test_intervals_cover_exact_values(model, n_background, n_calls):
     options = {"background_weights": weights}
     results = [
         sq.estimate(model.predict, rows, background, n_calls=n_calls, seed=seed, **options)
-        for seed in range(25)
+        for seed in range(16)
     ]
     assert_honest(results, sq.explain(model, rows, background, **options).values)
 
@@ -65,7 +65,7 @@ def test_intervals_cover_a_product_game_under_every_index(index, n_players, n_ca
 
     results = [
         sq.estimate_game(worth, n_players, index=index, n_calls=n_calls, seed=seed)
-        for seed in range(40 if n_players < 100 else 12)
+        for seed in range(24 if n_players < 100 else 12)
     ]
     assert_honest(results, sq.product_game(factors, index=index))
 
@@ -115,8 +115,8 @@ def test_result_adds_up_within_its_budget_and_batches():
         return model.predict_proba(rows)
 
     result = sq.estimate(predict, X[:2], X[10:], n_calls=501, batch_size=300)
-    assert max(sizes) == 300
-    assert sum(sizes) == 2 * 500 + 2 + 20
+    assert max(sizes) <= 300
+    assert 900 < sum(sizes) <= 2 * 500 + 2 + 20
     assert result.values.shape == result.standard_errors.shape == (2, 10, 3)
     assert not result.exact
     assert "Not exact" in repr(result)

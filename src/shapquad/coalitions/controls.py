@@ -86,20 +86,6 @@ class Control(ABC):
     def _solve(self, solver: Solver, group: int, rows: Matrix, slopes: Floats) -> Floats: ...
 
 
-class NoControl(Control):
-    """For a game without exact raw values."""
-
-    def __init__(self, scale: BentScale) -> None:
-        super().__init__(scale, [], scale.starts[:1])
-        self.group_of = np.zeros(len(scale.starts), np.intp)
-
-    def slopes(self, request: Request, row: int) -> Floats:
-        return np.zeros((1, request.scale.bend.n_outputs, request.ends.shape[1]))
-
-    def _solve(self, solver: Solver, group: int, rows: Matrix, slopes: Floats) -> Floats:
-        raise TypeError
-
-
 class ControlByRow(Control):
     """Each background row has its own slope, which the game takes as the weight of a pair."""
 

@@ -1,25 +1,27 @@
-"""Which coalitions Owen's estimator evaluates, and what each counts for.
+"""Which coalitions a called game evaluates, and what each counts for.
 
-A player's value is the sum over coalitions S of a(S) v(S), where a(S) is the index's weight
-W(s - 1) for a player in S and -W(s) for one outside. A draw picks a quadrature node t and lets each
-player join with probability t, which is to pick a size and then any coalition of that size.
-Weighting it by a(S) over its chance under all the nodes together makes it count for every player,
-without bias.
+An index is a sum over coalitions S of a(S) v(S), as in `crediting`. Sizes that have few coalitions
+are listed in full. A draw picks one of the other sizes, and then any coalition of that size.
+Weighting it by a(S) over its chance makes it count for every subset, without bias.
 """
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations, islice
 
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
+from shapquad.coalitions.crediting import Movers, Weighing, add_credit
+from shapquad.coalitions.sizes import pairing_factors, size_chances, size_weights
+from shapquad.core.pair_games import LANES
 from shapquad.indices import Index
-from shapquad.quadrature import exact_node_count
+from shapquad.lazy import cached_property
 
-FEWEST_DRAWS = 32  # from which a standard error means something
+_FEWEST_DRAWS = 32  # from which a standard error means something
 # Listing a size takes away all its variance, which is worth up to twice its share of the draws.
 _LISTING_ALLOWANCE = 2
 
@@ -31,32 +33,60 @@ class Design:
     Attributes:
         present: (units, players).
         donors: Each unit's background row.
-        is_paired: Whether a unit stands for half the difference between its coalition and the
-            complement. A symmetric index gives the other half no weight.
+        is_paired: Whether a unit stands for its coalition and the complement. A symmetric index
+            weighs only half their difference at an odd order, and half their sum at an even one.
         n_listed: How many units belong to sizes that are listed in full.
-        inside, outside: What a unit's worth is multiplied by, for a present and an absent player.
-        drawn_inside, drawn_outside: The sums of a(S) over each size that is drawn from, else 0.
+        shares: The part of its size that each unit stands for.
+        is_drawn: For each size.
+        totals: For each order, the sums of a(S) over each size, as `size_weights` gives them.
     """
 
     present: Bools
     donors: Ints
     is_paired: bool
     n_listed: int
-    inside: Floats
-    outside: Floats
-    drawn_inside: Floats
-    drawn_outside: Floats
+    shares: Floats
+    is_drawn: Bools
+    totals: dict[int, Floats]
 
-    @property
-    def coefficients(self) -> Floats:
-        """(units, players), whose product with the units' worths estimates the values."""
-        return np.where(self.present, self.inside[:, None], self.outside[:, None])
+    def factors(self, order: int) -> Floats:
+        """[i, unit] multiplies a unit's worth, for a subset of which it holds i members."""
+        return self.totals[order][:, self.present.sum(axis=1)] * self.shares
+
+    def credit(self, worths: Floats, order: int, power: int = 1) -> Floats:
+        """(subsets, k): the sum over the units of (factor times worth)^power."""
+        d, padding = self.present.shape[1], -len(worths) % LANES
+        factors = np.hstack([self.factors(order) ** power, np.zeros((order + 1, padding))])
+        by_block = np.ascontiguousarray(factors.reshape(order + 1, -1, LANES).transpose(1, 0, 2))
+        lanes = np.zeros((worths.shape[1], 1, factors.shape[1]))
+        lanes[:, 0, : len(worths)] = worths.T**power
+        weighing = Weighing(self._blocks, by_block, np.arange(len(by_block))[None])
+        out = np.zeros((1, math.comb(d, order), len(lanes)))
+        everyone = Movers.of(np.ones((1, d), bool), np.arange(d))
+        add_credit(lanes, weighing, everyone, np.zeros(1, np.intp), d, out)
+        return out[0]
+
+    @cached_property
+    def _blocks(self) -> Ints:
+        """(1, blocks, players) the lanes in which each player is present."""
+        padded = np.pad(self.present.T, ((0, 0), (0, -len(self.present) % LANES)))
+        words = np.ascontiguousarray(np.packbits(padded, axis=1, bitorder="little")).view("<i8")
+        return np.ascontiguousarray(words.T)[None]
 
 
-def plan(index: Index, d: int, weights: Floats, n_calls: int, seed: int | None) -> Design:
+def plan(
+    index: Index,
+    orders: tuple[int, ...],
+    d: int,
+    weights: Floats,
+    n_calls: int,
+    rng: np.random.Generator,
+    is_screened: bool = False,
+) -> Design:
     """At most `n_calls` evaluations of coalitions of 1 to d - 1 players, over weighted donors."""
-    rng = np.random.default_rng(seed)
-    inside, outside, chances, is_paired = _sizes(index, d)
+    totals, chances, is_paired = _sizes(index, orders, d)
+    # Screened terms fit small and large coalitions best, so what they leave lies in between.
+    chances = chances * np.sqrt(np.arange(d + 1) * np.arange(d, -1, -1)) ** is_screened
     counts = {size: _count(d, size, is_paired) for size in np.flatnonzero(chances).tolist()}
     n_units = n_calls // (2 if is_paired else 1)
     listed = _sizes_to_list(counts, chances, len(weights), n_units)
@@ -81,41 +111,17 @@ def plan(index: Index, d: int, weights: Floats, n_calls: int, seed: int | None) 
         donors.append(_deal(weights, n_drawn, rng))
         shares.append(1 / (n_drawn * chances[sizes]))
     units, share = np.concatenate(present), np.concatenate(shares)
-    sizes, is_drawn = units.sum(axis=1), chances > 0
-    return Design(
-        units,
-        np.concatenate(donors),
-        is_paired,
-        n_listed,
-        inside[sizes] * share,
-        outside[sizes] * share,
-        inside * is_drawn,
-        outside * is_drawn,
-    )
+    return Design(units, np.concatenate(donors), is_paired, n_listed, share, chances > 0, totals)
 
 
-def _sizes(index: Index, d: int) -> tuple[Floats, Floats, Floats, bool]:
-    """For sizes 0 to d: C(d, s) W(s - 1), -C(d, s) W(s), the chance of a draw, and if it is paired.
-
-    The ends get nothing, as they are always evaluated. Pairs count under their smaller size.
-    """
-    from scipy.special import gammaln
-
-    others = np.arange(d)
-    log_counts = gammaln(d) - gammaln(others + 1) - gammaln(d - others)
-    mass, chances = np.zeros(d), np.zeros(d + 1)
-    for t, weight in zip(*index.rule(exact_node_count(d)), strict=True):
-        binomial = np.exp(log_counts + others * math.log(t) + others[::-1] * math.log1p(-t))
-        mass += weight * binomial  # C(d - 1, s) W(s): the rule is exact, so there is no bias
-        # Draws go to a node in proportion to its weight times the spread of what they measure.
-        chances += weight / math.sqrt(t * (1 - t)) * np.convolve(binomial, [1 - t, t])
-    table = np.zeros((3, d + 1))
-    inner = others[1:]
-    table[:, 1:d] = mass[:-1] * d / inner, -mass[1:] * d / (d - inner), chances[1:d]
-    is_paired = bool(np.allclose(mass, mass[::-1], rtol=1e-9, atol=1e-15))
-    if is_paired:
-        table *= 1 + np.sign(d - 2 * np.arange(d + 1))
-    return table[0], table[1], table[2], is_paired
+@lru_cache(maxsize=256)
+def _sizes(index: Index, orders: tuple[int, ...], d: int) -> tuple[dict[int, Floats], Floats, bool]:
+    """Each order's weights by size, the chance of each size, and whether units are paired."""
+    moments = index.log_moments(np.arange(d + 1), d - np.arange(d + 1))
+    is_paired = bool(np.allclose(moments, moments[::-1], rtol=0, atol=1e-9))
+    factors = pairing_factors(d) if is_paired else np.ones(d + 1)
+    totals = {order: factors * size_weights(index, order, d) for order in orders}
+    return totals, factors * size_chances(index, orders, d), is_paired
 
 
 def _count(d: int, size: int, is_paired: bool) -> int:
@@ -132,7 +138,7 @@ def _sizes_to_list(counts: dict[int, int], chances: Floats, n_donors: int, room:
         cost, share = n_donors * counts[size], chances[size] / chance_left
         # The other sizes keep at least half their draws.
         if cost > _LISTING_ALLOWANCE * share * room or room - cost < max(
-            FEWEST_DRAWS, (1 - share) * room / _LISTING_ALLOWANCE
+            _FEWEST_DRAWS, (1 - share) * room / _LISTING_ALLOWANCE
         ):
             break
         listed.append(size)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints, in_batches
 from shapquad.coalitions.bent_pairs import NANOSECONDS_TO_BEND, BentPairs, Request
-from shapquad.coalitions.crediting import Weighing, add_credit, log_weights, signs
+from shapquad.coalitions.crediting import Movers, Weighing, add_credit, log_weights, signs
 from shapquad.core.pair_games import LANE_BITS, LANE_MASKS, LANES, Cube
 from shapquad.core.threads import in_steps, run_tasks
 from shapquad.errors import TooLargeError
@@ -63,31 +65,51 @@ def _mean_over_background(request: Request) -> list[Floats]:
     weights, n_rows = request.scale.background.weights, len(request.ends)
     values = request.zeros(n_rows)
     for others in in_steps(in_batches(len(weights), request.pairs_at_once)):
-        for total, by_pair in zip(values, _enumerate_pairs(request.pairs(others)), strict=True):
+        for total, by_pair in zip(values, _enumerate_bent(request.pairs(others)), strict=True):
             by_row = by_pair.reshape(n_rows, len(others), *total.shape[1:])
             total += np.einsum("b,nbso->nso", weights[others], by_row)
     return values
 
 
-def _enumerate_pairs(pairs: BentPairs) -> list[Floats]:
-    """(n_pairs, subsets, outputs) for each order."""
+def _enumerate_bent(pairs: BentPairs) -> list[Floats]:
+    def worths(cube: Cube) -> Floats:
+        return pairs.worths(pairs.games.in_cube(cube), cube.pairs)
+
     request = pairs.request
-    counts, n_raw = pairs.movers.counts, pairs.starts.shape[1]
+    wanted = request.index, request.orders, len(request.read)
+    widths = pairs.starts.shape[1], request.scale.bend.n_outputs
+    return enumerate_pairs(worths, pairs.movers, *wanted, *widths)
+
+
+def enumerate_pairs(
+    worths_of: Callable[[Cube], Floats],
+    movers: Movers,
+    index: Index,
+    orders: tuple[int, ...],
+    n_read: int,
+    n_raw: int,
+    n_outputs: int,
+) -> list[Floats]:
+    """(n_pairs, subsets, outputs) for each order, from (outputs, pairs, coalitions) worths."""
+
+    def zeros(n: int) -> list[Floats]:
+        return [np.zeros((n, math.comb(n_read, order), n_outputs)) for order in orders]
+
+    counts = movers.counts
     most_free = max(_FEWEST_FREE, (_NUMBERS_AT_ONCE // n_raw).bit_length() - 1)
     batches = []
     for n_slots in np.unique(counts[counts > 0]).tolist():
         alike = np.flatnonzero(counts == n_slots)
         size = max(1, _NUMBERS_AT_ONCE // n_raw >> max(n_slots, LANE_BITS))
         batches += [(n_slots, alike[at : at + size]) for at in range(0, len(alike), size)]
-    values = request.zeros(len(counts))
+    values = zeros(len(counts))
     for n_slots, batch in in_steps(batches, [len(batch) * 2.0**n for n, batch in batches]):
-        n_free, found = max(LANE_BITS, min(n_slots, most_free)), request.zeros(len(batch))
+        n_free, found = max(LANE_BITS, min(n_slots, most_free)), zeros(len(batch))
         for fixed in in_steps(range(1 << max(0, n_slots - n_free))):
-            cube = Cube(batch, pairs.movers.slots, n_free, fixed)
-            worths = pairs.worths(pairs.games.in_cube(cube), batch)
-            for order, out in zip(request.orders, found, strict=True):
-                weighing = _cube_weighing(request.index, order, n_slots, n_free, fixed)
-                add_credit(worths, weighing, pairs.movers, batch, len(request.read), out)
+            worths = worths_of(Cube(batch, movers.slots, n_free, fixed))
+            for order, out in zip(orders, found, strict=True):
+                weighing = _cube_weighing(index, order, n_slots, n_free, fixed)
+                add_credit(worths, weighing, movers, batch, n_read, out)
         for whole, part in zip(values, found, strict=True):
             whole[batch] = part
     return values

@@ -1,9 +1,9 @@
-"""Owen's estimator: sampled values, with standard errors, for any model or game."""
+"""Sampled values for any function or game, from a fixed number of calls."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
 from operator import methodcaller
@@ -13,10 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad import budgets
-from shapquad.arrays import Bools, Floats, Ints
-from shapquad.coalitions.design import FEWEST_DRAWS, plan
-from shapquad.coalitions.fit import ARRAYS_PER_COLUMN, MOST_FITTED_PLAYERS, Fit
-from shapquad.coalitions.profiles import profiles_of
+from shapquad.arrays import Bools, Floats, Ints, in_batches
+from shapquad.core.chunks import read_offset
 from shapquad.core.features import Features, Groups
 from shapquad.core.game import background_shares
 from shapquad.core.threads import in_steps, working
@@ -25,17 +23,14 @@ from shapquad.data.hybrids import Hybrids
 from shapquad.data.label_order import require_same_order
 from shapquad.errors import TooLargeError
 from shapquad.indices import Index, Shapley, require_index
+from shapquad.lazy import load
 from shapquad.memory import require_memory
 from shapquad.models.schemas import InputSchema
 from shapquad.results.explanation import Explanation
 
 _SHAPLEY = Shapley()
-MOST_PLAYERS = 10_000  # the exact rule's size weights take time quadratic in the players
-_NUMBERS_AT_ONCE = budgets.TASK_BYTES // 8  # of hybrid rows in a batch, or worths in a chunk
-_MOST_ROWS_PER_BATCH = 8192  # enough to hide a model's cost for each call
-# Profiles of the background take one unit in so many, and no more columns than fit quickly.
-_UNITS_PER_PROFILE = 8
-_MOST_PROFILES = 400
+MOST_PLAYERS = 10_000  # a sample holds a byte for each player and call
+_FEWEST_CALLS = 64  # from which a standard error means something
 
 
 def estimate(
@@ -46,6 +41,7 @@ def estimate(
     index: Index = _SHAPLEY,
     groups: Groups | None = None,
     background_weights: ArrayLike | None = None,
+    offset: ArrayLike | None = None,
     n_calls: int = 10_000,
     seed: int | None = 0,
     batch_size: int | None = None,
@@ -60,6 +56,7 @@ def estimate(
         index: How coalitions are weighted.
         groups: Maps a name to columns, by name or position, that act as one player.
         background_weights: One weight for each background row.
+        offset: Added to each row's output, and so to its base value.
         n_calls: The most hybrid rows to predict for each row of `X`. Besides those, each row of
             `X` and of the background is predicted once.
         seed: Fixes the sample. None draws a new one.
@@ -77,7 +74,7 @@ def estimate(
     weights = background_shares(background_weights, others.n_rows)
     others, weights = others.rows(np.flatnonzero(weights)), weights[weights > 0]
     hybrids = Hybrids(table, others, features.of_input, X)
-    fields = sampler.run(hybrids, table.n_rows, features.count, weights, progress)
+    fields = sampler.run(hybrids, table.n_rows, features.count, weights, offset, progress)
     return Explanation(
         **fields,
         **_class_fields(predict, fields["values"]),
@@ -157,39 +154,70 @@ class _Sampler:
                 f"Expected a function, such as model.predict, not a {type(self.function).__name__}."
             )
         require_index(self.index)
-        _require_at_least("n_calls", self.n_calls, 2 * FEWEST_DRAWS)
+        _require_at_least("n_calls", self.n_calls, _FEWEST_CALLS)
         for name, least in (("seed", 0), ("batch_size", 1)):
             if getattr(self, name) is not None:
                 _require_at_least(name, getattr(self, name), least)
 
     def run(
-        self, hybrids: Hybrids, n_rows: int, n_players: int, weights: Floats, progress: bool | None
+        self,
+        hybrids: Hybrids,
+        n_rows: int,
+        n_players: int,
+        weights: Floats,
+        offset: ArrayLike | None,
+        progress: bool | None,
     ) -> dict[str, Any]:
         """The fields of the explanation that depend on the sample."""
+        called, calling = load("shapquad.coalitions.called"), load("shapquad.mixing.calling")
         # Rows in which the same players matter share one sample of coalitions, and one fit.
         alike: dict[bytes, list[int]] = {}
         for row in range(n_rows):
             _require_few(len(movers := hybrids.movers(row)))
             alike.setdefault(movers.tobytes(), []).append(row)
-        batches = self._batches(n_rows + len(weights), hybrids.width)
-        ends = np.concatenate([self._call(hybrids.whole(batch), len(batch)) for batch in batches])
+        batches = in_batches(
+            n_rows + len(weights), self.batch_size or calling.rows_per_call(hybrids.width)
+        )
+        ends = np.concatenate([self._call(hybrids.whole(batch)) for batch in batches])
         full, empty = ends[:n_rows], ends[n_rows:]
         shape = (n_rows, n_players, ends.shape[1])
         what = f"{n_players:,} values for each of {n_rows:,} rows"
         require_memory(16 * n_rows * n_players * shape[2], what, "Explain fewer rows at a time")
         values, errors = np.zeros(shape), np.zeros(shape)
+        base_values = np.tile(weights @ empty, (n_rows, 1))
+        if offset is not None:
+            base_values += read_offset(offset, n_rows, shape[2])
+        sampler = called.CalledSampler(self.index, (1,), weights, self.seed)
+
+        def solve(rows: Ints, players: Ints, is_enumerated: bool) -> None:
+            row, donor = np.repeat(rows, len(weights)), np.tile(np.arange(len(weights)), len(rows))
+            given = hybrids, row, donor, players, hybrids.matters(row, donor, players)
+            pairs = calling.CalledPairGames(
+                *given, empty[donor], full[row], self._call, self.batch_size
+            )
+            games = called.CalledGames(pairs, np.arange(len(players)), np.asarray)
+            if is_enumerated:
+                (found,) = sampler.enumerate(games, np.arange(len(row)))
+                by_row = found.reshape(len(rows), len(weights), *found.shape[1:])
+                values[rows[:, None], players] = np.einsum("b,nbso->nso", weights, by_row)
+            else:
+                (one,) = sampler.solve(games, self.n_calls)
+                values[rows, players], errors[rows, players] = one.values, np.sqrt(one.variances)
+
         with working(1, n_rows, progress):
             for listed in in_steps(list(alike.values()), list(map(len, alike.values()))):
-                players = hybrids.movers(listed[0])
-                chunks = self._solve(hybrids, np.array(listed), players, weights, full, empty)
-                for rows, *estimates in chunks:
-                    for array, part in zip((values, errors), estimates, strict=True):
-                        array[rows[:, None], players] = part.transpose(1, 0, 2)
+                rows, players = np.array(listed), hybrids.movers(listed[0])
+                # Rows that are sure to be enumerated share their calls of the function.
+                is_enumerated = (2 ** len(players) - 2) * len(weights) <= self.n_calls
+                size = budgets.CACHE_BYTES // (8 * shape[2] * len(weights) << len(players))
+                batches = in_batches(len(rows), size if is_enumerated else 1)
+                for batch in in_steps(batches if len(players) else []):
+                    solve(rows[batch], players, is_enumerated)
         outputs = self.output_shape or ()
         return {
             "values": values.reshape(shape[:2] + outputs),
             "standard_errors": errors.reshape(shape[:2] + outputs),
-            "base_values": np.tile(weights @ empty, (n_rows, 1)).reshape((n_rows, *outputs)),
+            "base_values": base_values.reshape((n_rows, *outputs)),
             "index": self.index,
             "error_bound": None,
             "method": "sampling",
@@ -198,66 +226,9 @@ class _Sampler:
             f"see standard_errors",
         }
 
-    def _solve(
-        self,
-        hybrids: Hybrids,
-        rows: Ints,
-        players: Ints,
-        weights: Floats,
-        full: Floats,
-        empty: Floats,
-    ) -> Iterator[tuple[Ints, Floats, Floats]]:
-        """Chunks of the rows, with their values and errors as (players, rows, outputs).
-
-        The straight line from the empty to the full coalition gives every player an equal share
-        under any index. What is sampled is the game less that line.
-        """
-        d, n_outputs = len(players), full.shape[1]
-        shares = (full - weights @ empty) / max(1, d)
-        if d < 2:
-            yield rows, shares[None, rows][:d], np.zeros((d, len(rows), n_outputs))
-            return
-        n_calls = min(self.n_calls, 2**d * len(weights))
-        n_profiles = min(_MOST_PROFILES, n_calls // (2 * _UNITS_PER_PROFILE))
-        is_fitted = d <= MOST_FITTED_PLAYERS
-        profiles = profiles_of(hybrids, players, weights, n_profiles * is_fitted)
-        n_arrays = ARRAYS_PER_COLUMN * (d + len(profiles.players)) if is_fitted else 3 * d
-        require_memory(
-            4 * n_calls * (n_arrays + 16 * n_outputs),  # a unit is two calls, of 8 bytes
-            f"A sample of {n_calls:,} coalitions of {d:,} players",
-            "Lower n_calls, and average the results of several seeds",
-        )
-        design = plan(self.index, d, weights, self.n_calls, self.seed)
-        fit, n_units = Fit(design, weights, profiles), len(design.donors)
-        n_sides = 2 if design.is_paired else 1
-        line = (design.present.sum(axis=1) / d)[:, None, None]
-        start = empty[design.donors, None]
-        step = max(1, _NUMBERS_AT_ONCE // max(1, n_sides * n_units * n_outputs))
-        for chunk in in_steps(np.split(rows, range(step, len(rows), step))):
-            shape = (len(chunk), n_units, n_sides)
-            worths = np.empty((len(chunk) * n_units * n_sides, n_outputs))
-            for batch in in_steps(list(self._batches(len(worths), max(d, hybrids.width)))):
-                row, unit, side = np.unravel_index(batch, shape)
-                present = design.present[unit] ^ (side[:, None] == 1)
-                mixed = hybrids.mix(chunk[row], design.donors[unit], players, present)
-                worths[batch] = self._call(mixed, len(batch))
-            sides, rise = (
-                worths.reshape(*shape, n_outputs).transpose(2, 1, 0, 3),
-                full[chunk] - start,
-            )
-            if design.is_paired:
-                values, errors = fit((sides[0] - sides[1]) / 2 - (line - 0.5) * rise)
-            else:
-                values, errors = fit(sides[0] - start - line * rise)
-            yield chunk, values + shares[chunk], errors
-
-    def _batches(self, count: int, width: int) -> Iterator[Ints]:
-        size = self.batch_size or min(_MOST_ROWS_PER_BATCH, 1 + _NUMBERS_AT_ONCE // max(1, width))
-        return (np.arange(start, min(start + size, count)) for start in range(0, count, size))
-
-    def _call(self, rows: Any, n_rows: int) -> Floats:
+    def _call(self, rows: Any) -> Floats:
         """The function's outputs, (n_rows, outputs)."""
-        returned = self.function(rows)
+        n_rows, returned = rows.shape[0], self.function(rows)
         if isinstance(returned, list) and _has_several_targets(self.function):
             returned = np.column_stack(returned)
         outputs = np.array(returned)  # a copy, as the function may reuse its buffer

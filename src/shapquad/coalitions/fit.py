@@ -16,6 +16,7 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints
 from shapquad.coalitions.design import Design
+from shapquad.core.threads import in_steps
 
 # Ratios of noise to signal, for a background row's own part and for the shared parts. They run from
 # an exactly additive game to one in which a fit hardly helps. Each row takes what suits it best.
@@ -55,52 +56,33 @@ class Fit:
     """Estimates values from the worths of a design's units, in games that are 0 at both ends."""
 
     def __init__(self, design: Design, weights: Floats, profiles: Profiles) -> None:
-        self._n_listed, self._coefficients = design.n_listed, design.coefficients
-        self._ridges: list[_Ridge] = []
         n_units, d = design.present.shape
-        if n_units == design.n_listed or d > MOST_FITTED_PLAYERS:
-            return
+        outside, inside = design.factors(1)
+        self._n_listed = design.n_listed
+        self._coefficients = np.where(design.present, inside[:, None], outside[:, None])
         # These weights make the best fit's terms the values themselves. Scaled so that every unit
         # tells about as much about every player as one observation.
         own, targets = _columns(design)
-        importance = design.inside - design.outside
+        importance = inside - outside
         self._roots = np.sqrt(importance / (importance @ own[:, :d] ** 2).mean() * n_units)[:, None]
         own *= self._roots
         shared = np.hstack([own, own[:, profiles.players] * profiles.values[design.donors]])
         blocks = _blocks(design.donors, weights, own) if 1 < len(weights) <= n_units / 2 else []
         scores = self._coefficients / self._roots
-        self._ridges = [
-            _Ridge(
-                blocks,
-                shared,
-                targets,
-                scores[design.n_listed :],
-                d * own_penalty,
-                d * shared_penalty,
-            )
-            for own_penalty, shared_penalty in _PENALTIES
-        ]
+        self._ridges = []
+        for penalties in in_steps(_PENALTIES):
+            own_penalty, shared_penalty = (d * penalty for penalty in penalties)
+            drawn = scores[design.n_listed :]
+            self._ridges.append(_Ridge(blocks, shared, targets, drawn, own_penalty, shared_penalty))
 
     def __call__(self, worths: Floats) -> tuple[Floats, Floats]:
-        """Values and standard errors, (players, rows, outputs), from (units, rows, outputs)."""
-        flat = worths.reshape(len(worths), worths.shape[1] * worths.shape[2])
-        listed, drawn = slice(self._n_listed), slice(self._n_listed, None)
-        coefficients = self._coefficients[drawn]
-        known = self._coefficients[listed].T @ flat[listed]
-        n_drawn, shape = len(coefficients), (len(known), *worths.shape[1:])
-        if n_drawn == 0:
-            return known.reshape(shape), np.zeros(shape)
-        candidates = [] if self._ridges else [_total_and_variance(coefficients, flat[drawn])]
-        for ridge in self._ridges:
-            candidates.append(ridge.estimate(flat * self._roots))
-        totals, variances = (
-            np.reshape(each, (-1, *shape)) for each in zip(*candidates, strict=True)
-        )
+        """Values and their variances, (players, outputs), from (units, outputs)."""
+        known = self._coefficients[: self._n_listed].T @ worths[: self._n_listed]
+        candidates = [ridge.estimate(worths * self._roots) for ridge in self._ridges]
         # One choice for all outputs keeps their linear relations, such as shares that sum to 1.
-        scores = np.log(variances.sum(axis=1) + np.finfo(np.float64).tiny).sum(axis=2)
-        best = scores.argmin(axis=0)[None, None, :, None]
-        total, variance = (np.take_along_axis(each, best, 0)[0] for each in (totals, variances))
-        return known.reshape(shape) + total, np.sqrt(variance)
+        tiny = np.finfo(np.float64).tiny
+        total, variance = min(candidates, key=lambda c: np.log(c[1].sum(axis=0) + tiny).sum())
+        return known + total, variance
 
 
 def _total_and_variance(coefficients: Floats, worths: Floats) -> tuple[Floats, Floats]:
@@ -119,7 +101,7 @@ def _columns(design: Design) -> tuple[Floats, Floats]:
     d = design.present.shape[1]
     part = np.arange(d + 1) / d
     bump, sizes = part * (1 - part), design.present.sum(axis=1)
-    inside, outside = design.drawn_inside, design.drawn_outside
+    inside, outside = design.totals[1][::-1] * design.is_drawn
     columns = design.present - part[sizes, None]
     targets = (inside - outside) @ bump * d / (d - 1) * (np.eye(d) - 1 / d)
     if design.is_paired:

@@ -14,14 +14,12 @@ _MOST_PROFILES_PER_COLUMN = 6
 
 def profiles_of(hybrids: Hybrids, players: Ints, weights: Floats, at_most: int) -> Profiles:
     """Up to `at_most` functions of these players' columns in the background."""
-    columns = np.intersect1d(
-        hybrids._differences[0], np.flatnonzero(np.isin(hybrids._players, players))
-    )
+    columns = hybrids.varying_columns(players)
     count = min(_MOST_PROFILES_PER_COLUMN, at_most // max(1, len(columns)))
     columns = columns if count else columns[:0]
     parts = [_profiles(read_column(hybrids.background, int(at)), count) for at in columns]
     values = np.hstack([np.zeros((len(weights), 0)), *parts])
-    owners = np.repeat(hybrids._players[columns], [part.shape[1] for part in parts])
+    owners = np.repeat(hybrids.players[columns], [part.shape[1] for part in parts])
     return Profiles(values - weights @ values, np.searchsorted(players, owners))
 
 

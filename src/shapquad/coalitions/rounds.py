@@ -9,24 +9,23 @@ from __future__ import annotations
 import hashlib
 import math
 from functools import partial
-from numbers import Real
 
 import numpy as np
 
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints, Matrix, in_batches
 from shapquad.coalitions.bent_pairs import NANOSECONDS_TO_BEND, BentPairs, Request
-from shapquad.coalitions.controls import Control, ControlByGroup, ControlByRow, NoControl
+from shapquad.coalitions.controls import Control, ControlByGroup, ControlByRow
 from shapquad.coalitions.enumerating import enumerate_rows, time_to_enumerate
 from shapquad.coalitions.sampling import sample_residuals
-from shapquad.coalitions.stopping import Pool
+from shapquad.coalitions.stopping import ROUNDING, Pool, solution_of
 from shapquad.coalitions.strata import main_direction, similar_rows_together
 from shapquad.core.bending import BentScale
 from shapquad.core.pair_games import LANES
 from shapquad.core.scales import Solution
 from shapquad.core.threads import finish_step, in_steps, run_tasks
-from shapquad.data.cells import is_missing
 from shapquad.data.convert import as_dense
+from shapquad.data.hybrids import spelled
 from shapquad.models.mixed import InputRows
 
 # A round has at least so many strata, whose twin draws give a standard error its precision.
@@ -40,7 +39,6 @@ _LONGEST_ROW = 6e10
 # A step, such as a vote, can be flat in nearly every draw. Draws that all agree then say nothing of
 # the error, so the row goes on for so many nanoseconds to find the rare ones that cross the step.
 _LONGEST_SEARCH = 1e8
-_ROUNDING = 1e-9  # a relative error below this means that all twin draws agreed
 _COST_OF_CONTROL = 0.1  # as a share of sampling
 
 
@@ -51,9 +49,7 @@ class Sampler:
         self._relative_error, weights = relative_error, scale.background.weights
         self._visits_all = len(weights) <= MOST_ROWS_TO_VISIT
         self._control: Control
-        if scale.game.calls_model:
-            self._control = NoControl(scale)
-        elif self._visits_all and scale.game.weighs_pairs:
+        if self._visits_all and scale.game.weighs_pairs:
             self._control = ControlByRow(scale)
         else:
             self._control = ControlByGroup(scale, scale.starts @ main_direction(scale.starts))
@@ -78,14 +74,7 @@ class Sampler:
                 known = self._control.values(request, slopes)
             else:
                 found = run_tasks(solve_row, rows, [1.0] * len(rows))
-        values, errors = (
-            [np.stack(each) for each in zip(*(row[part] for row in found), strict=True)]
-            for part in (0, 1)
-        )
-        sampled = [error for _, _, error in found if error is not None]
-        if not sampled:
-            return Solution(values, 0.0, method="enumeration")
-        return Solution(values, None, errors, max(sampled), "sampling")
+        return solution_of(found)
 
     def _solve_row(
         self, request: Request, slopes: Floats, known: list[Floats]
@@ -116,7 +105,7 @@ class Sampler:
             n_needed = 0
             if ratio > 1:  # variance ~ 1 / size
                 n_needed = math.ceil(pool.size * (min(ratio, 1e100) ** 2 - 1))
-            elif pool.relative_error < _ROUNDING and not slopes.any():
+            elif pool.relative_error < ROUNDING and not slopes.any():
                 n_needed = math.ceil(_LONGEST_SEARCH / round_time) - pool.size
             if n_needed <= 0 or pool.size * round_time > _LONGEST_ROW:
                 return pool.values, pool.standard_errors, pool.relative_error
@@ -189,12 +178,7 @@ def _batches_of_strata(request: Request, n_strata: int, n_blocks: int) -> list[I
 def _generator_of(row: Matrix) -> np.random.Generator:
     """Seeded by the row's own numbers, so that the errors of different rows are independent."""
     if isinstance(row, InputRows):  # the user's code may round differently in another batch
-        cells = [row.table.column(column).tolist()[0] for column in range(row.table.n_columns)]
-        words = [
-            float(c) + 0.0 if isinstance(c, Real) and c == c else str(c) * (not is_missing(c))
-            for c in cells
-        ]
-        return np.random.default_rng(int.from_bytes(hashlib.sha256(repr(words).encode()).digest()))
+        return np.random.default_rng(int.from_bytes(hashlib.sha256(spelled(row.table)).digest()))
     numbers = as_dense(row).astype(np.float64) + 0.0  # which turns -0 into 0
     numbers[np.isnan(numbers)] = np.nan  # of which there are many bit patterns
     return np.random.default_rng(int.from_bytes(hashlib.sha256(numbers.tobytes()).digest()))

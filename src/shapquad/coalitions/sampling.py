@@ -16,7 +16,8 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints
 from shapquad.coalitions.bent_pairs import BentPairs
-from shapquad.coalitions.crediting import Weighing, add_credit, log_weights, signs
+from shapquad.coalitions.crediting import Weighing, add_credit
+from shapquad.coalitions.sizes import log_counts, pairing_factors, size_chances, size_weights
 from shapquad.core.pair_games import LANE_BITS, LANE_MASKS, LANES, Blocks
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_empty
@@ -103,32 +104,16 @@ def _take_away(
 def _size_table(index: Index, orders: tuple[int, ...], n_slots: int) -> tuple[Floats, Floats]:
     """The cumulative chance of each size, and a lane's weights by size for each order and i.
 
-    A size's chance follows the root mean square of its weights, which gives the least variance.
     Six players or fewer are not sampled: their block holds each coalition equally often.
     """
-    from scipy.special import gammaln
-
-    s = np.arange(n_slots + 1)
-    log_counts = gammaln(n_slots + 1) - gammaln(s + 1) - gammaln(n_slots - s + 1)
-    totals = [signs(r) * np.exp(log_counts + log_weights(index, r, n_slots)) for r in orders]
-    chances = np.exp(log_counts) / 2**n_slots if n_slots <= LANE_BITS else np.zeros(n_slots + 1)
-    if n_slots > LANE_BITS:
-        for order, total in zip(orders, totals, strict=True):
-            spread = np.sqrt((_overlap_chances(order, n_slots) * total**2).sum(axis=0))[1:-1]
-            chances[1:-1] += (spread + spread[::-1]) / (spread.sum() or 1.0)
-        chances[1:-1] += not chances.any()  # as when there are fewer players than the order
-        chances /= chances.sum()
-    weights = np.concatenate(totals) / (LANES * np.where(chances > 0, chances, np.inf))
-    # A draw gives the smaller size of a coalition and its complement.
-    return np.cumsum(chances * (1 + np.sign(n_slots - 2 * s))), weights
-
-
-def _overlap_chances(order: int, n_slots: int) -> Floats:
-    """[i, s] is the chance that a random coalition of size s holds i of `order` given players."""
-    from scipy.special import comb
-
-    i, s = np.arange(order + 1)[:, None], np.arange(n_slots + 1)
-    return comb(s, i) * comb(n_slots - s, order - i) / max(1.0, comb(n_slots, order))
+    if n_slots <= LANE_BITS:
+        chances = np.exp(log_counts(n_slots)) / 2**n_slots
+    else:
+        chances = size_chances(index, orders, n_slots)
+        chances = (chances + chances[::-1]) / 2
+    totals = np.concatenate([size_weights(index, order, n_slots) for order in orders])
+    weights = totals / (LANES * np.where(chances > 0, chances, np.inf))
+    return np.cumsum(chances * pairing_factors(n_slots)), weights
 
 
 @inlined

@@ -15,6 +15,8 @@ import numpy as np
 from shapquad.arrays import Floats, Ints
 from shapquad.coalitions.additive_scores import AdditiveScores, has_additive_score
 from shapquad.coalitions.bent_pairs import Request
+from shapquad.coalitions.called import NOT_FINITE
+from shapquad.coalitions.called_rounds import solve_called
 from shapquad.coalitions.enumerating import enumerate_rows, time_to_enumerate
 from shapquad.coalitions.rounds import MOST_ROWS_TO_VISIT, Sampler
 from shapquad.core.bending import Bend, BentScale
@@ -85,15 +87,14 @@ class CoalitionScale(BentScale):
         steps = in_steps(ways, [len(rows) for _, rows in ways])
         solution = _joined([(rows, way(request.of_rows(rows))) for way, rows in steps])
         if not all(np.isfinite(values).all() for values in solution.values):
-            raise ValueError(
-                "The model's output is NaN or infinite on some mixture of these rows with the "
-                "background, so its values are undefined. Look for extreme values in both."
-            )
+            raise ValueError(NOT_FINITE)
         return solution
 
     def _by_coalitions(self, request: Request) -> Solution:
         if self._relative_error == 0 or time_to_enumerate(request) <= _ALWAYS_EXACT:
             return Solution(request.arrange(enumerate_rows(request)), 0.0, method="enumeration")
+        if self.game.calls_model:
+            return solve_called(request, self._relative_error)
         return self._sampler.solve(request)
 
 

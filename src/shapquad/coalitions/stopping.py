@@ -5,10 +5,24 @@ from __future__ import annotations
 import numpy as np
 
 from shapquad.arrays import Floats
+from shapquad.core.scales import Solution
 
 # A variance that rests on few draws, as with rare events, is itself uncertain and mostly too small.
 # As in Student's t, it is raised by this over the effective number of draws (Satterthwaite).
 _WIDENING = 1.5
+ROUNDING = 1e-9  # a relative error below this means that all draws agreed
+
+
+def solution_of(rows: list[tuple[list[Floats], list[Floats], float | None]]) -> Solution:
+    """From each row's values, their standard errors and, if it was sampled, its relative error."""
+    values, errors = (
+        [np.stack(each) for each in zip(*part, strict=True)]
+        for part in ([row[0] for row in rows], [row[1] for row in rows])
+    )
+    sampled = [error for _, _, error in rows if error is not None]
+    if not sampled:
+        return Solution(values, 0.0, method="enumeration")
+    return Solution(values, None, errors, max(sampled), "sampling")
 
 
 class Pool:
@@ -24,6 +38,13 @@ class Pool:
         self._totals = [np.zeros_like(each) for each in known]
         # The sums of the strata's variances, and of their squares.
         self._variances = [np.zeros((2, *each.shape)) for each in known]
+
+    def add(self, estimates: list[Floats], variances: list[Floats], size: int) -> None:
+        """Add a whole round, whose variances need no widening."""
+        for at, (estimate, variance) in enumerate(zip(estimates, variances, strict=True)):
+            self._totals[at] += size * estimate
+            self._variances[at][0] += size**2 * variance
+        self.size += size
 
     def add_twins(self, estimates: list[Floats], shares: Floats, size: int) -> Floats:
         """Add some strata to a round of this size. Each has a share, and two estimates in a row.

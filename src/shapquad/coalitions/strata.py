@@ -28,8 +28,6 @@ def similar_rows_together(scale: BentScale) -> Ints:
     """The background's rows, so that neighbours have similar outputs for similar reasons."""
     rows, direction = scale.background.rows, main_direction(scale.starts)
     n_rows, n_outputs = scale.starts.shape
-    if scale.game.calls_model:
-        return np.argsort(scale.starts @ direction, kind="stable")
     few = rows[:: -(-n_rows // _REFERENCE_ROWS)]
     reference = Background(few, np.full(few.shape[0], 1 / few.shape[0]))
     game = build_game(scale.form, replace(scale.spec, background=reference))

@@ -3,65 +3,75 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from shapquad import budgets
 from shapquad.arrays import Bools, Floats, Ints, in_batches
-from shapquad.core.pair_games import LANES, Blocks, Cube, PairGames
+from shapquad.core.pair_games import Blocks, Cube, PairGames
 from shapquad.core.threads import finish_step
-from shapquad.data import Table
 from shapquad.data.hybrids import Hybrids
 
 _MOST_ROWS_PER_CALL = 8192  # enough to hide a model's cost for each call
 
 
+def rows_per_call(width: int) -> int:
+    """For rows of about so many numbers."""
+    return max(1, min(_MOST_ROWS_PER_CALL, budgets.TASK_BYTES // (8 * max(1, width))))
+
+
+@dataclass(eq=False)
 class CalledPairGames(PairGames):
     """Pair i is the row `rows[i]` of the hybrids with the donor `donors[i]`.
 
-    `starts` holds the donors' own outputs, by pair.
+    Attributes:
+        players: The player of the hybrids that each column of `matters` stands for.
+        starts, ends: (n_pairs, k) the outputs of the donor and of the row.
+        predict: From hybrid rows in the caller's container to (n, k) outputs.
+        batch_size: The most rows that it gets at once. By default it suits their width.
     """
 
-    def __init__(
-        self,
-        hybrids: Hybrids,
-        rows: Ints,
-        donors: Ints,
-        matters: Bools,
-        starts: Floats,
-        predict: Callable[[Table], Floats],
-    ) -> None:
-        self._hybrids, self._rows, self._donors, self.matters = hybrids, rows, donors, matters
-        self._starts, self._predict = starts, predict
+    hybrids: Hybrids
+    rows: Ints
+    donors: Ints
+    players: Ints
+    matters: Bools
+    starts: Floats
+    ends: Floats
+    predict: Callable[[Any], Floats]
+    batch_size: int | None = None
+
+    def outputs(self, pairs: Ints, present: Bools) -> Floats:
+        """(n, k) for coalitions of these pairs. No hybrid is predicted twice, and no end again."""
+        matters = self.matters[pairs]
+        present = present & matters
+        is_empty = ~present.any(axis=1)
+        outputs = np.where(is_empty[:, None], self.starts[pairs], self.ends[pairs])
+        inner = np.flatnonzero(~is_empty & (present != matters).any(axis=1))
+        numbers = pairs[inner].astype(">u8")[:, None].view(np.uint8)
+        keys = np.ascontiguousarray(np.hstack([numbers, np.packbits(present[inner], axis=1)]))
+        _, firsts, copies = np.unique(keys.view(f"V{keys.shape[1]}")[:, 0], True, True)
+        distinct, found = inner[firsts], np.empty((len(firsts), outputs.shape[1]))
+        size = self.batch_size or rows_per_call(max(self.hybrids.width, len(self.players)))
+        for batch in in_batches(len(distinct), size) if len(distinct) else []:
+            own, chosen = pairs[distinct[batch]], present[distinct[batch]]
+            mixed = self.hybrids.mix(self.rows[own], self.donors[own], self.players, chosen)
+            found[batch] = self.predict(mixed)
+            finish_step()
+        outputs[inner] = found[copies]
+        return outputs
 
     def in_blocks(self, blocks: Blocks) -> Floats:
-        def present(numbers: Ints) -> Bools:
-            block, lane = np.divmod(numbers[:, None], LANES)
-            return blocks.present[block, blocks.slots[blocks.pairs[block[:, 0]]]] >> lane & 1 == 1
-
-        gains = self._gains(np.repeat(blocks.pairs, LANES), present)
-        return gains.reshape(len(gains), -1, LANES)
+        raise TypeError("A called game is sampled coalition by coalition, through `outputs`.")
 
     def in_cube(self, cube: Cube) -> Floats:
         """Slots beyond a pair's players change nothing, so their coalitions are copies."""
         size = 1 << min(cube.n_free, int(self.matters[cube.pairs].sum(axis=1).max()))
-
-        def present(numbers: Ints) -> Bools:
-            position, free = np.divmod(numbers, size)
-            coalitions = free | cube.fixed << cube.n_free
-            return coalitions[:, None] >> cube.slots[cube.pairs[position]].clip(0) & 1 == 1
-
-        gains = self._gains(np.repeat(cube.pairs, size), present)
+        gains = np.empty((self.starts.shape[1], len(cube.pairs) * size))
+        for batch in in_batches(gains.shape[1], budgets.TASK_BYTES // (8 * len(self.players))):
+            pairs, coalitions = cube.pairs[batch // size], batch % size | cube.fixed << cube.n_free
+            present = coalitions[:, None] >> cube.slots[pairs].clip(0) & 1 == 1
+            gains[:, batch] = (self.outputs(pairs, present) - self.starts[pairs]).T
         return np.tile(gains.reshape(len(gains), -1, size), (1 << cube.n_free) // size)
-
-    def _gains(self, pairs: Ints, present: Callable[[Ints], Bools]) -> Floats:
-        """(n_outputs, n) for coalitions of these pairs, whose players `present` gives by number."""
-        gains = np.empty((self._starts.shape[1], len(pairs)))
-        width = max(self._hybrids.width, self.matters.shape[1])
-        size = min(_MOST_ROWS_PER_CALL, budgets.TASK_BYTES // (8 * width))
-        for batch in in_batches(len(pairs), size):
-            own = pairs[batch]
-            table = self._hybrids.table(self._rows[own], self._donors[own], present(batch))
-            gains[:, batch] = (self._predict(table) - self._starts[own]).T
-            finish_step()
-        return gains

@@ -21,7 +21,7 @@ from shapquad.core.probing import encode_hybrids
 from shapquad.core.registry import build_game as build_inner_game
 from shapquad.core.subsets import all_subsets
 from shapquad.core.threads import in_steps, n_threads, run_tasks, set_up
-from shapquad.data import Table
+from shapquad.data import as_table
 from shapquad.data.convert import as_dense
 from shapquad.data.hybrids import Hybrids
 from shapquad.indices import Index
@@ -74,13 +74,12 @@ class MixedGame(Game):
             return self.inner.pair_games(self.with_mixtures(rows, others))
         hybrids = Hybrids(rows.table, others.table, self.form.of_input)
         row, other = np.indices((rows.shape[0], others.shape[0])).reshape(2, -1)
-        matters = np.zeros((len(row), self._n_players), bool)
-        differing, inputs = np.nonzero(hybrids.differences(row, other))
-        matters[differing, self.form.of_input[inputs]] = True
-        matters &= np.isin(np.arange(self._n_players), self.read)
+        players = np.arange(self._n_players)
+        matters = hybrids.matters(row, other, players) & np.isin(players, self.read)
         with set_up():
-            starts = self.predict(others)[other]
-        return CalledPairGames(hybrids, row, other, matters, starts, self._predict_hybrids)
+            outputs = self.predict(others)[other], self.predict(rows)[row]
+        given = hybrids, row, other, players, matters
+        return CalledPairGames(*given, *outputs, self._predict_hybrids)
 
     def with_mixtures(self, rows: InputRows, others: InputRows) -> RowPairs:
         """The pairs as the inner game takes them."""
@@ -93,9 +92,9 @@ class MixedGame(Game):
         mixtures = self._layout._replace(columns=columns.reshape(n_hybrids + 2, len(row), -1))
         return RowPairs(rows.columns, others.columns, mixtures)
 
-    def _predict_hybrids(self, table: Table) -> Floats:
+    def _predict_hybrids(self, hybrids: Any) -> Floats:
         with set_up():
-            return self.inner.predict(encode_hybrids(self.form.encode, table))
+            return self.inner.predict(encode_hybrids(self.form.encode, as_table(hybrids)))
 
     @property
     def numbers_per_pair(self) -> int:
