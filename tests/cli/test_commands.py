@@ -198,7 +198,8 @@ def test_a_pipeline_that_mixes_columns(refusal):
     skops.io.dump(model.fit(X, X["Age"]), "model.skops")
     loans().to_csv("data.csv", index=False)
     line = refusal("explain", "model.skops", "data.csv", "-o", "out.csv")
-    [flag] = [word for word in line.split() if word.startswith("--")]
+    assert "--background" in line
+    flag = [word.rstrip(".") for word in line.split() if word.startswith("--")][-1]
     expected = sq.explain(model, X, columns="transformed").to_frame()
     pd.testing.assert_frame_equal(explained("model.skops", "data.csv", flag), expected)
 

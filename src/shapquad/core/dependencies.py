@@ -176,7 +176,8 @@ class Dependencies:
                     f"several features ({self._listing(players)}), so explaining it needs a "
                     f"background. Pass the training rows or a sample of them, as in "
                     f"sq.explain(model, X, background), or put those features in one group, with "
-                    f"groups=."
+                    f"groups=. To explain the columns that a pipeline makes instead, pass "
+                    f'columns="transformed".'
                 )
 
     def check(self, rows: Table, donors: Table) -> Table | None:

@@ -38,13 +38,13 @@ def made_up_donors(
     Any of them may be impossible in its container, or refused by the model.
     """
     copies, rng = rows.rows(np.arange(_N_DONORS) % rows.n_rows), np.random.default_rng(0)
-    make: Callable[..., Table | None]
-    make = _changed_frame if isinstance(rows, FrameTable) else _changed_array
     for change in _Change:
         if change is _Change.KNOWN:
             yield partial(_with_known_labels, copies, columns, likely_labels, rng)
+        elif isinstance(copies, FrameTable):
+            yield partial(_changed_frame, copies, columns, change, rng)
         else:
-            yield partial(make, copies, columns, change, rng)
+            yield partial(_changed_array, copies, columns, change, rng)
 
 
 def _with_known_labels(
