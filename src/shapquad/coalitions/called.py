@@ -44,6 +44,9 @@ _CALLS_PER_PROFILE = 16
 _MOST_PROFILES = 400
 # As in Student's t, a variance is raised by this over the effective number of draws.
 _WIDENING = 7.0
+# Each fold's draws shape the other folds' fits, so the folds' errors move together a little.
+_SHARED_BY_FOLDS = 1.15
+_TINY = np.finfo(np.float64).tiny
 N_REPLICAS = 32  # enough to tell roughly how the errors of different subsets move together
 
 
@@ -53,11 +56,13 @@ class Estimate(NamedTuple):
     Attributes:
         replicas: (N_REPLICAS, subsets, outputs) errors such as the sample might have made, from
             its residuals with random signs. They are 0 for the first order.
+        tails: The variance over the effective number of draws that it rests on (Satterthwaite).
     """
 
     values: Floats
     variances: Floats
     replicas: Floats
+    tails: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +111,7 @@ class CalledSampler:
         """An unbiased estimate for each order. Those of different rounds are independent."""
         n_outputs, n_calls = row.empty.shape[1], int(min(n_calls, row.costs.sum()))
         shapes = [(math.comb(len(row.read), order), n_outputs) for order in self._orders]
-        found = [Estimate(np.zeros(s), np.zeros(s), np.zeros((N_REPLICAS, *s))) for s in shapes]
+        found = [Estimate(*map(np.zeros, (s, s, (N_REPLICAS, *s), s))) for s in shapes]
         rng, calls = self._generator(round_, 0), self.calls_by_donor(row, n_calls)
         _require_room(n_calls, row.pairs.matters.shape[1], 0, n_outputs)
         if calls is None:
@@ -144,7 +149,9 @@ class CalledSampler:
                     total.values[places] += part.values + (order == 1) * rise / len(players)
                     total.variances[places] += part.variances
                     total.replicas[:, places] += part.replicas
-        return found
+                    portion = part.variances / (total.variances[places] + _TINY)
+                    total.tails[places] += portion * (part.tails - total.tails[places])
+        return [each._replace(variances=each.variances + _WIDENING * each.tails) for each in found]
 
     def enumerate(self, games: CalledGames, pairs: Ints) -> list[Floats]:
         """The exact values of these pairs, (pairs, subsets, outputs) for each order."""
@@ -212,23 +219,23 @@ class CalledSampler:
         """From the (sides, units, outputs) worths of a game that is 0 at both ends."""
         worths = (sides[0] + (-1) ** order * sides[1]) / 2 if design.is_paired else sides[0]
         if order == 1 and fit is not None:
-            return Estimate(*fit(worths), np.zeros(1))
+            return Estimate(*fit(worths), np.zeros(1), np.zeros(1))  # it widens by itself
         (n_units, d), known = design.present.shape, np.zeros(1)
         n_drawn = n_units - design.n_listed
         if n_drawn and d <= MOST_FITTED_PLAYERS:
             known, worths = screened_control(design, worths, self._index, order, effort)
         values = known + design.credit(worths, order)
-        size = abs(worths).max(axis=0) + np.finfo(np.float64).tiny  # keeps the powers finite
+        size = abs(worths).max(axis=0) + _TINY  # keeps the powers finite
         drawn = worths / size * (np.arange(n_units) >= design.n_listed)[:, None]
         total, squares, fourths = (design.credit(drawn, order, power) for power in (1, 2, 4))
         variances = np.maximum(squares - total**2 / max(1, n_drawn), 0.0)
-        variances += _WIDENING * fourths / np.where(squares > 0, squares, 1.0)
+        tails = fourths / np.where(squares > 0, squares, 1.0)
         replicas = np.zeros(1)
         if order > 1:
             flipped = rng.choice([-1.0, 1.0], (n_units, N_REPLICAS, 1)) * (drawn * size)[:, None]
             replicas = design.credit(flipped.reshape(n_units, -1), order)
             replicas = replicas.reshape(len(values), N_REPLICAS, -1).transpose(1, 0, 2)
-        return Estimate(values, variances * size**2, replicas)
+        return Estimate(values, _SHARED_BY_FOLDS * variances * size**2, replicas, tails * size**2)
 
 
 def _evaluate(row: CalledGames, parts: list[tuple[Design, Ints, Ints]]) -> list[Floats]:
