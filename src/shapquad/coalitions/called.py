@@ -230,7 +230,7 @@ class CalledSampler:
         total, squares, fourths = (design.credit(drawn, order, power) for power in (1, 2, 4))
         variances = np.maximum(squares - total**2 / max(1, n_drawn), 0.0)
         tails = fourths / np.where(squares > 0, squares, 1.0)
-        replicas = np.zeros(1)
+        replicas: Floats = np.zeros(1)
         if order > 1:
             flipped = rng.choice([-1.0, 1.0], (n_units, N_REPLICAS, 1)) * (drawn * size)[:, None]
             replicas = design.credit(flipped.reshape(n_units, -1), order)

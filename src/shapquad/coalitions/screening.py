@@ -207,10 +207,11 @@ def _grown(
     products = np.stack([by_player[parent].prod(axis=0) for parent in parents])
     norms = np.sqrt(((products * (signs**2).mean(axis=1)) ** 2).mean(axis=1, keepdims=True))
     weighted = products * leftover / norms
-    means = np.stack([((moves * own) @ moves.T)[first, second] for own in weighted]) / n
+    means = (weighted @ (moves[first] * moves[second]).T).astype(np.float64) / n
     changes = np.where(parents, -logs, logs) @ steps.T
     likely = np.exp((parents @ logs)[:, None] + changes[:, first] + changes[:, second])
-    is_larger = ~(parents @ (steps[first] | steps[second]).T)
+    is_new = ~(parents @ steps.T)
+    is_larger = is_new[:, first] & is_new[:, second]
     likely = _OPTIMISM * np.minimum(likely / (likely[is_larger].sum() or likely.sum()), 1.0)
     # With prior variance p and a measurement m of variance 1 / n, in units of the noise, the
     # posterior mean square is (k m)^2 + k / n, where k = p / (p + 1 / n).

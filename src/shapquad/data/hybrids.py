@@ -139,20 +139,18 @@ def in_container_of(like: Table, table: Table) -> Table:
 
 def spelled(row: Table) -> bytes:
     """The cells of a table's one row, the same whatever types its batch gave the columns."""
+
+    def word(cell: Any) -> float | str:
+        if is_missing(cell):
+            return ""
+        return float(cell) if isinstance(cell, Real) else str(cell)
+
     if isinstance(row, SparseTable):
-        entries = row.native.tocoo()
-        cells = dict(zip(entries.col.tolist(), entries.data.tolist(), strict=True))
+        cells = list(zip(row.native.indices.tolist(), row.native.data.tolist(), strict=True))
     else:
-        cells = {column: row.column(column).tolist()[0] for column in range(row.n_columns)}
-    words = [
-        (
-            column,
-            "" if is_missing(cell) else float(cell) + 0.0 if isinstance(cell, Real) else str(cell),
-        )
-        for column, cell in sorted(cells.items())
-        if not (isinstance(cell, Real) and cell == 0)
-    ]
-    return repr(words).encode()
+        cells = [(column, row.column(column).tolist()[0]) for column in range(row.n_columns)]
+    words = sorted((column, word(cell)) for column, cell in cells)
+    return repr([(column, own) for column, own in words if own != 0]).encode()
 
 
 def _mix_sparse(own: Any, other: Any, is_own: Bools, slots: Ints) -> Any:

@@ -47,7 +47,7 @@ class CalledPairGames(PairGames):
         """(n, k) for coalitions of these pairs. No hybrid is predicted twice, and no end again."""
         matters = self.matters[pairs]
         present = present & matters
-        is_empty = ~present.any(axis=1)
+        is_empty = present.sum(axis=1) == 0
         outputs = np.where(is_empty[:, None], self.starts[pairs], self.ends[pairs])
         inner = np.flatnonzero(~is_empty & (present != matters).any(axis=1))
         numbers = pairs[inner].astype(">u8")[:, None].view(np.uint8)
