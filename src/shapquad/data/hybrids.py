@@ -174,11 +174,11 @@ def _gather(pool: FrameTable, positions: list[Ints]) -> Any:
     if library.is_pyarrow():
         columns = [column.take(at) for column, at in zip(native.columns, positions, strict=True)]
         return module.Table.from_arrays(columns, schema=native.schema)
-    columns = {
+    series = {
         j: module.Series(column.array.take(at), dtype=column.dtype, copy=False)
         for j, ((_, column), at) in enumerate(zip(native.items(), positions, strict=True))
     }
-    return module.DataFrame(columns, copy=False).set_axis(native.columns, axis=1)
+    return module.DataFrame(series, copy=False).set_axis(native.columns, axis=1)
 
 
 def _stack(rows: Table, background: Table) -> Any:
