@@ -154,7 +154,7 @@ def _add_values(
                 while at > 0 and path[at - 1] > entry:  # ranks need them sorted
                     path[at], at = path[at - 1], at - 1
                 path[at], n_in = entry, n_in + (branch & 1)
-                branch, length = np.int64(above.branch), length + 1
+                branch, length = int(above.branch), length + 1
             value, totals = own[number].value, out[own[number].output, pair]
             for subset in range(n_subsets[length]):
                 rank, i = 0, 0

@@ -158,8 +158,8 @@ def reached_lanes(depth: int, is_right: int, scratch: ForkScratch) -> int:
 @inlined
 def visit(
     split: Any,
-    row_left: int,
-    other_left: int,
+    row_left: Any,
+    other_left: Any,
     n_visits: int,
     n_forks: int,
     n_found: int,
