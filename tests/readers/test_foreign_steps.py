@@ -126,6 +126,8 @@ def test_a_first_step_that_records_no_columns():
     expected = sq.explain(model[-1], model[0].transform(numbers[:1])).values[:, ::-1]
     assert_allclose(sq.explain(model, numbers[:1]).values, expected)
     assert_allclose(sq.Explainer(model, feature_names=list("abc"))(numbers[:1]).values, expected)
+    named = sq.TreeExplainer(model, feature_names=list("abc"))
+    assert_allclose(named.shap_values(numbers[:1]), expected)
     with pytest.raises(sq.UnsupportedModelError, match=r"'reversed'.*sq.explain\(model, X\)"):
         sq.Explainer(model)
 
@@ -212,3 +214,46 @@ def test_a_credit_teams_model_gives_reasons_in_probability_points():
     for at, top in enumerate(tops):
         if top in LABELS:
             assert reasons["reason_1"].iloc[at] == f"{top} = {applicants[top].iloc[at]}"
+
+
+@pytest.mark.parametrize("make_model", [forest, Ridge])
+def test_columns_in_another_order_than_a_step_that_records_none_was_fitted_on(make_model):
+    numbers = X[["Income", "Amount", "Price"]]
+    model = make_pipeline(LoanToValue(), make_model()).fit(numbers, Y)
+    rows, background, backwards = numbers[:3], numbers[-6:], numbers.columns[::-1]
+    expected = twins.values(twins.interventional_worth(model.predict, rows, background))
+    result = sq.explain(model, rows, background[backwards])
+    assert_allclose(result.values, expected, atol=1e-12)
+    assert result.dependencies["Price"] == ("Price",)
+    result = sq.explain(model, rows[backwards], background[backwards])
+    assert_allclose(result.values, expected[:, ::-1], atol=1e-12)
+
+
+def test_the_tree_explainer_and_an_audit_learn_the_columns_from_their_rows():
+    numbers = X[["Income", "Amount", "Price"]]
+    model = make_pipeline(LoanToValue(), forest()).fit(numbers, Y)
+    rows, background = numbers[:3], numbers[-6:]
+    expected = twins.values(twins.interventional_worth(model.predict, rows, background))
+    assert_allclose(sq.TreeExplainer(model, background).shap_values(rows), expected, atol=1e-12)
+
+    groups = {"all": list(numbers)}
+    audit = sq.audit(model, rows[:1], groups=groups)
+    expected = sq.explain(model, rows[:1], groups=groups).values[0, 0]
+    assert float(audit.values["all"]) == pytest.approx(expected)
+
+
+def test_catboosts_combinations_behind_a_step_are_exact_against_a_background():
+    catboost = pytest.importorskip("catboost")
+    booster = catboost.CatBoostRegressor(
+        iterations=30,
+        cat_features=LABELS,
+        max_ctr_complexity=3,
+        verbose=0,
+        allow_writing_files=False,
+    )
+    model = make_pipeline(LoanToValue(), booster).fit(X, Y)
+    assert sq.read_model(model[-1]).inexact_reason
+    result = sq.explain(model, X[:3], X[-6:])
+    worth = twins.interventional_worth(model.predict, X[:3], X[-6:])
+    assert_allclose(result.values, twins.values(worth), atol=1e-10)
+    assert result.exact

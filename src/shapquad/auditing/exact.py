@@ -16,6 +16,7 @@ from shapquad.errors import TooLargeError, UnsupportedModelError, listing, respe
 from shapquad.models.reading import Reading
 from shapquad.models.trees import LEAF, TreeEnsemble
 from shapquad.readers import read_model
+from shapquad.readers.examples import example_rows
 from shapquad.results import selection
 from shapquad.results.audit import Audit, AuditLeaf
 from shapquad.trees import paths
@@ -49,7 +50,8 @@ def audit(
         output_name: The class or target. By default the only one, or the positive class of two.
         trees: The positions of the trees to audit. By default all, with the model's intercept.
     """
-    reading = read_model(model)
+    with example_rows(row, None, may_call=False):
+        reading = read_model(model)
     form, table = reading.form, as_table(row)
     if not isinstance(form, TreeEnsemble):
         raise UnsupportedModelError(

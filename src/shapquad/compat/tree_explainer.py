@@ -27,6 +27,7 @@ from shapquad.models.reading import Reading
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers import advice_for, read_model
 from shapquad.readers.containers import library_of, read_rows
+from shapquad.readers.examples import example_rows
 from shapquad.results.explanation import Explanation
 from shapquad.results.interactions import Interactions
 from shapquad.trees import paths
@@ -81,7 +82,9 @@ class TreeExplainer:
         self.feature_names = copy.copy(feature_names)
         self.feature_perturbation = _perturbation(feature_perturbation, data is not None)
         self._library, self._n_jobs = library_of(model), n_jobs
-        with advice_for(model):
+        rows = _read_shaps_rows(data)[0] if library_of(data) == "shap" else data
+        names = tuple(feature_names) if data is None and feature_names is not None else None
+        with advice_for(model), example_rows(rows, names, may_call=False):
             trimmed = _at_best_round(model) if self._library == "xgboost" else model
             self._reading = read_model(trimmed)
         if not isinstance(self._reading.form, TreeEnsemble):
@@ -398,6 +401,10 @@ def _read_background(data: Any, reading: Reading) -> tuple[Table | None, Floats 
         return None, None
     if library_of(data) != "shap":
         return read_rows(data, reading)[0], None
+    return _read_shaps_rows(data)
+
+
+def _read_shaps_rows(data: Any) -> tuple[Table, Floats | None]:
     kind = type(data).__name__
     if kind == "DenseData":
         return as_table(data.data), np.asarray(data.weights, np.float64)

@@ -30,6 +30,7 @@ from shapquad.models.form import Form
 from shapquad.models.links import Link, NoResponse
 from shapquad.models.mixed import InputRows, MixedForm
 from shapquad.models.reading import Reading
+from shapquad.models.trees import TreeEnsemble
 
 # Each solver may keep tables. Three serve values and interactions, or calls of a few sizes.
 _SOLVERS_TO_KEEP = 3
@@ -131,7 +132,10 @@ class PreparedModel:
             "game": self.scale.game.name,
             "calls_model": calls_model or self.reading.calls_model,
         }
-        if isinstance(self._form, MixedForm) and self.features.combinations:  # now they are exact
+        # Trees are inexact only through CatBoost's combinations, which a mixed form makes exact.
+        if isinstance(self._form, MixedForm) and (
+            self.features.combinations or isinstance(self._form.inner, TreeEnsemble)
+        ):
             self.description["inexact_reason"] = None
 
     def checked_on(self, layout: ColumnLayout, table: Table) -> PreparedModel:

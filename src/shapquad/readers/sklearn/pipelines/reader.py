@@ -62,6 +62,7 @@ def read(pipeline: Any, read_final: Callable[[Any], Reading] | None = None) -> R
             _TRANSFORMED if reads_texts else f"{_SHOW_ROWS}. {_TRANSFORMED}",
             can_be_sampled=not reads_texts,
         )
+    transform.deliver_as(inner.inputs.names, inner.inputs.spell_name)
     return _over_raw_columns(inner, steps, transform)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Hashable, Iterator, Sized
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -74,6 +74,8 @@ class Transform:
         # scikit-learn's steps record the names of a frame's columns. The user's own need not.
         self._may_want_a_frame = self.names is None and _is_custom_class(first)
         self._names_for_arrays: Names | None = None
+        self._knows_order = self.n_inputs is not None or self.names is not None
+        self._reorders = False
         if self.n_inputs is None and learns_inputs and _is_custom_class(first):
             self._learn_inputs(examples)
         self.lineage = Lineage(self.n_inputs or 0)
@@ -104,6 +106,20 @@ class Transform:
             if self.n_inputs is None:
                 self.n_inputs, self.names = table.n_columns, _text_names(table.names)
             self._names_for_arrays = self.names if table.names else None
+
+    def deliver_as(self, names: Names | None, spell: Callable[[Hashable], str]) -> None:
+        """Put the transformed columns in the order of these names, which the model recorded.
+
+        If the first step recorded no columns, it gets them in the caller's order, which need not
+        be that of training, and may hand them on in that order.
+        """
+        made = self.output_names or ()
+        if self._knows_order or not names or sorted(map(spell, made)) != sorted(names):
+            return
+        if len(set(names)) == len(names) and tuple(map(spell, made)) != tuple(names):
+            by_spelling = {spell(name): name for name in made}
+            self.output_names = tuple(by_spelling[name] for name in names)
+            self._reorders = True
 
     def _check_labels_in(self, step: Any) -> None:
         if plain_class(step) in _LABEL_ENCODERS:
@@ -198,6 +214,8 @@ class Transform:
                 f"The pipeline made {made.n_columns} columns of this data, but its model was "
                 f"fitted on {self.width}."
             )
+        if self._reorders:
+            return made.select(match_columns(made, made.n_columns, self.output_names))
         return made
 
     def _select_inputs(self, table: Table) -> Table:
