@@ -182,6 +182,21 @@ def test_a_dependency_of_three_rows_in_a_thousand_is_found_with_those_rows(rare)
     np.testing.assert_allclose(result.values[special], twins.values(worth), atol=1e-10)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_rule_that_fires_only_on_hybrids_of_one_rare_row(seed):
+    def step(rows):
+        a, b, c, d = rows.T
+        return np.column_stack([a, b, c + 30 * ((d == 77) & (b == 3) & (a > 0)), d])
+
+    rng = np.random.default_rng(seed)
+    data = np.column_stack([rng.normal(size=250), rng.integers(0, 5, (250, 3))])
+    model = make_pipeline(FunctionTransformer(step), linear_model.Ridge()).fit(data, data[:, 2])
+    data[150, [1, 3]] = 0, 77
+    result = sq.explain(model, data[:200], data[200:])
+    worth = twins.interventional_worth(model.predict, data[[150]], data[200:])
+    np.testing.assert_allclose(result.values[[150]], twins.values(worth), atol=1e-10)
+
+
 def test_without_a_background_a_group_must_hold_a_columns_features():
     model = MODELS["boosting"]()
     with pytest.raises(sq.UnsupportedModelError, match=r"several features.*background.*groups="):

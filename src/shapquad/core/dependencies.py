@@ -106,6 +106,10 @@ class Dependencies:
             if background is not None or rows.n_rows > 1:
                 donors = rows if background is None else background
                 claims = prober.widen(claims, rows, donors, most)
+            if background is not None and background is not rows:
+                claims = prober.widen_on_rare(claims, rows, background, most)
+                if rows.n_rows > 1:  # one row has met most of a small background already
+                    claims = prober.widen_on_rare(claims, background, rows, most)
             if background is None:
                 claims = self._settle(prober, claims, rows)
         except Exception:

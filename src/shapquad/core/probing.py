@@ -15,17 +15,18 @@ import numpy as np
 from shapquad import budgets
 from shapquad.arrays import Bools, Floats, Ints, Matrix, in_batches
 from shapquad.core.threads import finish_step
-from shapquad.data import Table
+from shapquad.data import Table, is_sparse
 from shapquad.data.convert import as_dense
 from shapquad.data.hybrids import Hybrids
 from shapquad.models.encoders import EncodeFunction, encoding_hybrids
 
 Claims: TypeAlias = dict[int, frozenset[int]]
 
-_FEWEST_TRIALS = 16  # for each row, each with a donor of its own
+_FEWEST_TRIALS, _MOST_TRIALS = 16, 256  # for each row, each with a donor of its own
 _HYBRIDS_PER_CALL = 2048  # cost little more than one does, so a few rows get more trials
 _MOST_DONORS = 512
 _ROWS_TO_BEGIN_WITH = 64  # most dependencies show on these, where a round of trials is cheap
+_MOST_RARE_ROWS = 128
 _CASES_AT_ONCE = 32
 _ROUNDING = 1e-12  # as a share of a number, by which it may differ in another batch
 
@@ -61,17 +62,37 @@ class Prober:
 
         A claim is not pursued once it has over `most_players`.
         """
-        claims, size = dict(claims), budgets.TASK_BYTES // (16 * _FEWEST_TRIALS * self._width)
-        first = np.arange(min(rows.n_rows, _ROWS_TO_BEGIN_WITH, max(1, size)))
+        size = max(1, budgets.TASK_BYTES // (16 * _FEWEST_TRIALS * self._width))
+        first = np.arange(min(rows.n_rows, _ROWS_TO_BEGIN_WITH, size))
         rest = in_batches(rows.n_rows - len(first), size)
         for batch in filter(len, [first, *(each + len(first) for each in rest)]):
-            chosen = self._rng.permutation(donors.n_rows)[:_MOST_DONORS]
-            hybrids = Hybrids(rows.rows(batch), donors.rows(chosen), self._of_input)
-            while open_claims := {c: own for c, own in claims.items() if len(own) <= most_players}:
-                if not (missing := self._missing(open_claims, hybrids, len(batch), len(chosen))):
-                    break
-                claims |= {column: claims[column] | own for column, own in missing.items()}
-                finish_step()
+            n_trials = min(max(_FEWEST_TRIALS, _HYBRIDS_PER_CALL // len(batch)), _MOST_TRIALS)
+            claims = self._widen(claims, rows.rows(batch), donors, most_players, n_trials)
+        return claims
+
+    def widen_on_rare(self, claims: Claims, rows: Table, donors: Table, most: int) -> Claims:
+        """`widen` with many trials for the rows that hold a rare value.
+
+        A rule on such a value may show only with a few of the donors.
+        """
+        size = budgets.TASK_BYTES // (16 * _MOST_TRIALS * self._width)
+        for batch in filter(len, in_batches(len(rare := _rare_rows(rows)), size)):
+            claims = self._widen(claims, rows.rows(rare[batch]), donors, most, _MOST_TRIALS)
+        return claims
+
+    def _widen(
+        self, claims: Claims, rows: Table, donors: Table, most: int, n_trials: int
+    ) -> Claims:
+        claims, chosen = dict(claims), self._rng.permutation(donors.n_rows)[:_MOST_DONORS]
+        hybrids, sizes = (
+            Hybrids(rows, donors.rows(chosen), self._of_input),
+            (rows.n_rows, len(chosen)),
+        )
+        while open_claims := {column: own for column, own in claims.items() if len(own) <= most}:
+            if not (missing := self._missing(open_claims, hybrids, *sizes, n_trials)):
+                break
+            claims |= {column: claims[column] | own for column, own in missing.items()}
+            finish_step()
         return claims
 
     def sample(self, rows: Table, donors: Table) -> Table:
@@ -80,14 +101,16 @@ class Prober:
         chosen, each = self._rng.integers(donors.n_rows, size=rows.n_rows), np.arange(rows.n_rows)
         return Hybrids(rows, donors.rows(chosen), self._of_input).table(each, each, present)
 
-    def _missing(self, claims: Claims, hybrids: Hybrids, n_rows: int, n_donors: int) -> Claims:
+    def _missing(
+        self, claims: Claims, hybrids: Hybrids, n_rows: int, n_donors: int, n_trials: int
+    ) -> Claims:
         """One round of trials. Each hybrid is compared with both ends, and some with a twin."""
         columns = np.array(list(claims))
 
         def made(table: Table) -> Floats:
             return np.ascontiguousarray(as_dense(encode_hybrids(self._encode, table)[:, columns]))
 
-        halves, firsts, seconds = self._trials(claims, n_rows)
+        halves, firsts, seconds = self._trials(claims, n_trials)
         coalitions = np.vstack([halves, firsts, seconds])
         donors = self._rng.integers(n_donors, size=(len(halves) + len(firsts), n_rows))
         donors = np.vstack([donors, donors[len(halves) :]])
@@ -131,16 +154,15 @@ class Prober:
             return dict.fromkeys(claims, frozenset(range(self._n_players)))
         return {column: own for column, own in missing.items() if own}
 
-    def _trials(self, claims: Claims, n_rows: int) -> tuple[Bools, Bools, Bools]:
+    def _trials(self, claims: Claims, wanted: int) -> tuple[Bools, Bools, Bools]:
         """Halves that part any two players both ways, and twins that agree only on one claim."""
         n_players, rng = self._n_players, self._rng
         n_bits = max(1, (n_players - 1).bit_length())
-        wanted = min(max(_FEWEST_TRIALS, _HYBRIDS_PER_CALL // n_rows), 16 * _FEWEST_TRIALS)
         codes = [rng.permutation(n_players) for _ in range(-(-wanted // (2 * n_bits)))]
         halves = np.vstack([code >> np.arange(n_bits)[:, None] & 1 == 1 for code in codes])
         firsts, seconds = [np.zeros((0, n_players), bool)], [np.zeros((0, n_players), bool)]
         for players in sorted({tuple(sorted(own)) for own in claims.values() if len(own) > 1}):
-            choices = rng.random((2 + 2 * len(codes), len(players))) < 0.5
+            choices = rng.random((2 + max(2, len(codes) // 4), len(players))) < 0.5
             choices[:2] = [[True], [False]]
             for listed, others_are_present in ((firsts, True), (seconds, False)):
                 listed.append(np.full((len(choices), n_players), others_are_present))
@@ -175,6 +197,26 @@ def _differ(first: Floats, second: Floats, where: Bools | bool = True) -> Bools:
     first, second = (np.broadcast_to(each, differs.shape)[differs] for each in (first, second))
     differs[differs] = ~np.isclose(first, second, rtol=_ROUNDING, atol=0, equal_nan=True)
     return differs
+
+
+def _rare_rows(table: Table) -> Ints:
+    """For each column, a row with its rarest value, and those with its extremes if they are rare.
+
+    A value is rare if fewer than one in `_FEWEST_TRIALS` rows hold it. Sparse tables have none.
+    """
+    found = []
+    for column in range(0 if is_sparse(table.native) else table.n_columns):
+        cells = table.column(column)
+        is_numeric = cells.dtype.kind in "iuf"
+        codes = cells if is_numeric else table.labels(column)[0]
+        levels, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
+        last = len(levels) - 1  # which is NaN, if there is any
+        wanted = {0, last, last - int(levels[last] != levels[last])} if is_numeric else set()
+        if not is_numeric or 2 * len(levels) < len(codes):  # or else most values are rare
+            wanted.add(int(counts.argmin()))
+        found += [firsts[level] for level in wanted if _FEWEST_TRIALS * counts[level] < len(codes)]
+    rows, votes = np.unique(np.array(found, np.intp), return_counts=True)
+    return rows[np.argsort(-votes, kind="stable")[:_MOST_RARE_ROWS]]
 
 
 def _touches(players: Bools, claims: Mapping[int, frozenset[int]]) -> Bools:
