@@ -158,15 +158,19 @@ class Prober:
         """Halves that part any two players both ways, and twins that agree only on one claim."""
         n_players, rng = self._n_players, self._rng
         n_bits = max(1, (n_players - 1).bit_length())
-        codes = [rng.permutation(n_players) for _ in range(-(-wanted // (2 * n_bits)))]
-        halves = np.vstack([code >> np.arange(n_bits)[:, None] & 1 == 1 for code in codes])
+        halves = np.vstack(
+            [
+                rng.permutation(n_players) >> np.arange(n_bits)[:, None] & 1 == 1,
+                rng.random((max(0, wanted // 2 - n_bits), n_players)) < 0.5,
+            ]
+        )
         firsts, seconds = [np.zeros((0, n_players), bool)], [np.zeros((0, n_players), bool)]
         for players in sorted({tuple(sorted(own)) for own in claims.values() if len(own) > 1}):
-            choices = rng.random((2 + max(2, len(codes) // 4), len(players))) < 0.5
-            choices[:2] = [[True], [False]]
-            for listed, others_are_present in ((firsts, True), (seconds, False)):
-                listed.append(np.full((len(choices), n_players), others_are_present))
-                listed[-1][:, players] = choices
+            first = rng.random((2 + max(2, wanted // _FEWEST_TRIALS), n_players)) < 0.5
+            first[:2], first[0, players] = True, False
+            second = ~first
+            second[:, players] = first[:, players]
+            firsts, seconds = [*firsts, first], [*seconds, second]
         return np.vstack([halves, ~halves]), np.vstack(firsts), np.vstack(seconds)
 
     def _attribute(
@@ -175,19 +179,23 @@ class Prober:
         hybrids: Hybrids,
         made: Callable[[Table], Floats],
     ) -> list[frozenset[int]]:
-        """For each column, the players whose swap changes it on the way through any case."""
-        chains, swapped, rows, donors = [], [], [], []
+        """For each column, the players whose swap changes it.
+
+        Each case is walked from its start to its end. Each player is also swapped at the start
+        alone, which shows at once all who must agree for a rule to fire there.
+        """
+        hybrid_rows, swapped, before = [], [], []
         for row, donor, start, end in cases:
-            players = np.flatnonzero(start != end)
+            players, first = np.flatnonzero(start != end), len(swapped)
             chain = np.tile(start, (len(players) + 1, 1))
             chain[1:, players] ^= np.tri(len(players), dtype=bool)
-            chains.append(chain)
-            swapped += [-1, *players.tolist()]
-            rows += [row] * len(chain)
-            donors += [donor] * len(chain)
-        outcomes = made(hybrids.table(np.array(rows), np.array(donors), np.vstack(chains)))
-        changes, by = _differ(outcomes[1:], outcomes[:-1]), np.array(swapped[1:])
-        return [frozenset(by[changed & (by >= 0)].tolist()) for changed in changes.T]
+            both = np.vstack([chain, start ^ np.eye(len(start), dtype=bool)])
+            hybrid_rows.append((np.full(len(both), row), np.full(len(both), donor), both))
+            swapped += [0, *players.tolist(), *range(len(start))]
+            before += [first, *range(first, first + len(players)), *[first] * len(start)]
+        outcomes = made(hybrids.table(*map(np.concatenate, zip(*hybrid_rows, strict=True))))
+        changes = _differ(outcomes, outcomes[before], np.ones(1, bool))
+        return [frozenset(np.array(swapped)[changed].tolist()) for changed in changes.T]
 
 
 def _differ(first: Floats, second: Floats, where: Bools | bool = True) -> Bools:
