@@ -18,6 +18,7 @@ from shapquad.core.threads import finish_step
 from shapquad.data import Table, is_sparse
 from shapquad.data.convert import as_dense
 from shapquad.data.hybrids import Hybrids
+from shapquad.memory import require_memory
 from shapquad.models.encoders import EncodeFunction, encoding_hybrids
 
 Claims: TypeAlias = dict[int, frozenset[int]]
@@ -148,7 +149,10 @@ class Prober:
                 cases[kind, trial, row] = row, donors[trial, row], coalitions[trial], others[trial]
         if not cases:
             return {}
-        found = self._attribute(list(cases.values())[:_CASES_AT_ONCE], hybrids, made)
+        case_bytes = 2 * 8 * self._n_players * self._width  # two hybrids for each player
+        require_memory(3 * case_bytes, "Finding what these columns depend on", "Use groups=")
+        n_cases = min(_CASES_AT_ONCE, 1 + budgets.TASK_BYTES // case_bytes)
+        found = self._attribute(list(cases.values())[:n_cases], hybrids, made)
         missing = {c: own - claims[c] for c, own in zip(claims, found, strict=True)}
         if not any(missing.values()):  # the code is not repeatable, so it may depend on anyone
             return dict.fromkeys(claims, frozenset(range(self._n_players)))
@@ -184,7 +188,7 @@ class Prober:
         Each case is walked from its start to its end. Each player is also swapped at the start
         alone, which shows at once all who must agree for a rule to fire there.
         """
-        hybrid_rows, swapped, before = [], [], []
+        hybrid_rows, swapped, before = [], list[int](), list[int]()
         for row, donor, start, end in cases:
             players, first = np.flatnonzero(start != end), len(swapped)
             chain = np.tile(start, (len(players) + 1, 1))
@@ -194,7 +198,7 @@ class Prober:
             swapped += [0, *players.tolist(), *range(len(start))]
             before += [first, *range(first, first + len(players)), *[first] * len(start)]
         outcomes = made(hybrids.table(*map(np.concatenate, zip(*hybrid_rows, strict=True))))
-        changes = _differ(outcomes, outcomes[before], np.ones(1, bool))
+        changes = _differ(outcomes, outcomes[before])
         return [frozenset(np.array(swapped)[changed].tolist()) for changed in changes.T]
 
 
