@@ -40,19 +40,23 @@ def explain_file(job: BatchExplainer, source: DataFile, output: Path, progress: 
         whole_file(output) as draft,
         closing(TableWriter(draft, output.suffix.lower())) as writer,
         closing(batches),
-        ThreadPoolExecutor(2, "shapquad-files") as pool,
+        ThreadPoolExecutor(1, "shapquad-reading") as reading,
+        ThreadPoolExecutor(1, "shapquad-writing") as writing,
         tqdm(
             desc="Explaining", total=total, unit=" rows", disable=is_short or not shows_bar
         ) as bar,
     ):
+        # A pool does not wait for a thread whose start was interrupted, so both start idle.
+        for pool in (reading, writing):
+            pool.submit(int).result()
         # One batch is read ahead and one is written behind, so at most three are held.
-        read, written = pool.submit(next, batches, None), None
+        read, written = reading.submit(next, batches, None), None
         while (batch := read.result()) is not None:
-            read = pool.submit(next, batches, None)
+            read = reading.submit(next, batches, None)
             table = side_by_side(batch.kept, job(batch.inputs, batch.offset, batch.y))
             if written is not None:
                 written.result()
-            written = pool.submit(writer.write, table)
+            written = writing.submit(writer.write, table)
             n_rows += len(table)
             bar.update(len(table))
         if written is not None:
