@@ -84,7 +84,7 @@ def threads_and_memory():
         "Two threads over one",
         "With the explainer built",
         "Two separate calls",
-        "Peak memory beyond the result, MB",
+        "Peak memory beyond the values, MB",
     )
     for title, (model, rows, background) in cases.items():
         one, *gains = thread_gains(model, rows, background)

@@ -1,6 +1,6 @@
 """Shapes that the code was not tuned on: `python -m benchmarks.shapes [WORD ...]`.
 
-Words choose the lines that contain them. All lines take about 6 minutes.
+Words choose the lines that contain them. All lines take about 3 minutes.
 """
 
 import os
