@@ -1,4 +1,4 @@
-"""The main table: `python -m benchmarks.speed [ROW ...]`. All rows take about 10 minutes."""
+"""The main table: `python -m benchmarks.speed [ROW ...]`. All rows take about 6 minutes."""
 
 import argparse
 import warnings

@@ -12,7 +12,7 @@ from shapquad.errors import UnsupportedModelError
 OLDEST = {
     "catboost": "1.2.8",
     "lightgbm": "4.5",
-    "optbinning": "0.20",
+    "optbinning": "1.0",
     "pandas": "2.2",
     "polars": "1.20",
     "pyarrow": "18.0",
