@@ -15,7 +15,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.coalitions.bent_pairs import Request
 from shapquad.core.bending import BentScale
-from shapquad.core.game import Background, Game, Solver
+from shapquad.core.game import Background, Game, Solver, size_class
 from shapquad.core.registry import build_game
 from shapquad.core.subsets import subset_ranks
 from shapquad.core.threads import in_steps
@@ -70,7 +70,7 @@ class Control(ABC):
 
     def values(self, request: Request, slopes: Floats) -> list[Floats]:
         """The exact values for (n_rows, groups, outputs, k) slopes, laid out as `request.zeros`."""
-        values, n_rows = request.zeros(len(slopes)), 1 << max(1, len(slopes) - 1).bit_length()
+        values, n_rows = request.zeros(len(slopes)), size_class(len(slopes))
         for order, out in in_steps(list(zip(request.orders, values, strict=True))):
             key, ranks = (request.index, order, n_rows), subset_ranks(len(request.read), order)
             solvers = self._solvers.get(key, partial(self._make_solvers, *key))

@@ -178,7 +178,9 @@ def _batches_of_strata(request: Request, n_strata: int, n_blocks: int) -> list[I
 def _generator_of(row: Matrix) -> np.random.Generator:
     """Seeded by the row's own numbers, so that the errors of different rows are independent."""
     if isinstance(row, InputRows):  # the user's code may round differently in another batch
-        return np.random.default_rng(int.from_bytes(hashlib.sha256(spelled(row.table)).digest()))
-    numbers = as_dense(row).astype(np.float64) + 0.0  # which turns -0 into 0
-    numbers[np.isnan(numbers)] = np.nan  # of which there are many bit patterns
-    return np.random.default_rng(int.from_bytes(hashlib.sha256(numbers.tobytes()).digest()))
+        cells = spelled(row.table)
+    else:
+        numbers = as_dense(row).astype(np.float64) + 0.0  # which turns -0 into 0
+        numbers[np.isnan(numbers)] = np.nan  # of which there are many bit patterns
+        cells = numbers.tobytes()
+    return np.random.default_rng(int.from_bytes(hashlib.sha256(cells).digest()))

@@ -60,6 +60,11 @@ class GameSpec:
     is_guarded: bool = True
 
 
+def size_class(n_rows: int) -> int:
+    """The next power of two. Solvers are made for it, so that calls of a similar size share one."""
+    return 1 << max(1, n_rows - 1).bit_length()
+
+
 class SubsetList:
     """The subsets of one order that get values.
 

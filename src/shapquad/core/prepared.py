@@ -15,7 +15,7 @@ from shapquad.core.bending import Bend
 from shapquad.core.chunks import Chunk
 from shapquad.core.dependencies import Declared, Dependencies
 from shapquad.core.features import ColumnLayout, Features
-from shapquad.core.game import Background, GameSpec, SubsetList, background_shares
+from shapquad.core.game import Background, GameSpec, SubsetList, background_shares, size_class
 from shapquad.core.guard import ROWS_PER_CHECK, Guard
 from shapquad.core.registry import build_game
 from shapquad.core.responses import response_of
@@ -113,7 +113,6 @@ class PreparedModel:
         self._spec, self.is_bent = replace(spec, players=players), self._is_curved
         self._solvers = RecentlyUsed[tuple[Index, int, int], SubsetList](_SOLVERS_TO_KEEP)
         vars(self).pop("scale", None)
-        calls_model = False
         if spec.background is None:
             self.dependencies.require_single_players()
         elif mixed := self.dependencies.mixed(with_combinations=self._is_curved):
@@ -126,11 +125,12 @@ class PreparedModel:
             read = np.unique(np.concatenate([players, *mixed.values()]))
             self._spec = replace(spec, players=read, background=background, device="cpu")
             self.encode = self._form.rows_of
-            calls_model = build_game(self._form, self._spec).calls_model
-            self.is_bent |= calls_model
+        if self.scale.game.calls_model and not self.is_bent:  # such a game has no solver
+            self.is_bent = True
+            del self.scale
         self.description = self.description | {
             "game": self.scale.game.name,
-            "calls_model": calls_model or self.reading.calls_model,
+            "calls_model": self.scale.game.calls_model or self.reading.calls_model,
         }
         # Trees are inexact only through CatBoost's combinations, which a mixed form makes exact.
         if isinstance(self._form, MixedForm) and (
@@ -175,7 +175,7 @@ class PreparedModel:
 
     def solver(self, index: Index, order: int, n_rows: int) -> SubsetList:
         """A solver for chunks of about `n_rows` rows. Calls of a similar size share one."""
-        key = index, order, 1 << max(1, n_rows - 1).bit_length()
+        key = index, order, size_class(n_rows)
         return self._solvers.get(key, lambda: self.scale.solver(*key))
 
     def shaped(self, values: Floats) -> Floats:

@@ -87,22 +87,13 @@ class Hybrids:
     @cached_property
     def _differences(self) -> tuple[Ints, Ints, Bools]:
         """The columns that vary in the background, the others, and where rows differ in those."""
-        varies, constant, differs = [], [], []
         if isinstance(self._pool, SparseTable):
-            varies = np.unique(self.background.native.indices).tolist()
-        else:
-            for column in range(self._pool.n_columns):
-                cells = self._pool.column(column)
-                if cells.dtype.kind not in "iuf":
-                    cells = self._pool.labels(column)[0]
-                is_other = (cells != cells[-1]) & ~(np.isnan(cells) & np.isnan(cells[-1]))
-                if is_other[self._n_rows :].any():
-                    varies.append(column)
-                else:
-                    constant.append(column)
-                    differs.append(is_other[: self._n_rows])
-        by_row = np.array(differs, np.bool_).reshape(len(constant), self._n_rows).T
-        return np.array(varies, np.intp), np.array(constant, np.intp), by_row
+            varies = np.unique(self.background.native.indices).astype(np.intp)
+            return varies, np.zeros(0, np.intp), np.zeros((self._n_rows, 0), np.bool_)
+        is_other = self._codes != self._codes[-1]
+        is_varying = is_other[self._n_rows :].any(axis=0)
+        by_row = is_other[: self._n_rows, ~is_varying]
+        return np.flatnonzero(is_varying), np.flatnonzero(~is_varying), by_row
 
     def differences(self, rows: Ints, donors: Ints, columns: Ints | None = None) -> Bools:
         """(n, columns) whether each row and its donor hold different cells, by default in all."""

@@ -28,9 +28,9 @@ from shapquad.products.blocks import (
     zero_vectors,
 )
 from shapquad.products.distances import (
+    CsrPairs,
     FactorScratch,
     PairColumns,
-    RowPairs,
     allocate_factors,
     blend_factors,
     gather_centres,
@@ -70,7 +70,7 @@ class CentreScratch(NamedTuple):
 
 
 def add_centre_values(
-    blocks: CentreBlocks, centres: CsrRows | None, pairs: RowPairs, spec: ValueSpec, out: Floats
+    blocks: CentreBlocks, centres: CsrRows | None, pairs: CsrPairs, spec: ValueSpec, out: Floats
 ) -> None:
     """Add each subset's index to `out`, (n_rows, n_outputs, n_subsets)."""
     n_rows, n_outputs, _ = out.shape
@@ -90,7 +90,7 @@ def add_centre_values(
 def _add_values(
     blocks: CentreBlocks,
     centres: CsrRows | None,
-    pairs: RowPairs,
+    pairs: CsrPairs,
     ranks: Ints,
     scratch: CentreScratch,
     out: Floats,

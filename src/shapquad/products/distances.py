@@ -23,7 +23,7 @@ PER_QUARTIC = 4  # `integrals` multiplies this many factors out as one polynomia
 _TWO_VECTORS = 2 * LANES
 
 
-class RowPairs(NamedTuple):
+class CsrPairs(NamedTuple):
     """Each of `rows` with each of `others`, which are the background or one empty row.
 
     Attributes:
@@ -83,7 +83,7 @@ class FactorScratch(NamedTuple):
 
 
 def allocate_factors(
-    n_columns: int, pairs: RowPairs, centres: CsrRows | None
+    n_columns: int, pairs: CsrPairs, centres: CsrRows | None
 ) -> tuple[PairColumns, FactorScratch]:
     """One thread's scratch, with room for the longest pair and the longest sparse centre."""
     n_listed = min(pairs.rows.longest() + pairs.others.longest(), n_columns)
@@ -101,7 +101,7 @@ def allocate_factors(
 
 @inlined
 def list_pair(
-    blocks: CentreBlocks, pairs: RowPairs, row: int, other: int, pair: PairColumns
+    blocks: CentreBlocks, pairs: CsrPairs, row: int, other: int, pair: PairColumns
 ) -> tuple[int, int]:
     """Merge two rows' columns into `pair`. Returns how many players and factors it listed."""
     rows, others, absence = pairs.rows, pairs.others, pairs.absence

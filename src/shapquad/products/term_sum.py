@@ -14,7 +14,7 @@ from shapquad.models.products import Term
 from shapquad.products.blocks import CsrRows, as_csr_rows, lay_out_centres
 from shapquad.products.centres import add_centre_values
 from shapquad.products.custom_kernel import CustomKernelTerm
-from shapquad.products.distances import RowPairs
+from shapquad.products.distances import CsrPairs
 from shapquad.products.series import add_series_values, suits_series
 from shapquad.products.spec import DROPPED, FROM_BACKGROUND, ActivePlayers, ValueSpec
 
@@ -100,7 +100,7 @@ class _BuiltInKernelTerm:
             return
         others = self._others if spec.absence == FROM_BACKGROUND else _ONE_EMPTY_ROW
         chances = np.zeros((0, 0)) if probabilities is None else probabilities
-        pairs = RowPairs(as_csr_rows(rows, self._is_sparse), others, spec.absence, weights, chances)
+        pairs = CsrPairs(as_csr_rows(rows, self._is_sparse), others, spec.absence, weights, chances)
         add_centre_values(self._blocks, self._sparse_centres, pairs, spec, out)
 
 
