@@ -41,7 +41,7 @@ def is_before(library: str, release: str) -> bool:
 
 def require_supported(library: str) -> None:
     """Refuse an imported library if it is too old."""
-    if is_before(library, OLDEST[library]):
+    if library in OLDEST and is_before(library, OLDEST[library]):
         raise ValueError(
             f"shapquad supports {_package(library)} {OLDEST[library]} or newer, but "
             f"{installed(library)} is installed. Upgrade it."

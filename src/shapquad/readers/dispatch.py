@@ -17,8 +17,12 @@ from shapquad.readers.calling import read_or_call
 from shapquad.readers.refusals import advice_for, no_reader, refuse_overrides
 from shapquad.releases import require_supported
 
-# Each of these packages has a package of the same name here, with a function `read(model)`.
-_LIBRARIES = ("xgboost", "lightgbm", "catboost", "optbinning", "sklearn")
+# Each of these packages has a module of the same name here, with a function `read(model)`.
+_LIBRARIES = (
+    *("sklearn", "xgboost", "lightgbm", "catboost", "optbinning"),
+    *("pyspark", "ngboost", "gpboost", "pyod", "skopt", "causalml", "econml"),
+    *("sksurv", "interpret", "statsmodels", "glum", "onnx", "onnxruntime"),
+)
 _registered: dict[type, Callable[[Any], Reading | Form]] = {}
 
 
