@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats: TypeAlias = NDArray[np.float64]
+FloatType: TypeAlias = type[np.float32] | type[np.float64]
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 # A number in a compiled loop. Unsigned positions spare Numba its check for negative ones.

@@ -66,8 +66,11 @@ def compiled(monkeypatch, tmp_path):
         print(loop.py_func.__name__, *fixed, f"{registers} registers, {local} bytes local")
         assert spilled == 0
         if fixed:  # the budget for local memory is enough, and close
-            _, n_levels, width = fixed
-            assert 0.9 <= local / walk_stack_bytes(width, n_levels) <= 1
+            dtype, _, n_levels, width = fixed
+            assert 0.9 <= local / walk_stack_bytes(width, n_levels, dtype) <= 1
+            # Only a threshold's comparison and a term's addition need the slow type.
+            n_slow = len(re.findall(r"(?:fma|mul)\S*\.f64", ptx))
+            assert (n_slow == 0) == (dtype == np.float32)
         else:
             assert local == 0
         assert registers * launching.THREADS_PER_BLOCK <= 2**16  # or else it cannot be launched

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import shapquad as sq
 from shapquad.core.game import Background, GameSpec
-from shapquad.trees import flatten, forest, plan, stages
+from shapquad.trees import flatten, forest, plan, stages, walk_stages
 from shapquad.trees.build import build_game
 from tests import twins
 from tests.random_trees import chain, random_ensemble, random_rows
@@ -79,6 +79,7 @@ def test_many_stages_and_dropped_tables_change_nothing(has_background, width, mo
     background = random_rows(3, 40) if has_background else None
     expected = sq.explain(trees, rows[:40], background).values
     monkeypatch.setattr(plan, "SPLITS_PER_STAGE", 50)
+    monkeypatch.setattr(plan, "_SET_UP_OF_TABLES", 0)
     monkeypatch.setattr(
         "shapquad.trees.game.plan_stages", partial(plan.plan_stages, most_to_walk=5)
     )
@@ -103,12 +104,26 @@ def test_all_of_a_large_weighted_background_counts(n_rows):
     )
 
 
+@pytest.mark.parametrize("n_rows", [1, 40])
+def test_pairs_against_a_large_background_are_the_mean_of_those_against_its_rows(
+    n_rows, monkeypatch
+):
+    monkeypatch.setattr(plan, "_SET_UP_OF_TABLES", np.inf)
+    monkeypatch.setattr(walk_stages, "CACHE_BYTES", 1)  # so that the background comes in parts
+    trees, rows, distinct = random_ensemble(4, width=2), random_rows(4, n_rows), random_rows(5, 3)
+    picks = np.repeat([0, 1, 2], [200, 90, 11])
+    weights = WEIGHTS[picks] / np.bincount(picks)[picks]
+    found = sq.Explainer(trees, distinct[picks], background_weights=weights).interactions(rows)
+    expected = twins.values(worth_of(trees, rows, distinct), subsets=found.subsets)
+    np.testing.assert_allclose(found.values, expected, atol=1e-12)
+
+
 @pytest.mark.parametrize("has_background", [False, True])
-@given(seed=seeds)
-def test_gradient_is_the_multilinear_extensions(has_background, seed):
-    trees, rows = random_ensemble(seed, n_trees=2, width=2), random_rows(seed, 2)
+@given(seed=seeds, n_rows=st.sampled_from([2, 9]))
+def test_gradient_is_the_multilinear_extensions(has_background, seed, n_rows):
+    trees, rows = random_ensemble(seed, n_trees=2, width=2), random_rows(seed, n_rows)
     background = random_rows(seed + 1, 3) if has_background else None
-    p = np.random.default_rng(seed).choice([0, 1, 0.1, 0.45, 0.8], size=(2, 5))
+    p = np.random.default_rng(seed).choice([0, 1, 0.1, 0.45, 0.8], size=(n_rows, 5))
     worth = worth_of(trees, rows, background)
     is_member = np.arange(32)[:, None, None] >> np.arange(5) & 1
 
@@ -161,8 +176,9 @@ def test_a_deep_path_with_a_background_is_a_sum_of_product_games():
         *(sq.BetaShapley(*pair) for pair in [(1e-200, 1), (1, 1e-9), (1e-3, 1e-3), (0.02, 30)]),
     ],
 )
-def test_indices_at_the_ends_of_their_range(index, order, has_background):
-    trees, rows = random_ensemble(0), random_rows(0, 4)
+@pytest.mark.parametrize("n_rows", [1, 4])  # fewer and more than the background's
+def test_indices_at_the_ends_of_their_range(index, order, has_background, n_rows):
+    trees, rows = random_ensemble(0), random_rows(0, n_rows)
     background, weights = (random_rows(1, 3), WEIGHTS) if has_background else (None, None)
     explainer = sq.Explainer(trees, background, background_weights=weights)
     found = explainer.interactions(rows, order, index)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.arrays import Floats, FloatType, Ints, Matrix
 from shapquad.core.pair_games import PairCosts, PairGames, RowPairs
 from shapquad.errors import UnsupportedModelError
 from shapquad.indices import Index
@@ -50,6 +50,7 @@ class GameSpec:
         tolerance: The quadrature error allowed in a value. None is below float64's rounding, and
             0 takes the exact number of nodes.
         is_guarded: Whether a device compares its first values with the CPU's.
+        dtype: The precision that is enough for a solver's values. They come as float64 anyway.
     """
 
     players: Ints
@@ -58,6 +59,7 @@ class GameSpec:
     tolerance: float | None = None
     device: str = "cpu"
     is_guarded: bool = True
+    dtype: FloatType = np.float64
 
 
 def size_class(n_rows: int) -> int:

@@ -8,14 +8,14 @@ from typing import TypeAlias
 
 import numpy as np
 
-from shapquad.arrays import Floats, Matrix
+from shapquad.arrays import Floats, FloatType, Matrix
 from shapquad.core.game import Game, Solver
 from shapquad.data.device import current_card, on_card, require_cuda
 from shapquad.errors import AdditivityError
 from shapquad.indices import Index
 
 # The two devices round differently. The guard holds the CPU's own sums to the same tolerance.
-_TOLERANCE = 1e-9
+_TOLERANCES = {np.float64: 1e-9, np.float32: 2e-6}
 _ROWS_TO_CHECK = 2  # the CPU solves this many without setting up blocks of rows
 
 # Takes the rows, and returns (n_rows, n_subsets * n_outputs).
@@ -33,8 +33,9 @@ class DeviceGame(Game):
     that uploads arrays in its constructor does so within `on_card(self.card)`.
     """
 
-    def __init__(self, on_cpu: Game, is_guarded: bool) -> None:
+    def __init__(self, on_cpu: Game, is_guarded: bool, dtype: FloatType = np.float64) -> None:
         require_cuda()
+        self.tolerance = _TOLERANCES[dtype]
         self.on_cpu, self.is_guarded, self.card = on_cpu, is_guarded, current_card()
         self.name, self.base_value = on_cpu.name, on_cpu.base_value
         self.magnitude = on_cpu.magnitude
@@ -93,7 +94,8 @@ class _DeviceSolver(Solver):
         # The devices may choose different quadrature rules, each within the error bound.
         slack = 2 * self.error_bound(rows)
         gaps = abs(values - expected)
-        if not (gaps <= _TOLERANCE * (self._game.magnitude + abs(expected).max()) + slack).all():
+        size = self._game.magnitude + abs(expected).max()
+        if not (gaps <= self._game.tolerance * size + slack).all():
             raise AdditivityError(
                 f"The GPU's values differ from the CPU's by up to {gaps.max():.3g}. Use "
                 f'device="cpu", and please report it, with the card and numba-cuda\'s version.'

@@ -3,17 +3,18 @@
 import math
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from shapquad.arrays import Floats
 
 _CACHE_LINE = 64
 
 
-def aligned_empty(*shape: int) -> Floats:
+def aligned_empty(*shape: int, dtype: DTypeLike = np.float64) -> Floats:
     """An array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
-    buffer = np.empty(size + _CACHE_LINE // 8)
-    start = -buffer.__array_interface__["data"][0] % _CACHE_LINE // 8
+    buffer = np.empty(size + _CACHE_LINE, dtype)
+    start = -buffer.__array_interface__["data"][0] % _CACHE_LINE // buffer.itemsize
     return buffer[start : start + size].reshape(shape)
 
 

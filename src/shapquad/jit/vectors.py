@@ -100,8 +100,8 @@ def call_llvm(builder: Any, name: str, operands: list[Any]) -> Any:
 
 @intrinsic
 def lanes_of(typing: Any, masks: Any) -> Any:
-    """The number of bits in each element of the array `masks`, as a compile-time constant."""
-    lanes = masks.dtype.bitwidth
+    """A vector's length, or the bits in an element of an array of masks, known when compiling."""
+    lanes = masks.lanes if isinstance(masks, VectorType) else masks.dtype.bitwidth
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return context.get_constant(types.intp, lanes)
@@ -134,12 +134,83 @@ def store(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
     return types.void(array, offset, vector), generate
 
 
+def _converted(context: Any, builder: Any, value: Any, given: VectorType, dtype: Any) -> Any:
+    """A float vector in another float type."""
+    if given.dtype == dtype:
+        return value
+    convert = builder.fpext if dtype.bitwidth > given.dtype.bitwidth else builder.fptrunc
+    return convert(value, context.get_value_type(VectorType(dtype, given.lanes)))
+
+
+@intrinsic
+def store_rounded(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """`store` for an array of either float type."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args, VectorType(array.dtype, vector.lanes))
+        builder.store(_converted(context, builder, args[2], vector, array.dtype), address, align=1)
+
+    return (types.void(array, offset, vector), generate) if array.layout == "C" else None
+
+
+@intrinsic
+def add_to(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
+    """Add a vector of either float type to `array` from `offset` on, in the array's type."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args, VectorType(array.dtype, vector.lanes))
+        addend = _converted(context, builder, args[2], vector, array.dtype)
+        builder.store(builder.fadd(builder.load(address, align=1), addend), address, align=1)
+
+    return (types.void(array, offset, vector), generate) if array.layout == "C" else None
+
+
+@intrinsic(prefer_literal=True)
+def load_rows(
+    typing: Any, array: Any, offset: Any, stride: Any, picks: Any, first: Any, size: Any
+) -> Any:
+    """A square tuple of `size` vectors. The i-th starts at offset + stride * picks[first + i]."""
+    if array.layout != "C" or not isinstance(size, types.IntegerLiteral):
+        return None
+    vector, pick = VectorType(array.dtype, size.literal_value), VectorType(picks.dtype, 1)
+    square = types.UniTuple(vector, vector.lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        start, step, at = (
+            context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2, 4)
+        )
+        rows = []
+        for row in range(vector.lanes):
+            place = args[3], builder.add(at, at.type(row))
+            address = _address(context, builder, types.void(picks, types.intp), place, pick)
+            picked = builder.extract_element(builder.load(address, align=1), at.type(0))
+            picked = context.cast(builder, picked, picks.dtype, types.intp)
+            place = args[0], builder.add(start, builder.mul(step, picked))
+            address = _address(context, builder, types.void(array, types.intp), place, vector)
+            rows.append(builder.load(address, align=1))
+        return context.make_tuple(builder, square, rows)
+
+    return square(array, offset, stride, picks, first, size), generate
+
+
+@intrinsic
+def row_sums(typing: Any, rows: Any, other_rows: Any) -> Any:
+    """The sums of two tuples of float vectors, one by one."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = ([builder.extract_value(each, row) for each in args] for row in range(len(rows)))
+        return context.make_tuple(builder, rows, [builder.fadd(*pair) for pair in pairs])
+
+    return rows(rows, rows), generate
+
+
 @intrinsic(prefer_literal=True)
 def splat(typing: Any, number: Any, lanes: Any) -> Any:
-    """`number` in each of `lanes` lanes. `lanes` is a compile-time constant."""
-    if not isinstance(lanes, types.IntegerLiteral):
+    """`number` in each of `lanes` lanes, which is a constant, or a vector whose type to take."""
+    if isinstance(lanes, types.IntegerLiteral):
+        vector = VectorType(types.unliteral(number), lanes.literal_value)
+    elif not isinstance(vector := lanes, VectorType):
         return None
-    vector = VectorType(types.unliteral(number), lanes.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _widen(context, builder, args[0], number, vector)
@@ -201,7 +272,7 @@ def prefetch(typing: Any, array: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         data = context.make_array(array)(context, builder, args[0]).data
         address = builder.bitcast(builder.gep(data, [args[1]]), ir.IntType(8).as_pointer())
-        flags = map(ir.IntType(32), (0, 3, 1))  # read, keep, data
+        flags = map(ir.IntType(32), (0, 2, 1))  # to read, in the second-level cache, data
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, *flags])
 
     return types.void(array, types.intp), generate

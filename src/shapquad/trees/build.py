@@ -8,7 +8,7 @@ memory of the leaves. Beyond a budget, the outputs go in batches, laid out again
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -104,10 +104,16 @@ class _MirroredSolver(Solver):
         )
 
 
+def forest_of(trees: TreeEnsemble, spec: GameSpec, **options: Any) -> Forest:
+    """Against a background, values can be far smaller than the leaves, so they need float64."""
+    dtype = spec.dtype if spec.background is None else np.float64
+    return Forest(trees, spec.players, spec.n_players, dtype=dtype, **options)
+
+
 def _batched_if_large(trees: TreeEnsemble, spec: GameSpec) -> Game:
     """The trees' game, which keeps all of its splits if the budget allows."""
     numbered = distinct_conditions(trees)
-    lay_out = partial(Forest, players=spec.players, n_players=spec.n_players, numbered=numbered)
+    lay_out = partial(forest_of, spec=spec, numbered=numbered)
     budget = KEPT_BYTES + _SHARE_OF_LEAVES_TO_KEEP * trees.value.nbytes
     forest = lay_out(trees, enough_bytes=budget)
     if forest.width == trees.value.shape[1]:

@@ -64,11 +64,17 @@ class _NodeArrays(NamedTuple):
 
 
 def flatten_trees(
-    trees: TreeEnsemble, condition: Ints, players: Ints, n_players: int, enough_bytes: float
+    trees: TreeEnsemble,
+    condition: Ints,
+    players: Ints,
+    n_players: int,
+    enough_bytes: float,
+    is_centred: bool,
 ) -> tuple[Splits, NDArray[Any]]:
     """All trees' splits for each column of the leaves in turn, and (columns, trees) summaries.
 
-    Once the splits take `enough_bytes`, the remaining columns are left out.
+    Once the splits take `enough_bytes`, the remaining columns are left out. If `is_centred`, each
+    tree's mean is taken off its leaves.
     """
     nodes = _NodeArrays(trees.left, trees.right, trees.feature, condition, trees.cover, trees.value)
     sizes = np.diff(trees.tree_starts)
@@ -79,9 +85,8 @@ def flatten_trees(
         own, largest = splits[room[run.start] : room[run.stop]], sizes[run].max()
         starts, outputs = trees.tree_starts[run.start :], trees.tree_output[run]
         scratch = np.empty(largest, np.uint32), np.empty(largest, _NOTE)
-        n_splits = _flatten(
-            nodes, starts, outputs, players, column, *scratch, own, summaries[column, run]
-        )
+        given = nodes, starts, outputs, players, column, is_centred
+        n_splits = _flatten(*given, *scratch, own, summaries[column, run])
         path, seen = np.empty((3, largest), np.int64), np.empty(MOST_BITS + 1, np.int64)
         _link(own[:n_splits], path, np.zeros(n_players, np.int64), seen)
         return own[:n_splits]
@@ -121,6 +126,7 @@ def _flatten(
     tree_output: Ints,
     players: Ints,
     column: int,
+    is_centred: bool,
     queue: Ints,
     notes: NDArray[Any],
     splits: Splits,
@@ -158,7 +164,7 @@ def _flatten(
         root, summary = notes[0], summaries[tree]
         summary.mean, summary.largest_leaf, summary.n_splits = root.mean, largest, root.size
         root.position, root.to_parent, root.depth = n_splits, 0, 0
-        n_splits += root.size
+        n_splits, centre = n_splits + root.size, root.mean if is_centred else 0.0
 
         for turn in range(n_listed):
             note, at = notes[queue[turn]], first + queue[turn]
@@ -171,8 +177,8 @@ def _flatten(
             low, high = low ^ swap, high ^ swap
             left, right = notes[low], notes[high]
             split.share = _share(nodes.cover[first + low], nodes.cover[first + high])
-            split.left_value = left.mean * (left.size == 0)
-            split.right_value = right.mean * (right.size == 0)
+            split.left_value = (left.mean - centre) * (left.size == 0)
+            split.right_value = (right.mean - centre) * (right.size == 0)
             split.n_subtrees = np.int64(left.size > 0) + (right.size > 0)
             split.condition, split.player = nodes.condition[at], players[nodes.feature[at]]
             split.output = tree_output[tree] + column

@@ -13,13 +13,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from shapquad.arrays import Bools, Floats, Ints, runs_within, starts_of
+from shapquad.arrays import Bools, Floats, FloatType, Ints, runs_within, starts_of
 from shapquad.core.subsets import distinct_subsets, find_subsets
+from shapquad.indices import Index
 from shapquad.jit.compiling import compiled
 from shapquad.lazy import cached_property
 from shapquad.models.trees import TreeEnsemble
 from shapquad.trees.flatten import SPLIT, Splits, flatten_trees
 from shapquad.trees.route import Conditions, category_words, distinct_conditions
+from shapquad.trees.soft_tree import magnification
 from shapquad.trees.terms import (
     TERMS_AT_ONCE,
     SplitTerms,
@@ -28,6 +30,12 @@ from shapquad.trees.terms import (
     piece_sizes,
     require_room_for_terms,
 )
+
+# Leaves of these sizes leave float32 room for their products with small chances and large factors.
+_FLOAT32_LEAVES = 1e-9, 1e25
+# Up to pairs, an index that magnifies rounding this much keeps float32's errors below 1e-6 of the
+# largest value, on paths of up to 300 splits. Higher orders, and more lopsided indices, do not.
+_FLOAT32_GAIN = 16
 
 
 class Forest:
@@ -38,7 +46,7 @@ class Forest:
         width: How many columns of the leaves it holds. It stops adding columns at `enough_bytes`.
         roots: Where each tree that has a split starts.
         mean: Each output's expected value under the covers.
-        constant: What the base value and the trees without a split add to each output.
+        constant: What each output has beside its splits' leaves.
         magnitude: The size of each output's rounding errors, in units of the float's epsilon.
     """
 
@@ -49,12 +57,18 @@ class Forest:
         n_players: int,
         numbered: tuple[Conditions, Ints] | None = None,
         enough_bytes: float = math.inf,
+        dtype: FloatType = np.float64,
     ) -> None:
-        """`numbered` is the trees' `distinct_conditions`, if the caller has them."""
+        """`numbered` is the trees' `distinct_conditions`, if the caller has them.
+
+        For a `dtype` of float32, each tree's mean is moved from its leaves to `constant`, or else
+        leaves such as 1,000 and 1,001 would lose their difference.
+        """
         self.words = category_words(trees)
         self._subsets: dict[int, Ints] = {}
         self.conditions, numbers = numbered or distinct_conditions(trees)
-        self.splits, summaries = flatten_trees(trees, numbers, players, n_players, enough_bytes)
+        is_centred, given = dtype == np.float32, (trees, numbers, players, n_players)
+        self.splits, summaries = flatten_trees(*given, enough_bytes, is_centred)
         self.n_players, self.width = n_players, len(summaries)
         self.n_outputs = trees.n_outputs - trees.value.shape[1] + self.width
         sizes = summaries["n_splits"].ravel()
@@ -66,10 +80,18 @@ class Forest:
 
         base, means = trees.base_value[: self.n_outputs], summaries["mean"]
         self.mean = base + by_output(means)
-        self.constant = base + by_output(means * (summaries["n_splits"] == 0))
+        self.constant = base + by_output(means * (is_centred | (summaries["n_splits"] == 0)))
         # Rounding errors in a sum over the trees grow like a random walk.
         growth = 1 + math.sqrt(summaries.size / self.n_outputs) / 4
-        self.magnitude = (abs(base) + by_output(summaries["largest_leaf"])) * growth
+        leaves = by_output(summaries["largest_leaf"])
+        self.magnitude, (least, most) = (abs(base) + leaves) * growth, _FLOAT32_LEAVES
+        is_in_range = is_centred and ((leaves == 0) | (least < leaves) & (leaves < most)).all()
+        self._allows_float32 = bool(is_in_range)
+
+    def float_type(self, index: Index, order: int) -> FloatType:
+        """float32 where it was asked for and is accurate enough, and otherwise float64."""
+        is_safe = self._allows_float32 and order <= 2 and magnification(index) <= _FLOAT32_GAIN
+        return np.float32 if is_safe else np.float64
 
     @cached_property
     def most_players(self) -> int:

@@ -1,5 +1,8 @@
 """The path-dependent and the interventional game on trees."""
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
@@ -7,20 +10,24 @@ from shapquad.core.game import Background, Game, Solver
 from shapquad.core.pair_games import PairGames, RowPairs
 from shapquad.indices import Banzhaf, Index
 from shapquad.jit.compiling import compiled
-from shapquad.jit.vectors import doubles_per_register, lanes_of, load, select, splat, store
-from shapquad.lazy import cached_property
+from shapquad.jit.vectors import lanes_of, load, select, splat, store
+from shapquad.lazy import RecentlyUsed, cached_property
 from shapquad.trees import forks, mixed_forks
 from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Forest
 from shapquad.trees.plan import MOST_STACK_BYTES, plan_stages, walk_stages
 from shapquad.trees.route import Bits
-from shapquad.trees.stages import PAIR_LANES, Branches, Problem, RoutedRows, Stage, run_stages
-from shapquad.trees.walk import GradientStage
-
-_FEW_LANES = 8  # the narrowest mask
-# Four registers hide each step's scalar work, and with more the step's vectors no longer fit. With
-# AVX2, blocks of half or twice this size were 13% to 41% slower.
-_MANY_LANES = 4 * doubles_per_register()
+from shapquad.trees.stages import (
+    FEW_LANES,
+    MANY_LANES,
+    PAIR_LANES,
+    Branches,
+    Problem,
+    RoutedRows,
+    Stage,
+    run_stages,
+)
+from shapquad.trees.walk_stages import GradientStage
 
 
 class ForestGame(Game):
@@ -35,13 +42,14 @@ class ForestGame(Game):
         self.forest, self._background, self.magnitude = forest, background, forest.magnitude
         self.name = "path-dependent" if background is None else "interventional"
         self.longest_product, self.pair_costs = forest.most_players, forks.pair_costs(forest)
+        self._differentiating = RecentlyUsed[bool, list[Stage]](2)
         if base_value is None and background is not None:
             base_value = background.weights @ self.predict(background.rows)
         self.base_value = forest.mean if base_value is None else base_value
 
     def predict(self, rows: Matrix) -> Floats:
         forest = self.forest
-        leaves = run_stages(self._predicting, rows, forest.n_outputs, _MANY_LANES)
+        leaves = run_stages(self._predicting, rows, forest.n_outputs, MANY_LANES)
         return forest.constant + leaves
 
     def pair_games(self, pairs: RowPairs) -> PairGames:
@@ -53,16 +61,23 @@ class ForestGame(Game):
         return len(self.forest.subsets(order))
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
-        is_deep = self.forest.stack_bytes(_MANY_LANES) > MOST_STACK_BYTES
-        lanes = _FEW_LANES if n_rows <= _FEW_LANES or is_deep else _MANY_LANES
+        problem = self._problem(index, order, n_rows)
+        is_deep = self.forest.stack_bytes(MANY_LANES) > MOST_STACK_BYTES
         if self._background is not None and order == 1:
-            lanes = PAIR_LANES
-        return _TreeSolver(Problem(self.forest, self._background, index, order, lanes), n_rows)
+            problem = replace(problem, lanes=PAIR_LANES, walks_pairs=True)
+        elif max(n_rows, problem.n_background) > FEW_LANES and not is_deep:
+            problem = replace(problem, dtype=self.forest.float_type(index, order))
+            problem = replace(problem, lanes=problem.widest_lanes)
+        return _TreeSolver(problem, n_rows)
 
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
         forest, used = self.forest, self.forest.subsets(1)[:, 0]
         n_targets = (len(used) + 1) * forest.n_outputs
-        sums = run_stages(self._differentiating, rows, n_targets, _FEW_LANES, probabilities)
+        # The index only sizes the scratch and the costs here, and Banzhaf has a single node.
+        problem = self._problem(Banzhaf(), 1, len(rows))
+        builders = partial(walk_stages, problem, forest.roots, GradientStage)
+        stages = self._differentiating.get(problem.is_mirrored, lambda: [b() for b in builders()])
+        sums = run_stages(stages, rows, n_targets, FEW_LANES, probabilities)
         sums = sums.reshape(len(rows), len(used) + 1, forest.n_outputs)
         gradient = np.zeros((len(rows), forest.n_players, forest.n_outputs))
         gradient[:, used] = sums[:, :-1]
@@ -70,14 +85,12 @@ class ForestGame(Game):
 
     @cached_property
     def _predicting(self) -> list[Stage]:
-        problem = Problem(self.forest, None, Banzhaf(), 1, _MANY_LANES)
+        problem = Problem(self.forest, None, Banzhaf(), 1, MANY_LANES)
         return [build() for build in walk_stages(problem, self.forest.roots, _PredictStage)]
 
-    @cached_property
-    def _differentiating(self) -> list[Stage]:
-        # The index only sizes the scratch and the costs here, and Banzhaf has a single node.
-        problem = Problem(self.forest, self._background, Banzhaf(), 1, _FEW_LANES)
-        return [build() for build in walk_stages(problem, self.forest.roots, GradientStage)]
+    def _problem(self, index: Index, order: int, n_rows: int) -> Problem:
+        problem = Problem(self.forest, self._background, index, order, FEW_LANES)
+        return replace(problem, is_mirrored=problem.n_background > n_rows)
 
 
 class _TreeSolver(Solver):

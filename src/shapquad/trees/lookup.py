@@ -1,68 +1,63 @@
 """Tables: a small piece is solved once for each pattern of bits, and the rows are looked up."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints, runs_within, starts_of
 from shapquad.budgets import CACHE_BYTES
-from shapquad.core.threads import n_threads, run_tasks
+from shapquad.core.threads import run_tasks
 from shapquad.jit.aligned import aligned_empty, aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
-from shapquad.jit.vectors import lanes_of, load, prefetch, select, splat, store, transpose
+from shapquad.jit.vectors import (
+    add_to,
+    lanes_of,
+    load_rows,
+    prefetch,
+    row_sums,
+    store_rounded,
+    transpose,
+)
+from shapquad.trees.bundles import MOST_TABLES, WIDTH, Bundles, bundles_of
 from shapquad.trees.flatten import MOST_BITS
 from shapquad.trees.forest import Pieces
+from shapquad.trees.patterns import BLOCKS_AT_ONCE, Literals, find_patterns, literals_of
 from shapquad.trees.route import Bits
-from shapquad.trees.stages import MOST_ROWS_PER_TASK, Problem, RoutedRows, Stage, branches_of
+from shapquad.trees.stages import MANY_LANES, MOST_ROWS_PER_TASK, Problem, RoutedRows, Stage
 from shapquad.trees.terms import SplitTerms
 from shapquad.trees.walk import SoftWalk
 
-WIDTH = 8  # values in a table's row: one cache line
-
-
-class Literals(NamedTuple):
-    """How routed bits make up each piece's pattern.
-
-    Piece i has the literals `starts[i]:starts[i + 1]`. A literal sets its `pattern_bit` for the
-    rows whose routed bit `condition` equals `sets_when`.
-    """
-
-    starts: Ints
-    condition: Ints
-    sets_when: Ints
-    pattern_bit: Ints
-
 
 class PatternTables(NamedTuple):
-    """A stage's tables, (tables, patterns, WIDTH), and the target of each of their columns.
+    """A stage's tables, bundle after bundle. A table has a line of WIDTH values for each pattern.
 
-    Piece i has the tables `starts[i]:starts[i + 1]`. A column that is not used has the target -1.
+    Attributes:
+        starts: Bundle i has the tables `starts[i]:starts[i + 1]`.
+        targets: (bundles, WIDTH), with -1 for a column that is not used.
+        pieces: Each table's piece.
+        first_lines: Where each table starts among the `lines`, and where the last one ends.
     """
 
     starts: Ints
     targets: Ints
-    values: Floats
+    pieces: Ints
+    first_lines: Ints
+    lines: Floats
 
 
-def _number_within(group: Ints, key: Ints, n_groups: int) -> tuple[Ints, Ints, Ints]:
-    """Number each group's distinct keys from 0.
+class Filling(NamedTuple):
+    """What is to be filled in. `first_lines` has the tables piece by piece, as `bundles` does."""
 
-    Returns each item's number, one item for each distinct key, and each group's count of them.
-    """
-    combined = group * (int(key.max(initial=0)) + 1) + key
-    _, example, distinct = np.unique(combined, return_index=True, return_inverse=True)
-    counts = np.bincount(group[example], minlength=n_groups)
-    return distinct - starts_of(counts)[group], example, counts
+    terms: SplitTerms
+    bundles: Bundles
+    first_lines: Ints
+    lines: Floats
 
 
 class TableStage(Stage):
-    """Pieces whose patterns have `n_bits` bits. Each has a table for every WIDTH of its targets.
-
-    A bit stands for one condition. On the path to a piece, above its first real leaf, all that
-    matters is whether a row follows all of a player's edges. So in the pieces where `merges_path`
-    is set, those edges share one bit, which is set if the row fails the player.
-    """
+    """Pieces with tables. Their patterns have `n_bits` bits, which ascend from piece to piece."""
 
     fewest_rows = MOST_ROWS_PER_TASK
 
@@ -72,141 +67,120 @@ class TableStage(Stage):
         pieces: Pieces,
         cost: float,
         n_bytes: float,
-        n_bits: int,
+        n_bits: Ints,
         merges_path: Bools,
     ) -> None:
         super().__init__(problem, pieces, cost)
-        self._n_bytes, self._n_patterns = n_bytes, 1 << n_bits
-        splits, starts, routed_bit = pieces.splits, pieces.starts, self.branches["bit"]
-        piece_of_split = np.repeat(np.arange(len(pieces)), np.diff(starts))
-        # A split is merged if neither it nor any above it has a second subtree or a real leaf.
-        n_branching = starts_of((splits["n_subtrees"] != 1) | (splits["right_value"] != 0))
-        is_merged = n_branching[1:] == n_branching[starts[piece_of_split]]
-        is_merged &= merges_path[piece_of_split]
-        key = np.where(is_merged, len(self.conditions) + splits["player"], routed_bit)
-        bit, example, _ = _number_within(piece_of_split, key, len(self.pieces))
-        # Each merged edge can set its shared bit. Any other bit needs only one of its splits.
-        is_literal = is_merged.copy()
-        is_literal[example] = True
-        self.literals = Literals(
-            starts_of(is_literal)[starts],
-            routed_bit[is_literal],
-            np.where(is_merged, splits["is_swapped"], 1)[is_literal].astype(np.int8),
-            (1 << bit[is_literal]).astype(np.uint16),
-        )
-        # How each split reads a pattern, where `branches` say how it reads the routed bits.
-        self._pattern_branches = branches_of(bit, splits["is_swapped"] | is_merged)
+        self._n_bytes, self._n_patterns = n_bytes, 1 << n_bits.astype(np.int64)
+        self.literals, self._pattern_branches = literals_of(pieces, self.branches, merges_path)
 
     @property
     def prepared_bytes(self) -> float:
         return self._n_bytes
 
     def _prepare(self) -> PatternTables:
-        pieces, (terms, targets) = self.pieces, self.terms()
-        piece_of_term = np.repeat(np.arange(len(pieces)), np.diff(terms.starts[pieces.starts]))
-        number, _, counts = _number_within(piece_of_term, targets, len(pieces))
-        starts = starts_of(-(-counts // WIDTH))
-        columns = starts[piece_of_term] * WIDTH + number
-        tables = PatternTables(
-            starts,
-            np.full((starts[-1], WIDTH), -1, np.int32),
-            aligned_empty(starts[-1], self._n_patterns, WIDTH),
-        )
-        tables.targets.flat[columns] = targets
-        runs = list(runs_within(np.diff(starts) * self._n_patterns * WIDTH * 8, CACHE_BYTES))
-        # Threads that first touch the same huge page wait for each other, so they start apart.
-        apart = -(-len(runs) // n_threads())
-        runs = [run for first in range(apart) for run in runs[first::apart]]
-        self._fill(tables, terms, columns, runs)
-        return tables
+        terms, targets = self.terms()
+        term_starts = terms.starts[self.pieces.starts]
+        bundles = bundles_of(term_starts, targets, self.problem.forest.n_outputs)
+        n_tables = np.diff(bundles.first_tables)
+        pieces = np.repeat(np.arange(len(n_tables)), n_tables)[bundles.members]
+        first_lines, by_piece = starts_of(self._n_patterns[pieces]), np.empty_like(pieces)
+        by_piece[bundles.members] = first_lines[:-1]
+        lines = aligned_empty(first_lines[-1], WIDTH, dtype=self.problem.dtype)
+
+        # The pieces of a run have equally many patterns, and its scratch stays in the cache.
+        n_bytes, runs = 8 * WIDTH * n_tables * np.maximum(self._n_patterns, MANY_LANES), []
+        firsts = np.flatnonzero(np.diff(self._n_patterns, prepend=0)).tolist()
+        for first, end in zip(firsts, [*firsts[1:], len(n_bytes)], strict=True):
+            alike = runs_within(n_bytes[first:end], CACHE_BYTES / 2)
+            runs += [slice(first + run.start, first + run.stop) for run in alike]
+        self._fill(Filling(terms, bundles, by_piece, lines), runs)
+        return PatternTables(bundles.starts, bundles.targets, pieces, first_lines, lines)
 
     @abstractmethod
-    def _fill(
-        self, tables: PatternTables, terms: SplitTerms, columns: Ints, runs: list[slice]
-    ) -> None:
-        """Fill in the values, a task for each run of pieces. Each term has one of `columns`."""
+    def _fill(self, filling: Filling, runs: list[slice]) -> None:
+        """Fill in the lines, a task for each run of pieces."""
 
     def run(self, rows: RoutedRows, prepared: PatternTables) -> None:
-        patterns = np.empty(len(rows.bits) * self.problem.lanes, np.uint16)
-        _look_up(self.literals, *prepared, rows.bits, patterns, rows.out)
+        patterns = np.empty(MOST_TABLES * BLOCKS_AT_ONCE * self.problem.lanes, np.uint16)
+        _look_up(self.literals, prepared, rows.bits, patterns, rows.out)
 
 
 class PathDependentTables(TableStage):
-    """Fills its tables by walking the pieces with every pattern as a row."""
+    """Fills its tables by walking the pieces with every pattern as a row, always in float64."""
 
-    def _fill(
-        self, tables: PatternTables, terms: SplitTerms, columns: Ints, runs: list[slice]
-    ) -> None:
-        lanes = self.problem.lanes
-        patterns = np.arange(max(lanes, self._n_patterns)).reshape(-1, 1, lanes)
+    def _fill(self, filling: Filling, runs: list[slice]) -> None:
+        (terms, bundles, first_lines, lines), lanes = filling, MANY_LANES
+        patterns = np.arange(max(lanes, self._n_patterns[-1])).reshape(-1, 1, lanes)
         is_set = (patterns >> np.arange(MOST_BITS)[:, None] & 1).astype(np.uint8)
         bits = np.packbits(is_set, axis=2, bitorder="little").view(f"<u{lanes // 8}")[:, :, 0]
         # Each run has an array of its own, so its targets count from its first table.
-        for run in runs:
-            own = slice(*terms.starts[self.pieces.starts[[run.start, run.stop]]])
-            columns[own] -= tables.starts[run.start] * WIDTH
-        walk = SoftWalk(self.pieces, self._pattern_branches, terms, columns, self.problem.index)
+        firsts = np.array([*(run.start for run in runs), len(self.pieces)])
+        n_terms = np.diff(terms.starts[self.pieces.starts[firsts]])
+        columns = bundles.columns - WIDTH * np.repeat(bundles.first_tables[firsts[:-1]], n_terms)
+        problem = replace(self.problem, dtype=np.float64)
+        walk = SoftWalk(problem, self.pieces, self._pattern_branches, terms, columns)
 
         def fill(run: slice) -> None:
-            first, end = tables.starts[[run.start, run.stop]]
-            out = aligned_zeros(len(bits), (end - first) * WIDTH, lanes)
-            walk.add_values(bits, walk.arrays, out, run)
-            by_table = out.reshape(len(bits), end - first, WIDTH, lanes).transpose(1, 0, 3, 2)
-            by_table = by_table[:, :, : self._n_patterns]
-            tables.values[first:end].reshape(by_table.shape)[:] = by_table
+            first, end = bundles.first_tables[run.start], bundles.first_tables[run.stop]
+            n_patterns = self._n_patterns[run.start]
+            own = bits[: -(-n_patterns // lanes)]
+            out = aligned_zeros(len(own), (end - first) * WIDTH, lanes)
+            walk.add_values(own, walk.arrays, out, run)
+            _write_lines(out, n_patterns, first_lines[first:end], np.arange(WIDTH), lines)
 
         run_tasks(fill, runs)
 
 
+@compiled
+def _write_lines(
+    values: Floats, n_patterns: int, first_lines: Ints, columns: Ints, lines: Floats
+) -> None:
+    """Turn `values`, (blocks, tables * WIDTH, lanes), into lines. `columns` counts from 0."""
+    _, n_columns, lanes = values.shape
+    for table in range(len(first_lines)):
+        for pattern in range(0, n_patterns, WIDTH):
+            at = (pattern // lanes * n_columns + table * WIDTH) * lanes + pattern % lanes
+            square = transpose(load_rows(values, at, lanes, columns, 0, WIDTH))
+            for line in range(WIDTH):
+                store_rounded(lines, (first_lines[table] + pattern + line) * WIDTH, square[line])
+
+
 @inlined
-def find_patterns(literals: Literals, piece: int, bits: Bits, block: int, patterns: Bits) -> None:
-    lanes = lanes_of(bits)
-    pattern = splat(np.uint16(0), lanes)
-    for literal in range(np.uint64(literals.starts[piece]), np.uint64(literals.starts[piece + 1])):
-        routed = bits[block, np.uint64(literals.condition[literal])]
-        is_set = routed ^ (literals.sets_when[literal] - 1)
-        pattern = select(is_set, pattern | literals.pattern_bit[literal], pattern)
-    store(patterns, block * lanes, pattern)
+def _lines_of(tables: PatternTables, table: int, patterns: Bits, at: int) -> tuple[Floats, ...]:
+    """The lines of a table for the WIDTH patterns from `at` on."""
+    start = tables.first_lines[np.uint64(table)] * WIDTH
+    return load_rows(tables.lines, start, WIDTH, patterns, at, WIDTH)
 
 
 @compiled
 def _look_up(
-    literals: Literals,
-    table_starts: Ints,
-    targets: Ints,
-    tables: Floats,
-    bits: Bits,
-    patterns: Bits,
-    out: Floats,
+    literals: Literals, tables: PatternTables, bits: Bits, patterns: Bits, out: Floats
 ) -> None:
-    """Add `tables[table, pattern]` to `out[block, targets[table]]`. `patterns` is scratch."""
+    """Add each table's line for each row to `out[block, targets]`. `patterns` is scratch."""
     lanes = lanes_of(bits)
-    n_blocks, table_size = len(bits), tables.shape[1] * WIDTH
-    for piece in range(len(table_starts) - 1):
-        for block in range(n_blocks):
-            find_patterns(literals, piece, bits, block, patterns)
-        for table in range(table_starts[piece], table_starts[piece + 1]):
-            at = table * table_size
-            for block in range(n_blocks):
-                # Rows read a table in random order, which the processor cannot foresee.
-                for line in range(4):
-                    prefetch(tables, at + table_size + (4 * block + line) * WIDTH)
-                for lane in range(0, lanes, WIDTH):
-                    row = np.uint64(block * lanes + lane)
-                    values = transpose(
-                        (
-                            load(tables, at + WIDTH * patterns[row], WIDTH),
-                            load(tables, at + WIDTH * patterns[row + np.uint64(1)], WIDTH),
-                            load(tables, at + WIDTH * patterns[row + np.uint64(2)], WIDTH),
-                            load(tables, at + WIDTH * patterns[row + np.uint64(3)], WIDTH),
-                            load(tables, at + WIDTH * patterns[row + np.uint64(4)], WIDTH),
-                            load(tables, at + WIDTH * patterns[row + np.uint64(5)], WIDTH),
-                            load(tables, at + WIDTH * patterns[row + np.uint64(6)], WIDTH),
-                            load(tables, at + WIDTH * patterns[row + np.uint64(7)], WIDTH),
-                        )
-                    )
-                    for column in range(WIDTH):
-                        target = targets[np.uint64(table), column]
-                        if target >= 0:
-                            to = (block * out.shape[1] + target) * lanes + lane
-                            store(out, to, load(out, to, WIDTH) + values[column])
+    at_once, n_rows = BLOCKS_AT_ONCE * lanes, len(bits) * lanes
+    for bundle in range(len(tables.targets)):
+        first, end = tables.starts[bundle], tables.starts[bundle + 1]
+        # Rows read a table in random order, which the processor cannot foresee. So each step also
+        # fetches one line of the next bundle's tables.
+        next_end = tables.starts[bundle + 2] if bundle + 1 < len(tables.targets) else end
+        ahead, last = tables.first_lines[end] * WIDTH, tables.first_lines[next_end] * WIDTH
+        targets = tables.targets[bundle]
+        for start in range(0, n_rows, at_once):
+            for table in range(first, end):
+                piece, at = tables.pieces[table], (table - first) * at_once
+                find_patterns(literals, piece, bits, start // lanes, patterns, at)
+            for row in range(start, start + at_once if start + at_once < n_rows else n_rows, WIDTH):
+                prefetch(tables.lines, ahead if ahead < last else last)
+                ahead, at = ahead + WIDTH, row - start
+                sums = _lines_of(tables, first, patterns, at)
+                for table in range(first + 1, end):
+                    prefetch(tables.lines, ahead if ahead < last else last)
+                    ahead, at = ahead + WIDTH, at + at_once
+                    sums = row_sums(sums, _lines_of(tables, table, patterns, at))
+                sums, block = transpose(sums), np.int64(np.uint64(row) // np.uint64(lanes))
+                to = block * out.shape[1] * lanes + (row & (lanes - 1))
+                for column in range(WIDTH):
+                    if targets[column] >= 0:
+                        add_to(out, to + targets[column] * lanes, sums[column])

@@ -6,6 +6,7 @@ time but never accuracy.
 
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -14,16 +15,18 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, runs_within
 from shapquad.budgets import CACHE_BYTES, KEPT_BYTES, TASK_BYTES
 from shapquad.core.threads import run_tasks
+from shapquad.trees.bundles import WIDTH
 from shapquad.trees.flatten import MOST_BITS, Splits
 from shapquad.trees.forest import cheapest_cut
-from shapquad.trees.lookup import WIDTH, PathDependentTables
+from shapquad.trees.lookup import PathDependentTables
 from shapquad.trees.pairs import PairStage
-from shapquad.trees.stages import SPLITS_PER_STAGE, Problem, Stage
+from shapquad.trees.stages import MANY_LANES, MOST_ROWS_PER_TASK, SPLITS_PER_STAGE, Problem, Stage
 from shapquad.trees.subset_sums import InterventionalTables
 from shapquad.trees.sweep import SweepStage
 from shapquad.trees.terms import TERMS_AT_ONCE, most_terms, piece_sizes, subsets_per_split
-from shapquad.trees.walk import WalkStage
+from shapquad.trees.walk_stages import WalkStage
 
+_FITTED_LANES = 32  # walks take less time for each row in wider blocks, and more in narrower ones
 _WALK_PER_SPLIT = 0.15  # per split and row
 _WALK_PER_NODE = 0.11  # per quadrature node, split and row
 _WALK_PER_TERM = 0.1  # per interaction term and row
@@ -31,12 +34,15 @@ _WALK_PER_FACTOR = 0.03  # per factor of such a term, quadrature node and row
 _PAIR_PER_SPLIT = 0.025  # per split and pair of an explained row and a background row
 _PAIR_PER_LEAF = 2.0  # per leaf and pair that reaches it
 _PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that stay alive past one more player
-_LOOK_UP_PER_TABLE = 0.9  # per table and row
-_LOOK_UP_PER_LITERAL = 0.04  # per literal and row
+_LOOK_UP_PER_TABLE = 0.2  # per table and row
+_LOOK_UP_PER_TARGET = 0.06  # per target and row, as full tables share a bundle with few others
+_FETCH_PER_BYTE = 0.07  # per byte of the tables, for each run of rows
+_LOOK_UP_PER_LITERAL = 0.015  # per literal and row
 _COUNT_PER_PIECE = 0.9  # per piece and background row
-_FILL_PER_PATTERN = 45.0  # per pattern and table, for touching fresh memory and moving it
+_FILL_PER_PATTERN = 16.0  # per pattern and table, for touching fresh memory and moving it
 _FILL_PER_SET = 12.0  # per subset of a leaf's players and table
 _SET_UP_PER_SPLIT = 120.0  # per split of a piece with tables
+_SET_UP_OF_TABLES = 1e6  # for having any at all
 
 # With fewer rows and no background, tables never pay, so they are not even priced.
 _FEWEST_ROWS_FOR_TABLES = 64
@@ -49,8 +55,7 @@ _MOST_SPLITS_TO_WALK = CACHE_BYTES // 512
 _COST_OF_MISSING_THE_CACHE = 2.0
 # Each thread has a stack. Paths that need more take fewer rows at once, down to one.
 MOST_STACK_BYTES = 2 * TASK_BYTES
-# Shorter patterns share one stage, since their tables cost less than a stage of their own.
-_FEWEST_BITS = 4
+_FEWEST_BITS = 3  # lines are written WIDTH at a time
 _SPLITS_TO_PRICE_AT_ONCE = CACHE_BYTES // 32  # so that the temporary arrays stay in the cache
 _TABLE_BYTES_PER_STAGE = 3 * KEPT_BYTES // 4  # one stage may be in use beside those that are kept
 
@@ -72,12 +77,13 @@ def plan_stages(
     else:
         runs = runs_within(forest.splits["size"][forest.roots], _SPLITS_TO_PRICE_AT_ONCE)
         choose = partial(_choose, problem, n_rows, allow_tables, most_to_walk)
-        walked, row_costs, tabulated = map(
+        roots, row_costs, savings = map(
             np.concatenate, zip(*run_tasks(choose, list(runs)), strict=True)
         )
+        is_table = (savings > 0) & (savings.sum() > _SET_UP_OF_TABLES)
         builders = [
-            *walk_stages(problem, walked, walking, row_costs),
-            *_table_stages(problem, tabulated),
+            *walk_stages(problem, roots[~is_table], walking, row_costs[~is_table]),
+            *_table_stages(problem, roots[is_table]),
         ]
     stages = run_tasks(operator.call, builders)
     kept_bytes = 0.0
@@ -89,8 +95,8 @@ def plan_stages(
 
 def _choose(
     problem: Problem, n_rows: int, allow_tables: bool, most_to_walk: int, trees: slice
-) -> tuple[Ints, Floats, Ints]:
-    """The roots of these trees' pieces to walk, their costs per row, and those to tabulate."""
+) -> tuple[Ints, Floats, Floats]:
+    """The roots of these trees' pieces, their walks' costs per row, and what tables would save."""
     forest = problem.forest
     first, last = forest.roots[[trees.start, trees.stop - 1]]
     splits = forest.splits[first : last + forest.splits["size"][last]]
@@ -99,16 +105,16 @@ def _choose(
     cost[splits["size"] > most_to_walk] *= _COST_OF_MISSING_THE_CACHE if most_to_walk else np.inf
     if problem.order > 1:
         cost[(most_terms(splits, problem.order) > TERMS_AT_ONCE) & (splits["size"] > 1)] = np.inf
-    is_table = np.zeros(len(splits), np.bool_)
+    savings = np.zeros(len(splits))
     if allow_tables:
         small = np.flatnonzero(splits["n_bits"] <= MOST_BITS)
         tables = _table_costs(problem, splits.take(small))
         total = tables.fill + n_rows * tables.look_up
-        is_table[small] = (total < cost[small]) & (tables.n_bytes <= _TABLE_BYTES_PER_STAGE)
-        cost[is_table] = total[is_table[small]]
-    is_root = cheapest_cut(splits, cost) & (splits["most_players"] >= problem.order)
-    walked = np.flatnonzero(is_root & ~is_table)
-    return first + walked, by_row[walked], first + np.flatnonzero(is_root & is_table)
+        pays = (total < cost[small]) & (tables.n_bytes <= _TABLE_BYTES_PER_STAGE)
+        small, total = small[pays], total[pays]
+        savings[small], cost[small] = cost[small] - total, total
+    roots = np.flatnonzero(cheapest_cut(splits, cost) & (splits["most_players"] >= problem.order))
+    return first + roots, by_row[roots], savings[roots]
 
 
 def _way_of_walking(problem: Problem, n_rows: int) -> type[Stage]:
@@ -143,21 +149,17 @@ def _stage_shares(problem: Problem, roots: Splits) -> Floats:
 def _table_stages(problem: Problem, roots: Ints) -> list[_Builder]:
     forest = problem.forest
     kind = PathDependentTables if problem.background is None else InterventionalTables
+    roots = roots[np.argsort(forest.splits["n_bits"][roots], kind="stable")]
     splits = forest.splits.take(roots)
-    tables = _table_costs(problem, splits)
+    tables, n_bits = _table_costs(problem, splits), np.maximum(splits["n_bits"], _FEWEST_BITS)
     shares = np.maximum(_stage_shares(problem, splits), tables.n_bytes / _TABLE_BYTES_PER_STAGE)
 
-    def build(n_bits: int, which: Ints) -> Stage:
-        cost, n_bytes = tables.look_up[which].sum(), tables.n_bytes[which].sum()
-        pieces, merges_path = forest.cut(roots[which]), splits["depth"][which] > 0
-        return kind(problem, pieces, cost, n_bytes, n_bits, merges_path)
+    def build(run: slice) -> Stage:
+        cost, n_bytes = tables.look_up[run].sum(), tables.n_bytes[run].sum()
+        pieces, merges_path = forest.cut(roots[run]), splits["depth"][run] > 0
+        return kind(problem, pieces, cost, n_bytes, n_bits[run], merges_path)
 
-    builders: list[_Builder] = []
-    lengths = np.maximum(splits["n_bits"], _FEWEST_BITS)
-    for n_bits in np.unique(lengths).tolist():
-        alike = np.flatnonzero(lengths == n_bits)
-        builders += [partial(build, n_bits, alike[run]) for run in runs_within(shares[alike], 1.0)]
-    return builders
+    return [partial(build, run) for run in runs_within(shares, 1.0)]
 
 
 def _soft_walk_costs(problem: Problem, roots: Splits) -> Floats:
@@ -170,7 +172,7 @@ def _soft_walk_costs(problem: Problem, roots: Splits) -> Floats:
         per_split = (
             per_split + subsets_per_split(roots["most_players"] - 1, problem.order) * per_term
         )
-    return piece_sizes(roots).astype(np.float64) * per_split
+    return piece_sizes(roots) * per_split * (_FITTED_LANES / problem.widest_lanes)
 
 
 def _walk_costs(problem: Problem, trees: Splits) -> Floats:
@@ -194,7 +196,7 @@ class _TableCosts(NamedTuple):
 def _table_costs(problem: Problem, roots: Splits) -> _TableCosts:
     """The costs of tables for the piece at each root, which must have at most MOST_BITS bits."""
     size, n_bits = roots["size"].astype(np.int64), roots["n_bits"].astype(np.int64)
-    n_splits, n_patterns = piece_sizes(roots), 1 << n_bits
+    n_splits, n_patterns = piece_sizes(roots), 1 << np.maximum(n_bits, _FEWEST_BITS)
     n_players = np.minimum(n_bits, roots["n_players"] - 1 + size)
     n_targets = np.minimum(
         subsets_per_split(n_players, problem.order + 1), most_terms(roots, problem.order)
@@ -202,11 +204,13 @@ def _table_costs(problem: Problem, roots: Splits) -> _TableCosts:
     n_tables = np.ceil(n_targets / WIDTH)
     finding = _LOOK_UP_PER_LITERAL * np.where(roots["depth"] > 0, n_splits, n_bits)
     if problem.background is None:
-        solving = np.maximum(n_patterns, problem.lanes) * _soft_walk_costs(problem, roots)
+        in_float64 = replace(problem, dtype=np.float64)
+        solving = np.maximum(n_patterns, MANY_LANES) * _soft_walk_costs(in_float64, roots)
     else:
         n_sets = 1 << roots["most_players"]
         solving = (size + 1) * n_tables * (_FILL_PER_SET * n_sets + 2 * n_patterns)
         solving += problem.n_background * (_COUNT_PER_PIECE + finding)
     fill = solving + _FILL_PER_PATTERN * n_tables * n_patterns + _SET_UP_PER_SPLIT * n_splits
-    look_up = _LOOK_UP_PER_TABLE * n_tables + finding
-    return _TableCosts(n_tables * n_patterns * WIDTH * 8, look_up, fill)
+    n_bytes = n_tables * n_patterns * WIDTH * np.dtype(problem.dtype).itemsize
+    look_up = _LOOK_UP_PER_TABLE * n_tables + _LOOK_UP_PER_TARGET * n_targets + finding
+    return _TableCosts(n_bytes, look_up + _FETCH_PER_BYTE * n_bytes / MOST_ROWS_PER_TASK, fill)

@@ -27,8 +27,8 @@ from shapquad.quadrature import Rule, exact_node_count
 
 # Added to t, this turns the 0/0 at z = t = 0 into its limit and changes no other quotient.
 _TINY = 1e-300
-# An interaction divides by t and 1 - t, which magnifies rounding errors by the rule's mean of
-# 1 / min(t, 1 - t). That is about 10 for Shapley's. This much still leaves 13 digits.
+# An interaction divides by t and 1 - t. Shapley's magnification is about 10, and this much still
+# leaves 13 digits.
 _MOST_MAGNIFICATION = 1000
 _NODES_TO_JUDGE_BY = 16
 # Powers below this count as 0, so that no product is a subnormal number: those are slow.
@@ -68,15 +68,19 @@ def partner_factors(z: float, t: float) -> tuple[float, float]:
     return (1.0 - z) / (z * (1.0 - t) + t), -1.0 / (1.0 - t)
 
 
+def magnification(index: Index) -> float:
+    """The mean of 1 / min(t, 1 - t), by about which a division by either magnifies rounding."""
+    t, weights = index.rule(_NODES_TO_JUDGE_BY)
+    return float(abs(weights) @ (1 / np.maximum(np.minimum(t, 1 - t), _NEGLIGIBLE)))
+
+
 @lru_cache(maxsize=256)
 def path_rule(index: Index, n_players: int, order: int) -> Rule:
     """A rule that is exact for paths of up to `n_players`. Its length determines its nodes."""
     step = 1 << max(0, n_players.bit_length() - 5)  # long paths share a few rules, which are costly
     n_players = -(-n_players // step) * step
     rule = index.rule(exact_node_count(n_players, order))
-    t, weights = index.rule(_NODES_TO_JUDGE_BY)
-    from_end = np.maximum(np.minimum(t, 1 - t), _NEGLIGIBLE)
-    if order == 1 or weights @ (1 / from_end) <= _MOST_MAGNIFICATION:
+    if order == 1 or magnification(index) <= _MOST_MAGNIFICATION:
         return rule
     # The integrand is a polynomial, so its values at Chebyshev's points, which keep clear of the
     # ends, give those at the rule's nodes.

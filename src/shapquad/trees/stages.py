@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.arrays import Floats, FloatType, Ints, Matrix
 from shapquad.budgets import STEP_NANOSECONDS, TASK_BYTES
 from shapquad.core.game import Background
 from shapquad.core.threads import in_steps, run_on_rows, split_rows
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_zeros
+from shapquad.jit.vectors import doubles_per_register
 from shapquad.lazy import cached_property
 from shapquad.trees.forest import Forest, Pieces
 from shapquad.trees.route import Bits, from_blocks, route_blocks, to_blocks
@@ -27,6 +28,10 @@ from shapquad.trees.terms import SplitTerms
 BRANCH = np.dtype([("bit", "u4"), ("left_if_clear", "u4")])
 Branches: TypeAlias = NDArray[Any]
 
+FEW_LANES = 8  # the narrowest mask
+# Four registers hide each step's scalar work, and with more the step's vectors no longer fit. With
+# AVX2, blocks of half or twice this size were 13% to 41% slower. Float32 takes twice as many.
+MANY_LANES = 4 * doubles_per_register()
 PAIR_LANES = 64  # the pair walk takes as many rows at once as the widest mask has bits
 MOST_ROWS_PER_TASK = 2048
 # A task holds one bit for each of its rows and each condition of a stage.
@@ -35,21 +40,29 @@ SPLITS_PER_STAGE = 8 * TASK_BYTES // MOST_ROWS_PER_TASK
 _MOST_CONDITIONS_TO_SHARE = 2**13
 
 
-def branches_of(bit: Ints, left_if_clear: Ints) -> Branches:
-    branches = np.empty(len(bit), BRANCH)
-    branches["bit"], branches["left_if_clear"] = bit, left_if_clear
-    return branches
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """What the stages of one plan compute together. A block holds `lanes` rows."""
+    """What the stages of one plan compute together.
+
+    Attributes:
+        lanes: The rows in a block.
+        dtype: The float type of walks and tables. Their terms are always added up in float64.
+        walks_pairs: Whether pieces without tables go to the pair walk and not to the soft walk.
+        is_mirrored: Whether the soft walk's lanes are the background's rows, as those are more.
+    """
 
     forest: Forest
     background: Background | None
     index: Index
     order: int
     lanes: int
+    dtype: FloatType = np.float64
+    walks_pairs: bool = False
+    is_mirrored: bool = False
+
+    @property
+    def widest_lanes(self) -> int:
+        return MANY_LANES * 8 // np.dtype(self.dtype).itemsize
 
     @property
     def n_background(self) -> int:
@@ -58,11 +71,6 @@ class Problem:
     @cached_property
     def moments(self) -> Floats:
         return moments(self.index, self.forest.most_players)
-
-    @property
-    def walks_pairs(self) -> bool:
-        """Whether pieces without tables go to the pair walk and not to the soft walk."""
-        return self.background is not None and self.lanes == PAIR_LANES
 
 
 class RoutedRows(NamedTuple):
@@ -112,7 +120,8 @@ class Stage(ABC):
             used, position = np.flatnonzero(is_used), np.empty(len(is_used), np.uint32)
             position[used] = np.arange(len(used))
             self.conditions, bit = forest.conditions.take(used), position[bit]
-        self.branches = branches_of(bit, pieces.splits["is_swapped"])
+        self.branches = np.empty(len(bit), BRANCH)
+        self.branches["bit"], self.branches["left_if_clear"] = bit, pieces.splits["is_swapped"]
 
     def route(self, rows: Matrix) -> Bits:
         columns = to_blocks(rows, self.problem.lanes)
@@ -175,8 +184,8 @@ def run_stages(
         else:
             unfinished[run.start] = columns, out
 
-    fewest = sum(stage.cost * stage.fewest_rows for stage in stages)
-    at_most = min(MOST_ROWS_PER_TASK, int(max(fewest, STEP_NANOSECONDS) / total_cost))
+    fewest = max(stage.fewest_rows for stage in stages)
+    at_most = min(MOST_ROWS_PER_TASK, max(fewest, int(STEP_NANOSECONDS / total_cost)))
     runs = split_rows(len(rows), at_most, lanes)
     # What is not kept is prepared for one stage at a time, which bounds its memory.
     rounds = [[stage] for stage in stages if not stage.is_kept]

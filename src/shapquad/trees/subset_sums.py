@@ -20,13 +20,14 @@ from shapquad.budgets import TASK_BYTES
 from shapquad.core.threads import finish_step, run_tasks
 from shapquad.jit.aligned import aligned_zeros
 from shapquad.jit.compiling import compiled
-from shapquad.jit.vectors import count_set_bits, load, store
+from shapquad.jit.vectors import count_set_bits, lanes_of, load, store, store_rounded
+from shapquad.trees.bundles import WIDTH
 from shapquad.trees.flatten import MOST_BITS, Splits
-from shapquad.trees.lookup import WIDTH, Literals, PatternTables, TableStage, find_patterns
+from shapquad.trees.lookup import Filling, TableStage
+from shapquad.trees.patterns import BLOCKS_AT_ONCE, Literals, find_patterns
 from shapquad.trees.route import Bits
 from shapquad.trees.soft_tree import moments
 from shapquad.trees.stages import MOST_ROWS_PER_TASK, Branches
-from shapquad.trees.terms import SplitTerms
 
 # Rows of the scratch array `path`. A player's rank is its order of appearance on the path.
 _SPLIT_AT_LEVEL, _RANK_AT_LEVEL, _PLAYER_OF_RANK, _FAILED_IF_CLEAR, _FAILED_IF_SET = range(5)
@@ -36,12 +37,13 @@ _PATH_ROWS = 5
 class InterventionalTables(TableStage):
     """Fills its tables from the histogram of the background's patterns."""
 
-    def _fill(
-        self, tables: PatternTables, terms: SplitTerms, columns: Ints, runs: list[slice]
-    ) -> None:
-        background = self.problem.background
+    def _fill(self, filling: Filling, runs: list[slice]) -> None:
+        background, (terms, bundles, first_lines, lines) = self.problem.background, filling
         assert background is not None
-        histograms = aligned_zeros(len(self.pieces), self._n_patterns)
+        histograms = {
+            run.start: aligned_zeros(run.stop - run.start, self._n_patterns[run.start])
+            for run in runs
+        }
 
         def route(start: int) -> tuple[Bits, Floats]:
             others = slice(start, start + MOST_ROWS_PER_TASK)
@@ -51,7 +53,7 @@ class InterventionalTables(TableStage):
             literals = self.literals._replace(starts=self.literals.starts[run.start :])
             patterns = np.empty(MOST_ROWS_PER_TASK, np.uint16)
             for bits, weights in routed:
-                _count_patterns(literals, bits, weights, patterns, histograms[run])
+                _count_patterns(literals, bits, weights, patterns, histograms[run.start])
                 finish_step()
 
         starts = range(0, len(background.weights), MOST_ROWS_PER_TASK)
@@ -59,21 +61,24 @@ class InterventionalTables(TableStage):
         for first in range(0, len(starts), step):
             run_tasks(partial(count, run_tasks(route, starts[first : first + step])), runs)
 
-        subsets = np.full((tables.targets.size, terms.players.shape[1]), -1)
-        subsets[columns] = terms.players
+        subsets = np.full((len(first_lines), WIDTH, self.problem.order), -1)
+        subsets.reshape(-1, self.problem.order)[bundles.columns] = terms.players
         means = moments(self.problem.index, int(self.pieces.most_players.max()))
 
         def fill(run: slice) -> None:
-            tables.values[tables.starts[run.start] : tables.starts[run.stop]] = 0.0
+            n_patterns, first_tables = self._n_patterns[run.start], bundles.first_tables
+            own = slice(first_tables[run.start], first_tables[run.stop])
             scratch = (
                 np.empty((_PATH_ROWS, self.pieces.n_levels + MOST_BITS), np.int64),
-                np.empty(self._n_patterns, np.int32),
-                np.empty(self._n_patterns),
-                aligned_zeros(self._n_patterns, WIDTH),
+                np.empty(n_patterns, np.int32),
+                np.empty(n_patterns),
+                aligned_zeros(n_patterns, WIDTH),
             )
             pieces = self.pieces.splits, self.pieces.starts[run.start :], self._pattern_branches
-            own = tables.starts[run.start :], subsets.reshape(-1, WIDTH, subsets.shape[1])
-            _fill_tables(pieces, *own, histograms[run], means, scratch, tables.values)
+            layout = first_tables[run.start : run.stop + 1] - own.start, subsets[own]
+            tables = aligned_zeros(own.stop - own.start, n_patterns, WIDTH)
+            _fill_tables(pieces, *layout, histograms[run.start], means, scratch, tables)
+            _copy_lines(tables, first_lines[own], lines)
 
         run_tasks(fill, runs)
 
@@ -84,10 +89,19 @@ def _count_patterns(
 ) -> None:
     """Add each row's weight to `histograms[piece, pattern]`."""
     for piece in range(len(histograms)):
-        for block in range(len(bits)):
-            find_patterns(literals, piece, bits, block, patterns)
+        for block in range(0, len(bits), BLOCKS_AT_ONCE):
+            find_patterns(literals, piece, bits, block, patterns, block * lanes_of(bits))
         for row in range(len(weights)):
             histograms[piece, patterns[row]] += weights[row]
+
+
+@compiled
+def _copy_lines(tables: Floats, first_lines: Ints, lines: Floats) -> None:
+    n_tables, n_patterns, _ = tables.shape
+    for table in range(n_tables):
+        for pattern in range(n_patterns):
+            line = load(tables, (table * n_patterns + pattern) * WIDTH, WIDTH)
+            store_rounded(lines, (first_lines[table] + pattern) * WIDTH, line)
 
 
 @compiled

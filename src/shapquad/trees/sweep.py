@@ -14,7 +14,8 @@ from shapquad.jit.vectors import fma, load, store
 from shapquad.trees.route import Bits
 from shapquad.trees.soft_tree import ascend, descend, presence
 from shapquad.trees.stages import RoutedRows
-from shapquad.trees.walk import SWEEP_LANES, PieceArrays, SoftWalk, WalkStage
+from shapquad.trees.walk import SWEEP_LANES, PieceArrays, SoftWalk
+from shapquad.trees.walk_stages import WalkStage
 
 
 class SweepStage(WalkStage):

@@ -4,33 +4,32 @@ Three loops share the steps at the top of this file. `_walk_values` and `_walk_i
 over quadrature nodes, and `_walk_gradient` takes each row's own probabilities in their place.
 
 Their `stack` is (2 * levels, nodes, lanes). A split owns the slot 2 * depth + is_right, which holds
-its c on the way down and its G on the way up. The root's c is the node's weight.
+its c on the way down and its G on the way up. The root's c is the node's weight. The steps take
+`zero`, a vector that tells them the lanes and the float type.
 """
 
-from collections.abc import Callable, Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Whole
-from shapquad.budgets import CACHE_BYTES, STEP_NANOSECONDS
-from shapquad.core.threads import in_steps
-from shapquad.indices import Index
-from shapquad.jit.aligned import aligned_empty, aligned_zeros
+from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import compiled, inlined
-from shapquad.jit.vectors import Vector, fma, lanes_of, load, select, splat, store
+from shapquad.jit.vectors import Vector, add_to, fma, lanes_of, load, select, splat, store
 from shapquad.memory import require_memory
 from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Pieces
-from shapquad.trees.route import Bits, to_blocks
+from shapquad.trees.route import Bits
 from shapquad.trees.soft_tree import ascend, descend, partner_factors, path_rule, presence
-from shapquad.trees.stages import Branches, RoutedRows, Stage
-from shapquad.trees.terms import SplitTerms, count_terms
+from shapquad.trees.stages import Branches, Problem
+from shapquad.trees.terms import SplitTerms
 
 # The rows of the scratch array `path`. For each level, they hold the mask of o for the edge that
 # the walk took into it, the same for the right edge into it, and the position of its split.
 _TAKEN, _RIGHT, _SPLIT = range(3)
+# Added to c in float32, this keeps long products from turning subnormal, which many processors
+# take a hundred times as long over. It is far below the rounding of any value.
+_LEAST_REACH = 1e-18
 SWEEP_LANES = 4  # the nodes that the sweep takes at once: all that a path of eight players needs
 
 
@@ -67,44 +66,45 @@ def _recall(split: Any, path: Ints) -> tuple[int, int]:
 
 
 @inlined
-def _slope(share: float, masks: tuple[int, int], scale: float, bits: Bits) -> Vector:
+def _slope(share: float, masks: tuple[int, int], scale: float, zero: Vector) -> Vector:
     """scale * s, where s = o * (goes_left - w)."""
-    if_right = select(masks[0], splat(-share * scale, lanes_of(bits)), 0.0)
+    if_right = select(masks[0], splat(-share * scale, zero), 0.0)
     return select(masks[1], (1.0 - share) * scale, if_right)
 
 
 @inlined
-def _slots(split: Any, n_nodes: int, bits: Bits) -> tuple[int, int, int]:
+def _slots(split: Any, n_nodes: int, zero: Vector) -> tuple[int, int, int]:
     """Where the slots of a split and of its two children start in the stack."""
-    size, level = n_nodes * lanes_of(bits), 2 * np.int64(split.depth)
+    size, level = n_nodes * lanes_of(zero), 2 * np.int64(split.depth)
     return (level + split.is_right) * size, (level + 2) * size, (level + 3) * size
 
 
 @inlined
-def _step_down(
-    stack: Floats, slots: Any, node: int, has_right: bool, p: Vector, bits: Bits
-) -> None:
+def _step_down(stack: Floats, slots: Any, node: int, has_right: bool, p: Vector) -> None:
     """Pass a split's c on to its subtrees."""
-    (here, left, right), lanes = slots, lanes_of(bits)
-    reach_left, reach_right = descend(load(stack, here + node * lanes, lanes), p)
+    (here, left, right), lanes = slots, lanes_of(p)
+    reach = load(stack, here + node * lanes, lanes)
+    if np.finfo(stack.dtype).bits == 32:
+        reach += _LEAST_REACH
+    reach_left, reach_right = descend(reach, p)
     store(stack, left + node * lanes, reach_left)
     if has_right:
         store(stack, right + node * lanes, reach_right)
 
 
 @inlined
-def _step_up(stack: Floats, slots: Any, node: int, leaves: Any, p: Vector, bits: Bits) -> Vector:
+def _step_up(stack: Floats, slots: Any, node: int, leaves: Any, p: Vector) -> Vector:
     """Replace a split's c with its G, and return c * (G_left - G_right).
 
     `leaves` holds the split's n_subtrees, left_value and right_value.
     """
     (here, left, right), (n_subtrees, left_value, right_value) = slots, leaves
-    lanes = lanes_of(bits)
+    lanes = lanes_of(p)
     at = node * lanes
     expected, gap = ascend(
         p,
-        load(stack, left + at, lanes) if n_subtrees else splat(left_value, lanes),
-        load(stack, right + at, lanes) if n_subtrees == 2 else splat(right_value, lanes),
+        load(stack, left + at, lanes) if n_subtrees else splat(left_value, p),
+        load(stack, right + at, lanes) if n_subtrees == 2 else splat(right_value, p),
     )
     reach = load(stack, here + at, lanes)
     store(stack, here + at, expected)
@@ -112,10 +112,8 @@ def _step_up(stack: Floats, slots: Any, node: int, leaves: Any, p: Vector, bits:
 
 
 @inlined
-def _add(out: Floats, block: int, target: int, s: Vector, total: Vector, bits: Bits) -> None:
-    lanes = lanes_of(bits)
-    at = (block * out.shape[1] + target) * lanes
-    store(out, at, fma(s, total, load(out, at, lanes)))
+def _add(out: Floats, block: int, target: int, s: Vector, total: Vector) -> None:
+    add_to(out, (block * out.shape[1] + target) * lanes_of(s), s * total)
 
 
 @inlined
@@ -131,10 +129,10 @@ def _fill_presences(
 
 
 @inlined
-def _between_leaves(split: Any, share: float, masks: Any, bits: Bits) -> tuple[Vector, float]:
+def _between_leaves(split: Any, share: float, masks: Any, zero: Vector) -> tuple[Vector, float]:
     """Between two leaves, G = mean + u * s * gap, where gap is a number. Returns s * gap, mean."""
     gap = split.left_value - split.right_value
-    return _slope(share, masks, gap, bits), split.right_value + share * gap
+    return _slope(share, masks, gap, zero), split.right_value + share * gap
 
 
 @inlined
@@ -145,7 +143,7 @@ def _last_two_levels(
     mean_right: float,
     stack: Floats,
     presences: Floats,
-    bits: Bits,
+    zero: Vector,
 ) -> tuple[Vector, Vector, Vector]:
     """Down and up a split and its children in one step, which keeps c and G in registers.
 
@@ -153,13 +151,13 @@ def _last_two_levels(
     Returns the sums over the nodes for the split and for each child.
     """
     (here, n_nodes, own, share, s), (s_left, mean_left) = parent, left
-    lanes, own_left, own_right = lanes_of(bits), own + np.uint64(1), own + np.uint64(2)
-    total = total_left = total_right = splat(0.0, lanes)
+    lanes, own_left, own_right = lanes_of(zero), own + np.uint64(1), own + np.uint64(2)
+    total = total_left = total_right = zero
     for node in range(n_nodes):
         reach = load(stack, here + node * lanes, lanes)
         p = fma(s, presences[0, node, own], share)
         reach_left, reach_right = descend(reach, p)
-        right = splat(mean_right, lanes)
+        right = splat(mean_right, zero)
         if s_right is not None:
             right = fma(s_right, presences[0, node, own_right], right)
             total_right = fma(reach_right, presences[1, node, own_right], total_right)
@@ -177,49 +175,50 @@ def _walk_values(
     """Add each split's term, summed over the nodes, to `out[block, target]`."""
     splits, starts, branches, shares, z, targets = pieces
     (stack, path, presences), lanes = scratch, lanes_of(bits)
+    zero = splat(stack.dtype.type(0), lanes)
     for piece in range(len(node_counts)):
         first, end, n_nodes = starts[piece], starts[piece + 1], node_counts[piece]
         _fill_presences(z, first, end, rules, n_nodes, presences)
         for block in range(len(bits)):
             for node in range(n_nodes):
-                store(stack, node * lanes, splat(rules[n_nodes, 1, node], lanes))
+                store(stack, node * lanes, splat(rules[n_nodes, 1, node], zero))
             position = first
             while position < end:
                 at, own = np.uint64(position), np.uint64(position - first)
                 split, share = splits[at], shares[at]
                 masks = _enter(split, branches[at], at, path, bits, block)
-                slots, n_subtrees = _slots(split, n_nodes, bits), split.n_subtrees
+                slots, n_subtrees = _slots(split, n_nodes, zero), split.n_subtrees
                 low, high = np.uint64(position + 1), np.uint64(position + n_subtrees)
                 if n_subtrees == 0:  # above two leaves
-                    s, mean = _between_leaves(split, share, masks, bits)
-                    total = splat(0.0, lanes)
+                    s, mean = _between_leaves(split, share, masks, zero)
+                    total = zero
                     for node in range(n_nodes):
                         here = slots[0] + node * lanes
                         total = fma(load(stack, here, lanes), presences[1, node, own], total)
                         store(stack, here, fma(s, presences[0, node, own], mean))
                 elif splits[low].n_subtrees | splits[high].n_subtrees:  # on the way down
-                    s = _slope(share, masks, 1.0, bits)
+                    s = _slope(share, masks, 1.0, zero)
                     for node in range(n_nodes):
                         p = fma(s, presences[0, node, own], share)
-                        _step_down(stack, slots, node, n_subtrees == 2, p, bits)
+                        _step_down(stack, slots, node, n_subtrees == 2, p)
                     position += 1
                     continue
                 else:  # its subtrees, at `low` and `high`, are single splits
-                    s = _slope(share, masks, 1.0, bits)
+                    s = _slope(share, masks, 1.0, zero)
                     parent = slots[0], n_nodes, own, share, s
                     masks = _enter(splits[low], branches[low], low, path, bits, block)
-                    left = _between_leaves(splits[low], shares[low], masks, bits)
+                    left = _between_leaves(splits[low], shares[low], masks, zero)
                     if n_subtrees == 1:
                         mean = split.right_value
-                        sums = _last_two_levels(parent, left, None, mean, stack, presences, bits)
+                        sums = _last_two_levels(parent, left, None, mean, stack, presences, zero)
                     else:
                         masks = _enter(splits[high], branches[high], high, path, bits, block)
-                        s_right, mean = _between_leaves(splits[high], shares[high], masks, bits)
-                        sums = _last_two_levels(parent, left, s_right, mean, stack, presences, bits)
-                        _add(out, block, targets[high], s_right, sums[2], bits)
-                    _add(out, block, targets[low], left[0], sums[1], bits)
+                        s_right, mean = _between_leaves(splits[high], shares[high], masks, zero)
+                        sums = _last_two_levels(parent, left, s_right, mean, stack, presences, zero)
+                        _add(out, block, targets[high], s_right, sums[2])
+                    _add(out, block, targets[low], left[0], sums[1])
                     total = sums[0]
-                _add(out, block, targets[at], s, total, bits)
+                _add(out, block, targets[at], s, total)
 
                 position += 1 + n_subtrees
                 next_depth = splits[np.uint64(position)].depth if position < end else 0
@@ -228,14 +227,14 @@ def _walk_values(
                     depth -= 1
                     at = np.uint64(path[_SPLIT, np.uint64(depth)])
                     split, share, own = splits[at], shares[at], at - np.uint64(first)
-                    s, total = _slope(share, _recall(split, path), 1.0, bits), splat(0.0, lanes)
-                    slots = _slots(split, n_nodes, bits)
+                    s, total = _slope(share, _recall(split, path), 1.0, zero), zero
+                    slots = _slots(split, n_nodes, zero)
                     leaves = 1 + (split.n_subtrees == 2), 0.0, split.right_value  # no left leaf
                     for node in range(n_nodes):
                         p = fma(s, presences[0, node, own], share)
-                        term = _step_up(stack, slots, node, leaves, p, bits)
+                        term = _step_up(stack, slots, node, leaves, p)
                         total = fma(term, presences[1, node, own], total)
-                    _add(out, block, targets[at], s, total, bits)
+                    _add(out, block, targets[at], s, total)
 
 
 @compiled
@@ -249,12 +248,13 @@ def _walk_interactions(
     """
     splits, starts, branches, shares, z, targets = pieces
     (stack, path, presences, factors, term_starts, term_levels), lanes = scratch, lanes_of(bits)
+    zero = splat(stack.dtype.type(0), lanes)
     for piece in range(len(node_counts)):
         first, end, n_nodes = starts[piece], starts[piece + 1], node_counts[piece]
         _fill_presences(z, first, end, rules, n_nodes, presences)
         for block in range(len(bits)):
             for node in range(n_nodes):
-                store(stack, node * lanes, splat(rules[n_nodes, 1, node], lanes))
+                store(stack, node * lanes, splat(rules[n_nodes, 1, node], zero))
             for position in range(first, end):
                 at, own = np.uint64(position), np.uint64(position - first)
                 split, share, depth = splits[at], shares[at], np.int64(splits[at].depth)
@@ -265,35 +265,35 @@ def _walk_interactions(
                     edge_z = z[parent] * edge
                     for node in range(n_nodes):
                         if_followed, if_not = partner_factors(edge_z, rules[n_nodes, 0, node])
-                        factor = select(path[_TAKEN, depth], if_followed, splat(if_not, lanes))
+                        factor = select(path[_TAKEN, depth], if_followed, splat(if_not, zero))
                         store(factors, (depth * n_nodes + node) * lanes, factor)
                 if split.n_subtrees:  # on the way down
-                    s, slots = _slope(share, masks, 1.0, bits), _slots(split, n_nodes, bits)
+                    s, slots = _slope(share, masks, 1.0, zero), _slots(split, n_nodes, zero)
                     for node in range(n_nodes):
                         p = fma(s, presences[0, node, own], share)
-                        _step_down(stack, slots, node, split.n_subtrees == 2, p, bits)
+                        _step_down(stack, slots, node, split.n_subtrees == 2, p)
                     continue
 
                 next_depth = splits[position + 1].depth if position + 1 < end else 0
                 while depth >= next_depth:  # on the way up, from this split on
                     at = np.uint64(path[_SPLIT, np.uint64(depth)])
                     split, share, own = splits[at], shares[at], at - np.uint64(first)
-                    s = _slope(share, _recall(split, path), 1.0, bits)
-                    slots = _slots(split, n_nodes, bits)
+                    s = _slope(share, _recall(split, path), 1.0, zero)
+                    slots = _slots(split, n_nodes, zero)
                     leaves = np.int64(split.n_subtrees), split.left_value, split.right_value
                     for node in range(n_nodes):
                         p = fma(s, presences[0, node, own], share)
-                        term = _step_up(stack, slots, node, leaves, p, bits)
+                        term = _step_up(stack, slots, node, leaves, p)
                         store(factors, node * lanes, term * presences[1, node, own])
                     for entry in range(term_starts[at], term_starts[at + np.uint64(1)]):
-                        total = splat(0.0, lanes)
+                        total = zero
                         for node in range(n_nodes):
                             term = load(factors, node * lanes, lanes)
                             for partner in range(term_levels.shape[1]):
                                 level = term_levels[np.uint64(entry), partner]
                                 term *= load(factors, (level * n_nodes + node) * lanes, lanes)
                             total += term
-                        _add(out, block, targets[np.uint64(entry)], s, total, bits)
+                        _add(out, block, targets[np.uint64(entry)], s, total)
                     depth -= 1
 
 
@@ -301,36 +301,38 @@ def _walk_interactions(
 def _walk_gradient(
     pieces: PieceArrays, probabilities: Floats, bits: Bits, stack: Floats, path: Ints, out: Floats
 ) -> None:
-    """Add dF/dt at `probabilities`, (blocks, players, lanes), to `out[block, target]`.
+    """Add dF/dt at `probabilities`, (blocks or 1, players, lanes), to `out[block, target]`.
 
     F itself is added to the target `-1 - output`, which counts from the end.
     """
     splits, starts, branches, shares, z, targets = pieces
     lanes, n_players = lanes_of(bits), probabilities.shape[1]
+    zero = splat(0.0, lanes)
     for piece in range(len(starts) - 1):
         first, end = starts[piece], starts[piece + 1]
         for block in range(len(bits)):
+            own = block % len(probabilities) * n_players
             store(stack, 0, splat(1.0, lanes))
             for position in range(first, end):
                 at = np.uint64(position)
                 split, share, depth = splits[at], shares[at], np.int64(splits[at].depth)
                 masks = _enter(split, branches[at], at, path, bits, block)
                 if split.n_subtrees:  # on the way down
-                    t = load(probabilities, (block * n_players + split.player) * lanes, lanes)
-                    p = fma(_slope(share, masks, 1.0, bits), presence(z[at], t)[0], share)
-                    _step_down(stack, _slots(split, 1, bits), 0, split.n_subtrees == 2, p, bits)
+                    t = load(probabilities, (own + split.player) * lanes, lanes)
+                    p = fma(_slope(share, masks, 1.0, zero), presence(z[at], t)[0], share)
+                    _step_down(stack, _slots(split, 1, zero), 0, split.n_subtrees == 2, p)
                     continue
 
                 next_depth = splits[position + 1].depth if position + 1 < end else 0
                 while depth >= next_depth:  # on the way up, from this split on
                     at = np.uint64(path[_SPLIT, np.uint64(depth)])
                     split, share = splits[at], shares[at]
-                    t = load(probabilities, (block * n_players + split.player) * lanes, lanes)
-                    s, (u, du) = _slope(share, _recall(split, path), 1.0, bits), presence(z[at], t)
+                    t = load(probabilities, (own + split.player) * lanes, lanes)
+                    s, (u, du) = _slope(share, _recall(split, path), 1.0, zero), presence(z[at], t)
                     leaves = np.int64(split.n_subtrees), split.left_value, split.right_value
-                    slots = _slots(split, 1, bits)
-                    term = _step_up(stack, slots, 0, leaves, fma(s, u, share), bits)
-                    _add(out, block, targets[at], s, term * du, bits)
+                    slots = _slots(split, 1, zero)
+                    term = _step_up(stack, slots, 0, leaves, fma(s, u, share))
+                    _add(out, block, targets[at], s, term * du)
                     depth -= 1
             place = ((block + 1) * out.shape[1] - 1 - splits[first].output) * lanes
             store(out, place, load(out, place, lanes) + load(stack, 0, lanes))
@@ -343,17 +345,19 @@ class SoftWalk:
     """
 
     def __init__(
-        self, pieces: Pieces, branches: Branches, terms: SplitTerms, targets: Ints, index: Index
+        self, problem: Problem, pieces: Pieces, branches: Branches, terms: SplitTerms, targets: Ints
     ) -> None:
-        self._pieces, order = pieces, terms.players.shape[1]
+        self._pieces, self._dtype, order = pieces, problem.dtype, problem.order
         self._partners = (terms.starts, terms.levels) if order > 1 else None
         players, which = np.unique(pieces.most_players, return_inverse=True)
-        rules = [path_rule(index, int(n_players), order) for n_players in players]
+        rules = [path_rule(problem.index, int(n_players), order) for n_players in players]
         counts = np.array([len(rule.nodes) for rule in rules])
         self.node_counts, self._most_nodes = counts[which], int(counts.max())
         self.rules = np.zeros((self._most_nodes + 1, 2, self._most_nodes + SWEEP_LANES))
         for count, rule in zip(counts, rules, strict=True):
             self.rules[count, :, :count] = rule
+            if problem.is_mirrored:
+                self.rules[count, :, :count] = 1 - rule.nodes, (-1) ** order * rule.weights
         self.most_splits = int(np.diff(pieces.starts).max())
         shares = np.ascontiguousarray(pieces.splits["share"])
         z = pieces.edge_shares(shares)
@@ -364,7 +368,7 @@ class SoftWalk:
     ) -> None:
         """Add the values or interactions of the pieces `run` to `out`."""
         stack, path, factors = self._scratch(out.shape[2])
-        scratch = stack, path, np.empty((2, self._most_nodes, self.most_splits))
+        scratch = stack, path, np.empty((2, self._most_nodes, self.most_splits), self._dtype)
         own = arrays._replace(starts=arrays.starts[run.start :])
         given = own, self.node_counts[run], self.rules
         if self._partners is None:
@@ -384,70 +388,6 @@ class SoftWalk:
             f"Walking a tree of depth {n_levels - 1}",
             "Use fewer players with groups=, or sq.Banzhaf(), which needs a single node",
         )
-        slots = aligned_empty(3 * n_levels, self._most_nodes, lanes)
+        slots = aligned_empty(3 * n_levels, self._most_nodes, lanes, dtype=self._dtype)
         path = np.full((3, n_levels), -1, np.int64)  # at the root, o is 1 for all rows
         return slots[n_levels:], path, slots[:n_levels]
-
-
-class WalkStage(Stage):
-    """Walks the soft tree: once with the covers' shares, or once for each background row.
-
-    Against one background row, an absent player goes where that row goes. That is the
-    path-dependent game with shares of 0 and 1.
-    """
-
-    @property
-    def prepared_bytes(self) -> float:
-        """Only the terms of interactions count: the rest is no larger than the trees."""
-        order = self.problem.order
-        return 0 if order == 1 else 4 * (order + 1) * count_terms(self.pieces.splits, order).sum()
-
-    def _prepare(self) -> SoftWalk:
-        return SoftWalk(self.pieces, self.branches, *self.terms(), self.problem.index)
-
-    def run(self, rows: RoutedRows, prepared: SoftWalk) -> None:
-        for part in self._parts(rows):
-            self._walk(part, prepared.add_values, prepared.arrays, pair_weights=part.per_row)
-
-    def _parts(self, rows: RoutedRows) -> Iterator[RoutedRows]:
-        """Each piece passes over all of a part's results, so those get half of the cache."""
-        _, n_targets, lanes = rows.out.shape
-        in_cache = max(2 * lanes, CACHE_BYTES // 2 // (8 * n_targets))
-        return rows.in_parts(min(in_cache, STEP_NANOSECONDS / self.cost))
-
-    def _walk(
-        self,
-        rows: RoutedRows,
-        add: Callable[..., None],
-        arrays: PieceArrays,
-        pair_weights: Floats | None = None,
-    ) -> None:
-        background = self.problem.background
-        if background is None:
-            add(rows.bits, arrays, rows.out)
-            return
-        n_blocks, _, lanes = rows.out.shape
-        values = aligned_zeros(*rows.out.shape)
-        by_output = values.reshape(n_blocks, -1, self.problem.forest.n_outputs, lanes)
-        for other in in_steps(range(len(background.weights))):
-            if (lane := other % lanes) == 0:
-                bits = self.route(background.rows[other : other + lanes])[0, self.branches["bit"]]
-            shares = ((bits >> lane & 1) ^ self.branches["left_if_clear"]).astype(np.float64)
-            values.fill(0.0)
-            add(
-                rows.bits, arrays._replace(shares=shares, z=self.pieces.edge_shares(shares)), values
-            )
-            if pair_weights is None:
-                values *= background.weights[other]
-            else:
-                by_output *= to_blocks(pair_weights[:, other], lanes)[:, None]
-            np.add(rows.out, values, out=rows.out)
-
-
-class GradientStage(WalkStage):
-    """The same walk at each row's own probabilities."""
-
-    def run(self, rows: RoutedRows, prepared: SoftWalk) -> None:
-        for part in self._parts(rows):
-            add = partial(prepared.add_gradient, to_blocks(part.per_row, self.problem.lanes))
-            self._walk(part, add, prepared.arrays)

@@ -16,12 +16,13 @@ from shapquad.jit.compiling import in_numpy
 from shapquad.lazy import cached_property
 from shapquad.models.trees import TreeEnsemble
 from shapquad.quadrature import Rule
-from shapquad.trees.build import mirrored_if_possible
+from shapquad.trees.build import forest_of, mirrored_if_possible
 from shapquad.trees.cuda.loops import add_leaves, look_up, walk_loop, walk_stack_bytes
 from shapquad.trees.flatten import MOST_BITS
 from shapquad.trees.forest import Forest, Pieces, cheapest_cut
 from shapquad.trees.game import ForestGame
-from shapquad.trees.lookup import Literals, TableStage
+from shapquad.trees.lookup import PatternTables, TableStage
+from shapquad.trees.patterns import Literals
 from shapquad.trees.plan import plan_stages
 from shapquad.trees.soft_tree import partner_factors, path_rule, presence
 from shapquad.trees.stages import SPLITS_PER_STAGE, Problem
@@ -47,10 +48,10 @@ class DeviceTreeGame(DeviceGame):
     """The CPU's game, with the rows taken through the trees on the device."""
 
     def __init__(self, trees: TreeEnsemble, spec: GameSpec) -> None:
-        self._forest = forest = Forest(trees, spec.players, spec.n_players)
+        self._forest = forest = forest_of(trees, spec)
         self._background = background = spec.background
         # Given a base value, the CPU does not predict the background. The device does so instead.
-        super().__init__(ForestGame(forest, background, forest.mean), spec.is_guarded)
+        super().__init__(ForestGame(forest, background, forest.mean), spec.is_guarded, spec.dtype)
         if background is not None:
             self.on_cpu.base_value = background.weights @ self.predict(background.rows)
             self.base_value = self.on_cpu.base_value
@@ -61,7 +62,8 @@ class DeviceTreeGame(DeviceGame):
         return forest.constant + leaves
 
     def prepare_on_card(self, on_cpu: Solver, index: Index, order: int, n_rows: int) -> Solve:
-        problem = Problem(self._forest, self._background, index, order, _TABLE_LANES)
+        dtype = self._forest.float_type(index, order)
+        problem = Problem(self._forest, self._background, index, order, _TABLE_LANES, dtype)
         if self._background is None:
             return _DeviceWalks(problem, *self._routing).run
         return _DeviceLookups(problem, n_rows).run
@@ -120,28 +122,30 @@ class _DeviceWalks:
 
     def _lay_out(self, pieces: Pieces, rule: Rule) -> tuple[Any, list[DeviceArray]]:
         forest, order, n_nodes = self.problem.forest, self.problem.order, len(rule.nodes)
+        dtype, splits = self.problem.dtype, pieces.splits
         n_levels = max(_USUAL_LEVELS, 1 << (int(pieces.n_levels) - 1).bit_length())
         n_groups = -(-n_nodes // (_MOST_NODES_AT_ONCE if n_levels == _USUAL_LEVELS else 1))
         width = -(-n_nodes // n_groups)
-        self._stack_bytes = max(self._stack_bytes, walk_stack_bytes(width, n_levels))
+        self._stack_bytes = max(self._stack_bytes, walk_stack_bytes(width, n_levels, dtype))
         spare = (0, n_groups * width - n_nodes)
         t, weights = np.pad(rule.nodes, spare, "edge"), np.pad(rule.weights, spare)
 
-        shares = np.ascontiguousarray(pieces.splits["share"])
+        shares = np.ascontiguousarray(splits["share"])
         z = pieces.edge_shares(shares)[:, None]
         constants = list(in_numpy(presence)(z, t))
         factors = in_numpy(partner_factors)
         if order > 1:
             constants += [factors(z * w[:, None], t)[0] for w in (shares, 1.0 - shares)]
-        terms = SplitTerms.of(pieces.splits, order, forest.n_players)
-        return walk_loop(width, n_levels, order > 1), [
-            upload(pieces.splits),
+        terms = SplitTerms.of(splits, order, forest.n_players)
+        return walk_loop(width, n_levels, order > 1, dtype), [
+            upload(splits),
+            upload(np.column_stack([shares, splits["left_value"], splits["right_value"]]), dtype),
             upload(pieces.starts, np.int64),
-            upload([weights, factors(1.0, t)[1]]),
-            upload(np.stack(constants, axis=1)),
+            upload([weights, factors(1.0, t)[1]], dtype),
+            upload(np.stack(constants, axis=1), dtype),
             upload(terms.starts, np.int64),
             upload(terms.levels, np.int32),
-            upload(forest.targets(pieces.splits, terms), np.int64),
+            upload(forest.targets(splits, terms), np.int64),
         ]
 
 
@@ -149,7 +153,7 @@ class _DeviceLookups:
     """The CPU plans and fills the tables, once, and the device looks the rows up in them."""
 
     def __init__(self, problem: Problem, n_rows: int) -> None:
-        self.problem, self._steps = problem, list[Step]()
+        self.problem, self._steps, self._most_bundles = problem, list[Step](), 0
         stages = plan_stages(problem, max(1, n_rows // _ROWS_PER_CPU_ROW), most_to_walk=0)
         self._stages = [stage for stage in stages if isinstance(stage, TableStage)]
         room = min(_MOST_TABLE_BYTES, free_bytes() / 2)
@@ -162,18 +166,16 @@ class _DeviceLookups:
 
     def run(self, rows: Matrix) -> Floats:
         steps = self._steps = self._steps or [self._fill(stage) for stage in self._stages]
-        n_items = max((len(stage.pieces) for stage in self._stages), default=0)
-        return run_steps(lambda _: steps, n_items, rows, _count_targets(self.problem))
+        return run_steps(lambda _: steps, self._most_bundles, rows, _count_targets(self.problem))
 
     def _fill(self, stage: TableStage) -> Step:
         stage.is_kept = False  # the host drops its copy
         tables = stage.prepare()
+        self._most_bundles = max(self._most_bundles, len(tables.targets))
         arguments = (
             upload(stage.conditions),
             _upload_words(self.problem.forest),
             Literals(*(upload(field, np.int64) for field in stage.literals)),
-            upload(tables.starts, np.int64),
-            upload(tables.targets, np.int64),
-            upload(tables.values),
+            PatternTables(*map(upload, tables)),
         )
         return Step(look_up, arguments, 1 / len(self._stages))
