@@ -89,6 +89,7 @@ def double(values):
 def is_loaded(tmp_path, monkeypatch):
     """Calls `double` as a new process would, and tells whether its code came from the disk."""
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(caching.AppDirs, "user_cache_dir", str(tmp_path / "user"))
 
     def call(dtype=np.float64):
         loop = compiled(double)
@@ -142,11 +143,18 @@ def test_a_write_that_breaks_off_leaves_nothing(is_loaded, tmp_path, monkeypatch
     assert [is_loaded(), is_loaded()] == [False, True]
 
 
+def test_a_read_only_cache_is_read_and_the_rest_goes_to_the_users(is_loaded, tmp_path, monkeypatch):
+    assert not is_loaded()
+    monkeypatch.setattr(os, "access", lambda path, mode: tmp_path / "user" in path.parents)
+    assert [is_loaded(), is_loaded(np.int64), is_loaded(np.int64)] == [True, False, True]
+    assert len(list((tmp_path / "user").rglob("*.nbc"))) == 1
+
+
 # Each takes an internal from us as a new release would, once Numba itself has taken it.
 REMOVALS = {
     "the cache's classes": "del core.caching.CompileResultCacheImpl, core.caching.FunctionCache",
     "the cache's module": "sys.modules['numba.core.caching'] = None",
-    "the locator": "del core.caching.CacheImpl.locator",
+    "the user's folder": "sys.modules['numba.misc.appdirs'] = None",
     "loading": "del core.caching.CompileResultCacheImpl.rebuild",
     "the dispatcher's cache": (
         "core.dispatcher.Dispatcher._cache = property("
