@@ -6,6 +6,7 @@ A hybrid of two rows is then no hybrid of their columns, so its game needs the i
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +14,10 @@ from shapquad.arrays import Ints, Matrix
 from shapquad.data import Table
 from shapquad.models.encoders import EncodeFunction
 from shapquad.models.form import Form
+
+# Set while probing looks for those who share the value of one of CatBoost's combinations. Such a
+# column then holds a code of its labels alone, and no longer changes with its other members.
+encoding_sharers = ContextVar("encoding_sharers", default=False)
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,11 +16,13 @@ class Examples(NamedTuple):
         names: The `feature_names` that the caller gave, or None.
         may_call: Whether a model that cannot be read may be called instead, which needs a
             background.
+        explained: The rows that will be explained, if those are known already.
     """
 
     rows: Any = None
     names: tuple[Hashable, ...] | None = None
     may_call: bool = False
+    explained: Any = None
 
 
 _NONE = Examples()
@@ -28,9 +30,13 @@ examples = ContextVar("examples", default=_NONE)
 
 
 @contextmanager
-def example_rows(rows: Any, names: tuple[Hashable, ...] | None, may_call: bool) -> Iterator[None]:
+def example_rows(
+    rows: Any, names: tuple[Hashable, ...] | None, may_call: bool, explained: Any = None
+) -> Iterator[None]:
     """Readers within the block see these. Without rows, those of an outer block remain."""
-    token = examples.set(Examples(examples.get().rows if rows is None else rows, names, may_call))
+    outer = examples.get()
+    explained = outer.explained if explained is None else explained
+    token = examples.set(Examples(outer.rows if rows is None else rows, names, may_call, explained))
     try:
         yield
     finally:

@@ -6,7 +6,8 @@ and the guard cannot always tell, as it asks the pipeline about the very batch t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -16,8 +17,10 @@ import numpy as np
 from shapquad.arrays import Ints, Matrix
 from shapquad.data import ArrayTable, FrameTable, Table, as_table
 from shapquad.data.cells import objects
+from shapquad.data.convert import as_dense
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.encoders import ColumnEncoder, EncodeFunction, Encoder, encoding_hybrids
+from shapquad.models.mixed import encoding_sharers
 from shapquad.readers.sklearn.pipelines.stored_labels import stored_labels
 from shapquad.readers.sklearn.pipelines.transform import Transform, differing_columns
 
@@ -33,16 +36,20 @@ class PipelineEncoder(Encoder):
 
     Attributes:
         sources: The raw column behind each encoded one.
+        sharers: For each of CatBoost's combined columns, the transformed ones that share its value.
         n_lone_rows: How many tables of one row have passed.
     """
 
     transform: Transform
     encode: EncodeFunction
     sources: Ints
+    sharers: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     n_lone_rows: int = 0
     _stored_labels: list[tuple[str, ...]] | None = None
 
     def __call__(self, table: Table) -> Matrix:
+        if self.sharers and encoding_sharers.get():
+            return self._with_codes_of_sharers(self.transform.of_inputs(table))
         if encoding_hybrids.get():
             return self.encode(self.transform.of_inputs(table))
         encoded = self.encode(self.transform.of_inputs(table, checks_types=True))
@@ -50,6 +57,15 @@ class PipelineEncoder(Encoder):
         if is_due and self.transform.custom_steps:
             self._check(table, encoded)
             self.n_lone_rows += table.n_rows == 1
+        return encoded
+
+    def _with_codes_of_sharers(self, made: Table) -> Matrix:
+        encoded = as_dense(self.encode(made)).astype(np.float64)
+        labels = {member: made.labels(member) for member in set().union(*self.sharers.values())}
+        for column, members in self.sharers.items():
+            encoded[:, column] = 0
+            for codes, known in map(labels.__getitem__, members):
+                encoded[:, column] = encoded[:, column] * (len(known) + 1) + codes + 1
         return encoded
 
     def column_names(self) -> list[str]:
