@@ -110,19 +110,32 @@ def shapiq_kernel(model, threads):
     return _row_by_row(ProductKernelExplainer(model))
 
 
+def _frame(X):
+    return pd.DataFrame(X, columns=[f"f{column}" for column in range(X.shape[1])])
+
+
+def woodelf_dependence(model, threads, points):
+    """Each column's centred partial dependence at its `points`, by woodelf's default way."""
+    from woodelf.pdp import woodelf_fast_pdp
+
+    def explain(X):
+        grid = _frame(points)
+        curves = woodelf_fast_pdp(model, grid, _frame(X), use_woodelfhd=True, verbose=False)
+        return lambda: np.column_stack([curves.get(name, 0 * grid[name]) for name in grid])
+
+    return explain
+
+
 def woodelf(model, threads, background=None, pairs=False):
     from woodelf import WoodelfExplainer
 
-    def frame(X):
-        return pd.DataFrame(X, columns=[f"f{column}" for column in range(X.shape[1])])
-
-    explainer = WoodelfExplainer(model, None if background is None else frame(background))
+    explainer = WoodelfExplainer(model, None if background is None else _frame(background))
 
     def explain(X):
         if not pairs:
-            return explainer.shap_values(frame(X), verbose=False)
+            return explainer.shap_values(_frame(X), verbose=False)
         # With the diagonal, which XGBoost and we compute too.
-        matrices = explainer.shap_interaction_values(frame(X), verbose=False)
+        matrices = explainer.shap_interaction_values(_frame(X), verbose=False)
         return lambda: _pairs(matrices)
 
     return explain

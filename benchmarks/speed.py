@@ -2,8 +2,12 @@
 
 import argparse
 import warnings
+from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
+import shapquad as sq
 from benchmarks import peers
 from benchmarks import workloads as w
 from benchmarks.timing import Peer, Work, number, print_header, print_machine, print_row
@@ -60,6 +64,30 @@ def logistic_probabilities():
     X = w.standardised_hie()[0]
     peer = Peer("KernelSHAP", partial(peers.shap_kernel, background=X[-100:]), 20, 0.05)
     return Work(w.logistic_regression(), X[:1000], [peer], X[-100:], output="response")
+
+
+@dataclass
+class Dependence(Work):
+    """From a fitted model and its background `X` to each column's centred curve at `points`."""
+
+    points: object = None
+
+    def ours(self, model, threads):
+        def explain(X):
+            explainer = sq.Explainer(model, X, n_jobs=threads, progress=False)
+            grid = dict(zip(explainer.feature_names, self.points.T, strict=True))
+            curves = explainer.partial_dependences(grid=grid).values()
+            return np.column_stack([curve.values - curve.base_value for curve in curves])
+
+        return explain
+
+
+def partial_dependence():
+    X = w.hie_rows(10_000)
+    # The default grid of woodelf and of scikit-learn, rounded as XGBoost rounds it.
+    points = np.linspace(*np.quantile(X, [0.05, 0.95], axis=0), 100, dtype=np.float32).astype(float)
+    peer = Peer("woodelf", partial(peers.woodelf_dependence, points=points))
+    return Dependence(w.xgboost_model(), X, [peer], points=points)
 
 
 def engineered():
@@ -138,6 +166,7 @@ ROWS = {
         "RBF SVC on TF-IDF, 20,000 sparse columns; 200 rows",
         lambda: Work(w.text_svc(), w.documents()[0][:200], sparse=True),
     ),
+    18: ("Model 1; 1,000 rows", lambda: Work(w.xgboost_model(), w.hie_rows(1000), [XGBOOST()])),
     19: (
         "Exact probabilities of XGBoost, 200 trees, depth 5, 13 columns; 1,000 rows",
         exact_probabilities,
@@ -145,6 +174,10 @@ ROWS = {
     20: ("Sampled probabilities of the same on 36 columns", lambda: sampled_probabilities(100)),
     21: ("Row 20 with 10,000 background rows", lambda: sampled_probabilities(10_000)),
     22: ("Exact probabilities of logistic regression; 1,000 rows", logistic_probabilities),
+    23: (
+        "Partial dependence of model 1, all features, 100 points; 10,000 background rows",
+        partial_dependence,
+    ),
     24: ("Model 19 behind five ratios and a target encoder, raw scale", engineered),
 }
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-import os
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from shapquad.arrays import Floats
-from shapquad.core import gradients, interactions, values
+from shapquad.core import change, gradients, interactions, values
 from shapquad.core.dependencies import Declared
 from shapquad.core.features import Features, Groups
 from shapquad.core.prepared import PreparedModel
@@ -23,16 +23,21 @@ from shapquad.core.threads import thread_count, working
 from shapquad.data import ArrayTable, Table
 from shapquad.data.device import DeviceView, is_on_device, is_table_on_device, require_cuda
 from shapquad.data.label_order import require_same_order, row_labels
+from shapquad.dependence import curves
+from shapquad.dependence.means import Means
 from shapquad.indices import Index, Shapley
 from shapquad.lazy import load
 from shapquad.memory import refusing_if_short
 from shapquad.models.reading import Reading
 from shapquad.readers import read_model
 from shapquad.readers.containers import read_rows
-from shapquad.readers.examples import example_rows
+from shapquad.readers.examples import example_rows, examples
+from shapquad.results.change import Change
 from shapquad.results.explanation import Explanation
 from shapquad.results.gradients import CreditCurve, Gradient, Ranking
 from shapquad.results.interactions import Interactions
+from shapquad.results.origins import name_of
+from shapquad.results.partial_dependence import HStatistic, PartialDependence
 from shapquad.results.strengths import SubsetStrengths
 
 _SHAPLEY = Shapley()
@@ -66,7 +71,6 @@ class Explainer:
         progress: Whether to show a bar; by default, on long work in a terminal or notebook.
 
     Attributes:
-        model_name: The model's class, or the name of its file.
         background_size: The number of background rows, or None.
         is_additive: Whether the explained scale is a sum over the model's parts.
         may_sample: Whether some rows may be sampled, so that results have `standard_errors`.
@@ -108,8 +112,7 @@ class Explainer:
         if columns not in ("input", "transformed"):
             raise ValueError(f'columns must be "input" or "transformed", not {columns!r}.')
         self.n_jobs, self.progress, self.output, self._device = n_jobs, progress, output, device
-        is_file = isinstance(model, str | os.PathLike)
-        self.model_name: str = os.path.basename(model) if is_file else type(model).__name__
+        model_name = name_of(model)
         self._transform: Callable[[Any], Table] | None = None
         names = given_names = None if feature_names is None else tuple(feature_names)
         if columns == "transformed":
@@ -129,6 +132,8 @@ class Explainer:
             raise ValueError(f"feature_names must be {reading.inputs.count} distinct names.")
         if given_names is not None and reading.inputs.names is not None:
             _require_own_names(reading, given_names)
+        if names is None and groups is not None and self._transform is None:
+            names = _names_to_be_explained(reading)  # which the groups may refer to
         table = None if background is None else self._read(background, reading)[0]
         self.background_size = None if table is None else table.n_rows
         if table is not None:
@@ -138,14 +143,25 @@ class Explainer:
                 names = table.names
         features = Features(reading.inputs, groups, names)
         given = table, background_weights, output, tolerance, device, check_additivity
-        make_scale = partial(self._bent_scale, relative_error=float(relative_error))
+        self._relative_error = float(relative_error)
+        make_scale = partial(self._bent_scale, relative_error=self._relative_error)
         with working(n_jobs):
             self._model = PreparedModel(reading, features, *given, dependencies, make_scale)
+        self.model_name = model_name
         self.is_additive = not self._model.is_bent
         # Rows may show that a derived column has too many players for a formula.
         may_call = table is not None and bool(features.derived)
         self.may_sample = (self._model.is_bent or may_call) and relative_error > 0
         self._feature_names = features.layout(_no_rows(reading.inputs.count)).feature_names
+
+    @property
+    def model_name(self) -> str:
+        """What results call the model: its class, file or function, until you set another name."""
+        return self._model.name
+
+    @model_name.setter
+    def model_name(self, name: str) -> None:
+        self._model.name = name
 
     @property
     def feature_names(self) -> list[Hashable]:
@@ -240,7 +256,7 @@ class Explainer:
         """The interaction index of each subset of `order` features that can be non-zero.
 
         With `aggregate`, the k-SII (n-Shapley) values of all sizes up to `order` instead, which
-        add up to the output.
+        add up to the output. `FaithShap`, `ShapleyTaylor` and `FaithBanzhaf` always give all sizes.
         """
         return interactions.interactions(self._run(X, index, offset, y), order, aggregate)
 
@@ -271,12 +287,12 @@ class Explainer:
 
         Those are one number, one for each feature, or one for each row and feature.
         """
-        return gradients.gradient(self._run(X), probabilities)
+        return gradients.gradient(self._run(X).with_gradients(), probabilities)
 
     @refusing_if_short
     def credit_curve(self, X: Any, index: Index = _SHAPLEY, *, points: int = 41) -> CreditCurve:
         """Each feature's marginal credit as everyone's probability runs from 0 to 1."""
-        return gradients.credit_curve(self._run(X, index), points)
+        return gradients.credit_curve(self._run(X, index).with_gradients(), points)
 
     @refusing_if_short
     def rank(self, X: Any, *, steps: int = 100, rate: float = 5.0) -> Ranking:
@@ -284,7 +300,58 @@ class Explainer:
 
         `rate` multiplies the gradient, so it suits outputs of about the size of a probability.
         """
-        return gradients.rank(self._run(X), steps, rate)
+        return gradients.rank(self._run(X).with_gradients(), steps, rate)
+
+    @contextmanager
+    def _means(self) -> Iterator[Means]:
+        means = Means(self._model)
+        with working(self.n_jobs, means.rows.n_rows, self.progress):
+            yield means
+
+    @refusing_if_short
+    def partial_dependence(
+        self, feature: Any, grid: Any = None, *, individual: bool | int = False
+    ) -> PartialDependence:
+        """The mean output over the whole background, with a feature held at each point of a grid.
+
+        Args:
+            feature: A feature's name or position, or a pair of them.
+            grid: Its values or labels, with None or NaN for a gap, or else the most points to have.
+                A pair takes two such grids. By default, every step of a tree model.
+            individual: Whether to keep each background row's own curve, or for how many rows.
+        """
+        with self._means() as means:
+            return curves.partial_dependence(means, feature, grid, individual)
+
+    @refusing_if_short
+    def partial_dependences(
+        self, features: Any = None, grid: Any = None
+    ) -> dict[Hashable, PartialDependence]:
+        """`partial_dependence` of each of these features, by default all. Trees need one pass.
+
+        `grid` is one grid for all, or a dictionary from some features' names to their grids.
+        """
+        with self._means() as means:
+            return curves.partial_dependences(means, features, grid)
+
+    @refusing_if_short
+    def h_statistic(self, feature: Any) -> HStatistic:
+        """Friedman's H over the background: for a pair, or for one feature against all others."""
+        with self._means() as means:
+            return curves.h_statistic(means, feature, may_sample=self._relative_error > 0)
+
+    @refusing_if_short
+    def change(
+        self, before: Any, after: Any, *, y: Any = None, offset: Any = None, weights: Any = None
+    ) -> Change:
+        """Why the mean output, or the mean loss, moved from one table to another, by feature.
+
+        `y`, `offset` and the rows' `weights` are each a pair, with one entry for each table.
+        """
+        offsets, targets = change.both("offset", offset), change.both("y", y)
+        first = self._run(before, offset=offsets[0], y=targets[0])
+        second = self._run(after, offset=offsets[1], y=targets[1])
+        return change.change((first, second), change.both("weights", weights), self._relative_error)
 
 
 def explain(
@@ -299,15 +366,23 @@ def explain(
     **options: Any,
 ) -> Explanation:
     """Build an `Explainer` with these options, and explain `X` with it."""
-    with example_rows(X if background is None else background, None, background is not None):
-        has_groups = options.get("groups") is not None
-        if has_groups and options.get("columns", "input") == "input" and not is_on_device(X):
-            model = read_model(model)
-            table = read_rows(X, model)[0]
-            if model.inputs.names is None and table.n_columns == model.inputs.count:
-                options.setdefault("feature_names", table.names)  # which the groups may refer to
+    with example_rows(X if background is None else background, None, background is not None, X):
         explainer = Explainer(model, background, **options)
     return explainer(X, index, y=y, offset=offset, sparse=sparse)
+
+
+def run_of(explainer: Explainer, X: Any) -> Run:
+    """The checked rows with their prepared model, for an entry point that does its own sums."""
+    return explainer._run(X)
+
+
+def _names_to_be_explained(reading: Reading) -> tuple[Hashable, ...] | None:
+    """For a model without names, those of the rows that `explain` was given."""
+    rows = examples.get().explained
+    if rows is None or reading.inputs.names is not None or is_on_device(rows):
+        return None
+    table = read_rows(rows, reading)[0]
+    return table.names if table.n_columns == reading.inputs.count else None
 
 
 def _is_from_zero_up(number: object) -> bool:

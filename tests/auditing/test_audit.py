@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from sklearn.svm import SVR
 from sklearn.tree import DecisionTreeRegressor
 
@@ -57,6 +57,51 @@ def test_agrees_with_enumeration(seed):
         np.testing.assert_allclose(floats(audit), twins.values(worth)[0], atol=1e-13)
         assert float(audit.base_value) == pytest.approx(worth[0, 0], abs=1e-13)
         assert audit.base_value + sum(audit.values.values()) == audit.output
+
+
+@given(st.integers(0, 10_000))
+def test_with_a_background_it_agrees_with_enumeration(seed):
+    trees, rows = random_ensemble(seed, n_features=4, depth=4), random_rows(seed, 7, 4)
+    row, background, weights = rows[:1], rows[1:], np.array([0.1, 0, 3, 1, 1, 2.5])
+    for groups, players in ((None, None), ({"pair": [1, 3]}, [0, 1, 2, 1])):
+        audit = sq.audit(trees, row, background, background_weights=weights, groups=groups)
+        predict = sq.Explainer(trees).predict
+        worth = twins.interventional_worth(predict, row, background, weights, players)
+        np.testing.assert_allclose(floats(audit), twins.values(worth)[0], atol=1e-13)
+        assert audit.base_value + sum(audit.values.values()) == audit.output
+
+
+def test_weights_are_exact_fractions():
+    audit = sq.audit(WORKED, [1, 1, 1], [[0, 0, 0], [1, 1, 0]], background_weights=[1, 2])
+    assert audit.base_value == Fraction(110, 3)
+    assert audit.values == {"x0": Fraction(50, 3), "x1": Fraction(10, 3), "x2": Fraction(100, 3)}
+    assert "interventional game" in repr(audit)
+
+
+def with_mixtures(X):
+    return X.assign(ratio=X["a"] / X["b"], rule=np.where(X["c"] > 1.5, X["a"], -X["d"]))
+
+
+def logarithms(X):
+    return np.log(X)
+
+
+def test_steps_that_mix_columns_are_probed():
+    X = pd.DataFrame(np.random.default_rng(0).uniform(1, 2, (90, 4)), columns=[*"abcd"])
+    y = with_mixtures(X).sum(axis=1)
+    mixed, apart = (
+        make_pipeline(FunctionTransformer(step), DecisionTreeRegressor(max_depth=5)).fit(X, y)
+        for step in (with_mixtures, logarithms)
+    )
+    audit = sq.audit(mixed, X[:1], X[10:])
+    worth = twins.interventional_worth(mixed.predict, X[:1], X[10:])
+    np.testing.assert_allclose(floats(audit), twins.values(worth)[0], atol=1e-13)
+    assert audit.base_value + sum(audit.values.values()) == audit.output
+    assert audit.dependencies["rule"] == ("a", "c", "d")
+    assert any("encoded(rule)" in text for leaf in audit.leaves for text in leaf.conditions)
+    with pytest.raises(sq.UnsupportedModelError, match="several features"):
+        sq.audit(mixed, X[:1])
+    np.testing.assert_allclose(floats(sq.audit(apart, X[:1])), sq.explain(apart, X).values[0])
 
 
 @pytest.mark.parametrize(
@@ -121,6 +166,10 @@ def test_catboost_combinations_and_pipelines_match_explain():
         audit, explanation = sq.audit(model.fit(table, y), table[:1]), sq.explain(model, table[:1])
         np.testing.assert_allclose(floats(audit), explanation.values[0], atol=1e-12)
         assert audit.inexact_reason == explanation.inexact_reason
+        given = model, table[:1], table[1:9]
+        np.testing.assert_allclose(
+            floats(sq.audit(*given)), sq.explain(*given).values[0], atol=1e-12
+        )
         assert "encoded(" in audit.leaves[0].conditions[0]
 
 

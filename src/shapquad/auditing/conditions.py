@@ -6,20 +6,22 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from shapquad.arrays import Floats
+from shapquad.arrays import Bools
 from shapquad.data import Table
 from shapquad.models.encoders import describe
 from shapquad.models.reading import Reading
 from shapquad.models.recoding import Categories
+from shapquad.models.schemas import Derivation
 from shapquad.models.trees import TreeEnsemble
 
 
 class ConditionWriter:
-    """Writes the conditions for one row, given as its `inputs` and as its `encoded` columns."""
+    """Writes the conditions for one row's `inputs`. `has_gaps` marks the form's columns in which
+    that row or the background has a missing value."""
 
-    def __init__(self, reading: Reading, inputs: Table, encoded: Floats) -> None:
+    def __init__(self, reading: Reading, inputs: Table, has_gaps: Bools) -> None:
         assert isinstance(reading.form, TreeEnsemble)
-        self._reading, self._form, self._encoded = reading, reading.form, encoded
+        self._reading, self._form, self._has_gaps = reading, reading.form, has_gaps
         self._inputs = inputs
         self._names = inputs.names or reading.inputs.names
         encoder = describe(reading.inputs.encode)
@@ -33,7 +35,7 @@ class ConditionWriter:
         if (node, is_left) not in self._texts:
             column = int(self._form.feature[node])
             text = self._comparison(node, column, is_left)
-            if np.isnan(self._encoded[column]):  # only then does the route of missing values matter
+            if self._has_gaps[column]:  # only then does the route of missing values matter
                 takes_gaps = self._form.missing_left[node] == is_left
                 text = f"({text} or missing)" if takes_gaps else f"{text}, not missing"
             self._texts[node, is_left] = text
@@ -58,6 +60,8 @@ class ConditionWriter:
         members = (
             self._reading.inputs.combinations[source - n_inputs] if source >= n_inputs else [source]
         )
+        if isinstance(members, Derivation):  # its inputs may only be candidates
+            return members.name
         return ", ".join(str(self._names[at]) if self._names else f"x{at}" for at in members)
 
     def _labels(self, source: int) -> dict[float, Hashable]:

@@ -1,24 +1,32 @@
-"""TreeSHAP's polynomial form in exact fractions. It shares no arithmetic with the fast path."""
+"""One row's values, leaf by leaf. It shares no arithmetic with the fast path."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable
 from fractions import Fraction
-from math import factorial
+from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from shapquad.arrays import Bools, Ints
+from shapquad.arrays import Ints
+from shapquad.auditing.clauses import InterventionalLeaves
 from shapquad.auditing.conditions import ConditionWriter
-from shapquad.core.features import Features, Groups
-from shapquad.data import as_table
+from shapquad.auditing.leaves import PathDependentLeaves
+from shapquad.core import values
+from shapquad.core.dependencies import Declared
+from shapquad.core.features import Groups
+from shapquad.core.game import background_shares
+from shapquad.data.device import on_host
 from shapquad.errors import TooLargeError, UnsupportedModelError, listing, respelled
+from shapquad.explainer import Explainer, run_of
 from shapquad.models.reading import Reading
 from shapquad.models.trees import LEAF, TreeEnsemble
 from shapquad.readers import read_model
 from shapquad.readers.examples import example_rows
 from shapquad.results import selection
 from shapquad.results.audit import Audit, AuditLeaf
+from shapquad.results.origins import name_of
 from shapquad.trees import paths
 
 # The sums' denominators grow with every leaf, so adding up takes time quadratic in the leaves.
@@ -26,136 +34,90 @@ MOST_LEAVES = 50_000
 # A leaf at depth d takes d^2 operations on long integers. This admits a chain of 330 splits.
 MOST_SQUARED_DEPTHS = 12_500_000
 
-Edge = tuple[int, bool]  # a split, and whether the path goes left there
-# For each player on a path: the share z of the weight that follows the path while the player is
-# absent, and whether the row meets all the player's conditions.
-Factors = dict[int, tuple[Fraction, bool]]
-
 
 @respelled({'columns="transformed"': 'columns="transformed" (an option of sq.explain)'})
 def audit(
     model: object,
     row: object,
+    background: Any = None,
     *,
+    background_weights: ArrayLike | None = None,
     groups: Groups | None = None,
+    dependencies: Declared | None = None,
     output_name: Hashable | None = None,
     trees: Iterable[int] | None = None,
 ) -> Audit:
-    """One row's path-dependent Shapley values on the raw scale, leaf by leaf, in exact fractions.
+    """One row's Shapley values on the raw scale, leaf by leaf, in exact fractions.
 
     Args:
         model: Any tree model or pipeline that `Explainer` takes.
         row: One row, or a table with one row.
-        groups: Maps a name to columns, by name or position, that act as one player.
+        background, background_weights, groups, dependencies: As for `Explainer`.
         output_name: The class or target. By default the only one, or the positive class of two.
         trees: The positions of the trees to audit. By default all, with the model's intercept.
     """
-    with example_rows(row, None, may_call=False):
+    with example_rows(row if background is None else background, None, False, row):
         reading = read_model(model)
-    form, table = reading.form, as_table(row)
-    if not isinstance(form, TreeEnsemble):
-        raise UnsupportedModelError(
-            f"An audit goes leaf by leaf, and this {type(model).__name__} is not all trees. Use "
-            f"sq.explain."
-        )
-    if table.n_rows != 1:
-        raise ValueError(f"An audit takes one row, not {table.n_rows:,}.")
-    output, name = _choose_output(reading, output_name)
-    chosen = _choose_trees(form, output, trees)
-    _require_small(form, chosen)
+        if not isinstance(form := reading.form, TreeEnsemble):
+            raise UnsupportedModelError(
+                f"An audit goes leaf by leaf, and this {type(model).__name__} is not all trees. "
+                f"Use sq.explain."
+            )
+        output, name = _choose_output(reading, output_name)
+        chosen = _choose_trees(form, output, trees)
+        _require_small(form, chosen)
+        options: dict[str, Any] = {"groups": groups, "dependencies": dependencies}
+        explainer = Explainer(reading, background, background_weights=background_weights, **options)
+    explainer.model_name = name_of(model)
+    run = run_of(explainer, row)  # which finds the dependencies, just as an explanation does
+    if run.n_rows != 1:
+        raise ValueError(f"An audit takes one row, not {run.n_rows:,}.")
+    if run.offset is not None:
+        raise ValueError("An audit takes no offset. Pass the row as a data frame or an array.")
+    values.predict(run)  # which compares our reading of the model with its own output
 
-    features = Features(reading.inputs, groups, table.names)
-    for derivation in features.derived.values():
-        raise UnsupportedModelError(
-            f"Cannot audit this model: its column {derivation.name!r} may be made from several "
-            f"features. Put those in one group, with groups=."
-        )
-    layout = features.layout(table)
-    inputs = layout.inputs(table)
+    prepared, layout, features = run.model, run.layout, run.model.features
+    inputs = layout.inputs(run.table)
     encoded = reading.inputs.encode(inputs)
-    row_goes_left = paths.goes_left(form, encoded)
-    writer = ConditionWriter(reading, inputs, encoded[0])
+    has_gaps = np.isnan(encoded[0])
+    game: PathDependentLeaves | InterventionalLeaves
+    if prepared.background is None:
+        game = PathDependentLeaves(form, prepared.dependencies.of_column, encoded)
+    else:
+        # The caller's own weights, since scaling them to a sum of 1 has rounded them.
+        given, n_rows = on_host(background_weights), explainer.background_size or 0
+        weights = np.ones(n_rows) if given is None else np.asarray(given, np.float64)
+        game = InterventionalLeaves(prepared, inputs, weights[background_shares(given, n_rows) > 0])
+        has_gaps |= np.isnan(prepared.background.rows).any(axis=0)
+    writer = ConditionWriter(reading, inputs, has_gaps)
     # A player is one feature or, in CatBoost, a combination whose features share its part.
     sharers = [[feature] for feature in range(features.count)] + features.combinations
 
     leaves = []
     for tree in chosen.tolist():
         root = int(form.tree_starts[tree])
-        for node, edges, factors in _walk(form, root, features.of_column, row_goes_left):
+        for node, edges, is_reached, base, shares in game.of_tree(root):
             value = Fraction(form.value[node, output - form.tree_output[tree]])
-            base, by_player = _leaf_parts(value, factors)
             parts: dict[Hashable, Fraction] = {}
-            for player, part in by_player.items():
+            for player, share in shares.items():
                 for feature in sharers[player]:
                     owner = layout.feature_names[layout.place[feature]]
-                    parts[owner] = parts.get(owner, 0) + part / len(sharers[player])
+                    parts[owner] = parts.get(owner, 0) + value * share / len(sharers[player])
             conditions = tuple(writer.condition(*edge) for edge in edges)
-            is_reached = all(is_met for _, is_met in factors.values())
-            leaves.append(AuditLeaf(tree, node - root, conditions, is_reached, value, base, parts))
+            leaves.append(
+                AuditLeaf(tree, node - root, conditions, is_reached, value, value * base, parts)
+            )
     return Audit(
         leaves=leaves,
         intercept=Fraction(form.base_value[output] if trees is None else 0),
         feature_names=list(layout.feature_names),
-        data=layout.data(table),
+        data=layout.data(run.table),
         output_name=name,
-        scale=reading.outputs.scale,
-        inexact_reason=reading.inexact_reason,
+        dependencies=prepared.dependencies.by_name(layout),
+        **{
+            key: prepared.description[key] for key in ("scale", "inexact_reason", "game", "origins")
+        },
     )
-
-
-def _walk(
-    form: TreeEnsemble, root: int, players: Ints, row_goes_left: Bools
-) -> Iterator[tuple[int, tuple[Edge, ...], Factors]]:
-    """A tree's leaves from left to right, each with its path and its players' factors."""
-    pending: list[tuple[int, tuple[Edge, ...], Factors]] = [(root, (), {})]
-    while pending:
-        node, edges, factors = pending.pop()
-        if form.left[node] == LEAF:
-            yield node, edges, factors
-            continue
-        left, right = root + int(form.left[node]), root + int(form.right[node])
-        total = Fraction(form.cover[left]) + Fraction(form.cover[right])
-        player = int(players[form.feature[node]])
-        z, is_met = factors.get(player, (Fraction(1), True))
-        for child, is_left in ((right, False), (left, True)):
-            share = Fraction(form.cover[child]) / total if total else Fraction(1, 2)
-            factor = z * share, is_met and bool(row_goes_left[node]) == is_left
-            pending.append((child, (*edges, (node, is_left)), {**factors, player: factor}))
-
-
-def _leaf_parts(value: Fraction, factors: Factors) -> tuple[Fraction, dict[int, Fraction]]:
-    """A leaf's part of the base value, and of each player's value.
-
-    With o = 1 for a player whose conditions are met and else 0, P(y) is the product of z + o y over
-    the d players. A player gets value * (o - z) * the sum over k of k! (d - 1 - k)! / d! times the
-    coefficient of y^k in P / (z + o y).
-
-    Fractions would spend their time on common divisors, so P is `scale` times a polynomial of
-    integers: a met player's factor is (n + m y) / m, where z = n / m.
-    """
-    d, scale, polynomial = len(factors), value, [1]
-    for z, is_met in factors.values():
-        n, m = z.as_integer_ratio()
-        scale *= Fraction(1, m) if is_met else z
-        if is_met:
-            shifted = zip([*polynomial, 0], [0, *polynomial], strict=True)
-            polynomial = [n * same + m * lower for same, lower in shifted]
-    unit = scale / factorial(d)
-    # With e[k] = k! (d - k)! P[k] and u[k] = k! (d - 1 - k)! Q[k], the product P = (n + m y) Q
-    # reads e[k] = n (d - k) u[k] + m k u[k - 1]. So dividing needs no product of two long numbers.
-    weighted = [each * factorial(k) * factorial(d - k) for k, each in enumerate(polynomial)]
-    # An unmet player's factor is the constant z, which cancels against o - z: all get the same.
-    unmet_part = -unit * sum(each // (d - k) for k, each in enumerate(weighted[:d]))
-    parts = dict.fromkeys(factors, unmet_part)
-    for player, (z, is_met) in factors.items():
-        if is_met:
-            n, m = z.as_integer_ratio()
-            term = total = 0
-            for k in range(len(weighted) - 1, 0, -1):
-                term = (weighted[k] - n * (d - k) * term) // (m * k)
-                total += term
-            parts[player] = unit * ((m - n) * total)
-    return scale * polynomial[0], parts
 
 
 def _choose_output(reading: Reading, wanted: Hashable | None) -> tuple[int, Hashable | None]:

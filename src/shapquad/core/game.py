@@ -16,6 +16,7 @@ from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.core.pair_games import PairCosts, PairGames, RowPairs
 from shapquad.errors import UnsupportedModelError
 from shapquad.indices import Index
+from shapquad.quadrature import exact_node_count
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,17 +27,20 @@ class Background:
     weights: Floats
 
 
-def background_shares(weights: ArrayLike | None, n_rows: int) -> Floats:
-    """The caller's weights for a background, checked and scaled to sum to 1."""
+def background_shares(
+    weights: ArrayLike | None,
+    n_rows: int,
+    name: str = "background_weights",
+    owner: str = "the background",
+) -> Floats:
+    """The caller's weights for a background or other rows, checked and scaled to sum to 1."""
     if n_rows == 0:
         raise ValueError("The background has no rows. Give it some, or leave it out.")
     given = np.ones(n_rows) if weights is None else np.asarray(weights, np.float64)
     if given.shape != (n_rows,):
-        raise ValueError(
-            f"background_weights has shape {given.shape}, but the background has {n_rows} rows."
-        )
+        raise ValueError(f"{name} has shape {given.shape}, but {owner} has {n_rows} rows.")
     if not (np.isfinite(given).all() and given.min() >= 0 and given.max() > 0):
-        raise ValueError("background_weights must be finite, not negative and not all zero.")
+        raise ValueError(f"{name} must be finite, not negative and not all zero.")
     scaled = given / given.max()  # so that the sum cannot overflow
     return scaled / scaled.sum()
 
@@ -134,6 +138,10 @@ class Game(ABC):
 
         Returns its value, (n_rows, n_outputs), and gradient, (n_rows, n_players, n_outputs).
         """
+
+    def count_curve_nodes(self, n_players: int) -> int:
+        """How many Gauss nodes integrate any row's gradient to within rounding."""
+        return exact_node_count(self.longest_product or n_players)
 
     def pair_games(self, pairs: RowPairs) -> PairGames:
         """The game of each pair, for scales that are not additive and columns that mix players."""

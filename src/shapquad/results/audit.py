@@ -12,6 +12,7 @@ import numpy as np
 from shapquad.data.cells import objects
 from shapquad.lazy import cached_property
 from shapquad.results import display, export
+from shapquad.results.origins import Origin
 
 _SHOWN_LEAVES = 20
 _SHOWN_FEATURES = 8
@@ -60,6 +61,7 @@ class Audit:
         output_name: The class or target, or None.
         scale: What the output is, in words.
         inexact_reason: Why these are not the exact values of the row's columns, or None.
+        game, dependencies, origins: As for any `Result`.
     """
 
     leaves: list[AuditLeaf]
@@ -69,6 +71,9 @@ class Audit:
     output_name: Hashable | None
     scale: str
     inexact_reason: str | None
+    game: str = "path-dependent"
+    dependencies: dict[str, tuple[Hashable, ...]] | None = None
+    origins: tuple[Origin, ...] = (Origin(),)
 
     @cached_property
     def base_value(self) -> Fraction:
@@ -123,7 +128,7 @@ class Audit:
             hidden = ["", f"... and {n_hidden:,} more", *[""] * (len(table[0]) - 2)]
             table.insert(1 + _SHOWN_LEAVES, hidden)
         output = "" if self.output_name is None else f", output {self.output_name}"
-        lines = [f"Audit of one row: Shapley, path-dependent game: {self.scale}{output}"]
+        lines = [f"Audit of one row: Shapley, {self.game} game: {self.scale}{output}"]
         if self.inexact_reason is not None:
             lines.append(f"Not exact: {self.inexact_reason}")
         if len(names) < len(used):

@@ -1,0 +1,1 @@
+"""Partial dependence: the mean output over the background, with some inputs held at a point."""
