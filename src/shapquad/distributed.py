@@ -16,15 +16,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from shapquad.batches import BatchExplainer, rebatch, side_by_side, with_categories
+from shapquad.core.guard import ROWS_PER_CHECK
 from shapquad.core.threads import thread_count
 from shapquad.data import as_table
 from shapquad.data.cells import is_missing
 from shapquad.explainer import Explainer
 from shapquad.indices import Index, Shapley
 from shapquad.lazy import RecentlyUsed
+from shapquad.readers.pyspark.own_output import SparkOutput
 from shapquad.results.explanation import Direction, Explanation
+from shapquad.results.selection import by_name
 
 _SHAPLEY = Shapley()
 # Enough for a job that compares a few models, without holding on to every model it ever saw.
@@ -37,6 +41,7 @@ _KEEP_OBJECTS = (
     'dask.config.set({{"dataframe.convert-string": False}}) before you make the frame.'
 )
 _ROWS_TO_PROBE = 64
+_ENTRIES = "shapquad entries"  # the column in which vectors travel, as arrays
 _unpacked = RecentlyUsed[str, Explainer](_EXPLAINERS_TO_KEEP)
 _lock = threading.Lock()
 
@@ -117,17 +122,29 @@ def explain_spark(
     thread_count(n_jobs)
     options = output_name, reasons, direction, offset, y, convert, relativities
     job = _job(explainer, index, keep, *options)
+    own_output = explainer.reading and explainer.reading.own_output
+    spark_model = own_output if isinstance(own_output, SparkOutput) else None
+    inputs: list[Hashable]
+    if spark_model and spark_model.vector in frame.columns:
+        by_name([*job.keep, *job.per_row], frame.columns, "column")
+        frame, inputs = _with_entries(frame, str(spark_model.vector), explainer)
+        needed = list(dict.fromkeys([*job.keep, *job.per_row, _ENTRIES]))
+    else:
+        inputs, needed = job.needed(frame.columns)
     names = frame.columns
-    inputs, needed = job.needed(names)
     if repeated := [name for name in needed if names.count(name) > 1]:
         raise ValueError(f"The frame has several columns named {repeated[0]!r}. Drop the copies.")
     # Spark reads dots and backticks in a name as syntax, so columns travel under their positions.
     frame = frame.toDF(*_positions(len(names))).select([f"c{names.index(n)}" for n in needed])
     # Kept columns keep Spark's types, some of which Arrow cannot tell apart.
-    n_kept, read = len(job.keep), {*inputs, *job.per_row}
+    n_kept, read = len(job.keep), {*job.per_row, *([_ENTRIES] if _ENTRIES in needed else inputs)}
     given = StructType([f for f, name in zip(frame.schema, needed, strict=True) if name in read])
-    no_rows = frame.sparkSession.createDataFrame([], given).limit(0).toArrow()
-    empty = _arrow_values(job, no_rows.rename_columns([n for n in needed if n in read]), inputs)
+    if spark_model and spark_model.model is not None:
+        # The workers cannot ask Spark's model, so the guard sees the first rows here.
+        first_rows = frame.select(given.names).limit(ROWS_PER_CHECK).toArrow()
+    else:
+        first_rows = frame.sparkSession.createDataFrame([], given).limit(0).toArrow()
+    empty = _arrow_values(job, first_rows.rename_columns([n for n in needed if n in read]), inputs)
     types = [field.dataType for field in frame.schema[:n_kept]]
     types += [field.dataType for field in from_arrow_schema(empty.schema)]
     schema = StructType(list(map(StructField, _positions(len(types)), types)))
@@ -147,6 +164,34 @@ def explain_spark(
             yield from result.rename_columns(_positions(result.num_columns)).to_batches()
 
     return frame.mapInArrow(task, schema).toDF(*job.keep, *empty.column_names)
+
+
+def _with_entries(frame: Any, vector: str, explainer: Explainer) -> tuple[Any, list[Hashable]]:
+    """The frame with its column of vectors as arrays, and the names of their entries."""
+    from pyspark.ml.functions import vector_to_array
+
+    assert explainer.reading is not None
+    count, field = explainer.reading.inputs.count, frame.schema[vector]
+    attributes = field.metadata.get("ml_attr", {}).get("attrs", {}).values()
+    recorded = {own["idx"]: own.get("name") for kind in attributes for own in kind}
+    numbered: list[Hashable] = [f"x{position}" for position in range(count)]
+    names = next(
+        names
+        for names in (explainer.feature_names, [recorded.get(at) for at in range(count)], None)
+        if names is None or (len(set(names) - {None}) == count and names != numbered)
+    )
+    entries = frame["`" + vector.replace("`", "``") + "`"]
+    entries = entries if field.dataType.typeName() == "array" else vector_to_array(entries)
+    return frame.withColumn(_ENTRIES, entries), names or numbered
+
+
+def _spread_entries(arrays: Any, names: list[Hashable]) -> pa.Table:
+    """A column for each entry of the arrays."""
+    lengths = pc.list_value_length(arrays)
+    if lengths.null_count or pc.any(pc.not_equal(lengths, len(names))).as_py():
+        raise ValueError(f"The model takes vectors of {len(names)} numbers, but some rows differ.")
+    numbers = pc.list_flatten(arrays).to_numpy().reshape(len(arrays), len(names))
+    return pa.table(list(numbers.T), list(map(str, names)))
 
 
 class _PackedJob:
@@ -329,7 +374,8 @@ def _explain_pandas(job: BatchExplainer, rows: Any, reader: _PartitionReader) ->
 
 def _arrow_values(job: BatchExplainer, table: pa.Table, inputs: list[Hashable]) -> pa.Table:
     per_row = [None if name is None else table[name].to_numpy() for name in (job.offset, job.y)]
-    rows, reading = table.select(inputs), job.explainer.reading
+    reading, has_entries = job.explainer.reading, _ENTRIES in table.column_names
+    rows = _spread_entries(table[_ENTRIES], inputs) if has_entries else table.select(inputs)
     try:
         return job(rows if reading is None else with_categories(rows, reading.inputs), *per_row)
     except ValueError as error:

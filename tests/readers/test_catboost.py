@@ -293,17 +293,6 @@ def test_own_output_after_fork():
         assert_close(job.get(timeout=60), expected)
 
 
-def test_text_and_embedding_features_are_refused():
-    texts = pd.DataFrame({"x": y, "note": np.where(y > 0, "very good day", "rather bad night")})
-    vectors = pd.DataFrame({"x": y, "vector": list(X)})
-    for kind, pool in [
-        ("text", Pool(texts, y > 0, text_features=["note"])),
-        ("embedding", Pool(vectors, y > 0, embedding_features=["vector"])),
-    ]:
-        with pytest.raises(sq.UnsupportedModelError, match=f"CatBoost.*{kind} features"):
-            sq.read_model(fit(pool, None, CatBoostClassifier, iterations=2))
-
-
 def test_what_is_no_fitted_model_is_refused():
     with pytest.raises(ValueError, match="CatBoostClassifier is not fitted"):
         sq.read_model(CatBoostClassifier())

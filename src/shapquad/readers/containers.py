@@ -36,7 +36,7 @@ def read_rows(X: Any, reading: Reading) -> tuple[Table, Floats | None]:
         raise TypeError(
             f"Cannot read a {type(X).__name__} for this model. Pass the table it was made from."
         )
-    table, offset = _from_dmatrix(X) if library == "xgboost" else _from_pool(X)
+    table, offset = _from_dmatrix(X) if library == "xgboost" else _from_pool(X, reading)
     return table, np.reshape(offset, (table.n_rows, -1)) if np.size(offset) else None
 
 
@@ -62,16 +62,21 @@ def _from_dmatrix(matrix: Any) -> tuple[Table, Any]:
     return as_table(frame), matrix.get_base_margin()
 
 
-def _from_pool(pool: Any) -> tuple[Table, Any]:
-    others = pool.get_cat_feature_indices, pool.get_text_feature_indices
-    if pool.is_quantized() or any(len(indices()) for indices in others):
+def _from_pool(pool: Any, reading: Reading) -> tuple[Table, Any]:
+    if pool.is_quantized():
         raise TypeError(
-            "A Pool that is quantized, or has categories or text, no longer holds their values. "
-            "Pass the table that it was made from."
+            "A quantized Pool no longer holds its values. Pass the table that it was made from."
         )
-    names = tuple(pool.get_feature_names())
-    has_names = all(names) and names != tuple(map(str, range(len(names))))
-    return ArrayTable(pool.get_features(), names if has_names else None), pool.get_baseline()
+    given = tuple(pool.get_feature_names())
+    names = given if all(given) and given != tuple(map(str, range(len(given)))) else None
+    encoder: Any = reading.inputs.encode
+    if (
+        pool.get_cat_feature_indices()
+        or pool.get_text_feature_indices()
+        or pool.get_embedding_feature_indices()
+    ):
+        return encoder.routed(pool, names), pool.get_baseline()
+    return ArrayTable(pool.get_features(), names), pool.get_baseline()
 
 
 def as_input(table: Table, names: tuple[str, ...] | None) -> Any:

@@ -14,13 +14,14 @@ from shapquad.models.form import Form
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema
 from shapquad.readers.calling import read_or_call
-from shapquad.readers.refusals import advice_for, no_reader, refuse_overrides
+from shapquad.readers.refusals import NoReaderError, advice_for, no_reader, refuse_overrides
 from shapquad.releases import require_supported
 
-# Each of these packages has a module of the same name here, with a function `read(model)`.
+# Each of these packages has a module of the same name here, with a function `read(model)`. If
+# that raises `no_reader(model)`, the library of the model's next ancestor is asked.
 _LIBRARIES = (
     *("sklearn", "xgboost", "lightgbm", "catboost", "optbinning"),
-    *("pyspark", "ngboost", "gpboost", "pyod", "skopt", "causalml", "econml"),
+    *("pyspark", "ngboost", "gpboost", "pyod", "skopt", "causalml", "econml", "flaml"),
     *("sksurv", "interpret", "statsmodels", "glum", "onnx", "onnxruntime"),
 )
 _registered: dict[type, Callable[[Any], Reading | Form]] = {}
@@ -60,13 +61,19 @@ def _read(model: Any) -> Reading:
         return Reading(form=model, inputs=InputSchema.of_plain_numbers(model))
     if isinstance(model, str | os.PathLike):
         return import_module("shapquad.readers.saved_models").read(model)
+    unasked = set(_LIBRARIES)
     for ancestor in type(model).__mro__:
         if ancestor in _registered:
             return read_model(_registered[ancestor](model))
         library = ancestor.__module__.partition(".")[0]
-        if library in _LIBRARIES:
+        if library in unasked:
+            unasked.remove(library)
             require_supported(library)
             if library != "sklearn":  # there `ancestor` may be a mixin, so its reader checks
                 refuse_overrides(model, ancestor)
-            return import_module(f"shapquad.readers.{library}").read(model)
+            try:
+                return import_module(f"shapquad.readers.{library}").read(model)
+            except NoReaderError as error:
+                if error.model_id != id(model):
+                    raise
     raise no_reader(model)

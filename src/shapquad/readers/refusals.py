@@ -15,6 +15,12 @@ _CALLING = "To explain it by calling it on mixtures of rows,"
 _BACKGROUND = "The background is the training rows, or a sample of them."
 
 
+class NoReaderError(UnsupportedModelError):
+    """A library's reader does not know this class. That of one of its ancestors may."""
+
+    model_id = 0  # tells the model's own refusal from that of one of its members
+
+
 def refuse_overrides(model: Any, ancestor: type) -> None:
     """Refuse a subclass that predicts in its own way, since we read only what was fitted."""
     subclasses = [
@@ -61,7 +67,10 @@ def advice_for(model: object) -> Iterator[None]:
 
 def no_reader(model: object) -> UnsupportedModelError:
     """The refusal of a kind of model that we do not know."""
-    return unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
+    refusal = unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
+    error = NoReaderError(*refusal.args)
+    vars(error).update(vars(refusal), model_id=id(model))
+    return error
 
 
 def not_fitted(model: object) -> ValueError:

@@ -1,7 +1,8 @@
 """A model's features, and the splits that it can make on them.
 
-*Columns* are what splits compare with a border: every float feature, then a 0/1 column for every
-one-hot label, then every CTR. A tree names a split by its place among all the columns' borders.
+*Columns* are what splits compare with a border: every float feature, every number that CatBoost
+estimates from a text or an embedding, a 0/1 column for every one-hot label, and every CTR. A tree
+names a split by its place among all the columns' borders.
 """
 
 from __future__ import annotations
@@ -29,6 +30,9 @@ class ModelFeatures:
         names: The inputs' names, if it was fitted with any.
         positions: Each input's position in the rows that CatBoost takes.
         float_inputs, label_inputs: The input behind each float and each categorical feature.
+        text_inputs: The inputs that hold texts.
+        embedding_sizes: The length of the vectors in each input that holds embeddings.
+        estimated_inputs: The input behind each estimated column.
         nan_is_above: The float features whose NaN exceeds every border. Other NaN exceeds none.
         one_hots: A categorical feature and a hash for each one-hot column.
         split_column, split_border, split_missing_left: The splits.
@@ -38,6 +42,9 @@ class ModelFeatures:
     positions: Ints
     float_inputs: dict[int, int]
     label_inputs: dict[int, int]
+    text_inputs: list[int]
+    embedding_sizes: dict[int, int]
+    estimated_inputs: list[int]
     nan_is_above: frozenset[int]
     one_hots: list[tuple[int, int]]
     ctrs: list[Ctr]
@@ -59,15 +66,33 @@ def read_features(model: CbmModel) -> ModelFeatures:
         model.records(CbmField.CATEGORICAL_FEATURES),
     )
     float_numbers, label_numbers = floats.scalars(1, "<i4", -1), labels.scalars(0, "<i4", -1)
-    flat = np.concatenate([floats.scalars(2, "<i4", -1), labels.scalars(1, "<i4", -1)])
+    texts, embeddings = map(model.records, (CbmField.TEXT_FEATURES, CbmField.EMBEDDING_FEATURES))
+    others = labels, texts, embeddings
+    flat = np.concatenate(
+        [floats.scalars(2, "<i4", -1), *(r.scalars(1, "<i4", -1) for r in others)]
+    )
     for numbers in (float_numbers, label_numbers, np.sort(flat)):
         check(
             (np.diff(numbers, prepend=-1) > 0).all()
             and (numbers < len(numbers) + _MAX_DROPPED).all(),
             "its features are misnumbered",
         )
-    names, positions = _inputs(flat, floats.strings(4) + labels.strings(2))
-    inputs = np.searchsorted(positions, flat).tolist()
+    names, positions = _inputs(flat, floats.strings(4) + [n for r in others for n in r.strings(2)])
+    ends = np.cumsum([len(floats), len(labels), len(texts)])
+    float_inputs, label_inputs, text_inputs, embedding_inputs = (
+        own.tolist() for own in np.split(np.searchsorted(positions, flat), ends)
+    )
+    estimated = model.records(CbmField.ESTIMATED_FEATURES)
+    sources = {  # by the kind of source, and its number among those of that kind
+        (kind, number): source
+        for kind, (records, own) in enumerate(
+            [(texts, text_inputs), (embeddings, embedding_inputs)]
+        )
+        for number, source in zip(records.scalars(0, "<i4", -1).tolist(), own, strict=True)
+    }
+    keys = zip(
+        estimated.scalars(4, "i1").tolist(), estimated.scalars(0, "<i4", -1).tolist(), strict=True
+    )
 
     one_hot_records, ctr_records = map(
         model.records, (CbmField.ONE_HOT_FEATURES, CbmField.CTR_FEATURES)
@@ -90,14 +115,20 @@ def read_features(model: CbmModel) -> ModelFeatures:
         set(label_numbers[labels.scalars(3, "u1", 1) != 0].tolist()),
     )
 
-    borders = float_borders + [np.array([0.5])] * len(one_hots) + ctr_records.vectors(1, "<f4")
+    borders = float_borders + estimated.vectors(3, "<f4")
+    borders += [np.array([0.5])] * len(one_hots) + ctr_records.vectors(1, "<f4")
     split_column = np.repeat(np.arange(len(borders)), [len(listed) for listed in borders])
     nan_is_above = (floats.scalars(0, "u1") != 0) & (floats.scalars(5, "i1") == _NAN_AS_TRUE)
     return ModelFeatures(
         names=names,
         positions=positions,
-        float_inputs=dict(zip(float_numbers.tolist(), inputs[: len(floats)], strict=True)),
-        label_inputs=dict(zip(label_numbers.tolist(), inputs[len(floats) :], strict=True)),
+        float_inputs=dict(zip(float_numbers.tolist(), float_inputs, strict=True)),
+        label_inputs=dict(zip(label_numbers.tolist(), label_inputs, strict=True)),
+        text_inputs=text_inputs,
+        embedding_sizes=dict(
+            zip(embedding_inputs, embeddings.scalars(3, "<i4").tolist(), strict=True)
+        ),
+        estimated_inputs=[sources[key] for key in keys],
         nan_is_above=frozenset(float_numbers[nan_is_above].tolist()),
         one_hots=one_hots,
         ctrs=ctrs,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -10,26 +9,20 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
-from shapquad.data import Table
-from shapquad.lazy import cached_property
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import InputSchema
+from shapquad.models.schemas import Derivation, InputSchema
 from shapquad.models.trees import LEAF, TreeEnsemble
 from shapquad.readers.boosters import check, faults_reported
 from shapquad.readers.catboost.cbm import MAGIC, CbmField, CbmModel, saved_by
-from shapquad.readers.catboost.encoder import CatBoostEncoder, lost_integers
+from shapquad.readers.catboost.encoder import CatBoostEncoder
 from shapquad.readers.catboost.json_files import json_to_cbm
+from shapquad.readers.catboost.library import OwnModel
 from shapquad.readers.catboost.model_features import ModelFeatures, read_features
 from shapquad.readers.catboost.nodes import read_nodes
 from shapquad.readers.catboost.objectives import read_objective
 from shapquad.readers.refusals import not_fitted, unsupported
 from shapquad.releases import installed
 
-_UNREAD_FEATURES = {
-    CbmField.TEXT_FEATURES: "text",
-    CbmField.EMBEDDING_FEATURES: "embedding",
-    CbmField.ESTIMATED_FEATURES: "estimated",
-}
 _NAMES_IN_A_MESSAGE = 8
 
 
@@ -57,21 +50,18 @@ def read_file(path: Path) -> Reading:
 
 def _read_cbm(data: bytes, is_classifier: bool = False) -> Reading:
     model = CbmModel.parse(data)
-    for field, kind in _UNREAD_FEATURES.items():
-        if len(model.records(field)):
-            raise unsupported(
-                "CatBoost model",
-                f"it has {kind} features, which shapquad does not read",
-                "Turn them into numeric or categorical columns before fitting",
-            )
     features = read_features(model)
     form, used = _read_trees(model, features)
     outputs, predicted = read_objective(model.metadata, form.n_outputs, is_classifier)
 
-    encoder, n_inputs = CatBoostEncoder(features, used), len(features.positions)
+    own_model = OwnModel(data, features, predicted)
+    encoder, n_inputs = CatBoostEncoder(own_model, used), len(features.positions)
+    if encoder.estimated_inputs and not (own_model.is_symmetric and find_spec("catboost")):
+        reason = "its text or embedding features can be read only in symmetric trees, by CatBoost"
+        instead = 'Install catboost, and fit with grow_policy="SymmetricTree"'
+        raise unsupported("CatBoost model", reason, instead)
     combinations = tuple(sorted({members for members in encoder.members if len(members) > 1}))
     combined = {members: n_inputs + number for number, members in enumerate(combinations)}
-    own_output = _OwnRawValue(data, features.positions, encoder, predicted)
     return Reading(
         form=form,
         inputs=InputSchema(
@@ -81,9 +71,10 @@ def _read_cbm(data: bytes, is_classifier: bool = False) -> Reading:
             names=features.names,
             labels=encoder.labels,
             combinations=combinations,
+            combined={c: Derivation(own, "CTR", True) for c, own in encoder.combined.items()},
         ),
         outputs=outputs,
-        own_output=own_output if find_spec("catboost") else None,
+        own_output=encoder.own_output if find_spec("catboost") else None,
         inexact_reason=_inexact_reason(encoder.mixed_inputs, features.names),
     )
 
@@ -154,56 +145,6 @@ def _inexact_reason(mixed_inputs: list[int], names: tuple[str, ...] | None) -> s
     return (
         f"The model splits on combinations of columns ({', '.join(listed)}). As in CatBoost's own "
         f"SHAP, a combination is one player, whose value goes in equal parts to its CTR columns "
-        f"and not to its numeric or one-hot ones. Fit with max_ctr_complexity=1 for exact values."
+        f"and not to its numeric or one-hot ones. For exact values, fit with "
+        f"max_ctr_complexity=1, or pass a background of up to 1,000 rows."
     )
-
-
-@dataclass(frozen=True, eq=False)
-class _OwnRawValue:
-    """CatBoost's `RawFormulaVal`, from a copy of the model that a refit leaves alone.
-
-    Attributes:
-        data: The model, in CatBoost's binary format.
-        positions: Each input's position in the rows that CatBoost takes.
-        encoder: Knows the inputs that the model reads. The others are left at 0.
-        outputs: The columns of CatBoost's prediction that the model has trees for.
-    """
-
-    data: bytes
-    positions: Ints
-    encoder: CatBoostEncoder
-    outputs: list[int]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(getattr(self, field.name) for field in fields(self))
-
-    @cached_property
-    def _model(self) -> Any:
-        from catboost import CatBoost
-
-        return CatBoost().load_model(blob=self.data)
-
-    def __call__(self, table: Table) -> Floats:
-        from catboost import CatBoostError
-
-        if not table.n_rows:
-            return np.zeros((0, len(self.outputs)) if len(self.outputs) > 1 else 0)
-        try:
-            raw = self._model.predict(self._rows(table), "RawFormulaVal", thread_count=1)
-        except CatBoostError as error:
-            raise ValueError(f"CatBoost cannot predict with this model: {error}") from error
-        return raw if raw.ndim == 1 else raw[:, self.outputs]
-
-    def _rows(self, table: Table) -> Any:
-        """A new array, as CatBoost makes the one that it is given read-only."""
-        dtype = object if self._model.get_cat_feature_indices() else np.float64
-        rows = np.zeros((table.n_rows, self.positions.max(initial=0) + 1), dtype)
-        numeric = self.encoder.numbers.sources
-        rows[:, self.positions[numeric]] = table.numbers(numeric, np.float64)
-        for column in self.encoder.label_inputs.values():
-            integers = lost_integers(table, column)
-            labels = table.column(column) if integers is None else integers
-            # Among objects, CatBoost takes no integer from 2 ** 63, but its text is the same label.
-            is_unsigned = labels.dtype == np.uint64
-            rows[:, self.positions[column]] = labels.astype(str) if is_unsigned else labels
-        return rows

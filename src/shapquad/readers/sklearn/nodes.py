@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints
+from shapquad.data import Table
 from shapquad.memory import require_memory
 from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.reading import Reading
@@ -73,7 +74,7 @@ def read_trees(
     model: Any,
     trees: Sequence[Any],
     value: Floats,
-    method: str,
+    method: str | Callable[[Table], Any],
     outputs: OutputSchema,
     *,
     allows_nan: bool = True,
@@ -85,13 +86,16 @@ def read_trees(
     """Read a model whose `method` adds up `value` over the leaves that a row reaches in `trees`.
 
     Args:
+        trees: scikit-learn's, or those of a library that keeps its nodes in the same records.
         value: An array that the reading may keep.
+        method: The method's name, or the whole `Reading.own_output`.
         allows_nan, allows_infinity: Whether the model passes such numbers on to its trees.
         inputs_of_trees: For each tree, the input behind each of its columns, if they differ.
     """
     records = [tree.tree_.__getstate__()["nodes"] for tree in trees]
     sizes = [len(nodes) for nodes in records]
-    arrays = gather(records, _FIELDS)
+    stored = records[0].dtype.names  # trees that take no NaN may have no route for it
+    arrays = gather(records, {name: field for name, field in _FIELDS.items() if field in stored})
     is_split = arrays["left"] != LEAF
     # A forest recodes labels for its trees. AdaBoost's do it themselves, all from the same rows.
     categories = categories_of(model if hasattr(model, "is_categorical_") else trees[0])
@@ -112,6 +116,12 @@ def read_trees(
         refuses_sparse_nan=True,
         categories=categories,
     )
+    if isinstance(method, str):
+        method = (
+            output_on_labels(model, method, categories)
+            if categories
+            else MethodOutput(model, method)
+        )
     return Reading(
         form=TreeEnsemble(
             **arrays,
@@ -124,9 +134,7 @@ def read_trees(
         ),
         inputs=column_inputs(model, encoder),
         outputs=outputs,
-        own_output=output_on_labels(model, method, categories)
-        if categories
-        else MethodOutput(model, method),
+        own_output=method,
     )
 
 

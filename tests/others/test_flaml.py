@@ -1,0 +1,71 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import shapquad as sq
+from tests.others.tree_checks import X, Y, assert_called, assert_exact
+
+flaml = pytest.importorskip("flaml")
+default = pytest.importorskip("flaml.default")
+# In FLAML's own order, which is that of the explainer's features.
+FRAME = pd.DataFrame(
+    {
+        "job": pd.Series(np.where(X.d > 0, "cook", "nurse"), dtype=object).mask(X.a > 1.5),
+        "my size": X.c.mask(X.b > 1),
+        "day": pd.Timestamp("2024-01-01") + pd.to_timedelta((X.b * 60).round(), "D"),
+    }
+)
+TARGET = Y + 2 * (X.d > 0).to_numpy() + 2 * (FRAME.day.dt.dayofweek > 3).to_numpy()
+
+
+def searched(learners, rows=FRAME, target=TARGET, task="regression", **options):
+    model = flaml.AutoML()
+    settings = {
+        "max_iter": len(learners),
+        "n_jobs": 1,
+        "verbose": 0,
+        "eval_method": "holdout",
+    } | options
+    model.fit(rows, target, task=task, estimator_list=learners, **settings)
+    return model
+
+
+@pytest.mark.parametrize("learner", ["lgbm", "rf", "xgboost"])
+def test_a_search(learner):
+    model = searched([learner], FRAME.iloc[:, ::-1].assign(constant=1))
+    if learner == "xgboost":  # which adds up in float32
+        totals = sq.Explainer(model).predict(FRAME)
+        np.testing.assert_allclose(totals, model.predict(FRAME), atol=1e-5)
+    else:
+        assert_exact(model, model.predict, FRAME)
+    assert sq.Explainer(model)(FRAME[:0]).values.shape == (0, 3)
+    with pytest.raises(ValueError, match="fitted with labels such as"):
+        sq.explain(model, FRAME.assign(job=1))
+
+
+def test_classes_keep_their_labels():
+    rows = X.to_numpy()
+    model = searched(["lgbm"], rows, np.where(Y > 0, "yes", "no"), "classification")
+    positive = lambda rows: model.predict_proba(rows)[:, 1]  # noqa: E731
+    result = assert_exact(model, positive, rows, output="response", is_sum=False)
+    assert list(result.output_names) == ["yes"]
+
+
+def test_an_ensemble():
+    model = searched(["lgbm", "rf"], X, Y, ensemble=True, max_iter=4)
+    result = sq.explain(model, X[:2], X[-4:])
+    np.testing.assert_allclose(result.values.sum(axis=1) + result.base_values, model.predict(X[:2]))
+
+
+def test_a_learner_that_mixes_columns_is_called():
+    model = searched(["sgd"], X, Y)
+    assert_called(model, model.predict)
+
+
+def test_models_with_default_settings():
+    model = default.LGBMRegressor(n_estimators=4, n_jobs=1, verbose=-1)
+    with pytest.raises(ValueError, match="not fitted"):
+        sq.Explainer(model)
+    assert_exact(model.fit(FRAME, TARGET), model.predict, FRAME)
+    forest = default.RandomForestClassifier(n_estimators=3).fit(X, np.where(Y > 0, "yes", "no"))
+    assert list(assert_exact(forest, forest.predict_proba).output_names) == ["no", "yes"]
