@@ -29,12 +29,16 @@ def interaction(worth, subset, index):
     weights = [
         coalition_weight(index, int(c).bit_count(), n_players - len(subset)) for c in outside
     ]
-    difference = sum(
+    return np.tensordot(weights, _difference(worth, subset, outside), axes=1)
+
+
+def _difference(worth, subset, outside):
+    """The discrete derivative by the players of `subset`, at the coalitions `outside`."""
+    return sum(
         (-1) ** (len(subset) - size) * worth[outside | sum(1 << player for player in part)]
         for size in range(len(subset) + 1)
         for part in combinations(subset, size)
     )
-    return np.tensordot(weights, difference, axes=1)
 
 
 def values(worth, index=None, subsets=None):
@@ -42,6 +46,35 @@ def values(worth, index=None, subsets=None):
     if subsets is None:
         subsets = [(player,) for player in range(len(worth).bit_length() - 1)]
     return np.stack([interaction(worth, s, index or sq.Shapley()) for s in subsets], axis=1)
+
+
+def expansion(worth, order, index):
+    """The subsets up to `order` and their (n_rows, n_subsets, ...) values, from the definition."""
+    n = len(worth).bit_length() - 1
+    subsets = [s for size in range(1, order + 1) for s in combinations(range(n), size)]
+    if isinstance(index, sq.ShapleyTaylor):
+        return subsets, np.stack([_shapley_taylor(worth, s, order) for s in subsets], axis=1)
+    masks = np.array([sum(1 << player for player in subset) for subset in subsets])
+    design = (np.arange(len(worth))[:, None] & masks == masks).astype(float)
+    gains = (worth - worth[0]).reshape(len(worth), -1)
+    if isinstance(index, sq.FaithBanzhaf):
+        fit = np.linalg.lstsq(np.column_stack([design, np.ones(len(worth))]), gains)[0][:-1]
+    else:  # KernelSHAP's weights, and a Lagrange multiplier for the full coalition
+        sizes = [coalition.bit_count() for coalition in range(len(worth))]
+        weights = [1 / (math.comb(n, s) * s * (n - s)) if 0 < s < n else 0.0 for s in sizes]
+        weighted, ones = design.T * weights, np.ones((1, len(masks)))
+        system = np.block([[weighted @ design, ones.T], [ones, np.zeros((1, 1))]])
+        fit = np.linalg.solve(system, np.vstack([weighted @ gains, gains[-1]]))[:-1]
+    return subsets, fit.reshape(len(subsets), *worth.shape[1:]).swapaxes(0, 1)
+
+
+def _shapley_taylor(worth, subset, order):
+    n, members = len(worth).bit_length() - 1, sum(1 << player for player in subset)
+    if len(subset) < order:
+        return _difference(worth, subset, 0)
+    outside = [c for c in range(len(worth)) if not c & members]
+    weights = [order / n / math.comb(n - 1, c.bit_count()) for c in outside]
+    return np.tensordot(weights, _difference(worth, subset, np.array(outside)), axes=1)
 
 
 def goes_left(trees, node, x):

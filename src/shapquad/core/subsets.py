@@ -1,6 +1,7 @@
 """Sorted lists of subsets, each a row of ascending players."""
 
 import math
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import chain, combinations
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints
+from shapquad.indices import Index
 
 
 def all_subsets(n_players: int, order: int) -> Ints:
@@ -25,7 +27,7 @@ def subsets_by_last_member(n_players: int, order: int) -> tuple[Ints, Ints]:
     """All subsets, with those of the first n players first, and how many those are for each n."""
     subsets = all_subsets(n_players, order)
     counts = np.array([math.comb(count, order) for count in range(n_players + 1)])
-    return subsets[np.lexsort(subsets.T)], counts
+    return subsets[np.lexsort(subsets.T)] if order else subsets, counts
 
 
 @lru_cache(maxsize=16)
@@ -74,30 +76,37 @@ def regroup(values: Floats, source: Ints, target: Ints, shares: Floats, n_target
     return (matrix @ by_source).reshape(n_targets, n_rows, n_outputs).transpose(1, 0, 2)
 
 
-def aggregation_gain(order: int, n_players: int) -> float:
-    """At most how many times `aggregate` magnifies an error: the sum of |B(j)| C(n - 1, j)."""
-    from scipy.special import bernoulli, comb
+def aggregation_gain(index: Index, order: int, n_players: int) -> float:
+    """At most how many times `aggregate` magnifies an error: the sum of a subset's |shares|."""
+    return max(
+        sum(
+            abs(index.share(size, size + more)) * math.comb(n_players - size, more)
+            for more in range(order - size + 1)
+        )
+        for size in range(1, order + 1)
+    )
 
-    return float(abs(bernoulli(order - 1)) @ comb(n_players - 1, np.arange(order)))
 
+def aggregate(
+    index: Index, subsets: list[Ints], values: Mapping[int, Floats], n_players: int
+) -> Floats:
+    """What the `values` of some sizes give to all subsets up to the largest of them, end to end.
 
-def aggregate(subsets: list[Ints], values: list[Floats], n_players: int) -> list[Floats]:
-    """k-SII from the Shapley interaction indices I of the orders 1 to k.
-
-    A subset S gets the sum of B(|T| - |S|) I(T) over its supersets T of at most k players, where B
-    are the Bernoulli numbers, with B(1) = -1/2. Each list must hold the subsets of the next one's.
+    `subsets` has a list for each size from 1, and each must hold the subsets of the next one's.
     """
-    from scipy.special import bernoulli
-
-    numbers = bernoulli(len(subsets))
-    sums = [order_values.copy() for order_values in values]
-    for small, large in combinations(range(len(subsets)), 2):
-        if numbers[large - small] == 0:
-            continue
-        choices = np.array(list(combinations(range(large + 1), small + 1)))
-        parts = subsets[large][:, choices].reshape(-1, small + 1)
-        source = np.repeat(np.arange(len(subsets[large])), len(choices))
-        target = find_subsets(subsets[small], parts, n_players)
-        shares = np.full(len(source), numbers[large - small])
-        sums[small] += regroup(values[large], source, target, shares, len(subsets[small]))
+    n_rows, _, n_outputs = next(iter(values.values())).shape
+    starts = np.cumsum([0, *map(len, subsets[: max(values)])])
+    sums = np.zeros((n_rows, starts[-1], n_outputs))
+    for large, own in values.items():
+        sums[:, starts[large - 1] : starts[large]] += own
+        for small in range(1, large):
+            if (share := index.share(small, large)) == 0:
+                continue
+            choices = np.array(list(combinations(range(large), small)))
+            parts = subsets[large - 1][:, choices].reshape(-1, small)
+            source = np.repeat(np.arange(own.shape[1]), len(choices))
+            target = find_subsets(subsets[small - 1], parts, n_players)
+            sums[:, starts[small - 1] : starts[small]] += regroup(
+                own, source, target, np.full(len(source), share), len(subsets[small - 1])
+            )
     return sums

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats
+from shapquad.indices import Expansion
 from shapquad.memory import require_memory
 from shapquad.results import display, export, selection
 from shapquad.results.display import Printout
@@ -27,7 +28,8 @@ class Interactions(Result):
         subsets: Sorted tuples of feature positions, by size and then in lexical order. Those that
             the model's structure makes zero may be left out.
         values: `(n, len(subsets))` or `(n, len(subsets), k)`: the whole index, not halved.
-        aggregated: Whether these are k-SII (n-Shapley) values, for all sizes from 1 to `order`.
+        aggregated: Whether all sizes from 1 to `order` have values. Under the Shapley index, these
+            are then k-SII (n-Shapley) values.
         feature_values: For pairs that are not aggregated, each feature's own value, `(n, d)` or
             `(n, d, k)`, from which `to_matrix` makes its diagonal. Else None.
         standard_errors: Shaped like `values` if any row was sampled, else None.
@@ -156,7 +158,9 @@ class Interactions(Result):
 
     def _printout(self) -> Printout:
         printout = super()._printout()
-        sizes = f"sizes 1 to {self.order} (k-SII)" if self.aggregated else f"size {self.order}"
+        sizes = f"sizes 1 to {self.order}" if self.aggregated else f"size {self.order}"
+        if self.aggregated and not isinstance(self.index, Expansion):
+            sizes += " (k-SII)"
         printout.title += f"; {display.count(len(self.subsets), 'subset')} of {sizes}"
         printout.table = self.strongest()._printout().table
         printout.lines += self._outputs_in_table()
