@@ -243,13 +243,12 @@ def test_without_a_background_an_absent_factor_is_one():
 @pytest.mark.parametrize(
     ("model", "name"),
     [
-        (svm.SVR(kernel="poly"), "poly"),
         (svm.SVR(kernel="sigmoid"), "sigmoid"),
         (svm.SVR(kernel=np.inner), "inner"),
         (KernelRidge(kernel="cosine"), "cosine"),
         (process(ARD + gp.Matern()), "Matern"),
         (process(2 * gp.RationalQuadratic()), "RationalQuadratic"),
-        (process(gp.DotProduct()), "DotProduct"),
+        (process(gp.DotProduct() * gp.RBF()), "DotProduct"),
         (process((ARD + gp.RBF()) ** 1.5), r"\*\* 1.5"),
     ],
 )

@@ -1,4 +1,4 @@
-"""The forms of product-kernel models and of linear models."""
+"""The forms of product-kernel models, of linear models and of functions of projections."""
 
 from __future__ import annotations
 
@@ -155,6 +155,34 @@ class LogLinearModel(ProductForm):
     def __init__(self, exponent: LinearModel) -> None:
         self.exponent, self.n_features = exponent, exponent.n_features
         self.n_outputs, self.has_output_axis = 1, False
+
+
+class ProjectionModel(ProductForm):
+    """intercept + g(x @ directions.T + offsets) @ coefficients.
+
+    g is the cosine or, given the coefficients of one from the lowest power up, a `polynomial`.
+
+    Attributes:
+        directions: (n_directions, n_features), a NumPy array or a CSR array.
+        typical_sizes: The size of x @ direction for an ordinary row, where the model tells it.
+    """
+
+    def __init__(
+        self,
+        directions: Matrix,
+        offsets: ArrayLike,
+        coefficients: ArrayLike,
+        intercept: ArrayLike = 0.0,
+        polynomial: Floats | None = None,
+    ) -> None:
+        self.directions, self.polynomial = _centres(directions), polynomial
+        n_directions, self.n_features = self.directions.shape
+        self.offsets = _one_each("The model's offsets", offsets, n_directions, "directions")
+        given = finite_numbers("The model's coefficients", coefficients)
+        self.has_output_axis, self.coefficients = given.ndim == 2, given.reshape(n_directions, -1)
+        self.n_outputs = self.coefficients.shape[1]
+        self.intercept = _one_each("The model's intercept", intercept, self.n_outputs, "outputs")
+        self.typical_sizes: Floats = np.zeros(n_directions)
 
 
 def finite_numbers(name: str, values: Any) -> Floats:

@@ -8,7 +8,7 @@ from shapquad import budgets
 from shapquad.arrays import Floats, Ints, Matrix, starts_of
 from shapquad.data import is_sparse
 from shapquad.data.convert import as_dense
-from shapquad.jit.aligned import aligned_zeros
+from shapquad.jit.aligned import aligned_empty, aligned_zeros
 from shapquad.jit.compiling import in_numpy, inlined
 from shapquad.jit.vectors import Vector, doubles_per_register, load, store
 from shapquad.models.products import Term
@@ -105,10 +105,6 @@ def lay_out_centres(term: Term, players: ActivePlayers) -> tuple[CentreBlocks, C
         centres = as_dense(centres)
     ordered = _similar_together(centres, rates, has_classes=not term.coefficients.all())
     padded = np.append(ordered, np.full(-n_centres % LANES, ordered[-1]))
-    coefficients = term.coefficients[padded]
-    coefficients[n_centres:] = 0.0
-    by_block = _in_blocks(coefficients)
-    is_used = by_block.any(axis=2)
 
     if is_sparse(centres):
         sparse, tiles = as_csr_rows(centres[padded], True), np.zeros(0)
@@ -116,8 +112,8 @@ def lay_out_centres(term: Term, players: ActivePlayers) -> tuple[CentreBlocks, C
             found = in_numpy(add_distance)(0.0, kernel, rates[sparse.columns], 0.0, sparse.values)
         from_zero = np.fmin(found, _FARTHEST)
     else:
-        sparse, tiles, from_zero = None, aligned_zeros(len(padded) * n_columns), np.zeros(0)
-        tiles.reshape(-1, n_columns, LANES)[:] = _in_blocks(centres[padded])
+        sparse, tiles, from_zero = None, in_blocks(centres[ordered]).ravel(), np.zeros(0)
+    output_starts, outputs, coefficients = coefficients_in_blocks(term.coefficients[ordered])
     blocks = CentreBlocks(
         kernel=kernel,
         rates=rates,
@@ -125,9 +121,9 @@ def lay_out_centres(term: Term, players: ActivePlayers) -> tuple[CentreBlocks, C
         tiles=tiles,
         from_zero=from_zero,
         offsets=np.full(n_centres, -term.log_scales)[padded],
-        output_starts=starts_of(is_used.sum(axis=1)),
-        outputs=np.nonzero(is_used)[1].copy(),
-        coefficients=by_block[is_used].ravel(),
+        output_starts=output_starts,
+        outputs=outputs,
+        coefficients=coefficients,
     )
     return blocks, sparse
 
@@ -148,6 +144,17 @@ def _similar_together(centres: Matrix, rates: Floats, has_classes: bool) -> Ints
         return np.argsort(np.einsum("cj,cj,j->c", offsets, offsets, np.abs(rates)), kind="stable")
 
 
-def _in_blocks(by_centre: Floats) -> Floats:
-    """(n_centres, n) as (n_blocks, n, LANES)."""
-    return by_centre.reshape(-1, LANES, by_centre.shape[1]).transpose(0, 2, 1)
+def in_blocks(by_lane: Floats) -> Floats:
+    """(n, columns) as (blocks, columns, LANES). The last line is repeated to fill its block."""
+    n_blocks, n_columns = -(-len(by_lane) // LANES), by_lane.shape[1]
+    lines = np.minimum(np.arange(n_blocks * LANES), len(by_lane) - 1)
+    blocks = aligned_empty(n_blocks, n_columns, LANES)
+    blocks[:] = by_lane[lines].reshape(n_blocks, LANES, n_columns).transpose(0, 2, 1)
+    return blocks
+
+
+def coefficients_in_blocks(coefficients: Floats) -> tuple[Ints, Ints, Floats]:
+    """The last three fields of `CentreBlocks`, from (n_centres, n_outputs) coefficients."""
+    by_block = in_blocks(np.pad(coefficients, ((0, -len(coefficients) % LANES), (0, 0))))
+    is_used = by_block.any(axis=2)
+    return starts_of(is_used.sum(axis=1)), np.nonzero(is_used)[1].copy(), by_block[is_used].ravel()

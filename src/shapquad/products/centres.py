@@ -129,7 +129,7 @@ def _add_values(
                 keep_present_factors(n_factors, factors)
             distance, spread = take_factors(n_factors, common, factors)
             if len(pairs.probabilities):
-                blend_factors(pairs.probabilities, row, pair, factors)
+                blend_factors(pairs.probabilities, row, n_shared, pair, factors)
             rule = smallest_rule(rules, n_factors - order, spread, lane_max(0.0 - distance))
             if rule < 0:
                 needs_more = True

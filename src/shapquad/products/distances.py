@@ -275,10 +275,14 @@ def keep_present_factors(n_factors: int, scratch: FactorScratch) -> None:
 
 @inlined
 def blend_factors(
-    probabilities: Floats, row: int, pair: PairColumns, scratch: FactorScratch
+    probabilities: Floats, row: int, n_shared: int, pair: PairColumns, scratch: FactorScratch
 ) -> None:
     """Replace each z by b(p) at its player's probability p, so that t = 0 stands for p."""
+    for factor in range(n_shared):
+        p = probabilities[row, pair.factor_players[factor * LANES]]
+        blend = get(scratch.absent, factor) * (1.0 - p) + get(scratch.present, factor) * p
+        put(scratch.absent, factor, blend)
     for lane in range(LANES):
-        for at in range(lane, pair.lane_counts[lane] * LANES, LANES):
+        for at in range(n_shared * LANES + lane, pair.lane_counts[lane] * LANES, LANES):
             p = probabilities[row, pair.factor_players[at]]
             scratch.absent[at] = (1.0 - p) * scratch.absent[at] + p * scratch.present[at]

@@ -7,9 +7,7 @@ For |s| <= R, with h = 2 pi / (R + L) and the frequencies w = (k + 1/2) h up to 
 
 to within about exp(-L). Against one background row, s is that row's score plus the moves d of the
 present players. So exp(i w s) is a product game, with the factor z = exp(i w d) for a present
-player and 1 for an absent one. Its index for a subset T is the mean over t of
-
-    product over all players of (1 + t (z - 1))  *  product over T of (z - 1) / (1 + t (z - 1))
+player and 1 for an absent one, which `phases` integrates. The lanes are background rows.
 """
 
 from __future__ import annotations
@@ -28,14 +26,20 @@ from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_empty, aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vector_maths import absolute, lane_max, lane_sum
-from shapquad.jit.vectors import Vector, fma, load, splat, store
+from shapquad.jit.vectors import Vector, splat
+from shapquad.products.blocks import LANES, get
 from shapquad.products.node_counts import RuleChooser
+from shapquad.products.phases import (
+    get_complex,
+    phase_change,
+    put_complex,
+    subset_integral,
+    take_factor,
+    times,
+)
 from shapquad.quadrature import certificate
 
-LANES = 8  # background rows in a block
-# Keeps a mean factor off 0, so that it can be divided out again. Its square is still a float64.
-_NEARLY_ZERO = 1e-100
-_NANOSECONDS_PER_FACTOR = 40.0  # for one block at one frequency, with a typical number of nodes
+_NANOSECONDS_PER_FACTOR = 5.0 * LANES  # for one block at one frequency, with typical nodes
 
 
 class Series(NamedTuple):
@@ -87,15 +91,6 @@ def _most_spread(n_nodes: int, tolerance: float) -> float:
     return allowance / slope
 
 
-def in_blocks(by_row: Floats) -> Floats:
-    """(rows, columns) as (blocks, columns, LANES). The last row is repeated to fill its block."""
-    n_blocks = -(-len(by_row) // LANES)
-    rows = np.minimum(np.arange(n_blocks * LANES), len(by_row) - 1)
-    blocks = aligned_empty(n_blocks, by_row.shape[1], LANES)
-    blocks[:] = by_row[rows].reshape(n_blocks, LANES, -1).transpose(0, 2, 1)
-    return blocks
-
-
 def series_values(
     series: Series, effects: Floats, others: Floats, scores: Floats, weights: Floats, order: int
 ) -> Floats:
@@ -139,29 +134,11 @@ class _Scratch(NamedTuple):
 
 
 @inlined
-def _load(array: Floats, position: int) -> tuple[Vector, Vector]:
-    """The complex vector at this position."""
-    return load(array, 2 * LANES * position, LANES), load(array, (2 * position + 1) * LANES, LANES)
-
-
-@inlined
-def _store(array: Floats, position: int, number: tuple[Vector, Vector]) -> None:
-    store(array, 2 * LANES * position, number[0])
-    store(array, (2 * position + 1) * LANES, number[1])
-
-
-@inlined
-def _times(a: tuple[Vector, Vector], b: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
-    return fma(a[0], b[0], a[1] * b[1] * -1.0), fma(a[0], b[1], a[1] * b[0])
-
-
-@inlined
-def _start_phase(phases: Floats, place: int, lane: int, angle: float) -> None:
+def _start_phase(phases: Floats, place: int, angle: Vector) -> None:
     """z = exp(i angle) at the first frequency. Each further one turns it by twice that."""
-    half, sine = math.sin(angle / 2), math.sin(angle)
-    less_cosine = -2 * half * half  # cos - 1, which keeps a small move's digits
-    phases[place, 0, lane], phases[place, 1, lane] = less_cosine, sine
-    phases[place, 2, lane], phases[place, 3, lane] = -2 * sine * sine, 2 * sine * (1 + less_cosine)
+    less_cosine, sine = phase_change(angle)
+    put_complex(phases, 2 * place, (less_cosine, sine))
+    put_complex(phases, 2 * place + 1, (sine * sine * -2.0, sine * (less_cosine + 1.0) * 2.0))
 
 
 @compiled
@@ -184,16 +161,13 @@ def _add_values(
     for block in range(first_block, end_block):
         n_movers, distance = 0, splat(0.0, LANES)
         for player in range(n_players):
-            moves = effects[player] - load(others, (block * n_players + player) * LANES, LANES)
+            moves = effects[player] - get(others, block * n_players + player)
             if np.int64(moves != 0.0):
-                for lane in range(LANES):
-                    move = effects[player] - others[block, player, lane]
-                    _start_phase(phases, n_movers, lane, move * series.step / 2)
+                _start_phase(phases, n_movers, moves * (series.step / 2))
                 movers[n_movers], n_movers = player, n_movers + 1
                 distance += absolute(moves)
-        for lane in range(LANES):
-            _start_phase(phases, n_movers, lane, scores[block * LANES + lane] * series.step / 2)
-        own_weights, longest = load(weights, block * LANES, LANES), lane_max(distance)
+        _start_phase(phases, n_movers, get(scores, block) * (series.step / 2))
+        own_weights, longest = get(weights, block), lane_max(distance)
         for term in range(len(series.coefficients)):
             spread = _spread(phases, n_movers, longest * series.step * (term + 0.5))
             rule = 0
@@ -201,37 +175,25 @@ def _add_values(
                 rule += 1
             first, n_nodes = series.starts[rule], series.starts[rule + 1] - series.starts[rule]
             real, imaginary = series.coefficients[term, 0], series.coefficients[term, 1]
-            score = _load(phases, 2 * n_movers)
-            start = _times(
-                (score[0] + 1.0, score[1]), (own_weights * real, own_weights * imaginary)
-            )
+            score = get_complex(phases, 2 * n_movers)
+            start = times((score[0] + 1.0, score[1]), (own_weights * real, own_weights * imaginary))
             for node in range(n_nodes):
                 t, weight = series.nodes[first + node], series.weights[first + node]
                 product = start[0] * weight, start[1] * weight
                 for mover in range(n_movers):
-                    change = _load(phases, 2 * mover)
-                    mean = fma(change[0], t, 1.0), fma(change[1], t, _NEARLY_ZERO)
-                    product = _times(product, mean)
-                    inverse = 1.0 / fma(mean[0], mean[0], mean[1] * mean[1])
-                    ratio = _times(change, (mean[0] * inverse, mean[1] * inverse * -1.0))
-                    _store(ratios, mover * n_nodes + node, ratio)
-                _store(ratios, n_movers * n_nodes + node, product)
+                    product, ratio = take_factor(product, get_complex(phases, 2 * mover), t)
+                    put_complex(ratios, mover * n_nodes + node, ratio)
+                put_complex(ratios, n_movers * n_nodes + node, product)
             for subset in range(n_subsets[n_movers]):
-                total, last = splat(0.0, LANES), subsets[subset, order - 1]
-                for node in range(n_nodes):
-                    product = _load(ratios, n_movers * n_nodes + node)
-                    for member in range(order - 1):
-                        ratio = _load(ratios, subsets[subset, member] * n_nodes + node)
-                        product = _times(product, ratio)
-                    total += _times(product, _load(ratios, last * n_nodes + node))[1]
+                total = subset_integral(ratios, n_movers, n_nodes, subsets, subset)
                 rank = 0
                 for member in range(order):
                     rank += ranks[member, movers[subsets[subset, member]]]
                 out[rank] += lane_sum(total)
             for place in range(n_movers + 1):
-                change, turn = _load(phases, 2 * place), _load(phases, 2 * place + 1)
-                more = _times((change[0] + 1.0, change[1]), turn)
-                _store(phases, 2 * place, (change[0] + more[0], change[1] + more[1]))
+                change, turn = get_complex(phases, 2 * place), get_complex(phases, 2 * place + 1)
+                more = times((change[0] + 1.0, change[1]), turn)
+                put_complex(phases, 2 * place, (change[0] + more[0], change[1] + more[1]))
 
 
 @inlined
@@ -242,5 +204,5 @@ def _spread(phases: Floats, n_movers: int, arcs: float) -> float:
     """
     squares = splat(0.0, LANES)
     for mover in range(n_movers):
-        squares -= _load(phases, 2 * mover)[0]
+        squares -= get_complex(phases, 2 * mover)[0]
     return min(arcs, math.sqrt(2 * n_movers * abs(lane_max(squares))))

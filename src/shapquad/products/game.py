@@ -7,18 +7,35 @@ import numpy as np
 from shapquad.arrays import Floats, Matrix
 from shapquad.core.game import Background, Game, GameSpec, Solver
 from shapquad.core.pair_games import PairCosts, PairGames, RowPairs
-from shapquad.indices import Index
-from shapquad.models.products import LinearModel, LogLinearModel, ProductForm, ProductModel
+from shapquad.indices import Index, Shapley
+from shapquad.models.products import (
+    LinearModel,
+    LogLinearModel,
+    ProductForm,
+    ProductModel,
+    ProjectionModel,
+)
 from shapquad.products.linear import LinearGame, LogLinearGame
+from shapquad.products.node_counts import RuleChooser
 from shapquad.products.pair_games import KernelPairGames
+from shapquad.products.projection_game import ProjectionGame
 from shapquad.products.spec import UNCHANGED, ActivePlayers, ValueSpec
-from shapquad.products.term_sum import ProductSolver, TermSum
+from shapquad.products.term_sum import ProductSolver, TermSum, relative_tolerance
+from shapquad.quadrature import exact_node_count
 
 
 def build_game(form: ProductForm, spec: GameSpec) -> Game:
     players, background = ActivePlayers(spec.players, spec.n_players), spec.background
     if isinstance(form, ProductModel):
         return KernelGame(form, players, background, spec.tolerance)
+    if isinstance(form, ProjectionModel):
+        if background is None:
+            raise ValueError(
+                "A model with a polynomial kernel or random Fourier features needs a background: "
+                "rows from which an absent feature takes its value. Pass the training rows or a "
+                "sample of them, as in sq.explain(model, X, background)."
+            )
+        return ProjectionGame(form, players, background, spec.tolerance)
     if background is None:
         raise ValueError(
             "A linear model needs a background: a feature's value is its coefficient times its "
@@ -68,6 +85,13 @@ class KernelGame(Game):
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
         value, slopes = self._terms.gradient(rows, probabilities)
         return self._intercept + value, slopes
+
+    def count_curve_nodes(self, n_players: int) -> int:
+        """A built-in kernel's factors lie in [0, 1], so each adds at most 1 to the spread."""
+        if any(callable(term.kernel) for term in self._model.terms):
+            return exact_node_count(n_players)
+        chooser = RuleChooser(Shapley(), relative_tolerance(None, 1.0), n_players)
+        return len(chooser.rule_for(n_players, 0.0).nodes)
 
     def pair_games(self, pairs: RowPairs) -> PairGames:
         return KernelPairGames(self._model, self._terms.players, pairs.rows, pairs.others)

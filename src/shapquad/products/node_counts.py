@@ -18,7 +18,7 @@ import numpy as np
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints
 from shapquad.core.threads import finish_step
-from shapquad.indices import Banzhaf, Index
+from shapquad.indices import Index
 from shapquad.jit.compiling import in_numpy, inlined
 from shapquad.quadrature import Rule, certificate, exact_node_count
 
@@ -71,11 +71,10 @@ class RuleChooser:
     """The rules for an index of subsets of size `order`, in games of up to `n_players` players.
 
     Attributes:
-        index: None stands for the single node t = 0.
         tolerance: The error allowed in a product of at most 1. With 0, only exact rules are chosen.
     """
 
-    index: Index | None
+    index: Index
     tolerance: float
     n_players: int
     order: int = 1
@@ -117,13 +116,12 @@ def _sequence(chooser: RuleChooser, length: int) -> RuleSequence:
     """The first `length` rules, or fewer if one of them is exact for every game."""
     index, tolerance = chooser.index, chooser.tolerance
     n_nodes, most_nodes = 0, exact_node_count(chooser.n_players, chooser.order)
-    is_one_point = index is None or isinstance(index, Banzhaf)  # then the rule is the measure
+    is_one_point = len(index.rule(2).nodes) == 1  # then the rule is the measure
     rules, degrees, certificates = [], [], []
     for _ in range(length):
         # Growing by a sixth wastes at most a sixth of the nodes, and keeps long sequences cheap.
         n_nodes = min(n_nodes + max(1, n_nodes // 6), most_nodes)
-        rule = Rule(np.zeros(1), np.ones(1)) if index is None else index.rule(n_nodes)
-        rules.append(rule)
+        rules.append(index.rule(n_nodes))
         degrees.append(_EVERY_DEGREE if is_one_point else 2 * n_nodes - 1)
         given = n_nodes, tolerance, chooser.has_complex_factors
         certificates.append(certificate(*given) if tolerance else (0.0, -np.inf))

@@ -60,7 +60,7 @@ def product_game(
     n_players = o.shape[-1]
     n_nodes = exact_node_count(int((o != z).sum(axis=-1).max()))  # null players add no degree
     n_nodes = n_nodes if nodes is None else min(int(nodes), n_nodes)
-    rule, singletons = _wide_rule(index, n_nodes), np.arange(n_players).reshape(-1, 1)
+    rule, singletons = _wide_rule(index.measure(1, 1), n_nodes), np.arange(n_players).reshape(-1, 1)
     loop = load("shapquad.products.factor_loop")  # only now, because it imports Numba
     values = loop.game_values(o.reshape(-1, n_players), z.reshape(-1, n_players), rule, singletons)
     if np.isnan(values).any():

@@ -79,22 +79,35 @@ def add_series_values(
 
 
 @lru_cache(maxsize=16)
+def log_factor_series(n_terms: int) -> tuple[Chebyshev, ...]:
+    """The coefficients of y, y^2, ... in log(1 - t + t e^y), as polynomials in t.
+
+    That of y^k is the k-th cumulant of a Bernoulli variable with mean t, over k!. In powers of
+    t, the twelfth would lose seven digits to cancellation.
+    """
+    t = Chebyshev.identity(domain=[0, 1])
+    cumulant, terms = t, []
+    for k in range(1, n_terms + 1):
+        terms.append(cumulant / float(factorial(k)))
+        cumulant = t * (1 - t) * cumulant.deriv()
+    return tuple(terms)
+
+
+@lru_cache(maxsize=16)
 def series_at(packed_nodes: bytes) -> Floats:
     """(nodes, 2, POWERS): a_k(t) and its derivative, for k from 1.
 
-    In Taylor's series, y^k has (-1)^k / k! times the k-th cumulant of a Bernoulli variable with
-    mean t. The higher powers are folded into the lower ones, as their remainders by a
+    The higher powers of Taylor's series are folded into the lower ones, as their remainders by a
     Chebyshev polynomial: that interpolates at its roots, and reaches about four times as far.
     """
     nodes = np.frombuffer(packed_nodes)
     chebyshev = Chebyshev.basis(POWERS, domain=[0, NEAR]).convert(kind=Polynomial)
-    cumulant, series = Polynomial([0, 1]), np.zeros((len(nodes), 2, POWERS))
-    for k in range(1, _TAYLOR_TERMS + 1):
-        term = cumulant * ((-1) ** k / factorial(k))
+    series = np.zeros((len(nodes), 2, POWERS))
+    for k, unsigned in enumerate(log_factor_series(_TAYLOR_TERMS), 1):
+        term = (-1) ** k * unsigned
         folded = (Polynomial.basis(k - 1) % chebyshev).coef.astype(np.float64)
         series[:, 0, : len(folded)] += np.outer(term(nodes), folded)
         series[:, 1, : len(folded)] += np.outer(term.deriv()(nodes), folded)
-        cumulant = Polynomial([0, 1, -1]) * cumulant.deriv()
     return series
 
 

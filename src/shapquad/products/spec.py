@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.core.subsets import all_subsets, subset_ranks
 from shapquad.data import is_sparse
-from shapquad.indices import Index
+from shapquad.indices import Index, Moebius
 from shapquad.lazy import cached_property
 from shapquad.products.node_counts import RuleChooser
 
@@ -61,14 +61,14 @@ class ValueSpec:
 
     Attributes:
         absence: `DROPPED`, `FROM_BACKGROUND` or `UNCHANGED`.
-        index: None for the multilinear extension's derivatives at given probabilities.
+        index: By default t = 0, which a gradient moves to the players' own probabilities.
         tolerance: The quadrature error allowed for each unit of coefficient.
     """
 
     players: ActivePlayers
     absence: int
     order: int
-    index: Index | None = None
+    index: Index = field(default_factory=Moebius)
     tolerance: float = 0.0
 
     @cached_property
@@ -82,3 +82,7 @@ class ValueSpec:
     @property
     def rules(self) -> RuleChooser:
         return RuleChooser(self.index, self.tolerance, self.players.count, self.order)
+
+    @property
+    def complex_rules(self) -> RuleChooser:
+        return replace(self.rules, has_complex_factors=True)

@@ -110,7 +110,7 @@ class ProductSolver(Solver):
     def __init__(self, terms: TermSum, index: Index, order: int, tolerance: float | None) -> None:
         # A centre's error is at most `relative` times its coefficient.
         total = float(np.max(terms.total_coefficients))
-        relative = _ROUNDING if tolerance is None or total == 0 else min(tolerance / total, 1.0)
+        relative = relative_tolerance(tolerance, total)
         self._terms = terms
         self.spec = ValueSpec(terms.players, terms.absence, order, index, relative)
         self.subsets = terms.players.ids[self.spec.subsets]
@@ -121,6 +121,13 @@ class ProductSolver(Solver):
 
     def error_bound(self, rows: Matrix) -> float:
         return self._bound
+
+
+def relative_tolerance(tolerance: float | None, total_coefficients: float) -> float:
+    """The quadrature error that is allowed for each unit of coefficient."""
+    if tolerance is None or total_coefficients == 0:
+        return _ROUNDING
+    return min(tolerance / total_coefficients, 1.0)
 
 
 def split_into_tasks(n_rows: int, numbers_per_row: int) -> list[slice]:

@@ -18,7 +18,14 @@ from shapquad.data.device import on_card
 from shapquad.indices import Index
 from shapquad.jit.vector_maths import LEAST_DECAY
 from shapquad.memory import require_memory
-from shapquad.models.products import LinearModel, LogLinearModel, ProductForm, ProductModel, Term
+from shapquad.models.products import (
+    LinearModel,
+    LogLinearModel,
+    ProductForm,
+    ProductModel,
+    ProjectionModel,
+    Term,
+)
 from shapquad.products import game as cpu
 from shapquad.products.cuda.loops import DeviceTerm, add_linear_values, add_outputs, add_values
 from shapquad.products.factors import KERNEL_CODES
@@ -33,6 +40,8 @@ FACTORS_PER_LAUNCH = 2**28
 def build_game(form: ProductForm, spec: GameSpec) -> Game:
     if isinstance(form, ProductModel) and any(callable(term.kernel) for term in form.terms):
         raise refusal("a kernel that is a Python function")
+    if isinstance(form, ProjectionModel):
+        raise refusal("polynomial kernels or random Fourier features")
     kind: Any = _DeviceLinearGame if isinstance(form, LinearModel) else _DeviceKernelGame
     game = kind(cpu.build_game(form, spec), spec.is_guarded)
     with on_card(game.card):

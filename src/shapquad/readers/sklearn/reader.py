@@ -31,6 +31,7 @@ _READERS = {
     "wrappers": "FrozenEstimator RFE RFECV SelfTrainingClassifier RANSACRegressor model_selection",
     "pipelines": "Pipeline",
     "kernels": "SVC NuSVC SVR NuSVR OneClassSVM KernelRidge gaussian_process",
+    "naive_bayes": "naive_bayes",
     "linear_models": (
         "LinearSVC LinearSVR LinearDiscriminantAnalysis PLSRegression PLSCanonical CCA linear_model"
     ),

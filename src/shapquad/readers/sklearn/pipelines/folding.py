@@ -2,6 +2,7 @@
 
 ((x - centre) @ A + shift) @ w = x @ (A @ w) + (shift @ w - centre @ A @ w), so PCA and a linear
 model are one linear model of the columns before the PCA, in which no column mixes features.
+A step that approximates a kernel folds in likewise, and makes it a kernel model.
 """
 
 from __future__ import annotations
@@ -18,9 +19,11 @@ from shapquad.arrays import Floats
 from shapquad.models.composition import Composition
 from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.form import Form
-from shapquad.models.products import LinearModel, LogLinearModel
+from shapquad.models.links import Exp
+from shapquad.models.products import LinearModel, LogLinearModel, ProjectionModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema
+from shapquad.readers.sklearn.pipelines.kernel_maps import kernel_model_of
 from shapquad.readers.sklearn.pipelines.linear_maps import AffineMap, projection_of, scaling_of
 from shapquad.readers.sklearn.pipelines.naming import output_names
 from shapquad.readers.sklearn.pipelines.steps import active_steps, plain_class, unwrap
@@ -44,26 +47,68 @@ class _Line(NamedTuple):
 
 def fold(steps: Steps, reading: Reading) -> tuple[Steps, Reading] | None:
     """The steps that remain and a reading of what they make. None if nothing can be folded."""
-    form = reading.form
-    model = form.exponent if isinstance(form, LogLinearModel) else form.additive
-    if type(model) is not LinearModel or not _are_plain_numbers(reading.inputs):
+    form, inputs = reading.form, reading.inputs
+    given = model = form.exponent if isinstance(form, LogLinearModel) else form.additive
+    for fold_into in (_fold_kernel_map, _fold_linear_maps):
+        if _are_plain_numbers(inputs) and (folded := fold_into(_flat(steps), model)):
+            steps, model, inputs = folded
+    if model is given:
         return None
-    folded = _fold_steps(steps, _Line(model.weights, model.weight_sizes, model.intercept))
-    if folded is None:
-        return None
-    steps, (weights, sizes, intercept) = folded
-    whole = LinearModel(weights if model.has_output_axis else weights[:, 0], intercept)
-    whole.weight_sizes = sizes
-    form = _with_line(form, whole)
     # The steps compute in float32 if they are given that, whatever they were fitted on.
-    inputs = InputSchema.of_plain_numbers(whole)
+    form = _with_inner_model(form, model)
     return steps, replace(reading, form=form, inputs=inputs, precision=np.float32)
 
 
-def _with_line(form: Form, line: LinearModel) -> Form:
+def _with_inner_model(form: Form, inner: Form) -> Form:
     if isinstance(form, Composition) and form.head:
-        return Composition(line, form.head, form.n_outputs, form.has_output_axis)
-    return LogLinearModel(line) if isinstance(form, LogLinearModel) else line
+        return Composition(inner, form.head, form.n_outputs, form.has_output_axis)
+    if not isinstance(form, LogLinearModel):
+        return inner
+    if isinstance(inner, LinearModel):
+        return LogLinearModel(inner)
+    return Composition(inner, Exp(), 1, has_output_axis=False)
+
+
+def _fold_kernel_map(steps: Steps, model: Form) -> tuple[Steps, Form, InputSchema] | None:
+    """For a linear model whose steps end with a kernel map, and any affine ones after that."""
+    if type(model) is not LinearModel:
+        return None
+    line = _Line(model.weights, model.weight_sizes, model.intercept)
+    for at, (name, step) in reversed(list(enumerate(steps))):
+        if (affine := projection_of(step) or scaling_of(step)) is None:
+            found = kernel_model_of(step, _shaped(line.weights, model), line.intercept)
+            return found and ([*steps[:at], (name, _identity_for(step))], *found)
+        line = line.after(affine)
+    return None
+
+
+def _fold_linear_maps(steps: Steps, model: Form) -> tuple[Steps, Form, InputSchema] | None:
+    """Into a linear model, or into the projections of a polynomial kernel or of random features."""
+    whole: LinearModel | ProjectionModel
+    if type(model) is LinearModel:
+        line = _Line(model.weights, model.weight_sizes, model.intercept)
+        if (folded := _fold_steps(steps, line)) is None:
+            return None
+        steps, line = folded
+        whole = LinearModel(_shaped(line.weights, model), line.intercept)
+        whole.weight_sizes = line.sizes
+    elif type(model) is ProjectionModel and isinstance(model.directions, np.ndarray):
+        directions = model.directions.T
+        if (
+            folded := _fold_steps(steps, _Line(directions, abs(directions), model.offsets))
+        ) is None:
+            return None
+        steps, line = folded
+        given = _shaped(model.coefficients, model), model.intercept, model.polynomial
+        whole = ProjectionModel(line.weights.T, line.intercept, *given)
+        whole.typical_sizes = model.typical_sizes
+    else:
+        return None
+    return steps, whole, InputSchema.of_plain_numbers(whole)
+
+
+def _shaped(by_output: Floats, model: Form) -> Floats:
+    return by_output if model.has_output_axis else by_output[:, 0]
 
 
 def _are_plain_numbers(inputs: InputSchema) -> bool:

@@ -136,6 +136,7 @@ def is_elementwise(function: Any) -> bool:
 
 _ORIGINS: dict[str, Callable[[Any], Ints | None]] = {
     **dict.fromkeys(NUMERIC_ONE_TO_ONE, _repeated),
+    "AdditiveChi2Sampler": lambda s: np.tile(_repeated(s), 2 * s.sample_steps - 1),
     "FunctionTransformer": lambda s: _repeated(s) if is_elementwise(s.func) else None,
     "KBinsDiscretizer": lambda s: _repeated(s, 1 if s.encode == "ordinal" else s.n_bins_),
     "MissingIndicator": lambda s: s.features_,
