@@ -123,6 +123,17 @@ def connect(spark):
     session.client.close()
 
 
+def test_a_model_in_spark_connect_is_refused(connect, monkeypatch):
+    from pyspark.ml.feature import VectorAssembler
+    from pyspark.ml.regression import DecisionTreeRegressor
+
+    monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
+    frame = connect.range(8).selectExpr("id", "id * 2 as label")
+    vectors = VectorAssembler(inputCols=["id"], outputCol="features").transform(frame)
+    with pytest.raises(sq.UnsupportedModelError, match="classic session"):
+        sq.Explainer(DecisionTreeRegressor(maxDepth=1).fit(vectors))
+
+
 def spark_loans(session, **types):
     rows = loans().astype({"Job": object, "Branch": object, "Grade": int} | types)
     return session.createDataFrame(pa.Table.from_pandas(rows)).coalesce(1)

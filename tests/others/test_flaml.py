@@ -52,7 +52,7 @@ def test_classes_keep_their_labels():
 
 
 def test_an_ensemble():
-    model = searched(["lgbm", "rf"], X, Y, ensemble=True, max_iter=4)
+    model = searched(["lgbm", "rf"], X, Y, ensemble={"n_jobs": 1}, max_iter=4)
     result = sq.explain(model, X[:2], X[-4:])
     np.testing.assert_allclose(result.values.sum(axis=1) + result.base_values, model.predict(X[:2]))
 
