@@ -88,7 +88,7 @@ def _add_values(
         for block in range(n_blocks):
             for mover in range(n_movers):
                 move = move_of(pairs, other, block, movers, mover)
-                put_complex(changes, mover, phase_change(move))
+                put_complex(changes, mover, phase_change(move), LANES)
             less_cosine, sine = phase_change(get(pairs.starts, other * n_blocks + block))
             for first in range(rules.starts[rule], rules.starts[rule + 1], _NODES_AT_ONCE):
                 n_nodes = min(_NODES_AT_ONCE, rules.starts[rule + 1] - first)
@@ -97,10 +97,12 @@ def _add_values(
                     product = sine * -weight, (less_cosine + 1.0) * weight
                     for mover in range(n_movers):
                         t = rules.nodes[first + node] + probabilities[movers.players[mover]]
-                        product, ratio = take_factor(product, get_complex(changes, mover), t)
-                        put_complex(ratios, mover * n_nodes + node, ratio)
-                    put_complex(ratios, n_movers * n_nodes + node, product)
+                        product, ratio = take_factor(product, get_complex(changes, mover, LANES), t)
+                        put_complex(ratios, mover * n_nodes + node, ratio, LANES)
+                    put_complex(ratios, n_movers * n_nodes + node, product, LANES)
                 for subset in range(movers.n_subsets[n_movers]):
-                    value = subset_integral(ratios, n_movers, n_nodes, movers.subsets, subset)
+                    value = subset_integral(
+                        ratios, n_movers, n_nodes, movers.subsets, subset, LANES
+                    )
                     add_value(pairs, block, movers, subset, value)
     return len(pairs.weights), 0.0

@@ -26,8 +26,8 @@ from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_empty, aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vector_maths import absolute, lane_max, lane_sum
-from shapquad.jit.vectors import Vector, splat
-from shapquad.products.blocks import LANES, get
+from shapquad.jit.vectors import Vector, load, splat
+from shapquad.products import blocks
 from shapquad.products.node_counts import RuleChooser
 from shapquad.products.phases import (
     get_complex,
@@ -39,6 +39,8 @@ from shapquad.products.phases import (
 )
 from shapquad.quadrature import certificate
 
+# Background rows in a block. More gain nothing, and a small background would leave them empty.
+LANES = min(8, blocks.LANES)
 _NANOSECONDS_PER_FACTOR = 5.0 * LANES  # for one block at one frequency, with typical nodes
 
 
@@ -98,10 +100,10 @@ def series_values(
 
     Args:
         effects: What each player adds to the row's score.
-        others: The same for the background, `in_blocks`.
+        others: The same for the background, from `blocks.in_blocks`, whose blocks may be wider.
         scores, weights: Those of the background's rows.
     """
-    n_blocks, n_players, _ = others.shape
+    n_blocks, n_players = -(-len(scores) // LANES), len(effects)
     padded = aligned_zeros(2, n_blocks * LANES)
     padded[:, : len(scores)] = scores, weights
     subsets, n_subsets = subsets_by_last_member(n_players, order)
@@ -137,8 +139,10 @@ class _Scratch(NamedTuple):
 def _start_phase(phases: Floats, place: int, angle: Vector) -> None:
     """z = exp(i angle) at the first frequency. Each further one turns it by twice that."""
     less_cosine, sine = phase_change(angle)
-    put_complex(phases, 2 * place, (less_cosine, sine))
-    put_complex(phases, 2 * place + 1, (sine * sine * -2.0, sine * (less_cosine + 1.0) * 2.0))
+    put_complex(phases, 2 * place, (less_cosine, sine), LANES)
+    put_complex(
+        phases, 2 * place + 1, (sine * sine * -2.0, sine * (less_cosine + 1.0) * 2.0), LANES
+    )
 
 
 @compiled
@@ -159,15 +163,16 @@ def _add_values(
     movers, phases, ratios = scratch
     n_players, order = len(effects), subsets.shape[1]
     for block in range(first_block, end_block):
-        n_movers, distance = 0, splat(0.0, LANES)
+        n_movers, distance, width = 0, splat(0.0, LANES), others.shape[2]
+        offset = block * LANES // width * n_players * width + block * LANES % width
         for player in range(n_players):
-            moves = effects[player] - get(others, block * n_players + player)
+            moves = effects[player] - load(others, offset + player * width, LANES)
             if np.int64(moves != 0.0):
                 _start_phase(phases, n_movers, moves * (series.step / 2))
                 movers[n_movers], n_movers = player, n_movers + 1
                 distance += absolute(moves)
-        _start_phase(phases, n_movers, get(scores, block) * (series.step / 2))
-        own_weights, longest = get(weights, block), lane_max(distance)
+        _start_phase(phases, n_movers, load(scores, block * LANES, LANES) * (series.step / 2))
+        own_weights, longest = load(weights, block * LANES, LANES), lane_max(distance)
         for term in range(len(series.coefficients)):
             spread = _spread(phases, n_movers, longest * series.step * (term + 0.5))
             rule = 0
@@ -175,25 +180,28 @@ def _add_values(
                 rule += 1
             first, n_nodes = series.starts[rule], series.starts[rule + 1] - series.starts[rule]
             real, imaginary = series.coefficients[term, 0], series.coefficients[term, 1]
-            score = get_complex(phases, 2 * n_movers)
+            score = get_complex(phases, 2 * n_movers, LANES)
             start = times((score[0] + 1.0, score[1]), (own_weights * real, own_weights * imaginary))
             for node in range(n_nodes):
                 t, weight = series.nodes[first + node], series.weights[first + node]
                 product = start[0] * weight, start[1] * weight
                 for mover in range(n_movers):
-                    product, ratio = take_factor(product, get_complex(phases, 2 * mover), t)
-                    put_complex(ratios, mover * n_nodes + node, ratio)
-                put_complex(ratios, n_movers * n_nodes + node, product)
+                    product, ratio = take_factor(product, get_complex(phases, 2 * mover, LANES), t)
+                    put_complex(ratios, mover * n_nodes + node, ratio, LANES)
+                put_complex(ratios, n_movers * n_nodes + node, product, LANES)
             for subset in range(n_subsets[n_movers]):
-                total = subset_integral(ratios, n_movers, n_nodes, subsets, subset)
+                total = subset_integral(ratios, n_movers, n_nodes, subsets, subset, LANES)
                 rank = 0
                 for member in range(order):
                     rank += ranks[member, movers[subsets[subset, member]]]
                 out[rank] += lane_sum(total)
             for place in range(n_movers + 1):
-                change, turn = get_complex(phases, 2 * place), get_complex(phases, 2 * place + 1)
+                change, turn = (
+                    get_complex(phases, 2 * place, LANES),
+                    get_complex(phases, 2 * place + 1, LANES),
+                )
                 more = times((change[0] + 1.0, change[1]), turn)
-                put_complex(phases, 2 * place, (change[0] + more[0], change[1] + more[1]))
+                put_complex(phases, 2 * place, (change[0] + more[0], change[1] + more[1]), LANES)
 
 
 @inlined
@@ -204,5 +212,5 @@ def _spread(phases: Floats, n_movers: int, arcs: float) -> float:
     """
     squares = splat(0.0, LANES)
     for mover in range(n_movers):
-        squares -= get_complex(phases, 2 * mover)[0]
+        squares -= get_complex(phases, 2 * mover, LANES)[0]
     return min(arcs, math.sqrt(2 * n_movers * abs(lane_max(squares))))

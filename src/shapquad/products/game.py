@@ -38,9 +38,9 @@ def build_game(form: ProductForm, spec: GameSpec) -> Game:
         return ProjectionGame(form, players, background, spec.tolerance)
     if background is None:
         raise ValueError(
-            "A linear model needs a background: a feature's value is its coefficient times its "
-            "distance from the background. Pass the training rows or a sample of them, as in "
-            "sq.explain(model, X, background)."
+            "A linear or naive Bayes model needs a background: a feature's value is its term less "
+            "that term's mean over the background. Pass the training rows or a sample of them, as "
+            "in sq.explain(model, X, background)."
         )
     if isinstance(form, LinearModel):
         return LinearGame(form, players, background)

@@ -12,8 +12,7 @@ from typing import TypeAlias
 
 from shapquad.arrays import Floats, Ints
 from shapquad.jit.compiling import inlined
-from shapquad.jit.vectors import Vector, fma, splat
-from shapquad.products.blocks import LANES, get, put
+from shapquad.jit.vectors import Vector, fma, load, splat, store
 
 Complex: TypeAlias = tuple[Vector, Vector]
 
@@ -27,14 +26,14 @@ _COSINE = tuple((-1) ** k / math.factorial(2 * k) for k in range(10, -1, -1))
 
 
 @inlined
-def get_complex(array: Floats, position: int) -> Complex:
-    return get(array, 2 * position), get(array, 2 * position + 1)
+def get_complex(array: Floats, position: int, lanes: int) -> Complex:
+    return load(array, 2 * position * lanes, lanes), load(array, (2 * position + 1) * lanes, lanes)
 
 
 @inlined
-def put_complex(array: Floats, position: int, number: Complex) -> None:
-    put(array, 2 * position, number[0])
-    put(array, 2 * position + 1, number[1])
+def put_complex(array: Floats, position: int, number: Complex, lanes: int) -> None:
+    store(array, 2 * position * lanes, number[0])
+    store(array, (2 * position + 1) * lanes, number[1])
 
 
 @inlined
@@ -69,19 +68,23 @@ def take_factor(product: Complex, change: Complex, t: float) -> tuple[Complex, C
 
 @inlined
 def subset_integral(
-    ratios: Floats, n_players: int, n_nodes: int, subsets: Ints, subset: int
+    ratios: Floats, n_players: int, n_nodes: int, subsets: Ints, subset: int, lanes: int
 ) -> Vector:
     """The imaginary part of a subset's index.
 
     `ratios` is (n_players + 1, n_nodes), with the weighted product of all factors last.
     """
-    total, order = splat(0.0, LANES), subsets.shape[1]
+    total, order = splat(0.0, lanes), subsets.shape[1]
     for node in range(n_nodes):
-        product = get_complex(ratios, n_players * n_nodes + node)
+        product = get_complex(ratios, n_players * n_nodes + node, lanes)
         if order == 0:
             total += product[1]
             continue
         for member in range(order - 1):
-            product = times(product, get_complex(ratios, subsets[subset, member] * n_nodes + node))
-        total += times(product, get_complex(ratios, subsets[subset, order - 1] * n_nodes + node))[1]
+            product = times(
+                product, get_complex(ratios, subsets[subset, member] * n_nodes + node, lanes)
+            )
+        total += times(
+            product, get_complex(ratios, subsets[subset, order - 1] * n_nodes + node, lanes)
+        )[1]
     return total

@@ -51,15 +51,18 @@ class Polynomial(Profile):
         self.nanoseconds = 0.4 * self.degree
 
     def __call__(self, projections: Floats) -> Floats:
-        return polyval(projections, self._coefficients)
+        return np.asarray(polyval(projections, self._coefficients), np.float64)
 
     def size(self, reach: Floats) -> Floats:
-        return polyval(reach, abs(self._coefficients))
+        return Polynomial(abs(self._coefficients))(reach)
 
     def separated(self, first: Floats, second: Floats) -> list[tuple[Floats, Floats]]:
         """Taylor's series around `first`."""
         return [
-            (polyval(first, polyder(self._coefficients, n)), second**n / math.factorial(n))
+            (
+                Polynomial(np.asarray(polyder(self._coefficients, n)))(first),
+                second**n / math.factorial(n),
+            )
             for n in range(self.degree + 1)
         ]
 

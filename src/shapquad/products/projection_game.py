@@ -114,9 +114,10 @@ class ProjectionGame(Game):
             for batch in in_steps(self._batches(spec.order)):
                 others = self._others[batch]
                 starts = np.ascontiguousarray(as_dense(others @ self._by_column)) + self._offsets
-                rest = starts, self._weights[batch], *self._outputs
+                weights = self._weights[batch]
                 for row in in_steps(range(task.start, task.stop)):
-                    pairs = Projections(*self._gaps(own, row - task.start, others), *rest)
+                    tiles, of_column, gaps = self._gaps(own, row - task.start, others)
+                    pairs = Projections(tiles, of_column, gaps, starts, weights, *self._outputs)
                     sums[:] = 0.0
                     chances = None if probabilities is None else probabilities[row, players.ids]
                     loop(pairs, movers, chances)
