@@ -101,29 +101,30 @@ class BatchExplainer:
 
     def __call__(self, inputs: Any, offset: Any = None, y: Any = None) -> pa.Table:
         """The columns that follow the kept ones, for a frame of the model's columns."""
+        return self.explained(inputs, offset, y)[0]
+
+    def explained(self, inputs: Any, offset: Any, y: Any) -> tuple[pa.Table, Explanation]:
+        """Those columns, and the explanation that they were made from."""
         inputs = as_table(inputs).borrowed()
         explanation, output = self.explainer(inputs, self.index, offset=offset, y=y), None
         if self.explainer.may_sample and explanation.standard_errors is None:
             # All of this batch is exact, but another may be sampled and needs the same columns.
-            explanation = replace(explanation, standard_errors=np.zeros(explanation.shape))
+            explanation = replace(explanation, standard_errors=np.zeros_like(explanation.values))
         if not self.index.is_efficient:
             # The model's outputs are chosen and converted just as the base values are.
             predicted = self.explainer.predict(inputs, offset=offset, y=y)
             output = self.finished(replace(explanation, base_values=predicted)).base_values
+        explanation = self.finished(explanation)
         columns = flat_columns(
-            self.finished(explanation),
+            explanation,
             output,
             reasons=self.reasons,
             direction=self.direction,
             reserved=map(str, self.keep),
             relativities=self.relativities,
         )
-        return pa.table(
-            {
-                name: pa.array(values, pa.string() if values.dtype == object else None)
-                for name, values in columns.items()
-            }
-        )
+        arrays = [pa.array(c, pa.string() if c.dtype == object else None) for c in columns.values()]
+        return pa.table(arrays, list(columns)), explanation
 
 
 def side_by_side(left: pa.Table, right: pa.Table) -> pa.Table:

@@ -216,15 +216,15 @@ def signalled(name, on_hangup):
     script = f"""
 import signal, sys
 from shapquad import batches, cli
-from shapquad.cli.writing import TableWriter
+from shapquad.cli.writing import TextWriter
 
-def write(self, table, write=TableWriter.write):
-    write(self, table)
+def write(self, *batch, write=TextWriter.write):
+    write(self, *batch)
     signal.raise_signal(signal.{name})
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.{on_hangup})
-batches._MOST_ROWS, TableWriter.write = 100, write
+batches._MOST_ROWS, TextWriter.write = 100, write
 sys.exit(cli.main())
 """
     arguments = ["explain", saved("xgboost"), "data.parquet", "-o", "out.csv"]

@@ -229,3 +229,48 @@ def test_amounts_get_separators_and_a_callers_log_axis_stays():
     _, ax = pyplot.subplots(subplot_kw={"xscale": "log"})
     data = np.logspace(0, 6, 20)[:, None]
     assert "10^{2}" in words(plots.dependence(explanation(data, data), 0, ax=ax))
+
+
+def test_bars_side_by_side_show_the_tables_numbers():
+    segments = crowd().split("Owner")
+    ax = plots.bar(segments, weights=np.arange(300), confidence=0.9, top=3)
+    table = sq.compare(segments, weights=np.arange(300), confidence=0.9)[:3]
+    assert labels(ax.yaxis) == table["feature"].tolist()
+    assert_allclose([bar.get_width() for bar in ax.patches], [*table["False"], *table["True"]])
+    whiskers = np.array(ax.collections[1].get_segments())[:, :, 0]
+    assert_allclose(whiskers, table[["True_lower", "True_upper"]])
+    for text in ("Weighted mean", "90% confidence", f"True ({len(segments[True])} rows)"):
+        assert text in words(ax)
+    assert "90% confidence" in words(plots.bar(with_classes("abc"), confidence=0.9))
+
+
+def test_dependence_picks_the_feature_that_modifies_the_effect():
+    x, noise, modifier = np.random.default_rng(0).normal(size=(3, 500))
+    data = pd.DataFrame({"x0": x, "x1": x + noise / 5, "x2": modifier > 0, "x3": noise})
+    additive = explanation(np.column_stack([np.floor(2 * x), x, x, x]), data)
+    assert not plots.dependence(additive, 0).child_axes
+    assert plots.dependence(additive, 0).get_legend() is None
+    modified = replace(additive, values=additive.values * (1 + 0.3 * (modifier > 0))[:, None])
+    assert plots.dependence(modified, 0).get_legend().get_title().get_text() == "x2"
+    assert plots.dependence(modified, 0, color=None).get_legend() is None
+
+
+def test_dependence_of_a_pair():
+    pairs = examples.pairs(values=np.array([[1.0, 5], [2, 6], [3, 7], [4, 8]]))
+    for ax in (plots.dependence(pairs, ("Job", "Age")), plots.dependence(pairs, "Job")):
+        assert sorted(dots(ax)[:, 1]) == [5, 6, 7, 8]
+        assert "Interaction of Job and Age" in words(ax)
+    assert sorted(dots(plots.dependence(pairs, "Job", color="Income"))[:, 1]) == [1, 2, 3, 4]
+
+
+def test_dependence_keeps_the_rare_risky_end():
+    def shown(n_levels, ordered):
+        levels = [f"g{n_levels - at}" for at in range(n_levels)]
+        codes = np.repeat(np.arange(n_levels), np.arange(n_levels, 0, -1))
+        data = pd.DataFrame({"a": pd.Categorical.from_codes(codes, levels, ordered)})
+        return levels, labels(plots.dependence(explanation(codes[:, None] * 1.0, data), 0).xaxis)
+
+    levels, names = shown(35, True)
+    assert names == levels
+    assert shown(45, True)[1][::14] == ["g45 to g43", "g3 to g1"]
+    assert shown(45, False)[1][-3:] == ["g2", "g1", "31 others"]

@@ -68,10 +68,11 @@ def assert_same(stored, fresh):
             assert [vars(leaf) for leaf in theirs] == [vars(leaf) for leaf in ours]
         elif field.name == "error_bound" and ours is None:  # the release had 0 for sampled values
             assert theirs == 0
-        elif field.name != "class_total":  # which the scale stands in for
+        elif field.name not in ("class_total", "origins"):  # which the release did not record
             assert theirs == ours, field.name
 
 
 def test_a_stored_result_still_shows_the_other_class(release):
     stored = release["values"]
+    assert stored.model_name is stored.model_fingerprint is None
     np.testing.assert_array_equal(stored.single_output("no").outputs, -stored.outputs)

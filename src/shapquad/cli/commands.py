@@ -12,7 +12,7 @@ from typer import Argument, Option
 from shapquad.cli.demo import run_demo
 from shapquad.cli.jobs import explanation_of, prepare
 from shapquad.cli.messages import for_the_command, say
-from shapquad.cli.writing import SUFFIXES, explain_file
+from shapquad.cli.writing import PARQUET_SUFFIXES, SUFFIXES, explain_file
 from shapquad.plots.report import report as write_report
 from shapquad.results import display
 
@@ -31,6 +31,16 @@ class ScaleChoice(StrEnum):
     log_loss = "log_loss"
 
 
+class DeviceChoice(StrEnum):
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+class DtypeChoice(StrEnum):
+    float64 = "float64"
+    float32 = "float32"
+
+
 class DirectionChoice(StrEnum):
     both = "both"
     up = "up"
@@ -38,7 +48,7 @@ class DirectionChoice(StrEnum):
 
 
 Model = Annotated[
-    Path, Argument(metavar="MODEL", help="An XGBoost, LightGBM, CatBoost or skops file.")
+    Path, Argument(metavar="MODEL", help="An XGBoost, LightGBM, CatBoost, ONNX or skops file.")
 ]
 Data = Annotated[
     Path, Argument(metavar="DATA", help="A CSV, Parquet or Feather file, or a Parquet folder.")
@@ -89,6 +99,12 @@ Missing = Annotated[
     Option(metavar="NUMBER", help="What marked a missing value when an XGBoost model was trained."),
 ]
 Threads = Annotated[int | None, Option(min=1, help="By default, one for each core.")]
+Device = Annotated[DeviceChoice, Option(help="Where to compute: the processor or an NVIDIA GPU.")]
+Dtype = Annotated[DtypeChoice, Option(help="The float type of the values.")]
+WithData = Annotated[
+    bool,
+    Option("--with-data", help="Add the inputs to a Parquet output, for plots of the loaded file."),
+]
 Progress = Annotated[bool | None, Option(help="Show a bar. By default, in a terminal.")]
 Encoding = Annotated[str, Option(help="The encoding of CSV input, such as cp1252.")]
 DecimalMark = Annotated[
@@ -121,6 +137,7 @@ def explain(
     direction: Annotated[
         DirectionChoice, Option(help="Which way reasons push.")
     ] = DirectionChoice.both,
+    with_data: WithData = False,
     offset: Offset = None,
     target: Target = None,
     relative_error: RelativeError = 0.01,
@@ -132,6 +149,8 @@ def explain(
     transformed: Transformed = False,
     missing: Missing = None,
     threads: Threads = None,
+    device: Device = DeviceChoice.cpu,
+    dtype: Dtype = DtypeChoice.float64,
     progress: Progress = None,
     encoding: Encoding = "utf-8",
     decimal: DecimalMark = None,
@@ -142,9 +161,12 @@ def explain(
     """Write each feature's value in each row, with the base value and the model's output."""
     if output.suffix.lower() not in SUFFIXES:
         raise ValueError(f"The output must end in one of {', '.join(SUFFIXES)}, unlike {output}.")
+    if with_data and output.suffix.lower() not in PARQUET_SUFFIXES:
+        raise ValueError("--with-data needs a Parquet output. For CSV, use --keep COLUMN.")
     job, source = prepare(SimpleNamespace(**locals()))
     way: Any = direction.value
-    n_rows = explain_file(replace(job, reasons=reasons, direction=way), source, output, progress)
+    job = replace(job, reasons=reasons, direction=way)
+    n_rows = explain_file(job, source, output, progress, with_data)
 
     about = explanation_of(job, source.no_rows())
     left_out = display.count(source.file.n_empty, "empty row")
@@ -188,6 +210,8 @@ def report(
     transformed: Transformed = False,
     missing: Missing = None,
     threads: Threads = None,
+    device: Device = DeviceChoice.cpu,
+    dtype: Dtype = DtypeChoice.float64,
     progress: Progress = None,
     encoding: Encoding = "utf-8",
     decimal: DecimalMark = None,

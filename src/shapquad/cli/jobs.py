@@ -10,6 +10,8 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from shapquad.batches import BatchExplainer
 from shapquad.cli.model_files import load_model, raw_inputs
 from shapquad.cli.sources import CsvOptions, DataFile, InputBatch, first_rows
@@ -21,6 +23,7 @@ from shapquad.models.reading import Reading
 from shapquad.readers import read_model
 from shapquad.readers.examples import example_rows
 from shapquad.results.explanation import Explanation
+from shapquad.results.origins import name_of
 from shapquad.results.relativities import Units
 from shapquad.results.selection import by_name
 
@@ -38,6 +41,8 @@ def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
     options = CsvOptions(given.encoding, given.decimal, given.text or ())
     model = load_model(given.model, given.allow_pickle, given.trust or ())
     missing = math.nan if given.missing is None else given.missing
+    name = name_of(model)
+    name = name if isinstance(model, Path) else f"{given.model.name} ({name})"
     if not given.transformed:
         model = _read(model, given, options, missing)
     schema = raw_inputs(model, given.background is not None) if given.transformed else model.inputs
@@ -48,6 +53,7 @@ def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
         background = DataFile(given.background, *how, is_background=True).whole().inputs
     # A model without names gets the file's, so that groups can refer to them.
     needs_names = groups and schema.names is None and not given.transformed
+    precision: dict[str, Any] = {"dtype": np.float32} if given.dtype == "float32" else {}
     explainer = Explainer(
         model,
         background,
@@ -58,8 +64,11 @@ def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
         missing=missing if given.transformed else math.nan,
         relative_error=given.relative_error,
         n_jobs=given.threads,
+        device=str(given.device),
         progress=given.progress,
+        **precision,
     )
+    explainer.model_name = name
     job = BatchExplainer(explainer, index, source.kept_names, None, 0, "both", given.offset)
     job = replace(job, y=given.target, relativities=given.relativities)
     if given.class_name is not None:

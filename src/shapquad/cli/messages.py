@@ -14,6 +14,10 @@ _OPTIONS = {
     'output="response"': "--scale response",
     'output="log_loss"': "--scale log_loss",
     "relative_error=": "--relative-error ",
+    'device="cuda"': "--device cuda",
+    'device="cpu"': "--device cpu",
+    "dtype=np.float32": "--dtype float32",
+    "dtype=np.float64": "--dtype float64",
     "y=": "--target",
     "groups=": "--group",
     "missing=": "--missing ",
@@ -27,7 +31,7 @@ _OPTION = re.compile(rf"(?<![\w'/])({'|'.join(map(re.escape, _OPTIONS))})")
 _PYTHON = re.compile(
     r"(?<![\w'/])(sq\.\w+\(|sq\.register_reader|sq\.[A-Z]|Explanation\.|X\.iloc"
     r"|Pass an? (pandas|data frame|dense array)"
-    r"|(background_weights|check_additivity|dependencies|device|feature_names|nodes|sparse"
+    r"|(background_weights|check_additivity|dependencies|feature_names|nodes|sparse"
     r"|tolerance)=)"
 )
 

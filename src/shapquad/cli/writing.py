@@ -13,22 +13,26 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet as pq
 from tqdm import tqdm
 
 from shapquad.batches import BatchExplainer, side_by_side
 from shapquad.cli.arrow_files import files_in
 from shapquad.cli.sources import DataFile
 from shapquad.files import whole_file
+from shapquad.results.explanation import Explanation
+from shapquad.results.storage.writing import StreamedFile
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
-SUFFIXES = (".parquet", ".pq", *_DELIMITERS)
+PARQUET_SUFFIXES = (".parquet", ".pq")
+SUFFIXES = (*PARQUET_SUFFIXES, *_DELIMITERS)
 # Where a formula could start: a spreadsheet set to another delimiter also starts a cell after it.
 _FORMULA = r"(^|[;\t\r\n])([\s\x22]*[=+@\-\x{ff1d}\x{ff0b}\x{ff20}\x{ff0d}])"
 _NUMBER = r"^[+-]?\d+([.,]\d+)?$"
 
 
-def explain_file(job: BatchExplainer, source: DataFile, output: Path, progress: bool | None) -> int:
+def explain_file(
+    job: BatchExplainer, source: DataFile, output: Path, progress: bool | None, with_data: bool
+) -> int:
     """Write the explanation of every row of `source`, in order, and return their number."""
     shows_bar = sys.stderr.isatty() if progress is None else progress
     total = source.file.count_rows() if shows_bar else None
@@ -38,7 +42,7 @@ def explain_file(job: BatchExplainer, source: DataFile, output: Path, progress: 
     job.explainer.progress = is_short
     with (
         whole_file(output) as draft,
-        closing(TableWriter(draft, output.suffix.lower())) as writer,
+        closing(_writer_for(job, draft, output.suffix.lower(), with_data)) as writer,
         closing(batches),
         ThreadPoolExecutor(1, "shapquad-reading") as reading,
         ThreadPoolExecutor(1, "shapquad-writing") as writing,
@@ -53,10 +57,11 @@ def explain_file(job: BatchExplainer, source: DataFile, output: Path, progress: 
         read, written = reading.submit(next, batches, None), None
         while (batch := read.result()) is not None:
             read = reading.submit(next, batches, None)
-            table = side_by_side(batch.kept, job(batch.inputs, batch.offset, batch.y))
+            values, explanation = job.explained(batch.inputs, batch.offset, batch.y)
+            table = side_by_side(batch.kept, values)
             if written is not None:
                 written.result()
-            written = writing.submit(writer.write, table)
+            written = writing.submit(writer.write, table, explanation)
             n_rows += len(table)
             bar.update(len(table))
         if written is not None:
@@ -80,38 +85,32 @@ def require_not_an_input(output: Path, inputs: Iterable[Path | None]) -> None:
             )
 
 
-class TableWriter:
-    """A file in the format of `suffix`, with the first table's columns."""
+def _writer_for(job: BatchExplainer, path: Path, suffix: str, with_data: bool) -> Any:
+    if suffix in _DELIMITERS:
+        return TextWriter(path, _DELIMITERS[suffix])
+    return StreamedFile(path, len(job.keep), job.relativities, with_data)
 
-    def __init__(self, path: Path, suffix: str) -> None:
-        self._path, self._delimiter = path, _DELIMITERS.get(suffix)
+
+class TextWriter:
+    """A CSV or TSV file with the first table's columns."""
+
+    def __init__(self, path: Path, delimiter: str) -> None:
+        self._path = path
         self._writer: Any = None
+        self._options = pyarrow.csv.WriteOptions(delimiter=delimiter, batch_size=2**13)
 
-    def write(self, table: pa.Table) -> None:
-        if self._delimiter is not None:
-            names = _without_formulas(pa.array(table.column_names)).to_pylist()
-            table = pa.table([_without_formulas(column) for column in table.columns], names)
+    def write(self, table: pa.Table, _: Explanation) -> None:
+        names = _without_formulas(pa.array(table.column_names)).to_pylist()
+        table = pa.table([_without_formulas(column) for column in table.columns], names)
         if self._writer is None:
-            self._writer = self._open(table.schema)
+            self._writer = pyarrow.csv.CSVWriter(
+                self._path, table.schema, write_options=self._options
+            )
         self._writer.write_table(table)
 
     def close(self) -> None:
         if self._writer is not None:
             self._writer.close()
-
-    def _open(self, schema: pa.Schema) -> Any:
-        if self._delimiter is not None:
-            options = pyarrow.csv.WriteOptions(delimiter=self._delimiter, batch_size=2**13)
-            return pyarrow.csv.CSVWriter(self._path, schema, write_options=options)
-        # Values hardly ever repeat or compress, and trying would take as long as computing them.
-        others = [field.name for field in schema if not pa.types.is_floating(field.type)]
-        return pq.ParquetWriter(
-            self._path,
-            schema,
-            use_dictionary=others,
-            write_statistics=others,
-            compression=dict.fromkeys(others, "snappy") or "none",
-        )
 
 
 def _without_formulas(cells: Any) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,6 +18,7 @@ from shapquad.core.dependencies import Declared, Dependencies
 from shapquad.core.features import ColumnLayout, Features
 from shapquad.core.game import Background, GameSpec, SubsetList, background_shares, size_class
 from shapquad.core.guard import ROWS_PER_CHECK, Guard
+from shapquad.core.pair_games import LANE_BITS
 from shapquad.core.registry import build_game
 from shapquad.core.responses import response_of
 from shapquad.core.scales import AdditiveScale, Scale
@@ -30,10 +32,15 @@ from shapquad.models.form import Form
 from shapquad.models.links import Link, NoResponse
 from shapquad.models.mixed import InputRows, MixedForm
 from shapquad.models.reading import Reading
-from shapquad.models.trees import TreeEnsemble
+from shapquad.models.schemas import InputSchema
+from shapquad.results.fingerprints import fingerprint, table_fingerprint
+from shapquad.results.origins import Origin
 
 # Each solver may keep tables. Three serve values and interactions, or calls of a few sizes.
 _SOLVERS_TO_KEEP = 3
+# Exact combinations take about 20 microseconds for each pair of rows and 300 trees, while shared
+# ones take no time in the background's size.
+_MOST_ROWS_FOR_EXACT_COMBINATIONS = 1000
 # Makes the scale for a form whose output is bent, from the guard and the form's game.
 BentScaleMaker: TypeAlias = Callable[[Form, GameSpec, Guard, Bend], Scale]
 
@@ -50,6 +57,8 @@ class PreparedModel:
         encode: Makes the rows that the game takes from a table of the inputs.
         n_outputs, has_output_axis: Those of the explained scale.
         description: The fields that all of the explainer's results have in common.
+        background_inputs, background: The background's rows that have any weight, as a table of
+            the inputs and as the form's columns. Both are None without a background.
     """
 
     def __init__(
@@ -65,6 +74,9 @@ class PreparedModel:
         declared: Declared | None,
         make_bent_scale: BentScaleMaker,
     ) -> None:
+        # Before any call, which may leave traces in the model.
+        schema = reading.inputs
+        of_model = fingerprint(reading.form, schema.encode, schema.names, reading.outputs)
         if output != "raw" and isinstance(reading.outputs.link, NoResponse):
             reading = reading.exact_response or reading
         self.reading, self.features, self._make_bent_scale = reading, features, make_bent_scale
@@ -80,6 +92,11 @@ class PreparedModel:
         self._is_curved = self.response is not None or self.reading.form.head is not None
         self._label = reading.outputs.scale if output == "raw" else reading.outputs.response_scale
         self._label = self._label if self.response is None else self.response.scale
+        if reading.needs_background and background is None:
+            raise ValueError(
+                f"This model needs a background, since {reading.needs_background}. Pass the "
+                f"training rows or a sample of them, as in sq.explain(model, X, background)."
+            )
         if self._is_curved and background is None:
             way_out = "" if reading.form.head else ' Without one, use output="raw".'
             raise ValueError(
@@ -91,12 +108,21 @@ class PreparedModel:
 
         self._guard = Guard(self.reading, is_guarded)
         schema, encoder = self.reading.inputs, describe(self.reading.inputs.encode)
-        self.dependencies = Dependencies(schema, features, declared)
+        self._may_share = not (self._is_curved or features.derived)
+        is_costly = background is None or device == "cuda" or _is_costly_to_mix(schema, background)
+        shares_combinations = background is None or (self._may_share and is_costly)
+        self.dependencies = Dependencies(schema, features, declared, shares_combinations)
         # Our own encoders of a booster's or a plain model's columns cannot mix up their sources.
         is_plain = isinstance(encoder, ColumnEncoder) or encoder.container_library is not None
         self._hybrids_are_due = is_guarded and not is_plain
         inputs, encoded = self._read_background(background, weights)
-        self._others = inputs if schema.combinations or not is_plain else None
+        self.background_inputs, self.background = inputs, encoded
+        origin = Origin(model_fingerprint=of_model)
+        if inputs is not None and encoded is not None:
+            of_rows = partial(table_fingerprint, inputs, encoded.weights)
+            origin = Origin(None, of_model, inputs.n_rows, of_rows)
+        self.description["origins"] = (origin,)
+        self._others = inputs if schema.combinations or schema.combined or not is_plain else None
         self._plain_spec = GameSpec(
             features.of_column, features.n_players, encoded, tolerance, device, is_guarded
         )
@@ -106,37 +132,55 @@ class PreparedModel:
         if inputs is not None and self._spec.background is not None:
             self.scale.check(Chunk(slice(None), inputs, self._spec.background.rows))
 
+    @property
+    def name(self) -> str:
+        """What results call the model."""
+        return self.description["origins"][0].model_name
+
+    @name.setter
+    def name(self, name: str) -> None:
+        named = replace(self.description["origins"][0], model_name=str(name))
+        self.description = self.description | {"origins": (named,)}
+
     def _set_up_game(self) -> None:
         """Sets all that follows from the dependencies."""
         spec, self.encode = self._plain_spec, self.reading.inputs.encode
         self._form, players = self.reading.form.additive, self.dependencies.of_column
-        self._spec, self.is_bent = replace(spec, players=players), self._is_curved
+        self.features, self.is_bent = self.dependencies.features(), self._is_curved
+        self._spec = replace(spec, players=players, n_players=self.features.n_players)
         self._solvers = RecentlyUsed[tuple[Index, int, int], SubsetList](_SOLVERS_TO_KEEP)
         vars(self).pop("scale", None)
         if spec.background is None:
             self.dependencies.require_single_players()
-        elif mixed := self.dependencies.mixed(with_combinations=self._is_curved):
+        elif mixed := self.dependencies.mixed():
             assert self._others is not None
-            players[list(mixed)] = [own[0] for own in mixed.values()]
-            self._form = MixedForm(self._form, self.encode, self.features.of_input, players, mixed)
+            given = self.features.of_input, players, mixed, self.dependencies.check_pairs
+            self._form = MixedForm(self._form, self.encode, *given)
+            self.is_bent |= max(map(len, mixed.values())) > LANE_BITS  # each coalition is called
             background = replace(
                 spec.background, rows=InputRows(self._others, spec.background.rows)
             )
             read = np.unique(np.concatenate([players, *mixed.values()]))
             self._spec = replace(spec, players=read, background=background, device="cpu")
             self.encode = self._form.rows_of
-        if self.scale.game.calls_model and not self.is_bent:  # such a game has no solver
+        if self.scale.game.calls_model and not self.is_bent:  # as for a kernel on mixed columns
             self.is_bent = True
             del self.scale
         self.description = self.description | {
             "game": self.scale.game.name,
             "calls_model": self.scale.game.calls_model or self.reading.calls_model,
         }
-        # Trees are inexact only through CatBoost's combinations, which a mixed form makes exact.
-        if isinstance(self._form, MixedForm) and (
-            self.features.combinations or isinstance(self._form.inner, TreeEnsemble)
-        ):
-            self.description["inexact_reason"] = None
+        is_exact = self.dependencies.makes_combinations_exact
+        self.description["inexact_reason"] = None if is_exact else self.reading.inexact_reason
+
+    def with_gradients(self) -> PreparedModel:
+        """This model or, since a mixed game has no gradient, a copy that shares combinations."""
+        if not (self._may_share and self.dependencies.makes_combinations_exact):
+            return self
+        model = copy.copy(self)
+        model.dependencies = Dependencies(self.reading.inputs, self.features, None, True)
+        model._set_up_game()
+        return model
 
     def checked_on(self, layout: ColumnLayout, table: Table) -> PreparedModel:
         """This model, or a copy with further dependencies that these rows show."""
@@ -212,5 +256,10 @@ class PreparedModel:
             "log_rate": outputs.log_rate(output),
             "output": output,
             "scale": self._label,
-            "inexact_reason": self.reading.inexact_reason,
         }
+
+
+def _is_costly_to_mix(schema: InputSchema, background: Table) -> bool:
+    """Whether the raw values of CatBoost's combinations would take too long if they were exact."""
+    widest = max((len(own.inputs) for own in schema.combined.values()), default=0)
+    return widest > LANE_BITS or background.n_rows > _MOST_ROWS_FOR_EXACT_COMBINATIONS

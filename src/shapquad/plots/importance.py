@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.plots import style
 from shapquad.results import display
+from shapquad.results.comparison import Comparison, comparison
+from shapquad.results.concatenation import joint_description
 from shapquad.results.explanation import Explanation
 from shapquad.results.interactions import Interactions
 from shapquad.results.selection import require_count
@@ -24,34 +27,100 @@ _MAX_NUMBERED = 12
 
 
 def bar(
-    result: Explanation | Interactions | SubsetStrengths,
+    result: Explanation | Interactions | SubsetStrengths | Mapping[Any, Explanation],
     *,
     top: int = 15,
+    weights: Any = None,
+    confidence: float | None = None,
     output_name: Hashable | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Rank features, or subsets, by mean absolute value. Several outputs are stacked."""
+    """Rank features, or subsets, by mean absolute value. Several outputs are stacked.
+
+    Args:
+        result: One result, or a dictionary of explanations to show side by side.
+        weights: The rows' weights, as in `Explanation.importance` and `sq.compare`.
+        confidence: A level such as 0.95, which adds a whisker for that interval to each bar.
+    """
     require_count("top", top)
+    mean = "Mean absolute" if weights is None else "Weighted mean absolute"
+    if isinstance(result, Mapping):
+        compared = comparison(result, weights, confidence, output_name)
+        return _side_by_side(ax, compared, top, mean, _whisker_note(confidence))
     if isinstance(result, Interactions | SubsetStrengths):
+        if weights is not None or confidence is not None:
+            raise ValueError("weights and confidence are for an Explanation, not for interactions.")
         strengths = as_strengths(result, output_name)
         names = name_subsets(strengths.subsets[:top], strengths.feature_names)
         ax = _draw(ax, list(map(subset_title, names)), strengths.strengths[:top, None], [])
         return style.finish(ax, strengths, "Strongest interactions", strength_label(strengths))
 
     style.require_rows(result, Explanation, Interactions)
-    result = style.chosen_outputs(result, output_name)
-    sizes = mean_absolute(result.values).reshape(len(result.feature_names), -1)
+    result = result.chosen_outputs(output_name)
+    shares = result.row_shares(weights)
+    bounds = None if confidence is None else result.importance_with_bounds(shares, confidence)[1:]
+    sizes = mean_absolute(result.values, shares).reshape(len(result.feature_names), -1)
     shown, rest = np.split(descending(sizes.sum(axis=1)), [top])
     sizes, outputs = _fit_palette(sizes, result.output_axis or [])
-    ax = _draw(ax, [result.feature_names[feature] for feature in shown], sizes[shown], outputs)
+    features = [result.feature_names[feature] for feature in shown]
+    ax = _draw(ax, features, sizes[shown], outputs, None if bounds is None else bounds[:, shown])
     others = display.rounded(sizes[rest].sum(), like=sizes[shown[0]].sum())
     return style.finish(
         ax,
         result,
         f"Feature importance over {display.count(len(result), 'row')}",
-        f"Mean absolute {style.value_label(result)}",
+        f"{mean} {style.value_label(result)}",
+        _whisker_note(confidence),
         f"Not shown: {display.count(len(rest), 'feature')}, {others} in all." if len(rest) else "",
     )
+
+
+def _whisker_note(confidence: float | None) -> str:
+    return "" if confidence is None else f"Whiskers: {100 * confidence:g}% confidence intervals."
+
+
+def _side_by_side(ax: Axes | None, compared: Comparison, top: int, mean: str, note: str) -> Axes:
+    """A group of bars for each feature, with one colour for each explanation."""
+    shown, names, sizes = compared.shown, compared.feature_names, compared.sizes[:, :, :top]
+    if len(shown) > len(style.PALETTE):
+        raise ValueError(
+            f"The bars of {len(shown)} explanations cannot be told apart. Plot up to "
+            f"{len(style.PALETTE)} of them, or make a table with sq.compare."
+        )
+    ax = style.prepare_rows(ax, names[:top], pitch=0.13 + 0.15 * len(shown))
+    height, longest, groups = 0.8 / len(shown), np.nanmax(sizes), []
+    for at, (own, colour) in enumerate(zip(sizes, style.PALETTE, strict=False)):
+        places = np.arange(sizes.shape[2]) - 0.4 + (at + 0.5) * height
+        groups.append(ax.barh(places, own[0], 0.92 * height, color=colour))
+        _mark_ends(ax, places, own[0], own[1:] if len(own) > 1 else None, longest)
+    ax.set_xlim(0, 1.14 * longest or 1)
+    style.number_ticks(ax, "x")
+    counts = (display.count(len(own), "row").replace(" ", "\xa0") for own in shown.values())
+    labels = [f"{label} ({count})" for label, count in zip(shown, counts, strict=True)]
+    style.legend(ax, groups, labels)
+    parts = list(shown.values())
+    about = replace(parts[0], **joint_description(parts))
+    if any(own.output_names != about.output_names for own in parts):
+        about = replace(about, output_names=None)
+    summed = ", summed" if about.output_axis else ""
+    return style.finish(
+        ax,
+        about,
+        "Feature importance",
+        f"{mean} {style.value_label(about)}{summed}",
+        note,
+        f"Not shown: {display.count(len(names) - top, 'feature')}." if len(names) > top else "",
+    )
+
+
+def _mark_ends(ax: Axes, places: Floats, ends: Floats, bounds: Floats | None, like: float) -> None:
+    """Write each bar's size after it, and after any whisker."""
+    if bounds is not None:
+        ax.hlines(places, bounds[0], bounds[1], color=style.INK, lw=1.1)
+    outermost = ends if bounds is None else np.fmax(ends, bounds[1])
+    for place, end, x in zip(places, ends, outermost, strict=True):
+        if not np.isnan(end):
+            style.write_beside(ax, display.rounded(end, like=like), x, place)
 
 
 def _fit_palette(sizes: Floats, outputs: list[Hashable]) -> tuple[Floats, list[str]]:
@@ -63,7 +132,13 @@ def _fit_palette(sizes: Floats, outputs: list[Hashable]) -> tuple[Floats, list[s
     return merged, [*(str(outputs[output]) for output in kept), f"{len(rest)} others"]
 
 
-def _draw(ax: Axes | None, names: Sequence[object], sizes: Floats, outputs: list[str]) -> Axes:
+def _draw(
+    ax: Axes | None,
+    names: Sequence[object],
+    sizes: Floats,
+    outputs: list[str],
+    bounds: Floats | None = None,
+) -> Axes:
     ax = style.prepare_rows(ax, names, pitch=0.29)
     ends = sizes.cumsum(axis=1)
     colours = [*style.PALETTE[:-1], style.NEUTRAL]
@@ -71,9 +146,8 @@ def _draw(ax: Axes | None, names: Sequence[object], sizes: Floats, outputs: list
         ax.barh(range(len(names)), size, 0.66, end - size, color=colour)
         for size, end, colour in zip(sizes.T, ends.T, colours, strict=False)
     ]
-    longest = ends.max()
-    for place, total in enumerate(ends[:, -1]):
-        style.write_beside(ax, display.rounded(total, like=longest), total, place)
+    _mark_ends(ax, np.arange(len(names), dtype=np.float64), ends[:, -1], bounds, ends.max())
+    longest = ends.max() if bounds is None else np.nanmax([*bounds[1], ends.max()])
     ax.set_xlim(0, 1.14 * longest or 1)
     style.number_ticks(ax, "x")
     if outputs:
@@ -142,7 +216,7 @@ def as_strengths(
     """The strengths to plot: for the named or the obvious output, else summed over all."""
     if not isinstance(result, SubsetStrengths):
         style.require_rows(result, Interactions)
-        result = style.chosen_outputs(result, output_name)
+        result = result.chosen_outputs(output_name)
         result = result.strongest(top=None)
     elif output_name is not None and [output_name] != result.output_names:
         raise ValueError(

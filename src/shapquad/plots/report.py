@@ -137,7 +137,7 @@ def report(
             explanation = explainer
         else:
             explanation = explainer(given, index, y=y, offset=offset, sparse=is_sparse(X))
-        explanation = style.chosen_outputs(explanation, output_name)
+        explanation = explanation.chosen_outputs(output_name)
         # Drawn first, because a scale without relativities is refused here.
         cases = [_row_section(explanation, rows, relativities)] if rows is None or len(rows) else []
         parts = [

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
+from shapquad.data import as_table
 from shapquad.data.convert import as_dense
 from shapquad.plots import style
+from shapquad.plots.colouring import modifying_feature
 from shapquad.results import display
 from shapquad.results.explanation import Explanation
-from shapquad.results.feature_data import MISSING, FeatureData, read_feature
+from shapquad.results.feature_data import MISSING, FeatureData, has_order, own_columns, read_feature
+from shapquad.results.interactions import Interactions
+from shapquad.results.result import Result
 from shapquad.results.selection import by_name_or_position, by_position, require_count
-from shapquad.results.value_arrays import descending, take_along
+from shapquad.results.value_arrays import descending, mean_absolute, take_along
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -27,7 +32,8 @@ _NAMED_CATEGORIES = 8
 _CATEGORY_NAME: dict[str, Any] = {"ha": "center", "va": "bottom", "size": 7.5} | style.PLAIN
 # The most extreme rows at each end that are always drawn: a sample must not hide the outliers.
 _EXTREMES = 25
-_MAX_CATEGORIES = 15
+# Up to the first number, every category has a swarm. Beyond it, they are merged into the second.
+_MOST_SWARMS, _MERGED_SWARMS = 36, 15
 # A number with this few distinct values is a flag or a count, and is drawn as categories.
 _FEW_NUMBERS = 6
 
@@ -150,10 +156,10 @@ def _swarm_offsets(values: Floats, n_bins: int = 100) -> Floats:
 
 
 def dependence(
-    explanation: Explanation,
+    explanation: Explanation | Interactions,
     feature: Hashable,
     *,
-    color: Hashable | None = None,
+    color: Hashable | None = True,
     output_name: Hashable | None = None,
     max_points: int = 20_000,
     ax: Axes | None = None,
@@ -163,23 +169,41 @@ def dependence(
     Each category has a swarm with its mean marked, and so have missing values.
 
     Args:
-        feature: A name or a position, as in `explanation[:, feature]`.
-        color: Another feature to colour the dots by, which shows an interaction.
+        explanation: With `Interactions`, the effect is that of the pair of `feature` and `color`.
+        feature: A name or a position, as in `explanation[:, feature]`. With `Interactions` it may
+            also be a pair of them.
+        color: Another feature to colour the dots by, or None for no colour. By default, the one
+            that best accounts for the dots' vertical spread, if any does.
         max_points: Beyond this, a sample of the rows is drawn. Means are over all rows.
     """
-    style.require_rows(explanation, Explanation)
+    style.require_rows(explanation, Explanation, Interactions)
     require_count("max_points", max_points)
     shown = explanation.single_output(output_name)
-    position, column = _find(shown, feature)
-    shade = None if color is None else _find(shown, color)
-    values = as_dense(take_along(shown.values, 1, np.array([position])))[:, 0]
+    color, partner = None if color is False else color, None
+    if isinstance(shown, Interactions):
+        position, partner, values = _pair(shown, feature, color)
+        column = _own_values(shown, position)
+        is_plain = color is None or own_columns(shown)[partner] < 0
+        shade, noun = None if is_plain else partner, "interaction"
+    else:
+        column = _own_values(shown, position := _position(shown, feature))
+        values = as_dense(take_along(shown.values, 1, np.array([position])))[:, 0]
+        if color is True:
+            shade = modifying_feature(shown, position, column, values)
+        else:
+            shade = None if color is None else _position(shown, color)
+        noun = "value"
+    shades = None if shade is None else _own_values(shown, shade)
     name = shown.feature_names[position]
     ax = style.prepare(ax, 4.4)
     ax.axhline(0, color=style.NEUTRAL, lw=0.8, zorder=0)
 
     # Each row is in one of the named swarms, or (-1) on the number line.
     on_line = column.labels is None and not _has_few_values(column)
-    swarms, names = _off_line(column) if on_line else _categories(column, _MAX_CATEGORIES)
+    if on_line:
+        swarms, names = _off_line(column)
+    else:
+        swarms, names = _categories(column, _MOST_SWARMS, _MERGED_SWARMS, values)
     rows = _rows_to_draw(max_points, values, column, swarms)
     x = column.numbers[rows].astype(np.float64)
     if on_line:
@@ -193,36 +217,68 @@ def dependence(
         ax.hlines(mean, centre - reach, centre + reach, style.INK, lw=1.6, zorder=3)
 
     dots: dict[str, Any] = {"s": 11, "linewidths": 0, "rasterized": True}
-    if shade is None:
+    if shade is None or shades is None:
         alpha = float(np.clip(30 / np.sqrt(len(rows)), 0.2, 0.85))  # fainter in a crowd
         ax.scatter(x, values[rows], color=style.DOWN, alpha=alpha, **dots)
     else:
-        own = FeatureData(shade[1].numbers[rows], shade[1].labels)
-        _scatter_by(ax, x, values[rows], own, str(shown.feature_names[shade[0]]), dots)
-    style.y_label(ax, f"{display.index_name(shown.index)} value", shown)
+        own = replace(shades, numbers=shades.numbers[rows])
+        _scatter_by(ax, x, values[rows], own, str(shown.feature_names[shade]), dots)
+    style.y_label(ax, f"{display.index_name(shown.index)} {noun}", shown)
     if not names:
         style.number_ticks(ax, "x")
     return style.finish(
         ax,
         shown,
-        f"Effect of {name}",
+        f"Effect of {name}"
+        if partner is None
+        else f"Interaction of {name} and {shown.feature_names[partner]}",
         f"{name} (black bar: mean)" if names else str(name),
         _sample_note(max_points, len(shown)),
     )
 
 
-def _find(explanation: Explanation, feature: Hashable) -> tuple[int, FeatureData]:
-    names = explanation.feature_names
+def _position(result: Result, feature: Hashable) -> int:
+    names = result.feature_names
     found = by_name_or_position(feature, names, "feature")
     if isinstance(found, list | slice):
-        raise TypeError(f"Name one feature, not {feature!r}.")
-    position = int(np.arange(len(names))[by_position(found, len(names), "feature")][0])
-    if (column := read_feature(explanation, position)) is None:
-        raise ValueError(
-            f"{names[position]!r} is a group of columns, with no one value to plot against. "
-            "plots.beeswarm shows its effects."
+        raise TypeError(
+            f"Name one feature, not {feature!r}. For a pair, plot explainer.interactions(X)."
         )
-    return position, column
+    return int(np.arange(len(names))[by_position(found, len(names), "feature")][0])
+
+
+def _own_values(result: Result, feature: int) -> FeatureData:
+    if result.data is None:
+        raise ValueError(
+            "This result holds no data to plot against. Load its file with sq.load(path, data=X), "
+            "or write it with the command line's --with-data."
+        )
+    if (column := read_feature(result, feature)) is None:
+        raise ValueError(
+            f"{result.feature_names[feature]!r} is a group of columns, with no one value to plot "
+            "against. plots.beeswarm shows its effects."
+        )
+    is_ordered = has_order(as_table(result.data), int(own_columns(result)[feature]))
+    return replace(column, is_ordered=is_ordered)
+
+
+def _pair(pairs: Interactions, feature: Any, color: Hashable | None) -> tuple[int, int, Floats]:
+    """The feature's position, its partner's (by default the strongest), and the pair's values."""
+    if pairs.order < 2 or (pairs.order > 2 and not pairs.aggregated):
+        raise ValueError(f"This plot shows pairs, not subsets of {pairs.order}.")
+    is_named = color is not True and color is not None
+    if isinstance(feature, tuple | list) and feature not in pairs.feature_names:
+        if len(feature) != 2 or is_named:
+            raise ValueError("Name a pair of features, or one feature and the other as color=.")
+        (feature, color), is_named = feature, True
+    first = _position(pairs, feature)
+    if is_named:
+        second = _position(pairs, color)
+    elif own := [at for at, pair in enumerate(pairs.subsets) if len(pair) == 2 and first in pair]:
+        second = sum(pairs.subsets[own[mean_absolute(pairs.values[:, own]).argmax()]]) - first
+    else:
+        raise ValueError(f"There is nothing to plot: {feature!r} interacts with no other feature.")
+    return first, second, pairs.of(*(pairs.feature_names[at] for at in (first, second)))
 
 
 def _has_few_values(column: FeatureData) -> bool:
@@ -233,26 +289,38 @@ def _off_line(column: FeatureData) -> tuple[Ints, list[str]]:
     """Swarms for the rows that have no place on a number line: missing and infinite values."""
     outside = ~np.isfinite(column.numbers)
     swarms = np.full(len(outside), -1)
-    swarms[outside], names = _categories(FeatureData(column.numbers[outside]), _MAX_CATEGORIES)
+    swarms[outside], names = _categories(
+        FeatureData(column.numbers[outside]), _MOST_SWARMS, _MERGED_SWARMS
+    )
     return swarms, names
 
 
-def _categories(column: FeatureData, limit: int) -> tuple[Ints, list[str]]:
-    """Each row's category, and their names. The rarest share one, and missing values come last."""
+def _categories(
+    column: FeatureData, limit: int, merged: int, values: Floats | None = None
+) -> tuple[Ints, list[str]]:
+    """Each row's category, and their names. Missing values come last.
+
+    More than `limit` are merged into `merged`. If they have an order, neighbours are merged.
+    Otherwise the commonest stay, and those with the highest and lowest mean of any `values`.
+    """
     distinct, codes, counts = np.unique(column.numbers, return_inverse=True, return_counts=True)
-    known = np.flatnonzero(~np.isnan(distinct))
-    kept = known
-    if len(known) > limit:
-        kept = np.sort(known[descending(counts[known])[: limit - 1]])
-    names = FeatureData(distinct[kept], column.labels).texts().tolist()
-    places = np.full(len(distinct), len(kept))
-    places[kept] = np.arange(len(kept))
-    if len(kept) < len(known):
-        names.append(f"{len(known) - len(kept):,} others")
-    if len(known) < len(distinct):
-        places[-1] = len(names)
-        names.append(MISSING)
-    return places[codes], names
+    n_known = np.count_nonzero(~np.isnan(distinct))
+    names = FeatureData(distinct[:n_known], column.labels).texts().tolist()
+    places = np.arange(n_known)
+    if n_known > limit and column.is_ordered:
+        runs = np.array_split(places, merged)
+        names = [" to ".join(dict.fromkeys([names[run[0]], names[run[-1]]])) for run in runs]
+        places = np.repeat(np.arange(merged), list(map(len, runs)))
+    elif n_known > limit:
+        ranked = descending(counts[:n_known]).tolist()
+        if values is not None:
+            by_mean = descending((np.bincount(codes, values) / counts)[:n_known]).tolist()
+            ranked = [*dict.fromkeys([*by_mean[:2], *by_mean[-2:], *ranked])]
+        kept = np.sort(ranked[: merged - 1])
+        names = [*(names[at] for at in kept), f"{n_known - len(kept):,} others"]
+        places = np.full(n_known, len(kept))
+        places[kept] = np.arange(len(kept))
+    return np.append(places, len(names))[codes], names + [MISSING] * int(n_known < len(distinct))
 
 
 def _rows_to_draw(limit: int, values: Floats, column: FeatureData, swarms: Ints) -> Ints:
@@ -289,7 +357,10 @@ def _category_axis(ax: Axes, names: list[str]) -> tuple[Floats, float]:
     crowded = len(names) * (min(20, max(map(len, labels))) + 1) > 60  # letters across the Axes
     if crowded:  # slanted labels have no room for a second line
         labels = [style.wrapped(name, 24, 1) for name in names]
-    ax.set_xticks(range(len(names)), labels, **(style.SLANTED if crowded else style.PLAIN))
+    look = style.SLANTED if crowded else style.PLAIN
+    if len(names) > _MERGED_SWARMS + 1:  # even slanted labels would touch
+        look = style.PLAIN | {"rotation": 90, "fontsize": style.SMALL}
+    ax.set_xticks(range(len(names)), labels, **look)
     ax.set_xlim(-0.6, len(names) - 0.4)
     return np.arange(len(names), dtype=np.float64), 0.34
 
@@ -298,6 +369,7 @@ def _scatter_by(
     ax: Axes, x: Floats, y: Floats, column: FeatureData, name: str, dots: dict[str, Any]
 ) -> None:
     """Draw dots coloured by a column, with a legend for categories or a colour bar for numbers."""
+    from matplotlib.colors import to_hex
     from matplotlib.lines import Line2D
 
     if column.labels is None and not _has_few_values(column):
@@ -309,9 +381,11 @@ def _scatter_by(
         drawn = ax.scatter(x, y, c=shades, cmap=colours, plotnonfinite=True, alpha=0.8, **dots)
         style.colour_bar(ax, drawn, f"{name} (grey: missing)" if np.isnan(shades).any() else name)
         return
-    codes, names = _categories(column, len(style.PALETTE) - 1)
-    palette = list(style.PALETTE[: len(names)])
-    if np.isnan(column.numbers).any():
+    codes, names = _categories(column, len(style.PALETTE) - 1, len(style.PALETTE) - 1)
+    palette, has_gaps = list(style.PALETTE[: len(names)]), bool(np.isnan(column.numbers).any())
+    if column.is_ordered and (n_known := len(names) - has_gaps) > 2:
+        palette[:n_known] = map(to_hex, style.low_to_high()(np.linspace(0, 1, n_known)))
+    if has_gaps:
         palette[-1] = style.NEUTRAL
     ax.scatter(x, y, c=np.array(palette)[codes].tolist(), alpha=0.7, **dots)
     handles = [Line2D([], [], marker="o", ls="", color=colour) for colour in palette]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -62,12 +62,6 @@ def require_rows(result: object, *kinds: type[Result]) -> None:
         raise ValueError("There is nothing to plot: the result has no rows or no features.")
 
 
-def chosen_outputs(result: Shown, output_name: Hashable | None) -> Shown:
-    """The result for the named or the obvious output, or else with all of its outputs."""
-    keeps_all = output_name is None and result.needs_output_name
-    return result if keeps_all else result.single_output(output_name)
-
-
 def one_row(result: Shown, row: int) -> tuple[Shown, str]:
     """The row at a position, and its name."""
     chosen = result.take(row)
@@ -108,9 +102,7 @@ def prepare_rows(ax: Axes | None, names: Sequence[object], pitch: float = 0.32) 
     return ax
 
 
-def finish(
-    ax: Axes, result: Result | SubsetStrengths, title: str, x_label: str, *notes: str
-) -> Axes:
+def finish(ax: Axes, result: display.Described, title: str, x_label: str, *notes: str) -> Axes:
     """Add the title and x label and, under those, the notes and the result's caveats."""
     ax.set_title(wrapped(title, 50, 2), loc="left", fontweight="bold", **PLAIN)
     ax.set_xlabel(wrapped(x_label, 64), **PLAIN)
@@ -169,7 +161,7 @@ def logarithmic_x(ax: Axes, low: float, high: float) -> None:
     ax.xaxis.set_major_formatter(lambda tick, _: f"{tick:,.10g}")
 
 
-def y_label(ax: Axes, label: str, result: Result) -> None:
+def y_label(ax: Axes, label: str, result: display.Described) -> None:
     """Label the y axis, with the scale and class on a line of their own."""
     ax.set_ylabel(f"{label}\n({wrapped(display.measure(result), 38, 2)})", **PLAIN)
     number_ticks(ax, "y")

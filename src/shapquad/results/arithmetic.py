@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from shapquad.results import display
+from shapquad.results.origins import Origin, joint_origin, origin_fields
 from shapquad.results.result import METHODS, Result
 
 # A longer formula would not fit under a plot.
@@ -84,12 +85,23 @@ def summed_fields(first: Result, second: Result) -> dict[str, Any]:
         "inexact_reason": _reasons_of_terms(first, second),
         "method": max(first.method, second.method, key=METHODS.index),
         "calls_model": first.calls_model or second.calls_model,
-        "dependencies": _joint_dependencies(first, second),
+        "dependencies": joint_dependencies(first, second),
+        **_origins_of_sum(first, second),
     }
 
 
-def _joint_dependencies(*terms: Result) -> dict[str, tuple[Hashable, ...]] | None:
-    """A column that both models make is listed with the features behind either one."""
+def _origins_of_sum(first: Result, second: Result) -> dict[str, Any]:
+    if first.row_origins is None and second.row_origins is None:
+        return {"origins": (joint_origin([*dict.fromkeys(first.origins + second.origins)]),)}
+    count = len(second.origins)
+    both = first.origin_of_rows.astype(np.int64) * count + second.origin_of_rows
+    pairs, of_row = np.unique(both, return_inverse=True)
+    joint = [joint_origin([first.origins[at // count], second.origins[at % count]]) for at in pairs]
+    return origin_fields(joint or [Origin()], of_row)
+
+
+def joint_dependencies(*terms: Result) -> dict[str, tuple[Hashable, ...]] | None:
+    """A column that several models make is listed with the features behind any of them."""
     known = [term.dependencies for term in terms if term.dependencies is not None]
     joint: dict[str, tuple[Hashable, ...]] = {}
     for name, features in (entry for own in known for entry in own.items()):

@@ -29,8 +29,10 @@ from shapquad.results.export import (
     shap_explanation,
 )
 from shapquad.results.feature_data import describe_cells, read_cells
+from shapquad.results.importance import checked_weights, interval, shares_of
 from shapquad.results.relativities import Units
 from shapquad.results.result import Result
+from shapquad.results.segments import column_for
 from shapquad.results.selection import Positions, pick, require_count
 from shapquad.results.value_arrays import (
     descending,
@@ -58,7 +60,7 @@ class Explanation(Result):
     multiplies or divides all values, and a number that is added goes to the base value.
 
     Attributes:
-        values: `(n, d)` or `(n, d, k)` float64. On request a SciPy sparse array of that shape.
+        values: `(n, d)` or `(n, d, k)` floats. On request a SciPy sparse array of that shape.
         standard_errors: Shaped and stored like `values` if any row was sampled, else None. In
             a sum of sampled results they are upper bounds.
         other_values: Shaped like `base_values`, the sum over the features that slicing has left
@@ -96,10 +98,24 @@ class Explanation(Result):
 
         Several outputs are summed, except that a binary classifier's positive class stands alone.
         """
-        sizes = mean_absolute(self.values)
-        if self.output_axis is None:
-            return sizes
-        return sizes.sum(axis=1) if self.needs_output_name else sizes[:, -1]
+        return self.importance_with_bounds(None, None)[0]
+
+    def row_shares(self, weights: Any) -> Floats | None:
+        """The caller's `weights`, a column or its name, checked and scaled to sum to 1."""
+        if weights is None:
+            return None
+        return shares_of(checked_weights(column_for(self, weights, "weights")))
+
+    def importance_with_bounds(self, shares: Floats | None, confidence: float | None) -> Floats:
+        """Each feature's importance and, with `confidence`, its two bounds: `(1 or 3, d)`."""
+        values = self.values
+        if self.output_axis is not None and not self.needs_output_name:
+            values = take_along(values, -1, len(self.output_axis) - 1)
+        sizes = mean_absolute(values, shares)
+        sizes = sizes.sum(axis=1) if self.needs_output_name else sizes
+        if confidence is None:
+            return sizes[None]
+        return np.vstack([sizes, interval(values, sizes, shares, confidence)])
 
     def __add__(self, other: Explanation | float) -> Self:
         if isinstance(other, Explanation):
@@ -140,6 +156,7 @@ class Explanation(Result):
 
     def _plus(self, other: Explanation) -> Self:
         other = matching.with_outputs_of(self, other)
+        matching.require_same_rows(self, other)
         fields = arithmetic.summed_fields(self, other)
         union = matching.union_of_features(self, other)
         names = union.fields["feature_names"]
@@ -161,15 +178,22 @@ class Explanation(Result):
         fields["base_values"] = self.base_values + other.base_values
         return replace(self, **fields, **union.fields)
 
-    def importance(self) -> Any:
+    def importance(self, *, weights: Any = None, confidence: float | None = None) -> Any:
         """A frame of the features and their `mean_absolute_values`, the largest first.
 
         With an output axis, each output also has a column of its own.
+
+        Args:
+            weights: Each row's weight, such as exposure: a column, or the name of one in `data`.
+            confidence: A level such as 0.95, which adds the columns "lower" and "upper". They tell
+                how far the importance could move with other rows from the same population.
         """
-        sizes = self.mean_absolute_values
+        shares = self.row_shares(weights)
+        sizes, *bounds = self.importance_with_bounds(shares, confidence)
         table = [("feature", name_column(self.feature_names)), ("importance", sizes)]
+        table += zip(("lower", "upper"), bounds, strict=False)
         if self.output_axis is not None:
-            by_output = mean_absolute(self.values)[:, None]
+            by_output = mean_absolute(self.values, shares)[:, None]
             table += columns_by_output(["importance"], by_output, self)
         table += scale_column(self, len(sizes))
         order = descending(sizes)

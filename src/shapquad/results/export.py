@@ -83,7 +83,7 @@ def columns_by_output(
         return
     stored = values.reshape(len(result), len(titles)).tocsc()
     for title, start, stop in zip(titles, stored.indptr[:-1], stored.indptr[1:], strict=True):
-        column = np.zeros(len(result))
+        column = np.zeros(len(result), stored.dtype)
         column[stored.indices[start:stop]] = stored.data[start:stop]
         yield title, column
 

@@ -10,12 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Ints
-from shapquad.data import ArrayTable, SparseTable, Table, as_table
+from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table
 from shapquad.data.cells import objects
 from shapquad.results.result import Result
+from shapquad.results.segments import MISSING as MISSING
 from shapquad.results.selection import ALL, Positions
-
-MISSING = "missing"
 
 
 @dataclass(frozen=True)
@@ -25,10 +24,12 @@ class FeatureData:
     Attributes:
         numbers: The values or, if there are labels, their positions in `labels`. NaN if missing.
         labels: The categories' names, or None for a numeric feature.
+        is_ordered: Whether their order is known to mean something. Only plots find that out.
     """
 
     numbers: NDArray[Any]
     labels: list[str] | None = None
+    is_ordered: bool = False
 
     def texts(self, prefix: str = "") -> NDArray[np.object_]:
         """Each value as text after `prefix`. Every distinct value is formatted only once."""
@@ -67,6 +68,15 @@ def read_feature(result: Result, feature: int, rows: Positions = ALL) -> Feature
     """A feature's values in these rows, or None for a group."""
     column = int(own_columns(result)[feature])
     return None if column < 0 else read_column(as_table(result.data), column, rows)
+
+
+def has_order(table: Table, column: int) -> bool:
+    """Whether a column's labels are in an order that means something, as grades and dates are."""
+    if not (isinstance(table, FrameTable) and table.is_categorical(column)):
+        return table.rows(slice(1)).column(column).dtype.kind in "mM"
+    import narwhals.stable.v2 as nw
+
+    return nw.is_ordered_categorical(table.frame[:, column])
 
 
 def read_cells(

@@ -46,8 +46,7 @@ def with_outputs_of(first: Result, second: Matched) -> Matched:
 
 
 def union_of_features(first: Result, second: Result) -> Union:
-    """Match features by name, or refuse if the rows or the features' columns are not the same."""
-    _require_same_labels(first, second)
+    """Match features by name, or refuse if the data or the features' columns are not the same."""
     names = list(dict.fromkeys([*first.feature_names, *second.feature_names]))
     position = {name: place for place, name in enumerate(names)}
     places = np.array([position[name] for name in second.feature_names], np.intp)
@@ -70,7 +69,8 @@ def union_of_features(first: Result, second: Result) -> Union:
     return Union(places, fields)
 
 
-def _require_same_labels(first: Result, second: Result) -> None:
+def require_same_rows(first: Result, second: Result) -> None:
+    """Refuse results with different numbers of rows, or different labels for them."""
     if len(first) != len(second):
         raise ValueError(
             f"Only explanations of the same rows can be combined, but one has "

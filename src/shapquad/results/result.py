@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+import os
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from shapquad.arrays import Floats
+from shapquad.arrays import Floats, Ints
 from shapquad.data import as_table
 from shapquad.errors import listing
 from shapquad.indices import Index
 from shapquad.results import display, selection
 from shapquad.results.display import Displayed, Printout
+from shapquad.results.origins import Origin, joint_origin, origin_fields
+from shapquad.results.segments import Segments, column_for, segment_rows
 from shapquad.results.selection import ALL, Positions
 from shapquad.results.value_arrays import take_along, times
 
@@ -66,6 +71,8 @@ class Result(Displayed):
         calls_model: Whether the model, or a part of it, was called on every coalition.
         dependencies: For each column that the user's own steps make, the features that it was
             taken to depend on. None if there are no such steps.
+        origins: The models and backgrounds behind the rows. There are several after `concat`.
+        row_origins: Each row's position in `origins`, or None if there is only one.
     """
 
     base_values: Floats
@@ -89,6 +96,8 @@ class Result(Displayed):
     method: str = METHODS[0]
     calls_model: bool = False
     dependencies: dict[str, tuple[Hashable, ...]] | None = None
+    origins: tuple[Origin, ...] = (Origin(),)
+    row_origins: Ints | None = None
 
     # The arrays whose first axis is the rows, and those among them whose last is the outputs.
     _by_row: ClassVar[tuple[str, ...]] = ()
@@ -99,8 +108,33 @@ class Result(Displayed):
 
     @property
     def exact(self) -> bool:
-        """Whether the numbers are the stated game's exact values, up to float64 rounding."""
+        """Whether the numbers are the stated game's exact values, up to rounding in `precision`."""
         return self.inexact_reason is None
+
+    @property
+    def precision(self) -> str:
+        """The float type of the values: "float64" or "float32"."""
+        return vars(self)["values"].dtype.name
+
+    @property
+    def model_name(self) -> str | None:
+        """The model's class, file or function, or None if it is unknown."""
+        return joint_origin(self.origins).model_name
+
+    @property
+    def model_fingerprint(self) -> str | None:
+        """A text that changes when the model does, or None if the model cannot be looked into."""
+        return joint_origin(self.origins).model_fingerprint
+
+    @property
+    def background_fingerprint(self) -> str | None:
+        """A text that changes when the background or its weights do, or None without one."""
+        return joint_origin(self.origins).background_fingerprint
+
+    @property
+    def origin_of_rows(self) -> Ints:
+        """`row_origins`, with zeros in place of None."""
+        return np.zeros(len(self), np.int32) if self.row_origins is None else self.row_origins
 
     @property
     def output_axis(self) -> list[Hashable] | None:
@@ -173,6 +207,39 @@ class Result(Displayed):
             result = result._take_features(positions)
         return result
 
+    def reindex(self, labels: Any) -> Self:
+        """The rows with these pandas labels, in this order. `reindex(X.index)` undoes a shuffle."""
+        if self.row_index is None:
+            raise ValueError(
+                "These rows have no pandas index. To put folds in order, pass positions= to concat."
+            )
+        if not self.row_index.is_unique:
+            repeated = self.row_index[self.row_index.duplicated()][:1].tolist()[0]
+            raise ValueError(
+                f"Several rows have the label {repeated!r}. To put folds in order, pass positions= "
+                f"to concat."
+            )
+        rows = self.row_index.get_indexer(labels)
+        if (rows < 0).any():
+            raise ValueError(f"No row has the label {list(labels)[rows.argmin()]!r}.")
+        return self.take(rows)
+
+    def split(self, by: Any, bins: int | Sequence[float] | None = None) -> Segments[Self]:
+        """A dictionary from each segment's label to its rows, for `sq.compare` and `plots.bar`.
+
+        Args:
+            by: The name of one of the explained columns, or a column with a label for each row.
+            bins: For numbers, how many segments of near-equal size to make, or where to cut.
+        """
+        rows = segment_rows(column_for(self, by, "by"), bins)
+        return Segments(
+            {label: self.take(own) for label, own in rows.items()}, rows, self.row_index
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write an `Explanation` or `Interactions` to a Parquet file, which `sq.load` reads."""
+        return import_module("shapquad.results.storage").save(self, path)
+
     def with_scale(self, name: str) -> Self:
         """The same numbers, on a scale that tables, plots and reports call `name`."""
         if not isinstance(name, str):
@@ -194,6 +261,11 @@ class Result(Displayed):
                 "Choose one with output_name=."
             )
         return self if self.output_axis is None else self.take(outputs=-1)
+
+    def chosen_outputs(self, output_name: Hashable | None) -> Self:
+        """The result for the named or the obvious output, or else with all of its outputs."""
+        keeps_all = output_name is None and self.needs_output_name
+        return self if keeps_all else self.single_output(output_name)
 
     @property
     def needs_output_name(self) -> bool:
@@ -223,6 +295,11 @@ class Result(Displayed):
             self,
             data=None if self.data is None else as_table(self.data).rows(rows).native,
             row_index=None if self.row_index is None else self.row_index[rows],
+            **(
+                {}
+                if self.row_origins is None
+                else origin_fields(self.origins, self.row_origins[rows])
+            ),
             **self._sliced(("base_values", *self._by_row, *self._by_row_and_output), 0, rows),
         )
 
@@ -259,6 +336,8 @@ class Result(Displayed):
         lines = [f"{self._method()}, {self.game} game: {display.measure(self)}"]
         if self.output_axis is not None:
             lines.append(f"Outputs: [{listing(self.output_axis)}]")
+        if len(self.origins) > 1:
+            lines.append(f"Joined from {len(self.origins):,} explainers")
         return Printout(f"{type(self).__name__} of {', '.join(sizes)}", lines + display.notes(self))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints
 from shapquad.data import is_sparse
+from shapquad.data.convert import as_dense
 from shapquad.results.selection import Positions
 
 # Up to here, repeated argmax beats sorting each row.
@@ -21,17 +22,17 @@ def take_along(values: Any, axis: int, where: Positions | int) -> Any:
     key = (slice(None),) * (axis % values.ndim) + (where,)
     if not is_sparse(values):
         return values[key]
-    folded = _folded(values)
+    folded = folded_rows(values)
     columns = np.arange(folded.shape[1]).reshape(values.shape[1:])
     if axis == 0:
         folded = folded[where]
     else:
         columns = columns[key[1:]]
         folded = folded[:, columns.ravel()]
-    return folded if columns.ndim == 1 else folded.tocoo().reshape(folded.shape[0], *columns.shape)
+    return unfolded(folded, columns.shape)
 
 
-def _folded(values: Any) -> Any:
+def folded_rows(values: Any) -> Any:
     """SciPy indexes CSR quickly, but CSR has two axes only: fold the outputs into the columns."""
     return values.reshape(values.shape[0], math.prod(values.shape[1:])).tocsr()
 
@@ -41,7 +42,7 @@ def entries_at(values: Any, coordinates: tuple[Ints, ...]) -> Floats:
     if not is_sparse(values):
         return values[coordinates]
     columns = np.ravel_multi_index(coordinates[1:], values.shape[1:])
-    return _folded(values)[coordinates[0], columns] if len(columns) else np.zeros(0)
+    return folded_rows(values)[coordinates[0], columns] if len(columns) else np.zeros(0)
 
 
 def times(values: Any, factor: float) -> Any:
@@ -50,11 +51,17 @@ def times(values: Any, factor: float) -> Any:
 
 
 def placed_sum(terms: list[tuple[Any, Ints]], n_features: int) -> Any:
-    """The sum of arrays, each given with its features' places. It is sparse if all of them are."""
+    """The sum of arrays, each given with its features' places. It is sparse if all of them are.
+
+    It has the narrowest of their float types, as it is no more precise than that.
+    """
+    dtype = min(
+        (np.result_type(own.dtype, np.float32) for own, _ in terms), key=lambda t: t.itemsize
+    )
     n_rows, _, *outputs = terms[0][0].shape
     shape = (n_rows, n_features, *outputs)
     if not all(is_sparse(values) for values, _ in terms):
-        total = np.zeros(shape)
+        total = np.zeros(shape, dtype)
         for values, places in terms:
             total[:, places] += values.toarray() if is_sparse(values) else values
         return total
@@ -63,28 +70,59 @@ def placed_sum(terms: list[tuple[Any, Ints]], n_features: int) -> Any:
     width = math.prod(outputs)
     folded = csr_array((n_rows, n_features * width))
     for values, places in terms:
-        stored = _folded(values).tocoo()
+        stored = folded_rows(values).tocoo()
         columns = places[stored.col // width] * width + stored.col % width
         folded = folded + csr_array((stored.data, (stored.row, columns)), folded.shape)
-    return folded.tocoo().reshape(shape) if outputs else folded
+    folded = folded.astype(dtype, copy=False)
+    return unfolded(folded, shape[1:])
 
 
-def mean_absolute(values: Any) -> Floats:
-    """The mean of |values| over the rows; zeros if there are none."""
+def stacked(arrays: list[Any], lengths: list[int]) -> Any:
+    """Arrays row after row, with zeros for any that is None. It is sparse if all the others are."""
+    if not (given := [array for array in arrays if array is not None]):
+        return None
+    shape, dtype = given[0].shape[1:], np.result_type(*(array.dtype for array in given))
+    if not all(map(is_sparse, given)):
+        whole = np.zeros((sum(lengths), *shape), dtype)
+        for array, stop, length in zip(arrays, np.cumsum(lengths), lengths, strict=True):
+            if array is not None:
+                whole[stop - length : stop] = as_dense(array)
+        return whole
+    from scipy.sparse import csr_array, vstack
+
+    parts = [
+        csr_array((length, math.prod(shape)), dtype=dtype) if array is None else folded_rows(array)
+        for array, length in zip(arrays, lengths, strict=True)
+    ]
+    return unfolded(vstack(parts, format="csr"), shape)
+
+
+def unfolded(folded: Any, shape: tuple[int, ...]) -> Any:
+    """The reverse of `folded_rows`, for rows of this shape."""
+    return folded.tocoo().reshape(folded.shape[0], *shape) if shape[1:] else folded
+
+
+def mean_absolute(values: Any, shares: Floats | None = None) -> Floats:
+    """The mean of |values| over the rows, weighted by any `shares`; zeros if there are no rows."""
     total = np.zeros(values.shape[1:])
     if is_sparse(values):
         stored = values.tocoo()
-        np.add.at(total, stored.coords[1:], np.abs(stored.data))
+        weights = 1.0 if shares is None else shares[stored.coords[0]]
+        np.add.at(total, stored.coords[1:], np.abs(stored.data) * weights)
     else:
         for block in row_blocks(values):
-            total += np.abs(values[block]).sum(axis=0)
-    return total / max(values.shape[0], 1)
+            sizes = np.abs(values[block])
+            if shares is None:
+                total += sizes.sum(axis=0, dtype=np.float64)
+            else:
+                total += np.tensordot(shares[block], sizes, 1)
+    return total / max(values.shape[0], 1) if shares is None else total
 
 
 def sum_over_features(values: Any) -> Floats:
     """The sum over axis 1."""
     if not is_sparse(values):
-        return np.einsum("nd...->n...", values)
+        return np.einsum("nd...->n...", values, dtype=np.float64)
     stored = values.tocoo()
     total = np.zeros((values.shape[0], *values.shape[2:]))
     np.add.at(total, (stored.coords[0], *stored.coords[2:]), stored.data)

@@ -1,0 +1,121 @@
+"""Sort a result's rows into segments, by a column of its data or by one of the caller's."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import pairwise
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+
+from shapquad.arrays import Ints
+from shapquad.data import ArrayTable, Table, as_table
+from shapquad.data.cells import CodedLabels, are_numbers, objects
+from shapquad.data.label_order import require_same_order
+from shapquad.results.selection import by_name, require_count
+
+MISSING = "missing"
+# A column of more numbers than this is an amount, and hardly a list of codes.
+_MOST_NUMBERS = 100
+
+Part = TypeVar("Part")
+
+
+class Segments(dict[Hashable, Part]):
+    """Maps each segment's label to its part of a result.
+
+    Attributes:
+        rows: Each segment's positions in the whole result, whose labels are `row_index`.
+    """
+
+    def __init__(self, parts: Mapping[Hashable, Part], rows: dict[Hashable, Ints], row_index: Any):
+        super().__init__(parts)
+        self.rows, self.row_index = rows, row_index
+
+
+def column_for(result: Any, given: Any, what: str) -> Table:
+    """A table of one column: that of the result's data with this name, or else `given` itself."""
+    if not isinstance(given, str | tuple | Integral):
+        return own_column(given, what, len(result), result.row_index)
+    if result.data is None:
+        raise ValueError(f"This result holds no data, so pass {what} as a column, not as a name.")
+    table = as_table(result.data)
+    groups = result.feature_columns or [(at,) for at in range(table.n_columns)]
+    columns = {
+        n: own[0] for n, own in zip(result.feature_names, groups, strict=True) if len(own) == 1
+    }
+    columns |= {name: column for column, name in enumerate(table.names or ())}
+    try:
+        by_name([given], list(columns), "column")
+    except ValueError as error:
+        raise ValueError(
+            f"{error} A result holds only the model's columns. Pass any other column itself, "
+            f"as in frame[{given!r}]."
+        ) from None
+    return table.select(np.array([columns[given]]))
+
+
+def own_column(given: Any, what: str, n_rows: int, row_index: Any) -> Table:
+    """A Series, array or list with an entry for each row, as a table of one column."""
+    if np.ndim(given) != 1 or len(given) != n_rows:
+        raise ValueError(
+            f"{what} must have one entry for each of the {n_rows:,} rows, not shape "
+            f"{np.shape(given)}."
+        )
+    require_same_order(what, given, row_index, owner="the result's rows")
+    if hasattr(given, "to_frame"):
+        return as_table(given.to_frame())
+    if hasattr(given, "categories"):  # a pandas Categorical, as from pandas.cut
+        import pandas
+
+        return as_table(pandas.DataFrame({what: given}))
+    cells = given.to_pylist() if hasattr(given, "to_pylist") else given
+    return ArrayTable(
+        (cells if isinstance(cells, np.ndarray) else objects(cells))[:, None], (what,)
+    )
+
+
+def segment_rows(column: Table, bins: int | Sequence[float] | None) -> dict[Hashable, Ints]:
+    """Each segment's rows. Categories keep their order, other labels are sorted, and gaps last."""
+    codes, labels = _labels(column) if bins is None else _binned(column, bins)
+    order = np.argsort(codes, kind="stable")
+    gaps, *parts = np.split(order, np.searchsorted(codes[order], np.arange(len(labels))))
+    rows = {label: own for label, own in zip(labels, parts, strict=True) if len(own)}
+    return rows | ({None if MISSING in rows else MISSING: gaps} if len(gaps) else {})
+
+
+def _labels(column: Table) -> CodedLabels:
+    codes, labels = column.labels(0)
+    if column.is_categorical(0):
+        return codes, labels
+    if len(labels) > _MOST_NUMBERS and are_numbers(objects(labels)):
+        raise ValueError(
+            f"This column has {len(labels):,} different numbers. Pass bins=4 for quartiles, or "
+            f"the cuts as in bins=[25, 60]. For a segment of each number, make it a category."
+        )
+    try:
+        order = sorted(range(len(labels)), key=labels.__getitem__)
+    except TypeError:  # labels of several types
+        order = sorted(range(len(labels)), key=lambda at: str(labels[at]))
+    return np.append(np.argsort(order), -1).astype(np.intp)[codes], [labels[at] for at in order]
+
+
+def _binned(column: Table, bins: int | Sequence[float]) -> CodedLabels:
+    try:
+        numbers = column.numbers(np.array([0]), np.float64)[:, 0]
+    except ValueError:
+        raise ValueError("bins need a column of numbers. Leave them out for labels.") from None
+    if np.ndim(bins):
+        cuts = np.asarray(bins, np.float64)
+        if not (cuts.ndim == 1 and len(cuts) and (np.diff(cuts, prepend=-np.inf) > 0).all()):
+            raise ValueError(f"bins must be a count, or cuts in ascending order, not {bins!r}.")
+    else:
+        require_count("bins", bins)
+        known, shares = numbers[np.isfinite(numbers)], np.arange(1, bins) / bins  # type: ignore[arg-type]
+        cuts = np.unique(np.quantile(known, shares, method="higher")) if len(known) else known
+    texts = [f"{cut:.6g}" if abs(cut) < 1e4 else f"{cut:,.0f}" for cut in cuts.tolist()]
+    texts = texts if len(set(texts)) == len(texts) else list(map(repr, cuts.tolist()))
+    labels = [f"{low} to under {high}" for low, high in pairwise(texts)]
+    labels = [f"under {texts[0]}", *labels, f"{texts[-1]} and over"] if texts else ["all"]
+    return np.where(np.isnan(numbers), -1, np.searchsorted(cuts, numbers, "right")), labels

@@ -1,0 +1,116 @@
+"""Read a result from Parquet, or say why that file holds none."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from shapquad.data import as_table
+from shapquad.data.columns import ColumnMatcher
+from shapquad.results.result import Result
+from shapquad.results.storage.cells import read_data, read_row_index
+from shapquad.results.storage.numbers import read_array
+from shapquad.results.storage.record import KINDS, UnreadableError, fields_of, record_in
+
+_MAGIC = b"PAR1"
+
+
+def load(path: str | os.PathLike[str], data: Any) -> Result:
+    if (target := Path(path).expanduser()).is_dir():
+        raise ValueError(
+            f"{path} is a folder, and a result is one file. Load each file, and join the results "
+            f"with sq.concat. What Dask and Spark write is a plain table, for pandas.read_parquet."
+        )
+    with target.open("rb") as stream:
+        if stream.read(len(_MAGIC)) != _MAGIC:
+            raise ValueError(
+                f"{path} is not a Parquet file. sq.load reads what result.save wrote, or the "
+                f"command line to a .parquet file, and never a pickle or CSV."
+            )
+    try:
+        with pq.ParquetFile(target, page_checksum_verification=True) as file:
+            record = record_in(file.metadata.metadata or {})
+            fields = _fields(file, record)
+    except UnreadableError as error:
+        raise ValueError(f"{path} {error}.") from None
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OSError,
+        pa.ArrowException,
+    ) as error:
+        if isinstance(error, MemoryError):
+            raise
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else str(error).strip()
+        raise ValueError(
+            f"{path} is damaged, or was changed after it was written: {fault.rstrip('.')}."
+        ) from error
+    return KINDS[record["kind"]](
+        **fields | ({} if data is None else _given_data(data, fields, record))
+    )
+
+
+def _fields(file: Any, record: dict[str, Any]) -> dict[str, Any]:
+    fields, n_rows = fields_of(record), record["n_rows"]
+    table = file.read()  # all columns, so that every checksum is verified
+    if len(table) != n_rows:
+        raise ValueError(f"it has {len(table):,} rows, but was written with {n_rows:,}")
+    read = dict(zip(table.column_names, table.columns, strict=True)).__getitem__
+    arrays = {name: read_array(entry, read, n_rows) for name, entry in record["arrays"].items()}
+    if record["relativities"]:
+        arrays = _as_logarithms(arrays, fields["log_rate"] or 1.0)
+    _require_shapes(arrays, fields, KINDS[record["kind"]])
+    index = record["row_index"] and read_row_index(record["row_index"], read)
+    data = record["data"] and read_data(record["data"], read, n_rows, index)
+    return fields | arrays | {"row_index": index, "data": data}
+
+
+def _as_logarithms(factors: dict[str, Any], rate: float) -> dict[str, Any]:
+    """The reverse of `Units.values` and `Units.errors`."""
+    arrays = {name: np.log(factors[name]) / rate + 0.0 for name in ("values", "base_values")}
+    if "standard_errors" in factors:
+        arrays["standard_errors"] = factors["standard_errors"] / (abs(rate) * factors["values"])
+    return arrays
+
+
+def _require_shapes(arrays: dict[str, Any], fields: dict[str, Any], kind: Any) -> None:
+    n_rows, *outputs = arrays["base_values"].shape
+    n_features = len(fields["feature_names"])
+    of_values = (n_rows, len(fields.get("subsets", fields["feature_names"])), *outputs)
+    shapes = {
+        **dict.fromkeys(("values", "standard_errors"), of_values),
+        **dict.fromkeys(("base_values", "other_values"), (n_rows, *outputs)),
+        "feature_values": (n_rows, n_features, *outputs),
+        "row_origins": (n_rows,),
+    }
+    for name in {"values", *arrays}:
+        if name not in kind.__dataclass_fields__ or arrays[name].shape != shapes[name]:
+            raise ValueError(f"its {name} do not fit its features and outputs")
+
+
+def _given_data(data: Any, fields: dict[str, Any], record: dict[str, Any]) -> dict[str, Any]:
+    """The caller's rows as the result's data. Columns go by name or, in an array, by position."""
+    table, names, groups = as_table(data), fields["feature_names"], fields["feature_columns"]
+    if fields["data"] is not None:
+        raise ValueError("This file holds its own data. Leave data= out.")
+    if table.n_rows != record["n_rows"]:
+        raise ValueError(f"data has {table.n_rows:,} rows, but the file has {record['n_rows']:,}.")
+    groups = groups or [(at,) for at in range(len(names))]
+    if table.names is not None:
+        header = ColumnMatcher(table.names, str, is_lenient=True)
+        singles = [at for at, own in enumerate(groups) if len(own) == 1]
+        table = table.select(np.array([header.find(str(names[at])) for at in singles], np.intp))
+        places = {feature: (column,) for column, feature in enumerate(singles)}
+        groups = [places.get(feature, ()) for feature in range(len(names))]
+    elif table.n_columns != (n_columns := sum(map(len, groups))):
+        raise ValueError(f"data has {table.n_columns} columns, but {n_columns} were explained.")
+    index = table.row_index if fields["row_index"] is None else fields["row_index"]
+    columns = fields["feature_columns"] and groups
+    return {"data": table.snapshot().native, "feature_columns": columns, "row_index": index}
