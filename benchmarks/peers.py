@@ -115,12 +115,15 @@ def _frame(X):
 
 
 def woodelf_dependence(model, threads, points):
-    """Each column's centred partial dependence at its `points`, by woodelf's default way."""
+    """Each column's centred partial dependence at its `points`.
+
+    `woodelf_pdp` would take the high-depth way at depth 6, which is the slower one here.
+    """
     from woodelf.pdp import woodelf_fast_pdp
 
     def explain(X):
         grid = _frame(points)
-        curves = woodelf_fast_pdp(model, grid, _frame(X), use_woodelfhd=True, verbose=False)
+        curves = woodelf_fast_pdp(model, grid, _frame(X), use_woodelfhd=False, verbose=False)
         return lambda: np.column_stack([curves.get(name, 0 * grid[name]) for name in grid])
 
     return explain

@@ -195,6 +195,16 @@ def test_frames_keep_their_library(convert):
     assert sorted(explainer.partial_dependence("town").grid) == [*"uvw"]
 
 
+def test_one_column_and_points_that_the_model_refuses():
+    X, y = numbers()
+    model = make_pipeline(StandardScaler(), SVR()).fit(X[:, :1], y)
+    explainer = sq.Explainer(model, X[:, :1])
+    np.testing.assert_allclose(explainer.partial_dependence(0, [1]).values, model.predict([[1]]))
+    assert explainer.h_statistic(0).value == 0
+    with pytest.raises(ValueError, match=r"missing|NaN"):
+        explainer.partial_dependence(0, [None])
+
+
 def test_sparse_rows():
     X, y = numbers()
     X[abs(X) < 0.5] = 0

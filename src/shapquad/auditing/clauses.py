@@ -45,7 +45,7 @@ class InterventionalLeaves:
         self._own = self._routed.left_bits(self._encode(inputs))[:, 0] & 1 == 1
         self._bits = {0: self._routed.left_bits(model.background.rows)}
 
-        mixed, single = model.dependencies.mixed(False), model.dependencies.of_column.tolist()
+        mixed, single = model.dependencies.mixed(), model.dependencies.of_column.tolist()
         self._players = [_as_bits(mixed.get(column, [one])) for column, one in enumerate(single)]
         if any(len(players) > LANE_BITS for players in mixed.values()):
             raise UnsupportedModelError(

@@ -74,7 +74,11 @@ def audit(
         raise ValueError(f"An audit takes one row, not {run.n_rows:,}.")
     if run.offset is not None:
         raise ValueError("An audit takes no offset. Pass the row as a data frame or an array.")
-    values.predict(run)  # which compares our reading of the model with its own output
+    # For their checks: of our reading against the model's own output, and of the dependencies on
+    # every pair of this row and a background row.
+    values.predict(run)
+    if run.model.dependencies.mixed() and not run.model.is_bent:
+        values.explain(run, False)
 
     prepared, layout, features = run.model, run.layout, run.model.features
     inputs = layout.inputs(run.table)

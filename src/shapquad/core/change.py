@@ -18,10 +18,12 @@ from shapquad.arrays import Floats, Ints
 from shapquad.core import threads
 from shapquad.core.bending import BentScale
 from shapquad.core.chunks import Chunk
-from shapquad.core.game import background_shares
+from shapquad.core.game import Solver, background_shares
 from shapquad.core.run import Accuracy, Run
 from shapquad.data.device import on_host
 from shapquad.data.label_order import require_same_order
+from shapquad.lazy import cached_property
+from shapquad.memory import require_memory
 from shapquad.results.change import Change
 from shapquad.results.summary import frame_library_of
 
@@ -147,15 +149,20 @@ class _MeanValues:
         run = self._run
         self._known: dict[int, tuple[Floats, Floats]] = {}  # a row's residuals and their errors
         self._drawn, self._rng = np.zeros(0, np.intp), np.random.default_rng(self._seed())
-        self._control = np.zeros(self._shape)
+        self._control, self._chunk_rows = np.zeros(self._shape), run.chunk_rows(2 * run.n_features)
         with threads.set_up():
-            for chunk in run.chunks(run.chunk_rows(2 * run.n_features)):
+            for chunk in run.chunks(self._chunk_rows):
                 self._control += np.tensordot(self._shares[chunk.rows], self._controls(chunk), 1)
         self.draw(_FIRST_DRAWS)
 
     def _seed(self) -> Any:
         """Different tables draw independently, so that their variances add. Equal ones cancel."""
         return np.frombuffer((self.output + self._shares @ self._gaps**2).tobytes(), np.uint32)
+
+    @cached_property
+    def _raw_solver(self) -> Solver:
+        run = self._run
+        return run.model.scale.game.solver(run.index, 1, min(run.n_rows, self._chunk_rows))
 
     def _controls(self, chunk: Chunk) -> Floats:
         """(n, features, outputs): raw values times the bend's slope, where raw values are fast."""
@@ -164,8 +171,6 @@ class _MeanValues:
         controls = np.zeros((chunk.inputs.n_rows, *self._shape))
         if not scale.game.has_clauses:
             return controls
-        if "_raw_solver" not in vars(self):
-            self._raw_solver = scale.game.solver(run.index, 1, min(run.n_rows, len(controls)))
         place = run.layout.placement(self._raw_solver)
         raw = place(self._raw_solver.solve(chunk.encoded))
         ends = scale.game.base_value + raw.sum(axis=1)
@@ -177,6 +182,9 @@ class _MeanValues:
         """Enlarge the sample to `count` draws, each of a row with the chance of its weight."""
         if count >= self.n_rows:
             return self._take_all()
+        # Residuals and errors are kept, stacked and worked on, in about eight copies.
+        n_bytes = 8 * count * self._control.nbytes
+        require_memory(n_bytes, f"A sample of {count:,} rows", "Raise relative_error")
         further = self._rng.choice(self.n_rows, count - self.n_draws, p=self._shares)
         self._drawn, self.n_draws = np.append(self._drawn, further), count
         rows, repeats = np.unique(self._drawn, return_counts=True)
@@ -213,7 +221,7 @@ class _MeanValues:
             residuals[own, features] = solution.values[0]
             if solution.standard_errors is not None:
                 errors[own, features] = solution.standard_errors[0]
-        for chunk in run.chunks(run.chunk_rows(2 * run.n_features)):
+        for chunk in run.chunks(self._chunk_rows):
             residuals[chunk.rows] -= self._controls(chunk)
         self._known.update(zip(rows.tolist(), zip(residuals, errors, strict=True), strict=True))
 

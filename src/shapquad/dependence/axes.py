@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from shapquad.arrays import Floats, Ints
 from shapquad.data import Table, as_table, cells
 from shapquad.dependence.means import Means
-from shapquad.dependence.steps import step_starts
+from shapquad.dependence.steps import is_split_by_category, step_starts
 from shapquad.errors import listing
 from shapquad.models.encoders import describe
 from shapquad.models.recoding import require_same_kind
@@ -51,23 +51,20 @@ def named_features(means: Means, key: Any) -> list[Held]:
     """One feature or several, each by its name or its position among the model's features."""
     known = all_features(means)
     names = [each.name for each in known]
-    is_one = (
-        isinstance(key, str) or not isinstance(key, Iterable) or (key.__hash__ and key in names)
-    )
-    keys = [key] if is_one else list(key)
     position = {name: at for at, name in enumerate(names)}
     # The model may spell a name in its own way, as LightGBM does one with a space.
     position = {means.model.features.name_of(at): at for at in range(len(names))} | position
-    chosen = []
+    is_list = _is_list(key) and not (isinstance(key, tuple) and key in names)
+    keys, chosen = list(key) if is_list else [key], []
     for each in keys:
-        if each not in position and isinstance(each, Integral):
-            chosen.append(int(np.ravel(selection.by_position(each, len(names), "feature"))[0]))
+        if not isinstance(each, Hashable):
+            raise TypeError(f"Choose a feature by its name or position, not {each!r:.80}.")
+        if each in position:
+            chosen.append(position[each])
+        elif isinstance(each, Integral):
+            chosen += np.ravel(selection.by_position(each, len(names), "feature")).tolist()
         else:
-            chosen.append(
-                position[each]
-                if each in position
-                else selection.by_name([each], names, "feature")[0]
-            )
+            chosen += selection.by_name([each], names, "feature")  # which says what is wrong
     if len(set(chosen)) < len(chosen):
         raise ValueError(f"A feature can be chosen only once, but these are [{listing(keys)}].")
     return [known[at] for at in chosen]
@@ -102,7 +99,7 @@ def _holds_labels(means: Means, source: int, values: NDArray[Any]) -> bool:
     schema, rows = means.model.reading.inputs, means.rows
     if rows.is_categorical(source) or source in schema.labels:
         return True
-    if source in describe(schema.encode).recodings(rows):
+    if source in describe(schema.encode).recodings(rows) or is_split_by_category(means, source):
         return True
     if values.dtype != object:
         return values.dtype.kind not in "iuf"
@@ -119,9 +116,10 @@ def _number_grid(
     if given is not None:
         points = _as_numbers(_listed(given, held.name), held.name)
     else:
-        points = step_starts(means, source, seen) if len(seen) else None
-        is_step = points is not None and len(points) <= limits.steps
-        if points is None or not is_step:
+        steps = step_starts(means, source, seen) if len(seen) else None
+        if steps is not None and len(steps) <= limits.steps:
+            points, is_step = steps, True
+        else:
             points = seen[_quantiles(weights, limits.quantiles)]
         points = np.append(points, np.nan) if gap_weight or not len(points) else points
     # A row counts for the last point at or below its value, or else for the lowest point.
@@ -206,7 +204,7 @@ def _group_grid(means: Means, held: Held, given: Any, most: int) -> Grid:
     rows, inputs = means.rows, held.inputs.tolist()
     codes, labels = zip(*map(rows.labels, inputs), strict=True)
     distinct, positions = np.unique(np.column_stack(codes), axis=0, return_inverse=True)
-    weights = np.bincount(positions.ravel(), means.weights)
+    weights = np.bincount(positions.ravel(), means.weights).astype(np.float64)
     seen = [
         tuple(None if code < 0 else own[code] for own, code in zip(labels, line, strict=True))
         for line in distinct.tolist()
@@ -239,12 +237,13 @@ def _group_points(rows: Table, held: Held, given: Any) -> list[tuple[Any, ...]]:
     return list(zip(*columns, strict=True))
 
 
+def _is_list(given: Any) -> bool:
+    return isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
+
+
 def _listed(given: Any, name: Hashable) -> list[Any]:
-    is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes | Mapping)
-    points = list(given) if is_list else []
-    if not points or any(
-        isinstance(p, Iterable) and not isinstance(p, str | bytes) for p in points
-    ):
+    points = list(given) if _is_list(given) and getattr(given, "ndim", 1) == 1 else []
+    if not points or any(map(_is_list, {type(point): point for point in points}.values())):
         raise ValueError(
             f"The grid of {name!r} must be a list of its values, or a number of points, not "
             f"{given!r:.80}."

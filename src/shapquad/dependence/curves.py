@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from numbers import Integral
 from typing import Any
 
@@ -55,12 +55,10 @@ def partial_dependence(means: Means, key: Any, grid: Any, individual: Any) -> Pa
 
 def partial_dependences(means: Means, key: Any, grid: Any) -> dict[Hashable, PartialDependence]:
     held = all_features(means) if key is None else named_features(means, key)
-    if hasattr(grid, "keys"):
-        by_name(list(grid.keys()), [each.name for each in held], "feature")
-    grids = [
-        grid_of(means, each, grid.get(each.name) if hasattr(grid, "keys") else grid, _FOR_ONE)
-        for each in held
-    ]
+    names = [each.name for each in held]
+    given = grid if isinstance(grid, Mapping) else dict.fromkeys(names, grid)
+    by_name(list(given), names, "feature")
+    grids = [grid_of(means, each, given.get(each.name), _FOR_ONE) for each in held]
     values: dict[int, Floats] = {}
     together = [at for at, each in enumerate(held) if means.has_formula(each.inputs)]
     apart = sorted(set(range(len(held))) - set(together))

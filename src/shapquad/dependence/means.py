@@ -5,6 +5,8 @@ Points are the rows of a table of all the inputs, of which only the held ones co
 
 from __future__ import annotations
 
+import copy
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
@@ -14,13 +16,15 @@ from shapquad import budgets
 from shapquad.arrays import Bools, Floats, Ints, in_batches
 from shapquad.core import threads
 from shapquad.core.chunks import Chunk
+from shapquad.core.guard import ROWS_PER_CHECK
 from shapquad.core.prepared import PreparedModel
 from shapquad.core.probing import encode_hybrids
-from shapquad.data import Table, as_table, is_sparse
+from shapquad.data import Table, is_sparse
 from shapquad.data.hybrids import Hybrids
 from shapquad.lazy import cached_property, load
 from shapquad.memory import require_memory
 from shapquad.models.form import Form
+from shapquad.models.mixed import InputRows
 from shapquad.models.sums import FormSum, SumPart
 from shapquad.models.trees import TreeEnsemble
 from shapquad.results.summary import frame_library_of
@@ -60,6 +64,8 @@ class Means:
         schema = self.model.reading.inputs
         is_held = np.zeros(schema.count, bool)
         is_held[inputs] = True
+        if not (schema.combinations or schema.combined):
+            return is_held[schema.sources]
         members = [is_held[list(combination)] for combination in schema.combinations]
         in_part, wholly = (
             np.append(is_held, np.array([test(own) for own in members], bool))[schema.sources]
@@ -79,10 +85,14 @@ class Means:
         model, background = self.model, self._background
         n_bytes = 8 * len(sets) * points.n_rows * model.n_outputs
         require_memory(4 * n_bytes, "These curves", "Use fewer points or fewer features")
-        model.checked_on(model.features.layout(points), points.rows(slice(1)))
-        rows = encode_hybrids(model.encode, points)
+        # This checks that columns come from the inputs that they claim. A copy takes the check, so
+        # that the explainer still makes its own on real rows.
+        copy.copy(model).checked_on(
+            model.features.layout(points), points.rows(slice(ROWS_PER_CHECK))
+        )
+        rows = model.encode(points)
         model.scale.check(Chunk(slice(None), points, rows))
-        columns = getattr(rows, "columns", rows)  # rows with mixed columns carry their inputs too
+        columns = rows.columns if isinstance(rows, InputRows) else rows
         held = np.full(columns.shape[1], load("shapquad.dependence.loops").NO_SET)
         for number, inputs in enumerate(sets):
             held[self.columns_of(inputs)] = number
@@ -108,7 +118,7 @@ class Means:
         """(rows, points, outputs) for the background's rows at these positions."""
         shape = len(rows), points.n_rows, self.model.n_outputs
         what = f"{shape[0]:,} individual curves of {shape[1]:,} points"
-        require_memory(8 * np.prod(shape), what, "Ask for fewer, as with individual=100")
+        require_memory(8 * math.prod(shape), what, "Ask for fewer, as with individual=100")
         curves = np.empty(shape)
         for at, donors, outputs in self._hybrid_outputs(points, inputs, self.rows.rows(rows)):
             curves[donors, at[:, None]] = outputs
@@ -123,14 +133,15 @@ class Means:
         self, points: Table, inputs: Ints, rows: Table
     ) -> Iterator[tuple[Ints, Ints, Floats]]:
         """Batches of points and of rows, and the (points, rows, outputs) of their hybrids."""
+        for at in in_batches(points.n_rows, self.rows_per_step):
+            self.model.encode(points.rows(at))  # hybrids skip some checks, which points must pass
         is_held = np.isin(np.arange(rows.n_columns), inputs)
         hybrids, size = Hybrids(points, rows, is_held.astype(np.intp)), self.rows_per_step
         of_rows = in_batches(rows.n_rows, size)
         for at in threads.in_steps(in_batches(points.n_rows, size // len(of_rows[0]))):
             for donors in threads.in_steps(of_rows):
                 pairs = np.repeat(at, len(donors)), np.tile(donors, len(at))
-                present = np.ones((len(pairs[0]), 1), bool)
-                table = as_table(hybrids.mix(*pairs, np.array([1]), present))
+                table = hybrids.table(*pairs, np.tile([False, True], (len(pairs[0]), 1)))
                 yield at, donors, self.outputs(table).reshape(len(at), len(donors), -1)
 
     @cached_property

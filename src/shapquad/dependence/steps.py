@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from shapquad.arrays import Floats
 from shapquad.core.probing import encode_hybrids
-from shapquad.data.convert import as_dense
+from shapquad.data.convert import as_dense, is_sparse
 from shapquad.dependence.means import Means
 from shapquad.dependence.points import table_of_points
 from shapquad.models.encoders import ColumnEncoder, describe
@@ -19,6 +19,17 @@ _HUGE = 1e30  # a threshold beyond this only sets the missing values apart
 # Behind a pipeline, each round cuts the gaps that hide a step into so many pieces. That places a
 # step within a millionth of the distance between two of the background's values.
 _PIECES, _ROUNDS = 16, 5
+
+
+def is_split_by_category(means: Means, source: int) -> bool:
+    """Whether the trees take this input's numbers as the codes of categories."""
+    sources = means.model.reading.inputs.sources
+    for part in means.parts or ():
+        trees: Any = part.form
+        nodes = trees.categories.nodes[trees.left[trees.categories.nodes] != LEAF]
+        if source in sources[part.columns[trees.feature[nodes]]]:
+            return True
+    return False
 
 
 def step_starts(means: Means, source: int, seen: NDArray[Any]) -> NDArray[Any] | None:
@@ -37,7 +48,8 @@ def step_starts(means: Means, source: int, seen: NDArray[Any]) -> NDArray[Any] |
         if encoder.truncates is not None and encoder.truncates[is_own].any():
             return _search(means, source, seen, thresholds)
         # A number that counts as missing is a step of its own, one float wide.
-        special = [encoder.marker] + [0.0] * (encoder.zero_bands is not None)
+        is_zero_apart = encoder.zero_bands is not None or is_sparse(means.rows.native)
+        special = [encoder.marker] + [0.0] * is_zero_apart
         cuts = np.concatenate(
             [cuts, *([x, np.nextafter(x, -np.inf)] for x in special if x in seen)]
         )
@@ -63,12 +75,13 @@ def _thresholds(means: Means, columns: NDArray[Any]) -> dict[int, Floats] | None
 
 def _neighbours(cuts: Floats, compared_as: Any, dtype: Any) -> tuple[NDArray[Any], NDArray[Any]]:
     """For each threshold, the last number that goes left and the first that goes right."""
-    if dtype.kind != "f":
-        below = np.floor(cuts[abs(cuts) < 2.0**62]).astype(np.int64)
-        return below, below + 1
     below = cuts.astype(compared_as)
     below = np.where(below > cuts, np.nextafter(below, -np.inf), below)
-    return below, np.nextafter(below, np.inf)
+    above = np.nextafter(below, np.inf)
+    if dtype.kind == "f":
+        return below, above
+    fits = abs(cuts) < 2.0**62
+    return np.floor(below[fits]).astype(np.int64), np.ceil(above[fits]).astype(np.int64)
 
 
 def _search(
@@ -77,7 +90,7 @@ def _search(
     """Narrow down the places between the background's values at which a condition flips."""
     encode = means.model.reading.inputs.encode
 
-    def changes(values: NDArray[Any]) -> NDArray[np.bool_]:
+    def changes(values: NDArray[Any]) -> Any:
         """Whether each value and the next one differ in any condition."""
         places = []
         for batch in np.array_split(values, -(-len(values) // means.rows_per_step)):
@@ -87,13 +100,15 @@ def _search(
             places.append(np.where(np.isnan(own), -1, list(found)))
         return np.diff(np.hstack(places), axis=1).any(axis=0)
 
-    values, differs = seen, changes(seen)
+    # Whole numbers may be codes, between which the user's steps need not make any sense.
+    values, differs, is_whole = seen, changes(seen), (seen == seen.round()).all()
     for _ in range(_ROUNDS):
         lows, highs = values[:-1][differs], values[1:][differs]
-        finer = np.linspace(lows, highs, _PIECES + 1).astype(seen.dtype)
+        finer = np.linspace(lows, highs, _PIECES + 1)
+        finer = (finer.round() if is_whole else finer).astype(seen.dtype)
         finer = np.unique(np.concatenate([seen[[0, -1]], lows, highs, finer.ravel()]))
         try:
             values, differs = finer, changes(finer)
-        except ValueError:  # the steps take only the values that they were fitted on
+        except Exception:  # the steps take only the values that they were fitted on
             break
     return np.unique(np.concatenate([seen[[0, -1]], values[1:][differs]]))

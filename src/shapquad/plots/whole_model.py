@@ -62,6 +62,8 @@ def partial_dependence(
             raise ValueError(f"There is nothing to plot: {axis.name!r} has no finite point.")
         if axis.kind == "labels" and len(own) < len(axis.points):
             notes.append(f"The {len(own)} commonest of {len(axis.points):,} labels of {axis.name}.")
+        elif axis.kind == "steps" and len(own) < len(axis.points):
+            notes.append(f"Steps of {axis.name} beyond the rows' range are not shown.")
     axis, x_label = shown.axes[0], str(shown.axes[0].name)
     if len(shown.axes) == 2:
         ax = _heat_map(shown, kept, ax)
@@ -69,7 +71,7 @@ def partial_dependence(
         curves = np.zeros((0, len(axis.points))) if shown.individual is None else shown.individual
         curves = curves[:: max(1, -(-len(curves) // _MOST_CURVES))]
         notes += [f"Thin lines: {display.count(len(curves), 'single row')}."] * bool(len(curves))
-        notes.append("Dashed: the mean as it is.")
+        notes.append("Dashed: their overall mean.")
         if axis.kind == "labels":
             ax, x_label = _dots(shown, kept[0], curves, ax), f"Mean {display.measure(shown)}"
             notes.append("In brackets: the share of the rows.")
@@ -98,6 +100,9 @@ def _kept_points(axis: Axis, top: int) -> Ints:
     else:
         numbers, firsts = np.unique(axis.points[own], return_index=True)
         own = own[firsts[np.isfinite(numbers)]]
+    if axis.kind == "steps":  # a threshold far beyond the rows would squeeze all the others
+        filled = np.flatnonzero(axis.shares[own])
+        own = own[filled[0] : filled[-1] + 1]
     return np.append(own, np.flatnonzero(is_gap)[:1])
 
 

@@ -113,7 +113,8 @@ class PartialDependence(Summary):
             at = np.unique(np.linspace(0, len(values) - 1, PRINTED_ROWS).round().astype(int))
             like = np.ptp(values) or None
             printout.table = [(name, "value")]
-            printout.table += [(texts[i], display.rounded(values[i], like=like)) for i in at]
+            for text, value in zip(texts[at], values[at], strict=True):
+                printout.table.append((text, display.rounded(value, like=like)))
             if len(at) < len(values) or self.has_output_axis:
                 lines.append(f"Below: {len(at)} of the points, {display.measure(shown)}")
         return printout
