@@ -8,8 +8,9 @@ import pytest
 from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
 
 import shapquad as sq
-from shapquad.compat import rescaling
+from shapquad.compat import pair_tables, rescaling
 from shapquad.compat.tree_explainer import _RescalingExplainer
+from shapquad.core.game import Background, GameSpec
 from shapquad.models import links
 from tests import extreme_margins, twins
 from tests.random_trees import random_ensemble, random_rows
@@ -136,3 +137,38 @@ def test_slopes_at_ties_and_extreme_margins(link, y, twin, offset):
         return [slope * move for move in moves]
 
     extreme_margins.check(_RescalingExplainer, "stumps", link, y, offset, values_of)
+
+
+@pytest.mark.parametrize("most_bits", [0, 3, 14], ids=["walked", "mixed", "tabulated"])
+@pytest.mark.parametrize("seed", range(3))
+def test_adding_up_weights_by_pattern_gives_the_values_of_all_pairs(seed, most_bits, monkeypatch):
+    for name, value in {"_MOST_BITS": most_bits, "_MOST_OTHERS": 64, "_WALK_PER_LEAF": 1e6}.items():
+        monkeypatch.setattr(pair_tables, name, value)
+    monkeypatch.setattr(pair_tables, "_PIECES_PER_TASK", 3)
+    monkeypatch.setattr(pair_tables, "KEPT_BYTES", seed * 10**6)
+    trees, background = random_ensemble(seed), np.tile(BACKGROUND[:5], (14, 1))
+    weights = np.random.default_rng(seed).normal(size=(len(ROWS), 70, 1))
+    players = np.arange(trees.n_features)
+    spec = GameSpec(players, len(players), Background(background, np.full(70, 1 / 70)))
+    tables = pair_tables.PairTables(trees, spec, sq.Shapley(), players[:, None])
+    worths = (
+        twins.interventional_worth(partial(twins.predict, trees), ROWS, other[None])
+        for other in background[:5]
+    )
+    expected = sum(weights[:, b::5].sum(axis=1) * twins.values(w) for b, w in enumerate(worths))
+    for _ in range(2):  # the second time with what was kept
+        found = tables.solve_weighted(ROWS, weights)[:, :, 0]
+        np.testing.assert_allclose(found, expected, atol=1e-11)
+
+
+@pytest.mark.parametrize("model_output", ["probability", "log_loss"])
+def test_a_large_background_of_several_classes(model_output, monkeypatch):
+    X = np.random.default_rng(0).normal(size=(2000, 5))
+    y = np.digitize(X[:, 0] * X[:, 1] + X[:, 2], [-0.5, 0.5])
+    model = GradientBoostingClassifier(n_estimators=3, random_state=0).fit(X[:200], y[:200])
+    with monkeypatch.context() as patch:
+        patch.delattr("shapquad.trees.game._TreeSolver.solve_weighted")
+        tabulated = sq.TreeExplainer(model, X, model_output).shap_values(X[:11], y[:11])
+    monkeypatch.setattr(rescaling, "_FEWEST_OTHERS_FOR_TABLES", np.inf)
+    walked = sq.TreeExplainer(model, X, model_output).shap_values(X[:11], y[:11])
+    np.testing.assert_allclose(tabulated, walked, atol=1e-12)

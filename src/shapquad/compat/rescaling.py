@@ -15,30 +15,39 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 from shapquad import budgets
-from shapquad.arrays import Floats
+from shapquad.arrays import Floats, Matrix
 from shapquad.core.bending import BentScale
 from shapquad.core.chunks import Chunk
 from shapquad.core.game import Background, Solver
 from shapquad.core.registry import build_game
 from shapquad.core.responses import ClassLoss, Response, SquaredError
 from shapquad.core.scales import Arrange, Solution
-from shapquad.core.threads import in_steps, set_up
+from shapquad.core.threads import in_steps, run_tasks, set_up
 from shapquad.indices import Index
-from shapquad.models.links import Normalising
+from shapquad.lazy import load
+from shapquad.models.links import Normalising, Softmax
+from shapquad.models.trees import TreeEnsemble
 
 # About the cube root of float64's epsilon, where a central difference is most accurate.
 _SHORTEST_CHORD = 1e-5
 # The slopes are interpolated to this share of the largest, which is just above their rounding.
 _INTERPOLATION_ERROR = 1e-9
 _POINT_COUNTS = (16, 32, 64, 128)  # the last covers log-odds from -18 to 18
-# Explaining a row or a background row with tables takes as long as walking so many pairs.
-_PAIRS_PER_ROW = 8
+# Times, counted in walked pairs. A term of the series takes so many for each row and background
+# row, and its tables take as long as so many further rows.
+_PAIRS_PER_ROW, _ROWS_PER_TERM = 2, 10_000
+# With `PairTables`, a row takes so many, and each of its pairs is so many times faster.
+_PAIRS_PER_TABULATED_ROW, _GAIN_OF_TABLES = 200, 10
+# With fewer background rows or pairs, adding up weights by pattern saves less than it costs.
+_FEWEST_OTHERS_FOR_TABLES, _FEWEST_PAIRS_FOR_TABLES = 500, 20_000
+_ROWS_AT_ONCE = 8  # or a multiple, as `PairTables` takes them
 
 
 class RescaledScale(BentScale):
     """The bend must be a response alone, and the game must weigh pairs."""
 
-    numbers_per_row = 4 * _POINT_COUNTS[-1]  # slopes, and what they are made from
+    numbers_per_row = _POINT_COUNTS[1]  # the terms of a usual series
+    _tables: tuple[Index, Any] | None = None
 
     def solve(
         self, chunk: Chunk, solvers: Sequence[Solver], index: Index, arrange: Arrange
@@ -48,7 +57,7 @@ class RescaledScale(BentScale):
             ends = self.game.predict(chunk.encoded)
             self.check(chunk, ends)
         if (coefficients := self._interpolate(chunk, ends)) is None:
-            values = self._pair_by_pair(chunk, ends, solver)
+            values = self._pair_by_pair(chunk, ends, solver, index)
         else:
             values = self._term_by_term(chunk, coefficients, index)
         return Solution(arrange([values]), None, method="rescaling")
@@ -62,40 +71,83 @@ class RescaledScale(BentScale):
         start, end, y = starts[None] + offset, ends[rows, None] + offset, chunk.y
         return _slopes(self.bend.response, start, end, None if y is None else y[rows], output)
 
-    def _pair_by_pair(self, chunk: Chunk, ends: Floats, solver: Solver) -> Floats:
+    def _pair_by_pair(self, chunk: Chunk, ends: Floats, solver: Solver, index: Index) -> Floats:
         assert self.bend.response is not None
         mixes, n_outputs = self.bend.response.mixes, self.bend.n_outputs
         values = np.empty((len(ends), len(solver.subsets), n_outputs))
-        step = max(1, budgets.CHUNK_BYTES // (4 * self.starts.nbytes))
+        solve = self._weighing(solver, index, len(ends))
+        step = max(1, budgets.CHUNK_BYTES // self.starts.nbytes)
+        step = step - step % _ROWS_AT_ONCE or min(_ROWS_AT_ONCE, 4 * step)
         for rows in in_steps([slice(first, first + step) for first in range(0, len(ends), step)]):
             for output in in_steps(range(n_outputs if mixes else 1)):
-                slopes = self._slopes(self.starts, ends, chunk, rows, output)
-                weights = slopes * self.background.weights[:, None]
-                own = solver.solve_weighted(chunk.encoded[rows], weights)
+                own = solve(chunk.encoded[rows], self._pair_weights(ends, chunk, rows, output))
                 if mixes:
                     values[rows, :, output] = own.sum(axis=2)
                 else:
                     values[rows] = own
         return values
 
+    def _weighing(
+        self, solver: Solver, index: Index, n_rows: int
+    ) -> Callable[[Matrix, Floats], Floats]:
+        """The solver's `solve_weighted` or, for a large background, a faster one."""
+        form, n_others = self.form, len(self.starts)
+        if (
+            n_others < _FEWEST_OTHERS_FOR_TABLES
+            or n_others * n_rows < _FEWEST_PAIRS_FOR_TABLES
+            or not isinstance(form, TreeEnsemble)
+            or form.value.shape[1] > 1  # such leaves are a forest's, whose paths are long
+        ):
+            return solver.solve_weighted
+        if self._tables is None or self._tables[0] != index:
+            tables = load("shapquad.compat.pair_tables").PairTables
+            self._tables = index, tables(form, self.spec, index, solver.subsets)
+        return self._tables[1].solve_weighted
+
+    def _pair_weights(self, ends: Floats, chunk: Chunk, rows: slice, output: int) -> Floats:
+        """(rows, background, k), made in parts whose temporary arrays stay in the cache."""
+        weights = np.empty((len(ends[rows]), *self.starts.shape))
+        step = max(1, budgets.CACHE_BYTES // (4 * weights[:, 0].nbytes))
+
+        def fill(first: int) -> None:
+            others = slice(first, first + step)
+            slopes = self._slopes(self.starts[others], ends, chunk, rows, output)
+            np.multiply(slopes, self.background.weights[others, None], out=weights[:, others])
+
+        run_tasks(fill, range(0, len(self.starts), step))
+        return weights
+
     def _interpolate(self, chunk: Chunk, ends: Floats) -> Floats | None:
         """Each row's slope as a Chebyshev series in the start, (n, terms), if that saves time."""
         n_rows, (n_others, n_raw) = len(ends), self.starts.shape
-        low, high = self.starts.min(), self.starts.max()
-        most_terms = n_rows * n_others / (_PAIRS_PER_ROW * (n_rows + n_others))
-        for count in _POINT_COUNTS if n_raw == 1 and low < high else ():
+        pairs_per_row = min(n_others, _PAIRS_PER_TABULATED_ROW + n_others / _GAIN_OF_TABLES)
+        term = _PAIRS_PER_ROW * (n_rows + n_others + _ROWS_PER_TERM)
+        most_terms = n_rows * pairs_per_row / term
+        for count in _POINT_COUNTS if n_raw == 1 and np.ptp(self.starts) else ():
             if count / 2 > most_terms:
                 break
-            points = chebyshev.chebpts1(count)
-            starts = low + (high - low) * (points[:, None] + 1) / 2
-            slopes = self._slopes(starts, ends, chunk, slice(None))[:, :, 0]
-            coefficients = slopes @ chebyshev.chebvander(points, count - 1) * (2 / count)
-            coefficients[:, 0] /= 2
-            limits = _INTERPOLATION_ERROR * abs(slopes).max(axis=1, keepdims=True)
-            n_terms = 1 + np.flatnonzero((abs(coefficients) >= limits).any(axis=0)).max(initial=0)
-            if n_terms < count - 2:  # the series has died out, in its even and its odd terms
-                return coefficients[:, :n_terms] if n_terms <= most_terms else None
+            step = max(1, budgets.CACHE_BYTES // (32 * count))
+            parts = []
+            for first in range(0, n_rows, step):
+                parts.append(self._series(chunk, ends, slice(first, first + step), count))
+                if parts[-1].shape[1] >= count - 2:  # it must die out in its even and its odd terms
+                    break
+            else:
+                n_terms = max(part.shape[1] for part in parts)
+                padded = (np.pad(part, ((0, 0), (0, n_terms - part.shape[1]))) for part in parts)
+                return np.concatenate(list(padded)) if n_terms <= most_terms else None
         return None
+
+    def _series(self, chunk: Chunk, ends: Floats, rows: slice, count: int) -> Floats:
+        """The coefficients that `count` points give for these rows, up to the last that matters."""
+        points = chebyshev.chebpts1(count)
+        starts = self.starts.min() + np.ptp(self.starts) * (points[:, None] + 1) / 2
+        slopes = self._slopes(starts, ends, chunk, rows)[:, :, 0]
+        coefficients = slopes @ chebyshev.chebvander(points, count - 1) * (2 / count)
+        coefficients[:, 0] /= 2
+        limits = _INTERPOLATION_ERROR * abs(slopes).max(axis=1, keepdims=True)
+        n_terms = 1 + np.flatnonzero((abs(coefficients) >= limits).any(axis=0)).max(initial=0)
+        return coefficients[:, :n_terms].copy()
 
     def _term_by_term(self, chunk: Chunk, coefficients: Floats, index: Index) -> Floats:
         """Each term is a raw explanation, with the background weighted by its polynomial T.
@@ -146,7 +198,9 @@ def _slopes_of_share(
         log_pulls -= _log_mean(*own)
     pulls = np.where(is_class, 0.0, np.exp(log_pulls))
     slopes = is_class * pulls.sum(axis=-1, keepdims=True) - pulls
-    return (-slopes if is_loss else slopes) * _chord_slope(link.log_scores, start, end)
+    is_linear = isinstance(link, Softmax)
+    rate = link.log_scores(np.ones(1)) if is_linear else _chord_slope(link.log_scores, start, end)
+    return slopes * (-rate if is_loss else rate)
 
 
 def _chord_slope(
