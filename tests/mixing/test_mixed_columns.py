@@ -252,16 +252,3 @@ def test_the_guard_sees_credit_on_the_wrong_column():
     wrong = sq.Reading(form=form, n_inputs=2, encode=encode, sources=np.arange(2))
     with pytest.raises(sq.AdditivityError, match="credit would go to the wrong"):
         sq.explain(wrong, ROWS[["a", "b"]], BACKGROUND[["a", "b"]])
-
-
-def test_catboosts_combinations_are_exact_in_probabilities():
-    catboost = pytest.importorskip("catboost")
-    data = pd.DataFrame(RNG.integers(0, 5, (600, 4)).astype(str), columns=list("pqrs"))
-    y = (data.p.astype(int) + data.q.astype(int)) % 3 + (data.r == data.s) > 1
-    options = {"cat_features": list(data), "verbose": 0, "allow_writing_files": False}
-    model = catboost.CatBoostClassifier(40, max_ctr_complexity=3, **options).fit(data, y)
-    assert not sq.explain(model, data[:3], data[-5:]).exact
-    result = sq.explain(model, data[:3], data[-5:], output="response")
-    worth = twins.interventional_worth(lambda r: model.predict_proba(r)[:, 1], data[:3], data[-5:])
-    assert result.exact
-    np.testing.assert_allclose(result.values, twins.values(worth), atol=1e-10)

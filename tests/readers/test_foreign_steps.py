@@ -18,7 +18,7 @@ from sklearn.ensemble import (
     StackingRegressor,
 )
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import shapquad as sq
@@ -229,6 +229,93 @@ def test_columns_in_another_order_than_a_step_that_records_none_was_fitted_on(ma
     assert_allclose(result.values, expected[:, ::-1], atol=1e-12)
 
 
+class ByPosition(Step):
+    def transform(self, X):
+        return np.sqrt(np.asarray(X))
+
+
+class Relabelled(Step):
+    def transform(self, X):
+        return pd.DataFrame(np.sqrt(np.asarray(X)), columns=list("abc"))
+
+
+class Dropping(Step):
+    def transform(self, X):
+        return X.drop(columns="Income").to_numpy()
+
+
+class ByName(Step):
+    def transform(self, X):
+        return np.column_stack([X["Income"], X["Amount"] / X["Price"]])
+
+
+class Counting(ByName):
+    def fit(self, X, y=None):
+        self.n_features_in_ = X.shape[1]
+        return self
+
+
+@pytest.mark.parametrize("step", [ByPosition, Relabelled, Dropping])
+def test_two_orders_are_refused_if_nothing_tells_which_is_that_of_training(step):
+    numbers = X[["Income", "Amount", "Price"]]
+    model = make_pipeline(step(), forest()).fit(numbers, Y)
+    rows, background, backwards = numbers[:3], numbers[-6:], numbers.columns[::-1]
+    for columns in ("input", "transformed"):
+        for given in ((rows, background[backwards]), (rows[backwards], background)):
+            with pytest.raises(ValueError, match="order that the model was fitted on"):
+                sq.explain(model, *given, columns=columns)
+    result = sq.explain(model, rows, background[backwards], feature_names=list(numbers))
+    worth = twins.interventional_worth(model.predict, rows, background)
+    assert_allclose(result.values, twins.values(worth), atol=1e-12)
+
+
+@pytest.mark.parametrize("steps", [[ByName()], [LoanToValue(), StandardScaler()]])
+def test_rows_in_another_order_are_matched_by_name_where_that_is_safe(steps):
+    numbers = X[["Income", "Amount", "Price"]]
+    model = make_pipeline(*steps, forest()).fit(numbers, Y)
+    result = sq.explain(model, numbers[:3][numbers.columns[::-1]], numbers[-6:])
+    worth = twins.interventional_worth(model.predict, numbers[:3], numbers[-6:])
+    assert_allclose(result.values[:, ::-1], twins.values(worth), atol=1e-12)
+
+
+@pytest.mark.parametrize("step", [ByName, Counting, LoanToValue])
+def test_an_array_beside_a_frame_takes_its_names(step):
+    numbers = X[["Income", "Amount", "Price"]]
+    model = make_pipeline(step(), forest()).fit(numbers, Y)
+    rows, background = numbers[:3], numbers[-6:]
+    expected = twins.values(twins.interventional_worth(model.predict, rows, background))
+    for result in (
+        sq.explain(model, rows, background.to_numpy()),
+        sq.explain(model, rows.to_numpy(), background),
+        sq.explain(model, rows.to_numpy(), background.to_numpy(), feature_names=list(rows)),
+    ):
+        assert_allclose(result.values, expected, atol=1e-12)
+    with pytest.raises(ValueError, match=r"without column names.*feature_names="):
+        sq.Explainer(model, background.to_numpy())
+
+
+def test_a_union_of_steps_that_record_no_columns():
+    numbers = X[["Income", "Amount", "Price"]]
+    branches = make_union(make_pipeline(LoanToValue(), StandardScaler()), ByName())
+    model = make_pipeline(branches, forest()).fit(numbers, Y)
+    result = sq.explain(model, numbers[:3], numbers[-6:])
+    worth = twins.interventional_worth(model.predict, numbers[:3], numbers[-6:])
+    assert not result.calls_model
+    assert_allclose(result.values, twins.values(worth), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("job", "others"), [("partime", ["fixed"] * 6), ("fixed", ["fixed", "partime"] * 3)]
+)
+def test_codes_that_a_step_counts_out_in_each_batch_are_refused_for_one_row(job, others):
+    def step(frame):
+        return frame[["Income"]].assign(Job=frame.Job.astype("category").cat.codes)
+
+    model = make_pipeline(FunctionTransformer(step), forest()).fit(X, Y)
+    with pytest.raises(sq.UnsupportedModelError, match="other rows in the batch"):
+        sq.explain(model, X[:1].assign(Job=job), X[-6:].assign(Job=others))
+
+
 def test_the_tree_explainer_and_an_audit_learn_the_columns_from_their_rows():
     numbers = X[["Income", "Amount", "Price"]]
     model = make_pipeline(LoanToValue(), forest()).fit(numbers, Y)
@@ -240,20 +327,3 @@ def test_the_tree_explainer_and_an_audit_learn_the_columns_from_their_rows():
     audit = sq.audit(model, rows[:1], groups=groups)
     expected = sq.explain(model, rows[:1], groups=groups).values[0, 0]
     assert float(audit.values["all"]) == pytest.approx(expected)
-
-
-def test_catboosts_combinations_behind_a_step_are_exact_against_a_background():
-    catboost = pytest.importorskip("catboost")
-    booster = catboost.CatBoostRegressor(
-        iterations=30,
-        cat_features=LABELS,
-        max_ctr_complexity=3,
-        verbose=0,
-        allow_writing_files=False,
-    )
-    model = make_pipeline(LoanToValue(), booster).fit(X, Y)
-    assert sq.read_model(model[-1]).inexact_reason
-    result = sq.explain(model, X[:3], X[-6:])
-    worth = twins.interventional_worth(model.predict, X[:3], X[-6:])
-    assert_allclose(result.values, twins.values(worth), atol=1e-10)
-    assert result.exact

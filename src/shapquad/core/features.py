@@ -7,6 +7,7 @@ model's combinations of features, if it has any. Results list features in the ca
 
 from __future__ import annotations
 
+import copy
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping
 from itertools import product
@@ -83,6 +84,18 @@ class Features:
             inputs = schema.combinations[schema.sources[column] - schema.count]
             if isinstance(inputs, Derivation) and np.ptp(self.of_input[list(inputs)]):
                 self.derived[column] = inputs
+
+    def with_combinations(self, sharers: Mapping[int, frozenset[int]]) -> Features:
+        """A copy in which these columns are combinations of these features."""
+        more = copy.copy(self)
+        more._layouts, more.of_column = RecentlyUsed(2), self.of_column.copy()
+        more.combinations = list(self.combinations)
+        for column, features in sharers.items():
+            if sorted(features) not in more.combinations:
+                more.combinations.append(sorted(features))
+            more.of_column[column] = self.count + more.combinations.index(sorted(features))
+        more.n_players = self.count + len(more.combinations)
+        return more
 
     def _resolve(self, groups: Groups | None) -> dict[Hashable, list[int]]:
         """Each group's inputs. A member is a name or, where no name looks like one, a position."""

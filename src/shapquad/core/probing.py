@@ -7,13 +7,15 @@ into the other a player at a time, which shows who is missing from the claim.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TypeAlias
+import math
+from collections.abc import Callable, Collection, Sequence
+from itertools import combinations, count
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from shapquad import budgets
-from shapquad.arrays import Bools, Floats, Ints, Matrix, in_batches
+from shapquad.arrays import Bools, Floats, Ints, Matrix
 from shapquad.core.threads import finish_step
 from shapquad.data import Table, is_sparse
 from shapquad.data.convert import as_dense
@@ -22,14 +24,19 @@ from shapquad.memory import require_memory
 from shapquad.models.encoders import EncodeFunction, encoding_hybrids
 
 Claims: TypeAlias = dict[int, frozenset[int]]
+# Whether a column's claim is still worth widening.
+IsOpen: TypeAlias = Callable[[int, frozenset[int]], bool]
 
-_FEWEST_TRIALS, _MOST_TRIALS = 16, 256  # for each row, each with a donor of its own
-_HYBRIDS_PER_CALL = 2048  # cost little more than one does, so a few rows get more trials
-_MOST_DONORS = 512
-_ROWS_TO_BEGIN_WITH = 64  # most dependencies show on these, where a round of trials is cheap
-_MOST_RARE_ROWS = 128
-_CASES_AT_ONCE = 32
-_ROUNDING = 1e-12  # as a share of a number, by which it may differ in another batch
+# Pairs of a row and a donor. They take about five hybrids each, and a hybrid under a microsecond.
+_PAIRS_WITH_THE_BACKGROUND, _FEW_PAIRS = 100_000, 2048
+_USUAL_WIDTH = 100  # inputs and columns together. Wider models get fewer pairs, in proportion.
+_FEWEST_DONORS = 2  # for each row, however many rows there are
+# So many hybrids cost little more than one does, and most dependencies show on the first of them.
+_FEWEST_HYBRIDS, _HYBRIDS_TO_BEGIN_WITH = 1024, 4096
+_MOST_VARIANTS = 64  # of the coalitions that the pairs of one batch are tried with
+_RARE_SHARE = 1 / 16
+_MOST_RARE_ROWS = _CASES_AT_ONCE = 128
+_ROUNDING = 1e-12  # as a share of a number, by which it may differ elsewhere in its batch
 
 
 def encode_hybrids(encode: EncodeFunction, hybrids: Table) -> Matrix:
@@ -53,185 +60,244 @@ class Prober:
         varied: Whether each player has differed between a row and its donor in any trial.
     """
 
-    def __init__(self, encode: EncodeFunction, of_input: Ints, n_columns: int) -> None:
+    def __init__(
+        self, encode: EncodeFunction, of_input: Ints, n_columns: int, is_open: IsOpen
+    ) -> None:
         self._encode, self._of_input, self._n_players = encode, of_input, int(of_input.max()) + 1
         self._width, self._rng = n_columns + len(of_input), np.random.default_rng(0)
+        self._is_open, self._codes = is_open, _separating_codes(self._n_players)
+        self._telling_rows: list[int] = []
         self.varied = np.zeros(self._n_players, bool)
 
-    def widen(self, claims: Claims, rows: Table, donors: Table, most_players: int) -> Claims:
-        """The claims, with every player added that these rows show to be missing.
-
-        A claim is not pursued once it has over `most_players`.
-        """
-        size = max(1, budgets.TASK_BYTES // (16 * _FEWEST_TRIALS * self._width))
-        first = np.arange(min(rows.n_rows, _ROWS_TO_BEGIN_WITH, size))
-        rest = in_batches(rows.n_rows - len(first), size)
-        for batch in filter(len, [first, *(each + len(first) for each in rest)]):
-            n_trials = min(max(_FEWEST_TRIALS, _HYBRIDS_PER_CALL // len(batch)), _MOST_TRIALS)
-            claims = self._widen(claims, rows.rows(batch), donors, most_players, n_trials)
-        return claims
-
-    def widen_on_rare(self, claims: Claims, rows: Table, donors: Table, most: int) -> Claims:
-        """`widen` with many trials for the rows that hold a rare value.
-
-        A rule on such a value may show only with a few of the donors.
-        """
-        size = budgets.TASK_BYTES // (16 * _MOST_TRIALS * self._width)
-        for batch in filter(len, in_batches(len(rare := _rare_rows(rows)), size)):
-            claims = self._widen(claims, rows.rows(rare[batch]), donors, most, _MOST_TRIALS)
-        return claims
-
-    def _widen(
-        self, claims: Claims, rows: Table, donors: Table, most: int, n_trials: int
+    def widen_thoroughly(
+        self, claims: Claims, rows: Table, donors: Table, are_background: bool
     ) -> Claims:
-        claims, chosen = dict(claims), self._rng.permutation(donors.n_rows)[:_MOST_DONORS]
-        hybrids, sizes = (
-            Hybrids(rows, donors.rows(chosen), self._of_input),
-            (rows.n_rows, len(chosen)),
-        )
-        while open_claims := {column: own for column, own in claims.items() if len(own) <= most}:
-            if not (missing := self._missing(open_claims, hybrids, *sizes, n_trials)):
+        """`widen`, and once more for those on either side who are likely to show a further rule.
+
+        Those are the rows that hold a rare value, or that have just broken a claim.
+        """
+        n_pairs = _PAIRS_WITH_THE_BACKGROUND if are_background else _FEW_PAIRS
+        self._telling_rows = []
+        claims = self.widen(claims, rows, donors, n_pairs)
+        special = [*self._telling_rows[-_MOST_RARE_ROWS:], *_kinds(rows, _RARE_SHARE)]
+        if chosen := list(dict.fromkeys(special))[: 2 * _MOST_RARE_ROWS]:
+            claims = self.widen(claims, rows.rows(np.array(chosen)), donors, n_pairs // 4)
+        if are_background and self._turns(rows, donors, n_pairs) < donors.n_rows:
+            chosen = _kinds(donors, _RARE_SHARE)[:_MOST_RARE_ROWS]
+            claims = self.widen(claims, donors.rows(np.array(chosen, int)), rows, n_pairs // 4)
+        return claims
+
+    def _turns(self, rows: Table, donors: Table, n_pairs: int) -> int:
+        """How many donors each row meets."""
+        n_pairs = n_pairs * _USUAL_WIDTH // max(_USUAL_WIDTH, self._width)
+        return min(donors.n_rows, max(_FEWEST_DONORS, n_pairs // max(1, rows.n_rows)))
+
+    def widen(self, claims: Claims, rows: Table, donors: Table, pairs: int = _FEW_PAIRS) -> Claims:
+        """The claims, with every player added that about so many pairs show to be missing.
+
+        If there are more, all rows meet the donors that hold each kind of value, in up to half of
+        their turns. In the other turns they go round all the donors.
+        """
+        n_turns, n_rows = self._turns(rows, donors, pairs), rows.n_rows
+        has_room = _FEWEST_DONORS < n_turns < donors.n_rows
+        kinds = _kinds(donors, 1.0)[: n_turns // 2] if has_room else []
+        n_free, start = n_turns - len(kinds), 0
+        order = np.concatenate([self._rng.permutation(donors.n_rows), np.array(kinds, int)])
+        while start < n_rows * n_turns:
+            if not (tried := {c: own for c, own in claims.items() if self._is_open(c, own)}):
                 break
-            claims |= {column: claims[column] | own for column, own in missing.items()}
+            # Twins cost hybrids for each claim, so only each row's first turn gets them.
+            twinned = sorted({tuple(sorted(own)) for own in tried.values() if len(own) > 1})
+            twinned = twinned if start < n_rows else []
+            n_trials = self._codes.shape[1] + 3 * len(twinned)
+            n_hybrids = budgets.TASK_BYTES // (8 * self._width)
+            size = max(
+                1, min(n_hybrids, n_hybrids if start else _HYBRIDS_TO_BEGIN_WITH) // n_trials
+            )
+            end = min(start + size, n_rows if start and twinned else n_rows * n_turns)
+            turn, row = np.divmod(np.arange(start, end), n_rows)
+            place = (row * n_free + turn) % donors.n_rows
+            donor = order[np.where(turn < n_free, place, donors.n_rows + turn - n_free)]
+            n_slots = max(len(row), min(size, _FEWEST_HYBRIDS // n_trials))
+            coalitions = self._coalitions(twinned, min(_MOST_VARIANTS, math.isqrt(4 * n_slots) - 1))
+            n_variants = coalitions.shape[1]
+            slots = np.resize(
+                self._rng.permutation(len(row)), (n_variants, -(-n_slots // n_variants))
+            )
+            missing = self._missing(tried, rows, row[slots], donors, donor[slots], coalitions)
+            claims = claims | {column: claims[column] | own for column, own in missing.items()}
+            start = start if missing else end
             finish_step()
         return claims
 
     def sample(self, rows: Table, donors: Table) -> Table:
-        """A random hybrid for each of the rows."""
+        """A random hybrid for each of the rows. The first stays whole, to be seen among others."""
         present = self._rng.random((rows.n_rows, self._n_players)) < 0.5
+        present[0] = True
         chosen, each = self._rng.integers(donors.n_rows, size=rows.n_rows), np.arange(rows.n_rows)
         return Hybrids(rows, donors.rows(chosen), self._of_input).table(each, each, present)
 
+    def _coalitions(self, twinned: list[tuple[int, ...]], n_variants: int) -> Bools:
+        """(trials, variants, players). In each variant, any player is once in while another is out.
+
+        Each `twinned` set adds three twins, which agree on nobody else with the donor, the row, and
+        the first coalition.
+        """
+        shape, rng = (n_variants, self._n_players), self._rng
+        codes = self._codes[rng.random((n_variants, len(self._codes))).argsort()[:, : shape[1]]]
+        parts = [np.moveaxis(codes, 2, 0) ^ (rng.random((n_variants, 1)) < 0.5)]
+        for players in twinned:
+            twins = ~np.stack([np.zeros(shape, bool), np.ones(shape, bool), parts[0][0]])
+            twins[:, :, players] ^= True
+            parts.append(twins)
+        return np.concatenate(parts)
+
     def _missing(
-        self, claims: Claims, hybrids: Hybrids, n_rows: int, n_donors: int, n_trials: int
+        self, claims: Claims, rows: Table, row: Ints, donors: Table, donor: Ints, coalitions: Bools
     ) -> Claims:
-        """One round of trials. Each hybrid is compared with both ends, and some with a twin."""
-        columns = np.array(list(claims))
+        """Try the pairs of `row[i]` and `donor[i]`, which are arrays, with `coalitions[:, i]`."""
+        columns, (n_trials, _, n_players) = np.array(list(claims)), coalitions.shape
 
         def made(table: Table) -> Floats:
-            return np.ascontiguousarray(as_dense(encode_hybrids(self._encode, table)[:, columns]))
+            return as_dense(encode_hybrids(self._encode, table).T[columns])
 
-        halves, firsts, seconds = self._trials(claims, n_trials)
-        coalitions = np.vstack([halves, firsts, seconds])
-        donors = self._rng.integers(n_donors, size=(len(halves) + len(firsts), n_rows))
-        donors = np.vstack([donors, donors[len(halves) :]])
-        rows = np.tile(np.arange(n_rows), len(coalitions))
-        # The rows and the donors go into the same call, whose fixed cost is most of a small one.
-        is_row = np.repeat([True, False], [n_rows, n_donors])
-        table = hybrids.table(
-            np.concatenate([rows, np.arange(n_rows), np.zeros(n_donors, np.intp)]),
-            np.concatenate([donors.ravel(), np.zeros(n_rows, np.intp), np.arange(n_donors)]),
-            np.vstack(
-                [np.repeat(coalitions, n_rows, axis=0), np.tile(is_row, (self._n_players, 1)).T]
-            ),
-        )
-        outcomes, ends = np.split(made(table), [len(rows)])
-        outcomes = outcomes.reshape(len(coalitions), n_rows, -1)
+        (own, row), (others, donor) = (np.unique(at, return_inverse=True) for at in (row, donor))
+        hybrids = Hybrids(rows.rows(own), donors.rows(others), self._of_input)
         if not self.varied.all():
-            differs = hybrids.differences(rows, donors.ravel()).any(axis=0)
+            differs = hybrids.differences(row.ravel(), donor.ravel()).any(axis=0)
             self.varied[self._of_input[differs]] = True
-
-        twins = np.arange(len(coalitions))
-        twins[len(halves) : len(halves) + len(firsts)] += len(firsts)
-        cases: dict[tuple[int, int, int], tuple[int, int, Bools, Bools]] = {}
-        comparisons = [
-            (np.ones_like(coalitions), ends[None, :n_rows]),
-            (np.zeros_like(coalitions), ends[n_rows + donors]),
-            (coalitions[twins], outcomes[twins]),
+        # The rows and the donors go into the same call, whose fixed cost is most of a small one.
+        ends = np.arange(len(own) + len(others))
+        is_row = ends < len(own)
+        present = [np.tile(is_row, (n_players, 1)), np.repeat(coalitions, row.shape[1], 1)]
+        found = made(
+            hybrids.table(
+                np.concatenate([ends * is_row, np.tile(row.ravel(), n_trials)]),
+                np.concatenate([(ends - len(own)).clip(0), np.tile(donor.ravel(), n_trials)]),
+                np.concatenate([present[0].T, present[1].reshape(-1, n_players)]),
+            )
+        )
+        at_ends = found.take(np.stack([len(own) + donor, row]), axis=1)
+        outcomes = np.hstack([at_ends, found[:, len(ends) :].reshape(-1, n_trials, *row.shape)])
+        cases = [
+            (row[variant, pair], donor[variant, pair], start, end)
+            for variant, pair, start, end in breaches(outcomes, coalitions, list(claims.values()))
         ]
-        for kind, (others, expected) in enumerate(comparisons):
-            applies = ~_touches(coalitions != others, claims)
-            is_broken = _differ(outcomes, expected, applies[:, None]).reshape(len(rows), -1)
-            if not is_broken.any():
-                continue
-            for case in is_broken.argmax(axis=0)[is_broken.any(axis=0)].tolist():
-                trial, row = divmod(case, n_rows)
-                cases[kind, trial, row] = row, donors[trial, row], coalitions[trial], others[trial]
         if not cases:
             return {}
-        case_bytes = 2 * 8 * self._n_players * self._width  # two hybrids for each player
+        case_bytes = 2 * 8 * n_players * self._width  # two hybrids for each player
         require_memory(3 * case_bytes, "Finding what these columns depend on", "Use groups=")
-        n_cases = min(_CASES_AT_ONCE, 1 + budgets.TASK_BYTES // case_bytes)
-        found = self._attribute(list(cases.values())[:n_cases], hybrids, made)
-        missing = {c: own - claims[c] for c, own in zip(claims, found, strict=True)}
+        cases = cases[: min(_CASES_AT_ONCE, 1 + budgets.TASK_BYTES // case_bytes)]
+        self._telling_rows += [int(own[case[0]]) for case in cases]
+        changers = _attribute(cases, hybrids, made)
+        missing = {c: players - claims[c] for c, players in zip(claims, changers, strict=True)}
         if not any(missing.values()):  # the code is not repeatable, so it may depend on anyone
-            return dict.fromkeys(claims, frozenset(range(self._n_players)))
-        return {column: own for column, own in missing.items() if own}
-
-    def _trials(self, claims: Claims, wanted: int) -> tuple[Bools, Bools, Bools]:
-        """Halves that part any two players both ways, and twins that agree only on one claim."""
-        n_players, rng = self._n_players, self._rng
-        n_bits = max(1, (n_players - 1).bit_length())
-        halves = np.vstack(
-            [
-                rng.permutation(n_players) >> np.arange(n_bits)[:, None] & 1 == 1,
-                rng.random((max(0, wanted // 2 - n_bits), n_players)) < 0.5,
-            ]
-        )
-        firsts, seconds = [np.zeros((0, n_players), bool)], [np.zeros((0, n_players), bool)]
-        for players in sorted({tuple(sorted(own)) for own in claims.values() if len(own) > 1}):
-            first = rng.random((2 + max(2, wanted // _FEWEST_TRIALS), n_players)) < 0.5
-            first[:2], first[0, players] = True, False
-            second = ~first
-            second[:, players] = first[:, players]
-            firsts, seconds = [*firsts, first], [*seconds, second]
-        return np.vstack([halves, ~halves]), np.vstack(firsts), np.vstack(seconds)
-
-    def _attribute(
-        self,
-        cases: list[tuple[int, int, Bools, Bools]],
-        hybrids: Hybrids,
-        made: Callable[[Table], Floats],
-    ) -> list[frozenset[int]]:
-        """For each column, the players whose swap changes it.
-
-        Each case is walked from its start to its end. Each player is also swapped at the start
-        alone, which shows at once all who must agree for a rule to fire there.
-        """
-        hybrid_rows, swapped, before = [], list[int](), list[int]()
-        for row, donor, start, end in cases:
-            players, first = np.flatnonzero(start != end), len(swapped)
-            chain = np.tile(start, (len(players) + 1, 1))
-            chain[1:, players] ^= np.tri(len(players), dtype=bool)
-            both = np.vstack([chain, start ^ np.eye(len(start), dtype=bool)])
-            hybrid_rows.append((np.full(len(both), row), np.full(len(both), donor), both))
-            swapped += [0, *players.tolist(), *range(len(start))]
-            before += [first, *range(first, first + len(players)), *[first] * len(start)]
-        outcomes = made(hybrids.table(*map(np.concatenate, zip(*hybrid_rows, strict=True))))
-        changes = _differ(outcomes, outcomes[before])
-        return [frozenset(np.array(swapped)[changed].tolist()) for changed in changes.T]
+            missing = {c: frozenset(range(n_players)) - claims[c] for c in claims}
+        return {column: players for column, players in missing.items() if players}
 
 
-def _differ(first: Floats, second: Floats, where: Bools | bool = True) -> Bools:
-    differs = (first != second) & where
-    if not differs.any():
-        return differs
-    first, second = (np.broadcast_to(each, differs.shape)[differs] for each in (first, second))
-    differs[differs] = ~np.isclose(first, second, rtol=_ROUNDING, atol=0, equal_nan=True)
+def breaches(
+    outcomes: Floats,
+    coalitions: Bools,
+    claims: Sequence[Collection[int]],
+    rounding: float = _ROUNDING,
+) -> list[tuple[int, int, Bools, Bools]]:
+    """A variant, a pair and two coalitions that break it, for each claim that is broken.
+
+    Args:
+        outcomes: (claims, 2 + trials, variants, pairs) each column for the donor, for the row, and
+            for each of the (trials, variants, players) `coalitions`.
+    """
+    nobody = np.zeros_like(coalitions, shape=(1, *coalitions.shape[1:]))
+    coalitions = np.concatenate([nobody, ~nobody, coalitions])
+    sets = [tuple(sorted(own)) for own in claims]
+    by_set = {players: _first_alike(coalitions[:, :, players]) for players in set(sets)}
+    firsts = np.stack([by_set[players] for players in sets])
+    expected = outcomes[np.arange(len(sets))[:, None, None], firsts, np.arange(firsts.shape[2])]
+    is_broken = _differ(outcomes, expected, rounding).reshape(len(sets), -1)
+    found: dict[tuple[Any, ...], None] = {}
+    for column in np.flatnonzero(is_broken.any(axis=1)):
+        trial, variant, pair = np.unravel_index(is_broken[column].argmax(), outcomes.shape[1:])
+        found[trial, variant, pair, firsts[column, trial, variant]] = None
+    return [
+        (int(variant), int(pair), coalitions[trial, variant], coalitions[first, variant])
+        for trial, variant, pair, first in found
+    ]
+
+
+def _first_alike(choices: Bools) -> Ints:
+    """For (trials, variants, players), the first trial of each variant with the same choice."""
+    n_trials, n_variants, n_players = choices.shape
+    if n_players < 2:  # the donor's and the row's, which come first
+        return choices.sum(axis=2)
+    numbers = np.indices((n_trials, n_variants, 1), np.uint8)[1]
+    keys = np.concatenate([numbers, np.packbits(choices, axis=2)], axis=2)
+    keys = np.ascontiguousarray(keys).view(f"V{keys.shape[2]}").ravel()
+    _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
+    return (firsts // n_variants)[copies].reshape(n_trials, n_variants)
+
+
+def _attribute(
+    cases: list[tuple[int, int, Bools, Bools]], hybrids: Hybrids, made: Callable[[Table], Floats]
+) -> list[frozenset[int]]:
+    """For each column, the players whose swap changes it.
+
+    Each case is walked from its start to its end. Each player is also swapped at the start alone,
+    which shows at once all who must agree for a rule to fire there.
+    """
+    hybrid_rows, swapped, before = [], list[int](), list[int]()
+    for row, donor, start, end in cases:
+        players, first = np.flatnonzero(start != end), len(swapped)
+        chain = np.tile(start, (len(players) + 1, 1))
+        chain[1:, players] ^= np.tri(len(players), dtype=bool)
+        both = np.vstack([chain, start ^ np.eye(len(start), dtype=bool)])
+        hybrid_rows.append((np.full(len(both), row), np.full(len(both), donor), both))
+        swapped += [0, *players.tolist(), *range(len(start))]
+        before += [first, *range(first, first + len(players)), *[first] * len(start)]
+    outcomes = made(hybrids.table(*map(np.concatenate, zip(*hybrid_rows, strict=True))))
+    changes, of_hybrid = _differ(outcomes, outcomes[:, before], _ROUNDING), np.array(swapped)
+    return [frozenset(of_hybrid[changed].tolist()) for changed in changes]
+
+
+def _differ(first: Floats, second: Floats, rounding: float) -> Bools:
+    differs = first != second
+    if differs.any():
+        differs &= (first == first) | (second == second)  # two missing values are alike
+        differs[differs] = ~np.isclose(first[differs], second[differs], rtol=rounding, atol=0)
     return differs
 
 
-def _rare_rows(table: Table) -> Ints:
-    """For each column, a row with its rarest value, and those with its extremes if they are rare.
+def _separating_codes(n_players: int) -> Bools:
+    """At least a code for each player, of the fewest bits, none of whose bits are all in another's.
 
-    A value is rare if fewer than one in `_FEWEST_TRIALS` rows hold it. Sparse tables have none.
+    By Sperner's theorem, those are the codes with half of their bits set.
     """
-    found = []
-    for column in range(0 if is_sparse(table.native) else table.n_columns):
+    n_bits = next(n for n in count(2) if math.comb(n, n // 2) >= n_players)
+    ones = np.array(list(combinations(range(n_bits), n_bits // 2)))
+    return (ones[:, :, None] == np.arange(n_bits)).any(axis=1)
+
+
+def _kinds(table: Table, largest_share: float) -> list[int]:
+    """Rows that hold each kind of value with up to this share of its column, the rarest first.
+
+    Each value is a kind, the missing one included. Where that would be too many to try, numbers
+    have only their extremes, and labels that mostly occur once have none. Sparse tables have none.
+    """
+    rows, counts = [np.zeros(0, int)], [np.zeros(0, int)]
+    is_possible = largest_share * table.n_rows >= 1 and not is_sparse(table.native)
+    for column in range(table.n_columns if is_possible else 0):
         cells = table.column(column)
-        is_numeric = cells.dtype.kind in "iuf"
-        codes = cells if is_numeric else table.labels(column)[0]
-        levels, firsts, counts = np.unique(codes, return_index=True, return_counts=True)
-        last = len(levels) - 1  # which is NaN, if there is any
-        wanted = {0, last, last - int(levels[last] != levels[last])} if is_numeric else set()
-        if not is_numeric or 2 * len(levels) < len(codes):  # or else most values are rare
-            wanted.add(int(counts.argmin()))
-        found += [firsts[level] for level in wanted if _FEWEST_TRIALS * counts[level] < len(codes)]
-    rows, votes = np.unique(np.array(found, np.intp), return_counts=True)
-    return rows[np.argsort(-votes, kind="stable")[:_MOST_RARE_ROWS]]
-
-
-def _touches(players: Bools, claims: Mapping[int, frozenset[int]]) -> Bools:
-    """(trials, claims): whether any of a trial's `players` is in the claim."""
-    by_set = {own: players[:, list(own)].any(axis=1) for own in set(claims.values())}
-    return np.column_stack([by_set[own] for own in claims.values()])
+        is_ordered = cells.dtype.kind in "iufmM"
+        codes = cells if is_ordered else table.labels(column)[0]
+        levels, sizes = np.unique(codes, return_counts=True)
+        wanted = np.arange(len(levels))
+        if len(levels) > (1 / _RARE_SHARE if is_ordered else max(1 / _RARE_SHARE, len(codes) / 2)):
+            last = len(levels) - 1  # which is NaN, if there is any. A missing label comes first.
+            wanted = np.unique([0, last - int(levels[last] != levels[last]), last])
+        wanted = wanted[sizes[wanted] <= largest_share * len(codes)]
+        wanted = wanted[np.argsort(sizes[wanted], kind="stable")[:_MOST_RARE_ROWS]]
+        holds = (codes == level if level == level else codes != codes for level in levels[wanted])
+        rows.append(np.array([each.argmax() for each in holds], int))
+        counts.append(sizes[wanted])
+    order = np.argsort(np.concatenate(counts), kind="stable")
+    return list(dict.fromkeys(np.concatenate(rows)[order].tolist()))

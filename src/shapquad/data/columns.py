@@ -15,6 +15,15 @@ from shapquad.errors import listing
 _SAVED_INDEX = ("__index_level_", "__null_dask_index__")
 
 
+class NamesInDoubtfulOrder(tuple[str, ...]):
+    """The names in the first table that was seen, for a model that takes its columns by position.
+
+    If another table has another order, nothing tells which of the two is that of training.
+    """
+
+    __slots__ = ()
+
+
 class ColumnMatcher:
     """Finds columns among `names`, and returns their positions.
 
@@ -63,7 +72,10 @@ class ColumnMatcher:
         if wanted is not None:
             found = self._by_name(wanted)
             if not (missing := [name for name in wanted if not found[name]]):
-                return [self._only(found[name], name) for name in wanted]
+                columns = [self._only(found[name], name) for name in wanted]
+                if isinstance(wanted, NamesInDoubtfulOrder):
+                    require_same_positions([wanted[at] for at in np.argsort(columns)], wanted, what)
+                return columns
             if not are_default_names(self._names):
                 raise ValueError(
                     f"The {what} is missing columns that the model was fitted on: "

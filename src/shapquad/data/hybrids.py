@@ -53,7 +53,24 @@ class Hybrids:
             return mixed if self._sparse_type is None else self._sparse_type(mixed)
         if not isinstance(self._pool, FrameTable):
             return np.where(is_own[:, slots], native[rows], native[donors])
-        return _gather(self._pool, [np.where(is_own[:, slot], rows, donors) for slot in slots])
+        by_slot = np.ascontiguousarray(is_own.T)
+        if self._pool.frame.implementation.is_pandas():
+            return _mix_pandas(self._blocks, rows, donors, by_slot[slots], native.columns)
+        return _gather(self._pool, [np.where(by_slot[slot], rows, donors) for slot in slots])
+
+    @cached_property
+    def _blocks(self) -> list[tuple[list[int], Any]]:
+        """A pandas pool as positions and their cells, since pandas takes long for each array.
+
+        NumPy's numbers are one (columns, rows) array for each type. Other columns stay Series.
+        """
+        native, by_type, blocks = self._pool.native, dict[Any, list[int]](), []
+        for column, kind in enumerate(native.dtypes):
+            if isinstance(kind, np.dtype) and kind.kind in "biuf":
+                by_type.setdefault(kind, []).append(column)
+            else:
+                blocks.append(([column], native.iloc[:, column]))
+        return blocks + [(at, native.take(at, axis=1).to_numpy().T) for at in by_type.values()]
 
     def table(self, rows: Ints, donors: Ints, present: Bools) -> Table:
         """`mix` as a table, where `present` has a column for every player."""
@@ -157,19 +174,29 @@ def _mix_sparse(own: Any, other: Any, is_own: Bools, slots: Ints) -> Any:
 
 
 def _gather(pool: FrameTable, positions: list[Ints]) -> Any:
-    """A frame whose column j holds the pool's cells at `positions[j]`."""
+    """A polars or PyArrow frame whose column j holds the pool's cells at `positions[j]`."""
     native, library = pool.native, pool.frame.implementation
     module = library.to_native_namespace()
     if library.is_polars():
         return module.DataFrame([c.gather(at) for c, at in zip(native, positions, strict=True)])
-    if library.is_pyarrow():
-        columns = [column.take(at) for column, at in zip(native.columns, positions, strict=True)]
-        return module.Table.from_arrays(columns, schema=native.schema)
-    series = {
-        j: module.Series(column.array.take(at), dtype=column.dtype, copy=False)
-        for j, ((_, column), at) in enumerate(zip(native.items(), positions, strict=True))
-    }
-    return module.DataFrame(series, copy=False).set_axis(native.columns, axis=1)
+    columns = [column.take(at) for column, at in zip(native.columns, positions, strict=True)]
+    return module.Table.from_arrays(columns, schema=native.schema)
+
+
+def _mix_pandas(
+    blocks: list[tuple[list[int], Any]], rows: Ints, donors: Ints, is_own: Bools, names: Any
+) -> Any:
+    """`is_own` is (columns, hybrids)."""
+    pd, parts = sys.modules["pandas"], []
+    for columns, cells in blocks:
+        if isinstance(cells, np.ndarray):
+            mixed = cells.take(donors, axis=1)
+            np.copyto(mixed, cells.take(rows, axis=1), where=is_own[columns])
+            parts.append(pd.DataFrame(mixed.T, columns=columns, copy=False))
+        else:
+            mixed = cells.array.take(np.where(is_own[columns[0]], rows, donors))
+            parts.append(pd.Series(mixed, dtype=cells.dtype, name=columns[0], copy=False))
+    return pd.concat(parts, axis=1).sort_index(axis=1).set_axis(names, axis=1)
 
 
 def _stack(rows: Table, background: Table) -> Any:

@@ -14,7 +14,8 @@ _UNDECIDED = -1
 def covering(form: MixedForm, n_players: int) -> tuple[Bools, Mixtures]:
     """The coalitions beside the empty and the full one, and `Mixtures` without their columns.
 
-    Each choice joins the first coalition that does not contradict it.
+    Each choice joins the first coalition that does not contradict it. Players whom no choice places
+    go in and out by turns, so that the hybrids also test that no column depends on them.
     """
     of_column = [
         form.mixed.get(column, (one,)) for column, one in enumerate(form.of_column.tolist())
@@ -34,4 +35,5 @@ def covering(form: MixedForm, n_players: int) -> tuple[Bools, Mixtures]:
     position = {players: number for number, players in enumerate(sets)}
     numbers, sizes = [position[players] for players in of_column], list(map(len, sets))
     layout = Mixtures(np.empty(0), np.array(numbers), np.array(sizes), members, hybrid_of)
-    return coalitions[2:] == 1, layout
+    by_turns = np.indices(coalitions.shape).sum(axis=0) % 2
+    return np.where(coalitions == _UNDECIDED, by_turns, coalitions)[2:] == 1, layout

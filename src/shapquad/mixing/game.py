@@ -90,6 +90,7 @@ class MixedGame(Game):
         ends = as_dense(others.columns)[other], as_dense(rows.columns)[row]
         columns = np.concatenate([*ends, as_dense(encode_hybrids(self.form.encode, table))])
         mixtures = self._layout._replace(columns=columns.reshape(n_hybrids + 2, len(row), -1))
+        self.form.check_pairs(rows.table, others.table, mixtures.columns, self._coalitions)
         return RowPairs(rows.columns, others.columns, mixtures)
 
     def _predict_hybrids(self, hybrids: Any) -> Floats:

@@ -5,12 +5,12 @@ A hybrid of two rows is then no hybrid of their columns, so its game needs the i
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
-from shapquad.arrays import Ints, Matrix
+from shapquad.arrays import Bools, Floats, Ints, Matrix
 from shapquad.data import Table
 from shapquad.models.encoders import EncodeFunction
 from shapquad.models.form import Form
@@ -41,6 +41,7 @@ class MixedForm(Form):
     Attributes:
         of_input, of_column: The player of each input, and of each column that has only one.
         mixed: For each other column, its players in ascending order.
+        check_pairs: Raises if the hybrids of some rows and background rows show a further player.
     """
 
     def __init__(
@@ -50,9 +51,10 @@ class MixedForm(Form):
         of_input: Ints,
         of_column: Ints,
         mixed: Mapping[int, tuple[int, ...]],
+        check_pairs: Callable[[Table, Table, Floats, Bools], None],
     ) -> None:
         self.inner, self.encode, self.mixed = inner, encode, mixed
-        self.of_input, self.of_column = of_input, of_column
+        self.of_input, self.of_column, self.check_pairs = of_input, of_column, check_pairs
         self.n_features, self.n_outputs = inner.n_features, inner.n_outputs
         self.has_output_axis = inner.has_output_axis
 

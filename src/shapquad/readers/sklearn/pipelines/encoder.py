@@ -21,13 +21,15 @@ from shapquad.data.convert import as_dense
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.encoders import ColumnEncoder, EncodeFunction, Encoder, encoding_hybrids
 from shapquad.models.mixed import encoding_sharers
+from shapquad.readers.sklearn.pipelines.comparing import differing_columns
 from shapquad.readers.sklearn.pipelines.stored_labels import stored_labels
-from shapquad.readers.sklearn.pipelines.transform import Transform, differing_columns
+from shapquad.readers.sklearn.pipelines.transform import Transform
 
 _ROWS_IN_A_PROBE = 1024  # enough to meet the rare rows that a clip at a quantile changes
 # Only the first few one-row calls are checked: a probe doubles their cost, and a single row
 # cannot be changed by others.
 _LONE_ROWS_TO_CHECK = 32
+_HIGH_ROWS_TO_CHECK, _ROWS_TO_PICK_FROM = 3, 64
 
 
 @dataclass(eq=False)
@@ -45,7 +47,10 @@ class PipelineEncoder(Encoder):
     sources: Ints
     sharers: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     n_lone_rows: int = 0
+    _has_seen_a_batch: bool = False
     _stored_labels: list[tuple[str, ...]] | None = None
+
+    fingerprinted = ("transform", "encode")
 
     def __call__(self, table: Table) -> Matrix:
         if self.sharers and encoding_sharers.get():
@@ -81,7 +86,10 @@ class PipelineEncoder(Encoder):
         return self._stored_labels
 
     def _check(self, table: Table, encoded: Matrix) -> None:
-        for rows in _runs(table.n_rows):
+        runs = _runs(table.n_rows)
+        if table.n_rows > 1 and not self._has_seen_a_batch:
+            runs += _high_rows(as_dense(encoded[:_ROWS_TO_PICK_FROM]))
+        for rows in runs:
             try:
                 with np.errstate(all="ignore"):
                     probe = table.rows(rows) if table.n_rows > 1 else _with_companion(table)
@@ -97,6 +105,7 @@ class PipelineEncoder(Encoder):
                 source = self.sources[differing[0]]
                 is_raw = source < table.n_columns  # and no combination of several
                 raise self._refusal(table.describe_column(source) if is_raw else "a column")
+        self._has_seen_a_batch |= table.n_rows > 1
 
     def _refusal(self, column: str) -> UnsupportedModelError:
         """It does not point to `sq.estimate`, whose batches of hybrid rows would fare no better."""
@@ -114,6 +123,18 @@ def _runs(n_rows: int) -> list[slice]:
     """The first row on its own, and some rows from each half."""
     ends = sorted({0, min(1, n_rows), (n_rows + 1) // 2, n_rows})
     return [slice(start, min(end, start + _ROWS_IN_A_PROBE)) for start, end in pairwise(ends)]
+
+
+def _high_rows(encoded: Matrix) -> list[slice]:
+    """A few single rows that, between them, are above the lowest value in most columns.
+
+    Codes that a step counts out within its batch, as `cat.codes` does, are 0 for a row on its own.
+    """
+    is_high, rows = encoded > np.fmin.reduce(encoded), list[slice]()
+    while is_high.any() and len(rows) < _HIGH_ROWS_TO_CHECK:
+        row = int(is_high.sum(axis=1).argmax())
+        is_high, rows = is_high & ~is_high[row], [*rows, slice(row, row + 1)]
+    return rows
 
 
 def _with_companion(row: Table) -> Table:

@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 import sklearn
 
-from shapquad.arrays import Ints
-from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table, is_sparse
-from shapquad.data.columns import match_columns
+from shapquad.data import ArrayTable, FrameTable, Table, as_table, is_sparse
+from shapquad.data.columns import NamesInDoubtfulOrder, match_columns
 from shapquad.models.recoding import LabelTypeError, require_same_kind
+from shapquad.readers.containers import as_input
 from shapquad.readers.examples import Examples
 from shapquad.readers.sklearn.estimators import input_names, library_class
+from shapquad.readers.sklearn.pipelines.comparing import tables_differ
 from shapquad.readers.sklearn.pipelines.lineage import Lineage
 from shapquad.readers.sklearn.pipelines.naming import Names, observing, output_names
 from shapquad.readers.sklearn.pipelines.presentation import other_types
@@ -29,9 +30,6 @@ from shapquad.readers.sklearn.pipelines.steps import (
 )
 
 _LABEL_ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
-# The rounding allowed between two runs, as a share of a column's largest number. A float32 matrix
-# product may round differently in another batch.
-_TOLERANCE = 1e-5
 _EXAMPLE_ROWS = 8  # they only have to show the columns
 
 
@@ -50,6 +48,8 @@ class Transform:
         lineage, sources: The raw column behind each transformed one.
         custom_steps: The steps that run code from outside scikit-learn, as messages name them.
     """
+
+    fingerprinted = ("steps",)  # the rest follows from them, or depends on the example rows
 
     def __init__(
         self,
@@ -73,9 +73,13 @@ class Transform:
         self.names = self._fitted_names = _text_names(getattr(first, "feature_names_in_", None))
         # scikit-learn's steps record the names of a frame's columns. The user's own need not.
         self._may_want_a_frame = self.names is None and _is_custom_class(first)
-        self._names_for_arrays: Names | None = None
+        # For rows without names: the first are tried before the bare array, and the second after.
+        self._names_for_arrays = self._spare_names = None
+        if self._may_want_a_frame:
+            self._names_for_arrays = _names_in(examples.rows)
+            self._spare_names = _text_names(examples.names) or _names_in(examples.explained)
         self._knows_order = self.n_inputs is not None or self.names is not None
-        self._reorders = False
+        self._reorders = self._hands_on_names = False
         if self.n_inputs is None and learns_inputs and _is_custom_class(first):
             self._learn_inputs(examples)
         self.lineage = Lineage(self.n_inputs or 0)
@@ -92,6 +96,31 @@ class Transform:
                 self.sample = self(_first_rows(examples.rows))
         names = output_names(self.steps, self.names, observed)
         self.output_names = names if names and width in (None, len(names)) else None
+        is_told = self._knows_order or (learns_inputs and examples.names)
+        if self._names_for_arrays and not is_told and self._order_matters(examples.rows):
+            self.names = self.names and NamesInDoubtfulOrder(self.names)
+            if learns_inputs or not self._hands_on_names:  # or else the explainer matches them
+                self._names_for_arrays = NamesInDoubtfulOrder(self._names_for_arrays)
+
+    def _order_matters(self, examples: Any) -> bool:
+        """Whether the steps make something else of columns in another order, without noticing."""
+        if (sample := self.sample) is None:
+            return True
+        rows, names = as_table(_first_rows(examples)), _text_names(sample.names)
+        # The first order moves every column, and the second swaps any two.
+        orders = np.roll(np.arange(rows.n_columns), 1), np.arange(rows.n_columns)[::-1]
+        try:
+            with np.errstate(all="ignore"):
+                tables = (rows.select(order).snapshot() for order in orders)
+                made = [self._run(as_input(each, _text_names(each.names))) for each in tables]
+        except Exception:
+            return not any(map(input_names, every_step(self.steps)))
+        self._hands_on_names = names is not None and all(
+            set(each.names or ()) == set(names)
+            and not tables_differ(sample, each.select(match_columns(each, len(names), names)))
+            for each in made
+        )
+        return any(m.n_columns != sample.n_columns or tables_differ(sample, m) for m in made)
 
     def _learn_inputs(self, examples: Examples) -> None:
         """Takes the raw columns to be those of the examples, unless they are texts or the like."""
@@ -105,7 +134,7 @@ class Transform:
             table = as_table(rows)
             if self.n_inputs is None:
                 self.n_inputs, self.names = table.n_columns, _text_names(table.names)
-            self._names_for_arrays = self.names if table.names else None
+            self._names_for_arrays = self._names_for_arrays and self.names
 
     def deliver_as(self, names: Names | None, spell: Callable[[Hashable], str]) -> None:
         """Put the transformed columns in the order of these names, which the model recorded.
@@ -116,6 +145,8 @@ class Transform:
         made = self.output_names or ()
         if self._knows_order or not names or sorted(map(spell, made)) != sorted(names):
             return
+        if self._hands_on_names:  # so any order is put right
+            self.names = self.names and tuple(self.names)
         if len(set(names)) == len(names) and tuple(map(spell, made)) != tuple(names):
             by_spelling = {spell(name): name for name in made}
             self.output_names = tuple(by_spelling[name] for name in names)
@@ -135,6 +166,8 @@ class Transform:
         """Transform raw data as the caller gave it: a table, or texts, or what else it takes."""
         if self.n_inputs is not None:
             return self.of_inputs(self._select_inputs(as_table(data)), checks_types=True)
+        if isinstance(wanted := self._names_for_arrays, NamesInDoubtfulOrder):
+            match_columns(as_table(data), len(wanted), wanted)
         if isinstance(data, Table):
             data = data.native
         if isinstance(data, str | bytes | dict):
@@ -154,7 +187,16 @@ class Transform:
         """Transform a table of exactly the raw columns, in order."""
         if not table.n_rows and self.width is not None:  # which scikit-learn refuses
             return ArrayTable(np.empty((0, self.width)))
-        made, n_failed = self._run_first_possible(self._presentations(table))
+        try:
+            made, n_failed = self._run_first_possible(self._presentations(table))
+        except (AttributeError, IndexError, KeyError) as error:
+            if not self._may_want_a_frame or table.names or self._names_for_arrays:
+                raise
+            raise ValueError(
+                f"The pipeline's step {self.custom_steps[0]} fails on rows without column names "
+                f"({type(error).__name__}: {error}). If it was fitted on a data frame, pass the "
+                f"rows and the background as frames, or give feature_names=."
+            ) from error
         if made.n_rows != table.n_rows:
             raise ValueError(
                 f"The pipeline turned {table.n_rows} rows into {made.n_rows}. Each row must be "
@@ -166,11 +208,17 @@ class Transform:
 
     def _presentations(self, table: Table) -> Iterator[Any]:
         if self._may_want_a_frame:
-            if names := self._names_for_arrays or _text_names(table.names):
+            if names := self._fitting(self._names_for_arrays) or _text_names(table.names):
                 yield from self.lineage.needs.presentations(table, names)
             elif isinstance(table, FrameTable):
                 yield table.snapshot().native
         yield from self.lineage.needs.presentations(table, self._fitted_names)
+        if self._may_want_a_frame and (names := self._fitting(self._spare_names)):
+            yield from self.lineage.needs.presentations(table, names)
+
+    def _fitting(self, names: Names | None) -> Names | None:
+        """The examples may be meant for a model around this one, which has other columns."""
+        return names if names and len(names) == self.n_inputs else None
 
     def _check_types(self, table: Table, made: Table, n_failed: int) -> None:
         """Refuse rows of floats if the steps would not have `made` the same of 7 as of 7.0."""
@@ -180,7 +228,7 @@ class Transform:
                     again = self._run(next(islice(self._presentations(other), n_failed, None)))
             except Exception:
                 continue  # so the steps were not fitted on that type
-            if again.native.shape != made.native.shape or _tables_differ(made, again):
+            if again.native.shape != made.native.shape or tables_differ(made, again):
                 shown = [self.names[c] if self.names else c for c in columns[:4].tolist()]
                 raise ValueError(
                     f"These rows hold only floats, as X.iloc[0], a list or an array makes of "
@@ -250,6 +298,12 @@ def _are_texts(data: Any) -> bool:
     return is_flat and all(isinstance(cell, str) for cell in data)
 
 
+def _names_in(data: Any) -> Names | None:
+    with suppress(TypeError, ValueError):
+        return None if data is None else _text_names(as_table(_first_rows(data)).names)
+    return None
+
+
 def _first_rows(data: Any) -> Any:
     """A few rows of a table. A Series may be one row, so it stays whole."""
     if isinstance(data, Table) or len(getattr(data, "shape", ())) == 2:
@@ -272,47 +326,19 @@ def _custom_steps(steps: list[tuple[str, Any]], path: str = "") -> Iterator[str]
 
 
 def _first_fitted(step: Any) -> Any:
-    """The step that recorded the raw columns. Containers ask a member even if it was dropped."""
+    """The step that recorded the raw columns, or else one of the user's that is first to get them.
+
+    Containers ask a member even if it was dropped.
+    """
     if hasattr(step, "n_features_in_"):
         return step
     inside = [member for _, member in members(unwrap(step))]
-    firsts = map(_first_fitted, inside[:1] if plain_class(step) == "Pipeline" else inside)
-    return next((first for first in firsts if hasattr(first, "n_features_in_")), step)
+    firsts = [*map(_first_fitted, inside[:1] if plain_class(step) == "Pipeline" else inside)]
+    recording = [first for first in firsts if hasattr(first, "n_features_in_")]
+    return [*recording, *filter(_is_custom_class, firsts), step][0]
 
 
 def _text_names(names: Any) -> Names | None:
     """Steps that are written for frames can rely only on names that are text."""
     are_text = names is not None and all(isinstance(name, str) for name in names)
     return tuple(map(str, names)) or None if are_text else None
-
-
-def differing_columns(first: Any, second: Any) -> Ints:
-    """Where two matrices of numbers, dense or sparse, differ."""
-    if is_sparse(first) or is_sparse(second):
-        from scipy.sparse import csr_array
-
-        first, second = csr_array(first), csr_array(second)
-        size, gap = (abs(m).max(axis=0).toarray().ravel() for m in (first, first - second))
-        return np.flatnonzero(gap > _TOLERANCE * size)
-    size = np.abs(first).max(axis=0, initial=0, where=np.isfinite(first))
-    is_same = np.isclose(first, second, rtol=0, atol=_TOLERANCE * size, equal_nan=True)
-    return np.flatnonzero(~is_same.all(axis=0))
-
-
-def _tables_differ(first: Table, second: Table) -> bool:
-    """Whether two tables of one shape differ in a number or a label."""
-    if isinstance(first, SparseTable):
-        return len(differing_columns(first.native, second.native)) > 0
-    columns = np.arange(first.n_columns)
-    try:
-        numbers = [table.numbers(columns, np.float64) for table in (first, second)]
-    except ValueError:  # there is text, so look at each column on its own
-        if len(columns) > 1:
-            return any(_tables_differ(first.select(c), second.select(c)) for c in columns[:, None])
-        return _each_label(first) != _each_label(second)
-    return len(differing_columns(*numbers)) > 0
-
-
-def _each_label(column: Table) -> list[Any]:
-    positions, labels = column.labels(0)
-    return [None if position < 0 else labels[position] for position in positions.tolist()]
