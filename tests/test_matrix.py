@@ -206,7 +206,7 @@ class Kind:
     absent: float | None = 0.0
     game: str | None = "path-dependent"
     atol: float = 1e-10
-    is_exact: bool = True
+    is_exact_alone: bool = True
 
 
 SMALL = {"n_estimators": 4, "random_state": 0}
@@ -385,7 +385,7 @@ MODELS = {
             max_ctr_complexity=3, model_size_reg=0, **CB_LABELS | {"iterations": 30}
         ),
         "labels",
-        is_exact=False,
+        is_exact_alone=False,
     ),
     "catboost depthwise on timestamps": Cb(
         cb.CatBoostRegressor(grow_policy="Depthwise", **CB), "stamps"
@@ -524,7 +524,7 @@ def case_of(name, folder):
     if kind.game is None:
         return case
     alone = sq.explain(given, rows, groups=case.groups)
-    if kind.game == "path-dependent" and kind.is_exact:
+    if kind.game == "path-dependent" and kind.is_exact_alone:
         covered = twins.path_dependent_worth(given, rows, players)
         assert_allclose(alone.values, twins.values(covered), atol=1e-10)
     return replace(case, alone=alone)
@@ -570,11 +570,10 @@ def test_both_games(name, container, folder):
     close = partial(assert_allclose, rtol=0, atol=kind.atol, strict=True)
 
     result = sq.explain(case.given, X, background, groups=case.groups)
-    assert result.exact == kind.is_exact
+    assert result.exact
     close(result.base_values, case.worth[0, which])
     close(total(result), case.worth[-1, which])
-    if kind.is_exact:
-        close(result.values[:, order], twins.values(case.worth)[which])
+    close(result.values[:, order], twins.values(case.worth)[which])
     if container == "pandas":
         assert list(result.row_index) == list(X.index)
         assert result.feature_names == list(case.groups or NAMES)
@@ -598,13 +597,12 @@ def test_pairs_another_index_and_the_response(name, folder):
     explainer = sq.Explainer(case.given, case.background, groups=case.groups)
     pairs = explainer.interactions(case.rows)
     close(pairs.to_matrix().sum(axis=2), explainer(case.rows).values)
-    if kind.is_exact:
-        listed = dict(zip(pairs.subsets, pairs.values.swapaxes(0, 1), strict=True))
-        for pair in combinations(range(4), 2):
-            expected = twins.interaction(case.worth, pair, sq.Shapley())
-            close(listed.get(pair, 0 * expected), expected)
-        index = sq.BetaShapley(4, 1)
-        close(explainer(case.rows, index).values, twins.values(case.worth, index))
+    listed = dict(zip(pairs.subsets, pairs.values.swapaxes(0, 1), strict=True))
+    for pair in combinations(range(4), 2):
+        expected = twins.interaction(case.worth, pair, sq.Shapley())
+        close(listed.get(pair, 0 * expected), expected)
+    index = sq.BetaShapley(4, 1)
+    close(explainer(case.rows, index).values, twins.values(case.worth, index))
 
     explain = partial(sq.explain, case.given, case.rows, output="response", groups=case.groups)
     if kind.response is None:
@@ -615,10 +613,9 @@ def test_pairs_another_index_and_the_response(name, folder):
     response, players = partial(kind.response, case.own), np.arange(case.rows.shape[1]) % 4
     worth = twins.interventional_worth(response, case.rows, case.background, None, players)
     result = explain(case.background)
-    assert result.exact == kind.is_exact
+    assert result.exact
     close(total(result), worth[-1])
-    if kind.is_exact:
-        close(result.values, twins.values(worth))
+    close(result.values, twins.values(worth))
     if kind.game is not None and np.allclose(worth, case.worth, rtol=0, atol=kind.atol):
         close(total(explain()), worth[-1])  # the response is the raw output
     else:
