@@ -53,6 +53,8 @@ def refuse_if_newer(library: str, release: str, fault: str) -> None:
 
     An unknown release is the empty string.
     """
+    if not release:
+        return
     tested, package = _numbers(NEWEST_TESTED[library]), _package(library)
     if _numbers(release)[: len(tested)] > tested:
         message = (

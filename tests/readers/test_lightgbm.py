@@ -410,8 +410,6 @@ def test_guard_runs_after_a_fork():
 def test_refusals():
     with pytest.raises(ValueError, match="not fitted"):
         sq.read_model(lgb.LGBMRegressor())
-    with pytest.raises(UnsupportedModelError, match="linear_tree"):
-        sq.read_model(lgb.LGBMRegressor(**SMALL, linear_tree=True).fit(X, y))
     with pytest.raises(UnsupportedModelError, match="pred_early_stop"):
         sq.read_model(lgb.LGBMClassifier(**SMALL, pred_early_stop=True).fit(X, y > 0))
     with pytest.raises(UnsupportedModelError, match="each fold"):

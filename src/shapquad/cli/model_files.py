@@ -16,7 +16,7 @@ import numpy as np
 from shapquad.models.schemas import InputSchema
 from shapquad.readers import read_model
 from shapquad.readers.examples import example_rows
-from shapquad.readers.saved_models import PICKLE
+from shapquad.readers.saved_models import PICKLE, onnx_model_in
 
 _OWN_CODE = (
     ". A pickle holds only the names of classes and functions. Define your own in a module, and "
@@ -47,13 +47,13 @@ _SAFE_MODULES = frozenset(
 
 
 def load_model(path: Path, allow_pickle: bool, trusted: Collection[str]) -> Any:
-    """The model in a skops file or, if allowed, a pickle. A native file stays a path."""
+    """The model in a skops or ONNX file or, if allowed, a pickle. A booster's stays a path."""
     with path.open("rb") as file:
         head = file.read(256)
     if head.startswith(_ZIP):
         return _load_skops(path, trusted)
     if not PICKLE.match(head):
-        return path
+        return onnx_model_in(path) or path
     if not allow_pickle:
         raise ValueError(
             f"{path} is a pickle or a compressed file, and loading a pickle can run any code. "

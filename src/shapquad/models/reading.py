@@ -42,6 +42,7 @@ class Reading:
             log-link linear model's is, or where no link gives it. It has the same `sources`.
         inexact_reason: Why values are not exact over the inputs, if they are not.
         calls_model: Whether the encoder calls a model that could not be read.
+        needs_background: Why the form has no game without a background, if it cannot tell itself.
     """
 
     form: Form
@@ -52,6 +53,7 @@ class Reading:
     exact_response: Reading | None
     inexact_reason: str | None
     calls_model: bool = False
+    needs_background: str | None = None
 
     def __init__(
         self,
@@ -64,6 +66,7 @@ class Reading:
         exact_response: Reading | None = None,
         inexact_reason: str | None = None,
         calls_model: bool = False,
+        needs_background: str | None = None,
         **keywords: Any,
     ) -> None:
         of_inputs, of_outputs = (
@@ -83,6 +86,7 @@ class Reading:
             exact_response=exact_response,
             inexact_reason=inexact_reason,
             calls_model=calls_model,
+            needs_background=needs_background,
         )
 
     def __getattr__(self, name: str) -> Any:

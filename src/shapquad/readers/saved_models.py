@@ -1,4 +1,4 @@
-"""Reads the model files of XGBoost, LightGBM and CatBoost, which are told apart by content."""
+"""Reads the model files of XGBoost, LightGBM, CatBoost and ONNX, told apart by content."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import os
 import re
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from shapquad.models.reading import Reading
 from shapquad.readers import lightgbm, xgboost
@@ -17,6 +18,8 @@ from shapquad.releases import refuse_if_newer
 _HEAD_BYTES = 256  # enough to tell every format, so that no other file is read whole
 _LIGHTGBM = re.compile(rb"tree\r?\n")
 _CATBOOST = re.compile(rb"CBM1")
+# The field `ir_version`, and the tag of one of the fields that may follow it.
+_ONNX = re.compile(rb"\x08[\x01-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
 _UBJSON = re.compile(rb"\{[iUIlL]")
 _JSON = re.compile(rb'\s*\{\s*"')
 # Protocols 2 to 5; protocols 0 and 1; and zlib, gzip, bzip2, xz and lz4, which joblib uses.
@@ -26,7 +29,7 @@ PICKLE = re.compile(
 
 
 def read(path: str | os.PathLike[str]) -> Reading:
-    """Read a file written by the `save_model` of XGBoost, LightGBM or CatBoost."""
+    """Read a file written by the `save_model` of XGBoost, LightGBM or CatBoost, or an ONNX file."""
     file = Path(path).expanduser()
     subject = f"The model file {str(file)!r}"
     if not file.is_file():
@@ -35,6 +38,8 @@ def read(path: str | os.PathLike[str]) -> Reading:
         head = stream.read(_HEAD_BYTES)
     if _CATBOOST.match(head):
         return _read_catboost(file)
+    if _ONNX.match(head):
+        return import_module("shapquad.readers.onnx").read(onnx_model_in(file))
     if _LIGHTGBM.match(head):
         release = lightgbm.saved_by(head)
         with faults_reported(subject, "lightgbm", release):
@@ -58,9 +63,21 @@ def read(path: str | os.PathLike[str]) -> Reading:
         )
     raise ValueError(
         f"{subject} is in no format that shapquad reads: XGBoost's JSON or UBJSON, LightGBM's "
-        f"text, or CatBoost's .cbm or JSON. Write it with save_model (not dump_model, nor "
+        f"text, CatBoost's .cbm or JSON, or ONNX. Write it with save_model (not dump_model, nor "
         f"XGBoost's old binary format), or load it yourself and pass the model."
     )
+
+
+def onnx_model_in(path: str | os.PathLike[str]) -> Any:
+    """The file's `ModelProto`, or None if it is no ONNX file."""
+    file = Path(path).expanduser()
+    if not file.is_file():
+        return None
+    with file.open("rb") as stream:
+        if not _ONNX.match(head := stream.read(_HEAD_BYTES)):
+            return None
+        content, subject = head + stream.read(), f"The model file {str(file)!r}"
+    return import_module("shapquad.readers.onnx").load(content, subject)
 
 
 def _read_catboost(file: Path) -> Reading:

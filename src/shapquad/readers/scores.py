@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from itertools import combinations
 from typing import Any
 
@@ -84,9 +85,15 @@ def scorer_of(model: Any, method: str | None = None) -> Scorer | None:
 
     It is None if there is no such function.
     """
-    if isinstance(model, type | str | os.PathLike):
+    if isinstance(model, str | os.PathLike):  # of the files, only ONNX ones can be run as they are
+        model = import_module("shapquad.readers.saved_models").onnx_model_in(model)
+    if model is None or isinstance(model, type):
         return None
     ancestors = {(c.__module__.partition(".")[0], c.__name__) for c in type(model).__mro__}
+    if ("onnx", "ModelProto") in ancestors:
+        runner = import_module("shapquad.readers.onnx").runner_of(model)
+        method = "predict_proba" if runner and runner.classes_ else "predict"
+        return runner and Scorer(runner.predict, "the ONNX model", runner, method)
     if ("lightgbm", "CVBooster") in ancestors:  # `hasattr` is true of it for any name
         folds = model.boosters
         return _of_booster(partial(_mean_of_folds, folds), model, folds[0]) if folds else None

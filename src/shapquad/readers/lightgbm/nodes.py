@@ -112,9 +112,11 @@ def read_trees(text: ModelText) -> tuple[TreeEnsemble, Ints, Ints]:
     """
     trees, n_outputs = text.trees, text.n_outputs
     check(n_outputs > 0 and len(trees) % n_outputs == 0, "a round of trees is incomplete")
-    n_leaves = _numbers(trees, "num_leaves", np.ones(len(trees), np.int64), np.int32).astype(int)
+    n_leaves = field_numbers(trees, "num_leaves", np.ones(len(trees), np.int64), np.int32).astype(
+        int
+    )
     check(n_leaves > 0, "a tree has no leaves")
-    leaf_value = _numbers(trees, "leaf_value", n_leaves, np.float64)
+    leaf_value = field_numbers(trees, "leaf_value", n_leaves, np.float64)
     n_splits, sizes = n_leaves - 1, 2 * n_leaves - 1
     is_split = np.repeat(
         np.resize([True, False], 2 * len(trees)), np.c_[n_splits, n_leaves].ravel()
@@ -126,15 +128,15 @@ def read_trees(text: ModelText) -> tuple[TreeEnsemble, Ints, Ints]:
         return merged
 
     def children(field: str) -> Ints:
-        child = _numbers(trees, field, n_splits, np.int32)
+        child = field_numbers(trees, field, n_splits, np.int32)
         first_leaf = np.repeat(n_splits, n_splits)
         check(child < first_leaf, "a split's child does not exist")
         return nodes(np.where(child < 0, first_leaf + ~child, child), LEAF)
 
-    feature = _numbers(trees, "split_feature", n_splits, np.int32).astype(np.int64)
+    feature = field_numbers(trees, "split_feature", n_splits, np.int32).astype(np.int64)
     check((feature >= 0) & (feature < text.n_inputs), "a split reads a feature that does not exist")
-    threshold = _numbers(trees, "threshold", n_splits, np.float64)
-    decision = _numbers(trees, "decision_type", n_splits, np.int32)
+    threshold = field_numbers(trees, "threshold", n_splits, np.float64)
+    decision = field_numbers(trees, "decision_type", n_splits, np.int32)
     missing_type, is_categorical = decision >> _MISSING_SHIFT, (decision & _CATEGORICAL) > 0
     check((decision >= 0) & (missing_type <= _MISSING_NAN), "a split has an unknown decision_type")
 
@@ -149,7 +151,7 @@ def read_trees(text: ModelText) -> tuple[TreeEnsemble, Ints, Ints]:
     # A lone leaf's count may be missing, and is never needed.
     leaf_count = np.ones(len(leaf_value))
     grown = n_leaves * (n_splits > 0)
-    leaf_count[np.repeat(grown > 0, n_leaves)] = _numbers(trees, "leaf_count", grown, np.int32)
+    leaf_count[np.repeat(grown > 0, n_leaves)] = field_numbers(trees, "leaf_count", grown, np.int32)
 
     form = TreeEnsemble(
         left=children("left_child"),
@@ -157,7 +159,7 @@ def read_trees(text: ModelText) -> tuple[TreeEnsemble, Ints, Ints]:
         feature=column,
         threshold=nodes(_around_zero_band(threshold)),
         value=nodes(0.0, leaf_value / text.n_averaged),
-        cover=nodes(_numbers(trees, "internal_count", n_splits, np.int32), leaf_count),
+        cover=nodes(field_numbers(trees, "internal_count", n_splits, np.int32), leaf_count),
         tree_sizes=sizes,
         n_features=len(sources),
         missing_left=nodes(missing_left & ~is_categorical, False),
@@ -185,21 +187,23 @@ def _category_sets(
 ) -> CategorySets:
     """The sets of the splits `nodes`: each is set number `position` of its `tree`."""
     fault = "a split's categories are out of range"
-    n_sets = _numbers(trees, "num_cat", np.ones(len(trees), np.int64), np.int32).astype(np.int64)
+    n_sets = field_numbers(trees, "num_cat", np.ones(len(trees), np.int64), np.int32).astype(
+        np.int64
+    )
     check(n_sets == np.bincount(tree, minlength=len(trees)), fault)
     # LightGBM numbers a tree's sets in the order of its splits.
     check(position == np.arange(len(tree)) - (np.cumsum(n_sets) - n_sets)[tree], fault)
     n_bounds = n_sets + (n_sets > 0)
-    bounds = _numbers(trees, "cat_boundaries", n_bounds, np.int32).astype(np.int64)
+    bounds = field_numbers(trees, "cat_boundaries", n_bounds, np.int32).astype(np.int64)
     first_bound = (np.cumsum(n_bounds) - n_bounds)[tree] + position.astype(np.int64)
     n_words = bounds[first_bound + 1] - bounds[first_bound]
     check((n_words >= 0) & ((position > 0) | (bounds[first_bound] == 0)), fault)
     n_tree_words = np.bincount(tree, n_words, len(trees)).astype(np.int64)
-    words = _numbers(trees, "cat_threshold", n_tree_words, np.uint32)
+    words = field_numbers(trees, "cat_threshold", n_tree_words, np.uint32)
     return CategorySets(nodes, word_starts(n_words), words)
 
 
-def _numbers(
+def field_numbers(
     trees: list[dict[str, str]], field: str, counts: Ints, dtype: DTypeLike
 ) -> NDArray[Any]:
     """One field of all trees, end to end. Tree i must hold `counts[i]` numbers, or is skipped."""

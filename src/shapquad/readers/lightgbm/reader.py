@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 from shapquad.arrays import Floats
 from shapquad.data import Table
 from shapquad.lazy import cached_property
+from shapquad.models.form import Form
 from shapquad.models.links import Sigmoid, SignedSquare, Softmax, Softplus
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema, OutputSchema
@@ -23,6 +24,7 @@ from shapquad.models.trees import TreeEnsemble
 from shapquad.readers import boosters
 from shapquad.readers.boosters import check
 from shapquad.readers.lightgbm.encoder import LightGBMEncoder
+from shapquad.readers.lightgbm.linear_leaves import with_linear_leaves
 from shapquad.readers.lightgbm.nodes import ZERO_BAND, ModelText, Treatment, read_trees
 from shapquad.readers.refusals import not_fitted, unsupported
 from shapquad.releases import installed, is_before, refuse_if_newer
@@ -118,14 +120,16 @@ def _read_text(
     booster: Any,
 ) -> Reading:
     check(text.trees != [], "it holds no trees")
-    if any(int(tree.get("is_linear", 0)) for tree in text.trees):
-        reason = "its leaves are linear models (linear_tree)"
-        raise unsupported("LightGBM model", reason, "Fit it with linear_tree=False")
     names = tuple(text.header["feature_names"].split(" "))
     ranges = text.header["feature_infos"].split(" ")
     check(len(names) == len(ranges) == text.n_inputs, "it has a wrong number of feature names")
     objective = _objective(text, release)
-    form, sources, treatments = read_trees(text)
+    trees, sources, treatments = read_trees(text)
+    form: Form = trees
+    borrowed = None if booster is None else _Borrowed(booster, trees)
+    if any(int(tree.get("is_linear", 0)) for tree in text.trees):
+        form = with_linear_leaves(text, trees, sources, treatments)
+        borrowed = None  # its leaves' values cannot show that it is unchanged
 
     labels = text.labels()
     # A numeric input shows as "[low:high]", a constant one as "none", and any other as its codes.
@@ -133,7 +137,7 @@ def _read_text(
     truncates = treatments == Treatment.WHOLE_PART
     has_band = treatments == Treatment.ZERO_IS_MISSING
     categorical |= dict.fromkeys(sources[truncates].tolist(), -1)
-    categorical |= boosters.highest_codes(form, sources)
+    categorical |= boosters.highest_codes(trees, sources)
     encoder = LightGBMEncoder(
         sources,
         zero_bands=np.where(has_band, ZERO_BAND, -1.0) if has_band.any() else None,
@@ -146,7 +150,7 @@ def _read_text(
         frames_become_arrays=is_wrapper and is_before("lightgbm", "4.7"),
     )
     has_names = names != tuple(f"Column_{position}" for position in range(len(names)))
-    own_score = _OwnScore(text, encoder, None if booster is None else _Borrowed(booster, form))
+    own_score = _OwnScore(text, encoder, borrowed)
     return Reading(
         form=form,
         inputs=InputSchema(

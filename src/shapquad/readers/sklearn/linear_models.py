@@ -11,10 +11,11 @@ from shapquad.arrays import Floats
 from shapquad.data import is_sparse
 from shapquad.models.heads import Chain, Shares
 from shapquad.models.links import Link, NoResponse, OneVersusRest, Sigmoid, Softmax
-from shapquad.models.products import LinearModel, LogLinearModel
+from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.readers.combining import apply_head
+from shapquad.readers.generalised import with_exact_mean
 from shapquad.readers.refusals import unsupported
 from shapquad.readers.sklearn.estimators import (
     ONE_CLASS_OUTPUT,
@@ -52,12 +53,9 @@ def read(model: Any) -> Reading:
     predict = MethodOutput(model, "predict")
     if kind not in _GENERALISED or type(model._base_loss.link).__name__ == "IdentityLink":
         return numeric_reading(model, form, predict)
-    mean = OutputSchema("mean", response_scale="mean")
     log_mean = OutputSchema.of_log_mean(variance_power(model._base_loss))
-    return replace(
-        numeric_reading(model, form, MethodOutput(model, "_linear_predictor"), log_mean),
-        exact_response=numeric_reading(model, LogLinearModel(form), predict, mean),
-    )
+    linear_predictor = MethodOutput(model, "_linear_predictor")
+    return with_exact_mean(numeric_reading(model, form, linear_predictor, log_mean), predict)
 
 
 def _read_classifier(model: Any, kind: str, weights: Floats) -> Reading:

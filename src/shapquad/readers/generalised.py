@@ -1,0 +1,54 @@
+"""What the readers of generalised linear models share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from shapquad.arrays import Floats
+from shapquad.data import Table
+from shapquad.models.links import Exp, Identity, Link, Sigmoid
+from shapquad.models.products import LinearModel, LogLinearModel
+from shapquad.models.reading import Reading
+from shapquad.models.schemas import OutputSchema
+from shapquad.readers.combining import Chained
+
+
+@dataclass(frozen=True)
+class InverseLink(Link):
+    """Any function of each output on its own, such as a library's inverse of a link."""
+
+    inverse: Callable[[Floats], Any]
+
+    def __call__(self, raw: Floats) -> Floats:
+        return np.asarray(self.inverse(raw), np.float64)
+
+
+def outputs_of(link: Link, is_binary: bool) -> OutputSchema:
+    """A linear predictor that `link` turns into a mean, or into the probability of a 1."""
+    scales = {Identity: "prediction", Sigmoid: "log-odds", Exp: "log of the mean"}
+    scale = scales.get(type(link), "linear predictor")
+    if is_binary:
+        return OutputSchema.of_classifier(scale, link).with_classes((0, 1), 1)
+    return OutputSchema(scale, link, "prediction" if link == Identity() else "mean")
+
+
+def with_exact_mean(reading: Reading, own_mean: Callable[[Table], Any] | None = None) -> Reading:
+    """Under a log link, the mean is a product with one factor for each input, unless they mix.
+
+    `own_mean` is the library's. By default it is the exponential of the library's raw output.
+    """
+    form, outputs = reading.form, reading.outputs
+    is_product = isinstance(outputs.link, Exp) and not reading.inputs.combinations
+    if not (is_product and isinstance(form, LinearModel) and form.n_outputs == 1):
+        return reading
+    mean = replace(
+        reading,
+        form=LogLinearModel(form),
+        outputs=replace(outputs, scale=outputs.response_scale, link=Identity()),
+        own_output=own_mean or (reading.own_output and Chained(reading.own_output, np.exp)),
+    )
+    return replace(reading, exact_response=mean)

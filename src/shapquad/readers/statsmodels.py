@@ -1,0 +1,136 @@
+"""Reads the results of statsmodels' linear and generalised linear models, with formulas or not."""
+
+from __future__ import annotations
+
+import ast
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr
+
+from shapquad.arrays import Floats
+from shapquad.models.links import Exp, Identity, Link, Sigmoid, Softmax
+from shapquad.models.products import LinearModel
+from shapquad.models.reading import Reading
+from shapquad.models.schemas import InputSchema, OutputSchema
+from shapquad.readers.combining import Chained
+from shapquad.readers.containers import as_dense_numbers
+from shapquad.readers.formulas import Design, FormulaTerm, formulaic_terms, read_formula
+from shapquad.readers.generalised import InverseLink, outputs_of, with_exact_mean
+from shapquad.readers.refusals import no_reader
+
+# The classes go by their exact names, since many of their subclasses predict in other ways.
+_LINEAR = ("OLS", "WLS", "GLS", "GLSAR", "QuantReg", "RLM", "MixedLM")
+_COUNTS = ("Poisson", "NegativeBinomial", "NegativeBinomialP", "GeneralizedPoisson")
+_OTHERS = ("GLM", "GEE", "Logit", "Probit", "MNLogit")
+_LINKS = {"identity": Identity(), "logit": Sigmoid(), "probit": InverseLink(ndtr)}
+_VARIANCE_POWERS = {"Poisson": 1.0, "Gamma": 2.0, "InverseGaussian": 3.0}
+
+
+def read(results: Any) -> Reading:
+    """The raw output is the linear predictor, without an offset or an exposure."""
+    if hasattr(results, "fit") and hasattr(results, "endog_names"):
+        raise ValueError(
+            f"This {type(results).__name__} holds no coefficients. Pass the results that its fit "
+            f"method returns."
+        )
+    model = getattr(results, "model", None)
+    kind, is_own = type(model).__name__, type(model).__module__.startswith("statsmodels.")
+    if not is_own or kind not in _LINEAR + _COUNTS + _OTHERS:
+        raise no_reader(results)
+    coefficients = np.asarray(getattr(results, "fe_params", results.params), np.float64)
+    options: dict[str, Any] = {} if kind in _LINEAR else {"which": "linear"}
+    if kind in _COUNTS:  # they end in a dispersion, and some would reuse the offsets of training
+        coefficients = coefficients[: len(coefficients) - getattr(model, "k_extra", 0)]
+        options |= {"offset": 0.0, "exposure": 1.0}
+    elif kind == "MNLogit":  # the first class is the reference
+        coefficients = np.column_stack([np.zeros(len(coefficients)), coefficients])
+    outputs, predict = _outputs(model, kind), partial(_predict, results, options)
+    if (spec := _spec(results)) is not None:
+        order = [name for name in model.data.frame if isinstance(name, str)]
+        terms = _patsy_terms(spec, order) if _is_patsy(spec) else formulaic_terms(spec)
+        design_of = partial(_design, results)
+        return read_formula(terms, design_of, coefficients, 0.0, predict, outputs, order)
+    form = LinearModel(coefficients)
+    has_names = type(model.data).__name__ == "PandasData" and _had_columns(model.data)
+    names = tuple(map(str, model.exog_names[: form.n_features])) if has_names else None
+    reading = Reading(
+        form=form,
+        inputs=InputSchema.of_plain_numbers(form, names),
+        outputs=outputs,
+        own_output=Chained(as_dense_numbers, predict),
+    )
+    return with_exact_mean(reading)
+
+
+def _had_columns(data: Any) -> bool:
+    """Only the target may have come from pandas. After `remove_data`, only the names tell."""
+    if data.orig_exog is not None:
+        return not isinstance(data.orig_exog, np.ndarray | list)
+    names = map(str, data.xnames or ())
+    return not all(name == "const" or name.lstrip("x").isdigit() for name in names)
+
+
+def _outputs(model: Any, kind: str) -> OutputSchema:
+    if kind == "MNLogit":
+        classes = list(model._ynames_map.values())
+        return OutputSchema.of_classifier("class score", Softmax()).with_classes(
+            classes, len(classes)
+        )
+    if kind in _COUNTS:
+        return OutputSchema.of_log_mean(_VARIANCE_POWERS.get(kind))
+    if kind not in ("GLM", "GEE"):
+        return OutputSchema() if kind in _LINEAR else outputs_of(_LINKS[kind.lower()], True)
+    family, own = type(model.family).__name__, model.family.link
+    name = type(own).__name__.lower() if type(own).__module__.startswith("statsmodels.") else ""
+    link: Link = _LINKS.get(name, InverseLink(own.inverse))
+    if name == "log":
+        power = getattr(model.family, "var_power", _VARIANCE_POWERS.get(family))
+        link = Exp(variance_power=power)
+    return outputs_of(link, family == "Binomial")
+
+
+def _predict(results: Any, options: dict[str, Any], rows: Any) -> Floats:
+    return np.asarray(results.predict(rows, **options))
+
+
+def _spec(results: Any) -> Any:
+    """The fitted formula. Patsy's cannot be pickled, so we keep the results, which rebuild it."""
+    data = results.model.data
+    if not hasattr(results.model, "formula"):
+        return None
+    return data.model_spec if hasattr(data, "model_spec") else data.design_info
+
+
+def _is_patsy(spec: Any) -> bool:
+    return type(spec).__module__.startswith("patsy.")
+
+
+def _design(results: Any, frame: Any) -> Design:
+    if not _is_patsy(spec := _spec(results)):
+        return [(np.asarray(spec.get_model_matrix(frame), np.float64), slice(None))]
+    from patsy import PatsyError, build_design_matrices
+
+    try:
+        return [(np.asarray(build_design_matrices([spec], frame)[0]), slice(None))]
+    except PatsyError as error:
+        raise ValueError(f"The model's formula cannot be applied to these rows: {error}") from error
+
+
+def _patsy_terms(spec: Any, columns: list[str]) -> list[FormulaTerm]:
+    def mentioned(factor: Any) -> set[Any]:
+        """The names in a factor's code, those quoted as in Q("a b") included."""
+        nodes = list(ast.walk(ast.parse(factor.name().strip())))
+        calls = [n for n in nodes if isinstance(n, ast.Call) and getattr(n.func, "id", "") == "Q"]
+        quoted = {getattr(argument, "value", None) for call in calls for argument in call.args}
+        return quoted | {node.id for node in nodes if isinstance(node, ast.Name)}
+
+    return [
+        FormulaTerm(
+            term.name(),
+            set().union(*map(mentioned, term.factors)).intersection(columns),
+            range(own.start, own.stop),
+        )
+        for term, own in spec.term_slices.items()
+    ]

@@ -1,0 +1,133 @@
+"""The interventional game of x * slope(row), from games of the slope's trees.
+
+A hybrid row's x is the explained row's if its player is present, and else the background row's:
+
+    worth = x * mean of [present] slope(hybrid)  +  mean of b * [absent] slope(hybrid)
+
+Both brackets are a split on a *gate*: a column of that player's that is 1 in the one row and 0 in
+the other. So the first term is a tree game times the row's x, and the second is a tree game whose
+background weights are multiplied by b. Weights must be positive, so each sign of b has its own.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from shapquad.arrays import Floats, Matrix
+from shapquad.core import registry
+from shapquad.core.game import Background, Game, GameSpec, Solver
+from shapquad.core.pair_games import Blocks, Cube, PairCosts, PairGames, RowPairs
+from shapquad.indices import Index
+from shapquad.models.slopes import VaryingSlope
+
+
+def _factors(rows: Matrix) -> Floats:
+    """Each row's x."""
+    factors = np.array(rows[:, -1], np.float64)
+    if np.isinf(factors).any():
+        raise ValueError(
+            "A feature that the model's linear leaves multiply holds infinity, so the model has "
+            "no finite output. Clip or replace these values."
+        )
+    return np.nan_to_num(factors, copy=False)
+
+
+def _gated(rows: Matrix, gate: float) -> Floats:
+    gated = np.array(rows)
+    gated[:, -1] = gate
+    return gated
+
+
+class SlopeGame(Game):
+    name = "interventional"
+
+    def __init__(self, form: VaryingSlope, spec: GameSpec) -> None:
+        if spec.background is None:
+            raise ValueError(
+                "A model with linear leaves needs a background, as it does not record the means "
+                "of its features. Pass the training rows or a sample of them, as in "
+                "sq.explain(model, X, background)."
+            )
+
+        def game_against(others: Floats, weights: Floats) -> Game:
+            background = Background(others, weights / weights.sum())
+            return registry.build_game(form.gated, replace(spec, background=background))
+
+        others, weights = spec.background.rows, spec.background.weights
+        moments = weights * _factors(others)
+        self._present = game_against(_gated(others, 0), weights)
+        self._absent = [
+            (game_against(_gated(others[own], 1), moments[own]), float(moments[own].sum()))
+            for own in (moments > 0, moments < 0)
+            if own.any()
+        ]
+        self.base_value = weights @ self.predict(others)
+        self.magnitude = self._present.magnitude * abs(moments).sum()
+        self.longest_product = self._present.longest_product
+        self.pair_costs = PairCosts.total([self._present.pair_costs] * 2)
+
+    def predict(self, rows: Matrix) -> Floats:
+        return _factors(rows)[:, None] * self._present.predict(_gated(rows, 1))
+
+    def count_subsets(self, order: int) -> int:
+        return self._present.count_subsets(order)
+
+    def solver(self, index: Index, order: int, n_rows: int) -> Solver:
+        absent = [(game.solver(index, order, n_rows), total) for game, total in self._absent]
+        return _SlopeSolver(self._present.solver(index, order, n_rows), absent)
+
+    def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
+        factors = _factors(rows)[:, None]
+        value, slopes = self._present.gradient(_gated(rows, 1), probabilities)
+        value, slopes = value * factors, slopes * factors[:, None]
+        for game, total in self._absent:
+            own_value, own_slopes = game.gradient(_gated(rows, 0), probabilities)
+            value, slopes = value + total * own_value, slopes + total * own_slopes
+        return value, slopes
+
+    def pair_games(self, pairs: RowPairs) -> PairGames:
+        rows, others, _ = pairs
+        present, absent = (
+            self._present.pair_games(RowPairs(_gated(rows, gate), _gated(others, 1 - gate)))
+            for gate in (1, 0)
+        )
+        of_row, of_other = np.meshgrid(_factors(rows), _factors(others), indexing="ij")
+        return _ScaledPairGames([(present, of_row.ravel()), (absent, of_other.ravel())])
+
+
+build_game = SlopeGame
+
+
+class _SlopeSolver(Solver):
+    """The games have the same trees, so their solvers list the same subsets."""
+
+    def __init__(self, present: Solver, absent: list[tuple[Solver, float]]) -> None:
+        self._present, self._absent, self.subsets = present, absent, present.subsets
+
+    def solve(self, rows: Matrix) -> Floats:
+        values = _factors(rows)[:, None, None] * self._present.solve(_gated(rows, 1))
+        closed = _gated(rows, 0)
+        for solver, total in self._absent:
+            values += total * solver.solve(closed)
+        return values
+
+
+class _ScaledPairGames(PairGames):
+    """The sum of some pair games, each times a factor for each pair."""
+
+    def __init__(self, parts: list[tuple[PairGames, Floats]]) -> None:
+        self._parts = parts
+        self.matters = np.logical_or.reduce([part.matters for part, _ in parts])
+
+    def in_blocks(self, blocks: Blocks) -> Floats:
+        return self._sum(blocks, lambda part: part.in_blocks(blocks))
+
+    def in_cube(self, cube: Cube) -> Floats:
+        return self._sum(cube, lambda part: part.in_cube(cube))
+
+    def _sum(self, coalitions: Blocks | Cube, gains_of: Callable[[PairGames], Floats]) -> Floats:
+        first, *rest = (gains_of(part) * own[coalitions.pairs, None] for part, own in self._parts)
+        return sum(rest, first)

@@ -1,0 +1,59 @@
+import lightgbm as lgb
+import numpy as np
+import pytest
+
+import shapquad as sq
+from tests import twins
+from tests.enumerated import assert_exact, assert_pickles, policies
+
+FRAME, SCORE = policies(600)
+FRAME = FRAME.astype({"job": "category"})
+FRAME.loc[1::7, "a"], FRAME.loc[2::9, "b"], FRAME.loc[::5, "size"] = np.nan, 0.0, 0.0
+X, BACKGROUND = FRAME[:4].copy(), FRAME[6:14]
+X.loc[3, "b"] = np.nan  # which training never saw there
+SMALL = {"linear_tree": True, "n_estimators": 5, "num_leaves": 8, "verbose": -1, "n_jobs": 1}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"use_missing": False}, {"boosting_type": "dart"}, {"min_child_samples": 400}],
+)
+def test_regression(options):
+    model = lgb.LGBMRegressor(**SMALL, **options).fit(FRAME, SCORE)
+    weights = np.arange(1.0, 9)
+    explainer = assert_exact(
+        model, model.predict, X, BACKGROUND, order=2, background_weights=weights
+    )
+    assert explainer.is_additive
+
+
+@pytest.mark.parametrize("cuts", [[0], [-1, 1]])
+def test_classes(cuts):
+    model = lgb.LGBMClassifier(**SMALL).fit(FRAME, np.digitize(SCORE, cuts))
+    kept = 1 if len(cuts) == 1 else slice(None)
+    assert_exact(model, lambda rows: model.predict(rows, raw_score=True), X, BACKGROUND)
+    assert_exact(model, lambda z: model.predict_proba(z)[:, kept], X, BACKGROUND, output="response")
+
+
+def test_file_groups_and_gradient(tmp_path):
+    model = lgb.LGBMRegressor(**SMALL).fit(FRAME, SCORE)
+    model.booster_.save_model(path := tmp_path / "model.txt")
+    explainer = assert_exact(path, model.predict, X, BACKGROUND)
+    assert_pickles(explainer, X)
+    banzhaf = explainer(X, sq.Banzhaf(0.3)).values
+    np.testing.assert_allclose(explainer.gradient(X, 0.3).values, banzhaf, atol=1e-12)
+    worth = twins.interventional_worth(model.predict, X, BACKGROUND, None, [0, 0, 1, 2])
+    grouped = sq.explain(model, X, BACKGROUND, groups={"both": ["a", "b"]})
+    np.testing.assert_allclose(grouped.values, twins.values(worth), atol=1e-12)
+
+
+def test_refusals(tmp_path):
+    model = lgb.LGBMRegressor(**SMALL).fit(FRAME, SCORE)
+    with pytest.raises(ValueError, match="needs a background"):
+        sq.Explainer(model)
+    with pytest.raises(ValueError, match="infinity"):
+        sq.explain(model, X.assign(a=np.inf), BACKGROUND)
+    text = model.booster_.model_to_string().replace("\nnum_features=0", "\nnum_features=9", 1)
+    (path := tmp_path / "model.txt").write_text(text)
+    with pytest.raises(ValueError, match="corrupt"):
+        sq.read_model(path)
