@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.data import Table, as_table
+from shapquad.data import Table
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import Identity
 from shapquad.models.reading import Reading
+from shapquad.models.schemas import InputSchema
 from shapquad.readers.containers import library_of, read_rows
 
 PATH_DEPENDENT = "tree_path_dependent"
@@ -106,23 +106,24 @@ def unmasked(data: Any) -> tuple[Any, Floats | None]:
     return pd.DataFrame(data.data, columns=data.feature_names).infer_objects(), None
 
 
-def read_background(data: Any, reading: Reading) -> tuple[Table | None, Floats | None]:
+def read_background(
+    data: Any, reading: Reading, is_booster: bool
+) -> tuple[Table | None, Floats | None]:
     """`unmasked(data)` as a table."""
     rows, weights = unmasked(data)
-    if library_of(data) == "shap" and getattr(data, "output_dataframe", False):
-        return as_table(_with_categories(rows, reading)), weights
+    if is_booster and library_of(data) == "shap" and getattr(data, "output_dataframe", False):
+        rows = _with_categories(rows, reading.inputs)
     return None if rows is None else read_rows(rows, reading)[0], weights
 
 
-def _with_categories(frame: Any, reading: Reading) -> Any:
-    """A masker keeps a frame's values but not its types, so numeric labels would pass for codes."""
-    inputs = reading.inputs
-    spelled = [inputs.spell_name(name) for name in frame.columns]
-    names: Sequence[Hashable] = inputs.names or spelled
-    labelled = {names[position] for position in inputs.labels if position < len(names)}
-    kinds = {
-        column: "category"
-        for column, name in zip(frame.columns, spelled, strict=True)
-        if name in labelled and frame[column].dtype.kind in "iuf"
-    }
+def _with_categories(frame: Any, inputs: InputSchema) -> Any:
+    """A masker drops a frame's types, without which a booster cannot tell labels from codes."""
+    position = {name: at for at, name in enumerate(inputs.names or ())}
+    kinds = {}
+    for at, (name, column) in enumerate(frame.items()):
+        own = position.get(inputs.spell_name(name), -1) if position else at
+        if own not in inputs.labels or column.dtype.kind not in "iuf":
+            continue
+        if any(value in inputs.labels[own] for value in column.unique().tolist()):
+            kinds[name] = "category"
     return frame.astype(kinds)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.arrays import Floats, Ints, Matrix, Whole
 from shapquad.budgets import KEPT_BYTES, TASK_BYTES
 from shapquad.core.game import GameSpec
 from shapquad.core.threads import in_steps, run_tasks
@@ -149,7 +149,7 @@ def _find_patterns(splits: Splits, first: int, end: int, bits: Bits, patterns: B
 
 @inlined
 def _add_leaf(
-    scratch: _Scratch, failed: Bits, n_ranks: int, value: float, moments: Floats, out: Floats
+    scratch: _Scratch, failed: Bits, n_ranks: Whole, value: float, moments: Floats, out: Floats
 ) -> None:
     """Meet each explained row with each set of ranks that background rows fail."""
     by_set, alive, worth = scratch.by_set, scratch.alive, scratch.worth
@@ -161,7 +161,7 @@ def _add_leaf(
 
     alive[0] = (1 << ROWS) - 1
     for rank in range(n_ranks):
-        follow = 0
+        follow = np.int64(0)
         for row in range(ROWS):
             follow |= (1 ^ (np.int64(failed[scratch.row_patterns[row]]) >> rank & 1)) << row
         for members in range(1 << rank):

@@ -84,12 +84,14 @@ class PatchedTreeExplainer(TreeExplainer, SHAPS_CLASS):  # type: ignore[misc,val
         if not isinstance(X, pd.DataFrame | np.ndarray) or X.ndim != 2:
             return found
         # Clients read the rows and their labels back as they gave them.
-        is_frame, names = isinstance(X, pd.DataFrame), self.feature_names
+        data, names = X, self.feature_names
+        if isinstance(X, pd.DataFrame):
+            data, names = X.values, list(X.columns)
         return shap.Explanation(
             found.values,
             base_values=found.base_values,
-            data=X.values if is_frame else X,
-            feature_names=list(X.columns) if is_frame else names,
+            data=data,
+            feature_names=names,
             compute_time=found.compute_time,
         )
 

@@ -101,7 +101,8 @@ class TreeExplainer:
         is_booster = is_from(model, "xgboost", "lightgbm", "catboost")
         self._keeps_axis = data is None and is_from(model, *_WITH_AN_AXIS) and not is_booster
         # Other explainers are built on demand, so all that they need is read or copied now.
-        self._background, self._weights = copy.deepcopy(read_background(data, self._reading))
+        background = read_background(data, self._reading, is_booster)
+        self._background, self._weights = copy.deepcopy(background)
         self._limits = TreeLimits(model, self._reading, data is not None)
         self.data = None if self._background is None else self._background.native
         self._explainers = RecentlyUsed[tuple[Any, ...], Explainer](_EXPLAINERS_TO_KEEP)
