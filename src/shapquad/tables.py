@@ -163,7 +163,9 @@ def _shares_of_cells(form: TableSum, background: Background | None) -> list[Floa
         return [term.counts / term.counts.sum() for term in form.terms]
     bins, weights = _bins(background.rows), background.weights
     return [
-        np.bincount(_cells(term, bins), weights, term.counts.size).reshape(term.counts.shape)
+        np.bincount(_cells(term, bins), weights, term.counts.size)
+        .astype(float)
+        .reshape(term.counts.shape)
         for term in form.terms
     ]
 

@@ -95,6 +95,23 @@ def test_several_classes_and_quoted_names():
     assert_exact(results, results.predict, rows[:3], rows[5:9], output="response")
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        partial(smf.mixedlm, groups="job"),
+        partial(smf.gee, groups="job", family=families.Poisson()),
+        smf.negativebinomial,
+        smf.quantreg,
+    ],
+)
+def test_formulas_of_other_models(make):
+    data = DATA.astype({"job": "category"}).assign(big=DATA["size"] > 2)
+    results, rows = make("n ~ a * big + b:job", data=data).fit(), data[["a", "b", "job", "big"]]
+    explainer = assert_exact(results, results.predict, rows[:3], rows[5:9], output="response")
+    as_text = rows[:3].astype({"job": str})
+    np.testing.assert_allclose(explainer(as_text).values, explainer(rows[:3]).values)
+
+
 def test_other_frames():
     import polars as pl
 

@@ -78,7 +78,7 @@ def read_formula(
     given = finite_numbers("The model's coefficients", coefficients)
     weights = given.reshape(len(given), -1)
     n_outputs, sums = weights.shape[1], dict[tuple[int, ...], int]()
-    sum_of_column, titles = np.zeros(len(weights), np.int64), {}
+    sum_of_column, titles = np.zeros(len(weights), np.int64), dict[tuple[int, ...], str]()
     for term in terms:  # the intercept earns nothing for whichever input holds it
         inputs = tuple(sorted({position[name] for name in term.variables})) or (0,)
         sum_of_column[list(term.columns)] = sums.setdefault(inputs, len(sums))

@@ -35,7 +35,7 @@ def read(results: Any) -> Reading:
             f"This {type(results).__name__} holds no coefficients. Pass the results that its fit "
             f"method returns."
         )
-    model = getattr(results, "model", None)
+    model: Any = getattr(results, "model", None)
     kind, is_own = type(model).__name__, type(model).__module__.startswith("statsmodels.")
     if not is_own or kind not in _LINEAR + _COUNTS + _OTHERS:
         raise no_reader(results)

@@ -7,10 +7,11 @@ each leaf becomes a chain of splits that ask for NaN, with the linear model at i
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from shapquad.arrays import Bools, Ints
+from shapquad.arrays import Bools, Floats, Ints
 from shapquad.models.slopes import VaryingSlope
 from shapquad.models.sums import FormSum, SumPart
 from shapquad.models.trees import LEAF, TreeEnsemble
@@ -50,7 +51,7 @@ def with_linear_leaves(
         own, trees.tree_starts, leaf[is_asked], column[is_asked], gate
     )
 
-    def part(kept: Ints, roots: Ints, value: np.ndarray) -> tuple[TreeEnsemble, Ints]:
+    def part(kept: Ints, roots: Ints, value: Floats) -> tuple[TreeEnsemble, Ints]:
         base_value = trees.base_value if trees.has_output_axis else 0.0
         return nodes.trees(roots[kept], value, trees.tree_output[kept], base_value)
 
@@ -61,7 +62,8 @@ def with_linear_leaves(
     parts = [SumPart(*part(np.arange(trees.n_trees), nodes.right[gates], value), identity)]
     for factor in np.unique(column):
         is_own = column == factor
-        value = np.bincount(ends[leaf[is_own]], slopes[is_own], len(nodes.left))
+        value = np.zeros(len(nodes.left))
+        np.add.at(value, ends[leaf[is_own]], slopes[is_own])
         gated, columns = part(np.unique(tree_of_node[leaf[is_own]]), gates, value)
         parts.append(SumPart(VaryingSlope(gated), np.append(columns[:-1], factor), identity))
     return FormSum(tuple(parts), len(sources), trees.has_output_axis)
@@ -106,7 +108,7 @@ def _with_chains(
     onward = asks + 1
     onward[firsts + lengths - 1] = ends[chained]
 
-    def joined(old: np.ndarray, at_asks: object, at_gates: object, at_leaves: int = 0) -> Ints:
+    def joined(old: Any, at_asks: object, at_gates: object, at_leaves: int = 0) -> Any:
         added = (n_asked, at_asks), (n_trees, at_gates), (1 + len(chained), at_leaves)
         return np.concatenate([old, *(np.full(n, fill, old.dtype) for n, fill in added)])
 
