@@ -114,10 +114,12 @@ class OutlierDetector:
 # A refused model, its target, and the function that its user wants explained.
 CALLED = [
     (CalibratedClassifierCV(neighbors.KNeighborsClassifier(), cv=2), WORDS, probabilities),
-    (ensemble.StackingClassifier([("a", svm.SVC(kernel="poly"))], cv=2), THREE, scores),
-    (ensemble.VotingClassifier([("a", tree()), ("b", svm.SVC(kernel="poly"))]), WORDS, wins),
+    (ensemble.StackingClassifier([("a", svm.SVC(kernel="sigmoid"))], cv=2), THREE, scores),
+    (ensemble.VotingClassifier([("a", tree()), ("b", svm.SVC(kernel="sigmoid"))]), WORDS, wins),
     (
-        TransformedTargetRegressor(svm.SVR(kernel="poly"), func=np.arcsinh, inverse_func=np.sinh),
+        TransformedTargetRegressor(
+            svm.SVR(kernel="sigmoid"), func=np.arcsinh, inverse_func=np.sinh
+        ),
         REAL,
         lambda model: model.regressor_.predict,  # its raw scale, as for a regressor that is read
     ),
@@ -129,18 +131,18 @@ CALLED = [
         TAGS,
         lambda model: lambda rows: np.column_stack(model.predict_proba(rows)),
     ),
-    (svm.SVC(kernel="poly"), WORDS, scores),
-    (svm.OneClassSVM(kernel="poly"), None, scores),
+    (svm.SVC(kernel="sigmoid"), WORDS, scores),
+    (svm.OneClassSVM(kernel="sigmoid"), None, scores),
     (neighbors.KernelDensity(), None, lambda model: model.score_samples),
     (make_pipeline(StandardScaler(), neighbors.KNeighborsClassifier()), WORDS, probabilities),
     (GridSearchCV(neighbors.KNeighborsClassifier(), {"p": [1]}, cv=2), BIT, probabilities),
     # The member that is refused has other methods than the whole.
-    (ensemble.VotingRegressor([("a", svm.SVR(kernel="poly"))]), REAL, predictions),
-    (ensemble.BaggingClassifier(svm.SVC(kernel="poly"), 3, random_state=0), BIT, probabilities),
+    (ensemble.VotingRegressor([("a", svm.SVR(kernel="sigmoid"))]), REAL, predictions),
+    (ensemble.BaggingClassifier(svm.SVC(kernel="sigmoid"), 3, random_state=0), BIT, probabilities),
     (Floored(3), REAL, predictions),
     (OutlierDetector(), None, scores),
     (xgboost.XGBClassifier(booster="gblinear", n_estimators=3), BIT, probabilities),
-    (lightgbm.LGBMClassifier(linear_tree=True, **LIGHT), WORDS, probabilities),
+    (lightgbm.LGBMClassifier(pred_early_stop=True, **LIGHT), WORDS, probabilities),
 ]
 
 
@@ -164,11 +166,9 @@ def test_calling_a_booster():
     settings = {"booster": "gblinear", "objective": "multi:softmax", "num_class": 3}
     linear = xgboost.train(settings, xgboost.DMatrix(TRAIN, THREE), 3)
     settings, rows = {"objective": "binary", **LIGHT}, lambda: lightgbm.Dataset(TRAIN, BIT)
-    leafy = lightgbm.train(settings | {"linear_tree": True}, rows())
     folds = lightgbm.cv(settings, rows(), nfold=2, return_cvbooster=True)["cvbooster"]
     for model, function in [
         (linear, lambda rows: linear.predict(xgboost.DMatrix(rows), output_margin=True)),
-        (leafy, leafy.predict),
         (folds, lambda rows: np.mean(folds.predict(rows), axis=0)),
     ]:
         code = code_in(refusal(sq.Explainer, model), "sq.explain(")
@@ -178,6 +178,7 @@ def test_calling_a_booster():
 def test_calling_a_model_of_texts():
     frame = TRAIN.assign(c=np.where(BIT, "good old risk", "bad old risk"))
     options = {"text_features": ["c"], "verbose": 0, "allow_writing_files": False}
+    options["grow_policy"] = "Depthwise"  # symmetric trees are read
     model = catboost.CatBoostClassifier(3, depth=2, **options).fit(frame, WORDS)
     code = code_in(refusal(sq.Explainer, model), "sq.explain(")
     result = run(code, model=model, X=frame[:2], background=frame[-4:])
@@ -192,12 +193,12 @@ def test_no_method_is_called_where_none_is_sure_to_give_scores():
 
 
 def test_loading_a_file_that_cannot_be_read(tmp_path):
-    leafy = lightgbm.LGBMRegressor(linear_tree=True, **LIGHT).fit(TRAIN, REAL)
-    leafy.booster_.save_model(path := tmp_path / "model.txt")
+    linear = xgboost.XGBRegressor(booster="gblinear", n_estimators=3).fit(TRAIN, REAL)
+    linear.get_booster().save_model(path := tmp_path / "model.json")
     message = refusal(sq.Explainer, path, BACKGROUND)
     assert "load the file with its own library" in message
-    result = run(code_in(message, "sq.explain("), model=lightgbm.Booster(model_file=path))
-    assert_values(result.values, leafy.predict)
+    result = run(code_in(message, "sq.explain("), model=xgboost.Booster(model_file=path))
+    assert_values(result.values, linear.predict)
 
 
 def replaced(**parameters):
@@ -231,16 +232,9 @@ REFITTED = [
         with_option("booster"),
         "predict",
     ),
-    (
-        lightgbm.LGBMRegressor(linear_tree=True, **LIGHT),
-        REAL,
-        "Fit it with linear_tree",
-        with_option("linear_tree"),
-        "predict",
-    ),
-    (svm.SVR(kernel="poly"), REAL, 'with "rbf" or', replaced(kernel="rbf"), "predict"),
-    (svm.SVR(kernel="poly"), REAL, 'or "linear"', replaced(kernel="linear"), "predict"),
-    (KernelRidge(kernel="poly"), REAL, '"laplacian"', replaced(kernel="laplacian"), "predict"),
+    (svm.SVR(kernel="sigmoid"), REAL, '"rbf" or', replaced(kernel="rbf"), "predict"),
+    (svm.SVR(kernel="sigmoid"), REAL, 'or "linear"', replaced(kernel="linear"), "predict"),
+    (KernelRidge(kernel="sigmoid"), REAL, '"laplacian"', replaced(kernel="laplacian"), "predict"),
     (
         GaussianProcessRegressor(kernels.Matern(), alpha=0.1),
         REAL,

@@ -138,7 +138,8 @@ def test_the_row_index_outlives_a_transformation():
     X = pd.DataFrame(np.eye(4), index=FRAME.index)
     model = make_pipeline(PCA(2), DecisionTreeRegressor()).fit(X, NUMBERS)
     explainer = sq.Explainer(model, X[:3], columns="transformed")
-    assert (explainer.model_name, explainer.background_size) == ("Pipeline", 3)
+    assert explainer.model_name.endswith(" in a Pipeline")
+    assert explainer.background_size == 3
     assert list(explainer(X).row_index) == list("wxyz")
     with pytest.raises(ValueError, match="labels of offset"):
         explainer(X, offset=NUMBERS[::-1])

@@ -108,7 +108,7 @@ def tree():
     return DecisionTreeClassifier(max_depth=3, random_state=0)
 
 
-KNN, POLY = KNeighborsClassifier(), svm.SVC(kernel="poly")
+KNN, SIGMOID = KNeighborsClassifier(), svm.SVC(kernel="sigmoid")
 WITH_MEMBERS = [
     (make_pipeline(StandardScaler(), KNN), WORDS, "predict_proba"),
     (make_pipeline(PCA(2), KNN), WORDS, "predict_proba"),
@@ -118,11 +118,15 @@ WITH_MEMBERS = [
         "predict",
     ),
     (CalibratedClassifierCV(KNN, cv=2), THREE, "predict_proba"),
-    (CalibratedClassifierCV(POLY, cv=2), WORDS, "predict_proba"),
+    (CalibratedClassifierCV(SIGMOID, cv=2), WORDS, "predict_proba"),
     (ensemble.VotingClassifier([("t", tree()), ("k", KNN)], voting="soft"), WORDS, "predict_proba"),
-    (ensemble.StackingClassifier([("t", tree()), ("p", POLY)], KNN, cv=2), THREE, "predict_proba"),
+    (
+        ensemble.StackingClassifier([("t", tree()), ("p", SIGMOID)], KNN, cv=2),
+        THREE,
+        "predict_proba",
+    ),
     (ensemble.BaggingClassifier(KNN, 2, max_features=2, random_state=0), THREE, "predict_proba"),
-    (ensemble.BaggingClassifier(POLY, 2, random_state=0), THREE, "predict_proba"),
+    (ensemble.BaggingClassifier(SIGMOID, 2, random_state=0), THREE, "predict_proba"),
     (multiclass.OneVsRestClassifier(KNN), THREE, "predict_proba"),
     (multioutput.MultiOutputRegressor(KNeighborsRegressor()), np.c_[REAL, BIT], "predict"),
 ]
@@ -199,7 +203,7 @@ def test_a_wrapper_that_reorders_its_columns(members):
 def test_boosters_with_options_that_are_not_read():
     spaced = JOBS.rename(columns={"a": "a b"})
     model = lightgbm.LGBMRegressor(
-        linear_tree=True, n_estimators=3, min_child_samples=5, verbose=-1
+        pred_early_stop=True, n_estimators=3, min_child_samples=5, verbose=-1
     )
     check(model.fit(spaced, REAL), model.predict, spaced[:3], spaced[-6:])
     settings = {"booster": "gblinear", "objective": "binary:logistic"}

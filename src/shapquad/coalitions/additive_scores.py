@@ -21,7 +21,8 @@ from shapquad.core.threads import in_steps, run_tasks, set_up
 from shapquad.indices import Shapley
 from shapquad.lazy import RecentlyUsed
 from shapquad.models.links import Sigmoid
-from shapquad.products.fourier import in_blocks, series_of, series_values
+from shapquad.products.blocks import in_blocks
+from shapquad.products.fourier import series_of, series_values
 
 _DEFAULT_ERROR = 1e-13  # about the rounding error of the series' sum
 _LARGEST_ERROR = 1e-3  # up to which the bound on the series' error holds

@@ -14,7 +14,6 @@ from shapquad.arrays import Floats, Matrix
 from shapquad.core.run import Run
 from shapquad.core.threads import in_steps
 from shapquad.data.label_order import require_same_order
-from shapquad.quadrature import exact_node_count
 from shapquad.results.gradients import CreditCurve, Gradient, Ranking
 from shapquad.results.selection import require_count
 
@@ -70,8 +69,8 @@ def gradient(run: Run, probabilities: ArrayLike) -> Gradient:
 
 def credit_curve(run: Run, points: int) -> CreditCurve:
     require_count("points", points)
-    n_players = run.model.scale.game.longest_product or run.model.features.n_players
-    nodes, weights = run.index.rule(exact_node_count(n_players))
+    n_nodes = run.model.scale.game.count_curve_nodes(run.model.features.n_players)
+    nodes, weights = run.index.rule(n_nodes)
     t = np.concatenate([np.linspace(0.0, 1.0, points), nodes])
     values = run.allocate(run.n_features * len(t), _WAY_OUT)
     values = values.reshape(run.n_rows, run.n_features, len(t), run.model.n_outputs)

@@ -15,6 +15,8 @@ GAMES = {
     ("ProductForm", "cpu"): "shapquad.products.game",
     ("ProductForm", "cuda"): "shapquad.products.cuda.game",
     ("MixedForm", "cpu"): "shapquad.mixing.game",
+    ("TableSum", "cpu"): "shapquad.tables",
+    ("VaryingSlope", "cpu"): "shapquad.slopes",
     ("FormSum", "cpu"): "shapquad.sums",
     ("FormSum", "cuda"): "shapquad.sums",
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,7 +119,6 @@ class Run:
         """The run for what the caller passed, or an error that says what is wrong with it."""
         require_index(index)
         layout, offset, y = model.features.layout(table), on_host(offset), on_host(y)
-        model = model.checked_on(layout, table)
         if offset is not None and not model.reading.outputs.takes_offset:
             raise ValueError(
                 "An offset belongs to the margin, but this model is called for its probability or "
@@ -131,7 +130,12 @@ class Run:
         if targets is None and y is not None:
             raise ValueError('y is used only with output="log_loss".')
         offsets = None if offset is None else _read_offset(model, offset, table.n_rows)
+        model = model.checked_on(layout, table)  # last, since probing takes time
+        layout = model.features.layout(table)
         return cls(model, table, layout, row_index, index, offsets, targets, n_jobs, progress)
+
+    def with_gradients(self) -> Run:
+        return replace(self, model=self.model.with_gradients())
 
     @property
     def n_rows(self) -> int:

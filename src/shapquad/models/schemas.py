@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
@@ -33,14 +33,14 @@ class Derivation:
 
 
 Combination: TypeAlias = tuple[int, ...] | Derivation
+_Kind = TypeVar("_Kind", bound=Combination)
 
 
-def with_inputs(combination: Combination, inputs: Iterable[int]) -> Combination:
+def with_inputs(combination: _Kind, inputs: Iterable[int]) -> _Kind:
     """The same kind of combination, of other inputs."""
     distinct = tuple(sorted({int(each) for each in inputs}))
-    return (
-        replace(combination, inputs=distinct) if isinstance(combination, Derivation) else distinct
-    )
+    is_derived = isinstance(combination, Derivation)
+    return replace(combination, inputs=distinct) if is_derived else distinct  # type: ignore[return-value, type-var]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,6 +60,8 @@ class InputSchema:
             collection or, if it keeps only hashes, a container. Text files are parsed by them.
         combinations: The sets of inputs behind columns that are made from several. A plain tuple
             is one of CatBoost's. On the raw scale it is an extra player, whose value they share.
+        combined: For each of CatBoost's columns that reads several inputs, all of those. Its source
+            leaves out the numeric and one-hot ones, which get no share of its value.
     """
 
     count: int
@@ -69,6 +71,7 @@ class InputSchema:
     spell_name: Callable[[Hashable], str] = str
     labels: Mapping[int, Container[Hashable]] = field(default_factory=dict)
     combinations: tuple[Combination, ...] = ()
+    combined: Mapping[int, Derivation] = field(default_factory=dict)
 
     @classmethod
     def of_plain_numbers(cls, form: Form, names: tuple[str, ...] | None = None) -> InputSchema:

@@ -139,6 +139,8 @@ class _Call:
     sample: Floats
     is_mirrored: bool
 
+    fingerprinted = ("function",)  # the rest depends on the example rows
+
     def __call__(self, table: Table) -> Floats:
         outputs = self._outputs(table) if table.n_rows else np.empty((0, self.sample[0].size))
         return np.ascontiguousarray(outputs[:, 1:]) if self.is_mirrored else outputs

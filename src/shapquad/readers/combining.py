@@ -56,6 +56,7 @@ def on_columns(
         names=names,
         labels={int(columns[column]): known for column, known in inner.labels.items()},
         combinations=tuple(with_inputs(c, columns[list(c)]) for c in inner.combinations),
+        combined={at: with_inputs(c, columns[list(c)]) for at, c in inner.combined.items()},
     )
     return replace(
         reading,
@@ -134,6 +135,7 @@ def _made_of(members: Sequence[Reading], form: Form, inputs: InputSchema, head: 
         precision=min((np.dtype(member.precision) for member in members), key=lambda t: t.itemsize),
         inexact_reason=next((m.inexact_reason for m in members if m.inexact_reason), None),
         calls_model=any(member.calls_model for member in members),
+        needs_background=next((m.needs_background for m in members if m.needs_background), None),
     )
 
 
@@ -204,6 +206,11 @@ def _join_inputs(members: Sequence[InputSchema]) -> tuple[InputSchema, list[Ints
         spell_name=named.spell_name,
         labels={column: known for member in members for column, known in member.labels.items()},
         combinations=combinations,
+        combined={
+            int(own[column]): derivation
+            for member, own in zip(members, columns, strict=True)
+            for column, derivation in member.combined.items()
+        },
     ), columns
 
 

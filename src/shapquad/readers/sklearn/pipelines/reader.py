@@ -106,17 +106,32 @@ def _raw_inputs(made: InputSchema, transform: Transform) -> InputSchema:
     names = transform.output_names or made.names
     combinations: dict[Combination, int] = {}
 
-    def source_of(own: int) -> int:
-        """The pipeline's source for one of the final estimator's."""
-        members = (own,) if own < made.count else made.combinations[own - made.count]
+    def members_of(own: int) -> Combination:
+        return (own,) if own < made.count else made.combinations[own - made.count]
+
+    def derivation_of(members: Combination) -> Derivation:
         sources = [int(transform.sources[member]) for member in members]
         raw = sorted({column for each in sources for column in lineage.raw_columns(each)})
-        if len(raw) <= 1:  # a constant earns nothing for whichever player holds it
+        name = " & ".join(names[at] if names else f"x{at}" for at in members)
+        return Derivation(tuple(raw), name, all(map(lineage.is_certain, sources)))
+
+    def source_of(own: int) -> int:
+        """The pipeline's source for one of the final estimator's."""
+        derivation = derivation_of(members := members_of(own))
+        if len(raw := derivation.inputs) <= 1:  # a constant earns nothing for whoever holds it
             return min(raw, default=0)
-        if min(sources) <= FIRST_MIXED and not isinstance(members, Derivation):
-            name = " & ".join(names[at] if names else f"x{at}" for at in members)
-            members = Derivation((), name, all(map(lineage.is_certain, sources)))
+        is_mixed = transform.sources[list(members)].min() <= FIRST_MIXED
+        if is_mixed and not isinstance(members, Derivation):
+            members = derivation
         return combinations.setdefault(with_inputs(members, raw), n_inputs + len(combinations))
+
+    combined, sharers = {}, {}
+    for column, own in made.combined.items():
+        combined[column] = derivation_of(own)
+        if own.is_certain:
+            sharers[column] = tuple(members_of(int(made.sources[column])))
+        else:  # the final estimator has steps of its own
+            combined[column] = with_inputs(own, combined[column])
 
     distinct, position = np.unique(made.sources, return_inverse=True)
     sources = np.array([source_of(own) for own in distinct.tolist()], np.int64)[position]
@@ -124,9 +139,10 @@ def _raw_inputs(made: InputSchema, transform: Transform) -> InputSchema:
     labels |= lineage.needs.labels
     return InputSchema(
         count=n_inputs,
-        encode=PipelineEncoder(transform, made.encode, sources),
+        encode=PipelineEncoder(transform, made.encode, sources, sharers),
         sources=sources,
         names=transform.names,
         labels={raw: known for raw, known in labels.items() if raw >= 0 and known is not None},
         combinations=tuple(combinations),
+        combined=combined,
     )
