@@ -6,7 +6,8 @@ and the guard cannot always tell, as it asks the pipeline about the very batch t
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -16,15 +17,19 @@ import numpy as np
 from shapquad.arrays import Ints, Matrix
 from shapquad.data import ArrayTable, FrameTable, Table, as_table
 from shapquad.data.cells import objects
+from shapquad.data.convert import as_dense
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.encoders import ColumnEncoder, EncodeFunction, Encoder, encoding_hybrids
+from shapquad.models.mixed import encoding_sharers
+from shapquad.readers.sklearn.pipelines.comparing import differing_columns
 from shapquad.readers.sklearn.pipelines.stored_labels import stored_labels
-from shapquad.readers.sklearn.pipelines.transform import Transform, differing_columns
+from shapquad.readers.sklearn.pipelines.transform import Transform
 
 _ROWS_IN_A_PROBE = 1024  # enough to meet the rare rows that a clip at a quantile changes
 # Only the first few one-row calls are checked: a probe doubles their cost, and a single row
 # cannot be changed by others.
 _LONE_ROWS_TO_CHECK = 32
+_HIGH_ROWS_TO_CHECK, _ROWS_TO_PICK_FROM = 3, 64
 
 
 @dataclass(eq=False)
@@ -33,16 +38,23 @@ class PipelineEncoder(Encoder):
 
     Attributes:
         sources: The raw column behind each encoded one.
+        sharers: For each of CatBoost's combined columns, the transformed ones that share its value.
         n_lone_rows: How many tables of one row have passed.
     """
 
     transform: Transform
     encode: EncodeFunction
     sources: Ints
+    sharers: Mapping[int, tuple[int, ...]] = field(default_factory=dict)
     n_lone_rows: int = 0
+    _has_seen_a_batch: bool = False
     _stored_labels: list[tuple[str, ...]] | None = None
 
+    fingerprinted = ("transform", "encode")
+
     def __call__(self, table: Table) -> Matrix:
+        if self.sharers and encoding_sharers.get():
+            return self._with_codes_of_sharers(self.transform.of_inputs(table))
         if encoding_hybrids.get():
             return self.encode(self.transform.of_inputs(table))
         encoded = self.encode(self.transform.of_inputs(table, checks_types=True))
@@ -50,6 +62,15 @@ class PipelineEncoder(Encoder):
         if is_due and self.transform.custom_steps:
             self._check(table, encoded)
             self.n_lone_rows += table.n_rows == 1
+        return encoded
+
+    def _with_codes_of_sharers(self, made: Table) -> Matrix:
+        encoded = as_dense(self.encode(made)).astype(np.float64)
+        labels = {member: made.labels(member) for member in set().union(*self.sharers.values())}
+        for column, members in self.sharers.items():
+            encoded[:, column] = 0
+            for codes, known in map(labels.__getitem__, members):
+                encoded[:, column] = encoded[:, column] * (len(known) + 1) + codes + 1
         return encoded
 
     def column_names(self) -> list[str]:
@@ -65,7 +86,10 @@ class PipelineEncoder(Encoder):
         return self._stored_labels
 
     def _check(self, table: Table, encoded: Matrix) -> None:
-        for rows in _runs(table.n_rows):
+        runs = _runs(table.n_rows)
+        if table.n_rows > 1 and not self._has_seen_a_batch:
+            runs += _high_rows(as_dense(encoded[:_ROWS_TO_PICK_FROM]))
+        for rows in runs:
             try:
                 with np.errstate(all="ignore"):
                     probe = table.rows(rows) if table.n_rows > 1 else _with_companion(table)
@@ -81,6 +105,7 @@ class PipelineEncoder(Encoder):
                 source = self.sources[differing[0]]
                 is_raw = source < table.n_columns  # and no combination of several
                 raise self._refusal(table.describe_column(source) if is_raw else "a column")
+        self._has_seen_a_batch |= table.n_rows > 1
 
     def _refusal(self, column: str) -> UnsupportedModelError:
         """It does not point to `sq.estimate`, whose batches of hybrid rows would fare no better."""
@@ -98,6 +123,18 @@ def _runs(n_rows: int) -> list[slice]:
     """The first row on its own, and some rows from each half."""
     ends = sorted({0, min(1, n_rows), (n_rows + 1) // 2, n_rows})
     return [slice(start, min(end, start + _ROWS_IN_A_PROBE)) for start, end in pairwise(ends)]
+
+
+def _high_rows(encoded: Matrix) -> list[slice]:
+    """A few single rows that, between them, are above the lowest value in most columns.
+
+    Codes that a step counts out within its batch, as `cat.codes` does, are 0 for a row on its own.
+    """
+    is_high, rows = encoded > np.fmin.reduce(encoded), list[slice]()
+    while is_high.any() and len(rows) < _HIGH_ROWS_TO_CHECK:
+        row = int(is_high.sum(axis=1).argmax())
+        is_high, rows = is_high & ~is_high[row], [*rows, slice(row, row + 1)]
+    return rows
 
 
 def _with_companion(row: Table) -> Table:
