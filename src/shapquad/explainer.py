@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from shapquad.arrays import Floats
+from shapquad.arrays import Floats, FloatType
 from shapquad.core import change, gradients, interactions, values
 from shapquad.core.dependencies import Declared
 from shapquad.core.features import Features, Groups
@@ -65,6 +65,8 @@ class Explainer:
             error allowed, as a share of the row's largest value. 0 means exact, or a refusal.
         tolerance: The quadrature error allowed in a kernel model's values. By default it is below
             float64's rounding; 0 takes the exact number of nodes. Trees always do.
+        dtype: The type of values and interactions. np.float32 halves their size and speeds up
+            trees, with errors of up to 1e-6 of the largest value.
         check_additivity: Whether a sample of rows is checked against the model's own output.
         n_jobs: The number of threads; by default, one for each core that the process may use.
         device: "cpu" or "cuda".
@@ -95,6 +97,7 @@ class Explainer:
         missing: float = math.nan,
         relative_error: float = 0.01,
         tolerance: float | None = None,
+        dtype: DTypeLike = np.float64,
         check_additivity: bool = True,
         n_jobs: int | None = None,
         device: str = "cpu",
@@ -109,6 +112,7 @@ class Explainer:
             raise ValueError(f"tolerance must be None or a number from 0 up, not {tolerance!r}.")
         if not _is_from_zero_up(relative_error) or math.isinf(relative_error):
             raise ValueError(f"relative_error must be a number from 0 up, not {relative_error!r}.")
+        dtype = _float_type(dtype)
         if columns not in ("input", "transformed"):
             raise ValueError(f'columns must be "input" or "transformed", not {columns!r}.')
         self.n_jobs, self.progress, self.output, self._device = n_jobs, progress, output, device
@@ -142,7 +146,7 @@ class Explainer:
             if names is None and table.n_columns == reading.inputs.count:
                 names = table.names
         features = Features(reading.inputs, groups, names)
-        given = table, background_weights, output, tolerance, device, check_additivity
+        given = table, background_weights, output, tolerance, device, check_additivity, dtype
         self._relative_error = float(relative_error)
         make_scale = partial(self._bent_scale, relative_error=self._relative_error)
         with working(n_jobs):
@@ -387,6 +391,13 @@ def _names_to_be_explained(reading: Reading) -> tuple[Hashable, ...] | None:
 
 def _is_from_zero_up(number: object) -> bool:
     return isinstance(number, Real) and float(number) >= 0
+
+
+def _float_type(dtype: DTypeLike) -> FloatType:
+    with suppress(TypeError):
+        if (found := np.dtype(dtype).type) in (np.float32, np.float64):
+            return found
+    raise ValueError(f"dtype must be np.float64 or np.float32, not {dtype!r}.")
 
 
 def _no_rows(n_columns: int) -> Table:

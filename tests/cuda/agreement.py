@@ -24,6 +24,7 @@ from xgboost import XGBClassifier, XGBRegressor
 
 import shapquad as sq
 from shapquad import budgets
+from shapquad.cli.entry import run as run_command
 from shapquad.cuda import launching, running
 from shapquad.errors import AdditivityError
 from shapquad.models.links import Sigmoid
@@ -98,6 +99,41 @@ def test_random_trees(seed, index, order, has_background):
     model = random_ensemble(seed, n_trees=3, depth=5, width=2 if seed % 3 == 0 else None)
     background = random_rows(seed + 1, 4) if has_background else None
     assert_agrees(model, random_rows(seed, 3), background, index=index, order=order)
+
+
+@pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.parametrize("background", [None, random_rows(1, 4)])
+def test_float32(order, background):
+    model, rows = random_ensemble(3, n_trees=3, depth=5, width=2), random_rows(3, 3)
+    on_card = sq.Explainer(model, background, device="cuda", dtype=np.float32)
+    found = on_card.interactions(rows, order).values
+    expected = sq.Explainer(model, background).interactions(rows, order).values
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6 * abs(expected).max())
+
+
+@pytest.mark.parametrize("output", ["raw", "probability"])
+def test_the_drop_in(output, copied):
+    model = XGBClassifier(n_estimators=2, max_depth=3).fit(X, Y > 0)
+    cpu, gpu = (
+        sq.TreeExplainer(model, X[:5], model_output=output, device=device).shap_values(X[5:8])
+        for device in ("cpu", "cuda")
+    )
+    np.testing.assert_allclose(gpu, cpu, rtol=0, atol=1e-10)
+    assert copied or output != "raw"
+
+
+def test_the_command_line(tmp_path, monkeypatch, copied):
+    monkeypatch.chdir(tmp_path)
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    model = XGBRegressor(n_estimators=2, max_depth=3).fit(frame, Y)
+    model.save_model("model.json")
+    frame[:3].to_parquet("rows.parquet")
+    command = "explain model.json rows.parquet -o out.parquet --device cuda --dtype float32"
+    assert run_command(command.split()) == 0
+    found = sq.load("out.parquet")
+    assert (found.precision, bool(copied)) == ("float32", True)
+    np.testing.assert_allclose(found.values, sq.explain(model, frame[:3]).values, atol=1e-6)
 
 
 @pytest.mark.parametrize("order", [1, 2])

@@ -92,17 +92,18 @@ def compiled(monkeypatch, tmp_path):
     return names.values()
 
 
-def explainer(model, background=None, output="raw"):
-    return sq.Explainer(model, background, output=output, device="cuda", check_additivity=False)
+def explainer(model, background=None, **options):
+    return sq.Explainer(model, background, device="cuda", check_additivity=False, **options)
 
 
 def test_trees(compiled):
     for depth, n_features in [(2, 2), (4, 4), (6, 6), (8, 8), (70, 3), (600, 3)]:
         explainer(chain(depth, n_features)).interactions(np.ones((2, n_features)))
     explainer(chain(9)).interactions(np.ones((2, 9)))
+    explainer(chain(8), dtype=np.float32).interactions(np.ones((2, 8)))
     explainer(chain(3), np.ones((2, 3)))(np.ones((2, 3)))
     assert set(compiled) == {"walk", "look_up", "add_leaves", "_clear", "_add_parts"}
-    assert list(compiled).count("walk") == walk_loop.cache_info().currsize == 12
+    assert list(compiled).count("walk") == walk_loop.cache_info().currsize == 14
 
 
 def test_kernel_models(compiled):
@@ -117,7 +118,7 @@ def test_linear_models(compiled):
     rows = np.eye(3)
     model = PoissonRegressor().fit(rows, [1, 2, 3])
     explainer(model, rows)(rows)
-    explainer(model, rows, "response")(rows)
+    explainer(model, rows, output="response")(rows)
     assert sorted(compiled)[2:] == ["add_linear_values", "add_values"]
 
 

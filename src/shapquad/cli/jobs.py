@@ -10,8 +10,6 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
-
 from shapquad.batches import BatchExplainer
 from shapquad.cli.model_files import load_model, raw_inputs
 from shapquad.cli.sources import CsvOptions, DataFile, InputBatch, first_rows
@@ -53,7 +51,7 @@ def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
         background = DataFile(given.background, *how, is_background=True).whole().inputs
     # A model without names gets the file's, so that groups can refer to them.
     needs_names = groups and schema.names is None and not given.transformed
-    precision: dict[str, Any] = {"dtype": np.float32} if given.dtype == "float32" else {}
+
     explainer = Explainer(
         model,
         background,
@@ -66,7 +64,7 @@ def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
         n_jobs=given.threads,
         device=str(given.device),
         progress=given.progress,
-        **precision,
+        dtype=given.dtype.value,
     )
     explainer.model_name = name
     job = BatchExplainer(explainer, index, source.kept_names, None, 0, "both", given.offset)

@@ -62,7 +62,7 @@ class PairTables:
         forest, background = Forest(trees, spec.players, spec.n_players), spec.background
         assert background is not None
         self._forest, self._background, self._players = forest, background, subsets[:, 0]
-        self._problem = Problem(forest, background, index, 1, PAIR_LANES)
+        self._problem = Problem(forest, background, index, 1, PAIR_LANES, walks_pairs=True)
         n_others, bytes_per_row = len(background.weights), max(1, len(forest.conditions)) / 8
         step = min(_MOST_OTHERS, _BLOCK * max(1, int(TASK_BYTES / bytes_per_row / _BLOCK)))
         self._slabs = [slice(first, first + step) for first in range(0, n_others, step)]

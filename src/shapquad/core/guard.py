@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, FloatType, Ints
 from shapquad.data import Table
 from shapquad.errors import AdditivityError, ModelWasEdited
 from shapquad.models.reading import Reading
@@ -25,9 +25,11 @@ _LEAST_TOLERANCE = 1e-9
 class Guard:
     """Compares a bounded sample of rows. Races on its counters only change which rows those are."""
 
-    def __init__(self, reading: Reading, is_on: bool) -> None:
+    def __init__(self, reading: Reading, is_on: bool, dtype: FloatType = np.float64) -> None:
+        """`dtype` is the float type in which we may have computed."""
         self._own_output = reading.own_output if is_on else None
-        self.tolerance = max(_LEAST_TOLERANCE, _EPSILONS * float(np.finfo(reading.precision).eps))
+        epsilon = max(float(np.finfo(each).eps) for each in (reading.precision, dtype))
+        self.tolerance = max(_LEAST_TOLERANCE, _EPSILONS * epsilon)
         self._passed: dict[Hashable, int] = {}
         self._calls_since_check = 0
 

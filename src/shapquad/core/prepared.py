@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapquad.arrays import Floats
+from shapquad.arrays import Floats, FloatType
 from shapquad.core.bending import Bend
 from shapquad.core.chunks import Chunk
 from shapquad.core.dependencies import Declared, Dependencies
@@ -56,6 +56,7 @@ class PreparedModel:
         is_bent: Whether values come from coalitions: the scale is no sum, or the model is called.
         encode: Makes the rows that the game takes from a table of the inputs.
         n_outputs, has_output_axis: Those of the explained scale.
+        dtype: The type of the values in its results.
         description: The fields that all of the explainer's results have in common.
         background_inputs, background: The background's rows that have any weight, as a table of
             the inputs and as the form's columns. Both are None without a background.
@@ -71,6 +72,7 @@ class PreparedModel:
         tolerance: float | None,
         device: str,
         is_guarded: bool,
+        dtype: FloatType,
         declared: Declared | None,
         make_bent_scale: BentScaleMaker,
     ) -> None:
@@ -106,7 +108,7 @@ class PreparedModel:
             )
         self.description = self._describe(reading, output, is_one_loss)
 
-        self._guard = Guard(self.reading, is_guarded)
+        self._guard, self.dtype = Guard(self.reading, is_guarded, dtype), dtype
         schema, encoder = self.reading.inputs, describe(self.reading.inputs.encode)
         self._may_share = not (self._is_curved or features.derived)
         is_costly = background is None or device == "cuda" or _is_costly_to_mix(schema, background)
@@ -213,7 +215,8 @@ class PreparedModel:
     @cached_property
     def scale(self) -> Scale:
         if not self.is_bent:
-            return AdditiveScale(build_game(self._form, self._spec), self._guard, self._offset_link)
+            game = build_game(self._form, replace(self._spec, dtype=self.dtype))
+            return AdditiveScale(game, self._guard, self._offset_link)
         bend = Bend(self.reading.form.head, self.response, self.n_outputs, self._offset_link)
         return self._make_bent_scale(self._form, self._spec, self._guard, bend)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -174,8 +175,9 @@ class Run:
         n_subsets = sum(model.scale.count_subsets(order) for order in reversed(orders))
         if orders[-1] > 1:
             n_kept = self.n_rows if keeps_rows else 1
+            kept_bytes = np.dtype(model.dtype).itemsize * n_kept * model.n_outputs
             require_memory(
-                n_subsets * (_BYTES_PER_SUBSET + 8 * n_kept * model.n_outputs),
+                n_subsets * (_BYTES_PER_SUBSET + kept_bytes),
                 f"Up to {n_subsets:,} interactions of order {orders[-1]} for {n_kept:,} rows",
                 way_out,
             )
@@ -200,8 +202,8 @@ class Run:
         """(n, width, outputs) zeros, or a refusal. They take no memory until they are written."""
         shape = (self.n_rows, width, self.model.n_outputs)
         what = f"{width:,} values for each of {self.n_rows:,} rows"
-        require_memory(8 * shape[0] * shape[1] * shape[2], what, way_out)
-        return np.zeros(shape)
+        require_memory(np.dtype(self.model.dtype).itemsize * math.prod(shape), what, way_out)
+        return np.zeros(shape, self.model.dtype)
 
     def result_fields(self, accuracy: Accuracy | None = None) -> dict[str, Any]:
         """What every kind of result holds beside its values."""

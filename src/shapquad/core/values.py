@@ -51,10 +51,12 @@ class Gathered:
         self._make: Callable[[], Any] = partial(
             _Sparse if is_sparse else _Dense, run, width, columns, way_out
         )
-        self._values, self._errors = self._make(), None
+        self._values, self._errors, self._dtype = self._make(), None, run.model.dtype
 
     def add(self, rows: slice, solution: Solution, position: int) -> None:
         """Take the solution's array at this position."""
+        if self._dtype == np.float32:
+            _require_float32_range(solution.values[position])
         self._values.add(rows, solution.values[position])
         if solution.standard_errors is not None:
             self._errors = self._errors or self._make()
@@ -65,6 +67,12 @@ class Gathered:
         return self._values.whole(), self._errors and self._errors.whole()
 
 
+def _require_float32_range(values: Floats) -> None:
+    largest, limits = max(values.max(initial=0.0), -values.min(initial=0.0)), np.finfo(np.float32)
+    if largest and not float(limits.tiny) < largest < float(limits.max):
+        raise ValueError(f"Values of {largest:.1e} do not fit in float32. Leave dtype out.")
+
+
 class _Dense:
     def __init__(self, run: Run, width: int, columns: Ints, way_out: str) -> None:
         self._array, self._shaped = run.allocate(width, way_out), run.model.shaped
@@ -72,7 +80,7 @@ class _Dense:
 
     def add(self, rows: slice, chunk: Floats) -> None:
         if chunk.shape == self._array.shape and chunk.flags.c_contiguous:
-            self._array = chunk
+            self._array = chunk.astype(self._array.dtype, copy=False)
             return
         if chunk.nbytes < budgets.CACHE_BYTES // 4:
             self._array[rows, self._columns] = chunk
@@ -99,20 +107,20 @@ class _Sparse:
         flat = (columns[:, None] * n_outputs + np.arange(n_outputs)).reshape(-1)
         self._columns = flat.astype(np.int32 if self._width < 2**31 else np.int64)
         self._parts: list[Any] = []
-        self._n_rows = 0
+        self._n_rows, self._dtype = 0, run.model.dtype
 
     def add(self, rows: slice, chunk: Floats) -> None:
         from scipy.sparse import csr_array
 
-        part = csr_array(chunk.reshape(len(chunk), len(self._columns)))
+        part = csr_array(chunk.reshape(len(chunk), len(self._columns)), dtype=self._dtype)
         stored = part.data, self._columns[part.indices], part.indptr
-        skipped = csr_array((rows.start - self._n_rows, self._width))
+        skipped = csr_array((rows.start - self._n_rows, self._width), dtype=self._dtype)
         self._parts += [skipped, csr_array(stored, (len(chunk), self._width))]
         self._n_rows = rows.stop
 
     def whole(self) -> Any:
         from scipy.sparse import coo_array, csr_array, vstack
 
-        rest = csr_array((self._shape[0] - self._n_rows, self._width))
+        rest = csr_array((self._shape[0] - self._n_rows, self._width), dtype=self._dtype)
         stacked = vstack([*self._parts, rest], format="csr")
         return coo_array(stacked).reshape(self._shape) if self._has_output_axis else stacked

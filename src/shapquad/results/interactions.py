@@ -58,7 +58,7 @@ class Interactions(Result):
             size = f"1 to {self.order}" if self.aggregated else self.order
             raise ValueError(f"These subsets have {size} distinct features, not {features}.")
         if subset not in self.subsets:
-            return np.zeros(self.base_values.shape)
+            return np.zeros(self.base_values.shape, self.values.dtype)
         return self.values[:, self.subsets.index(subset)]
 
     def strongest(self, top: int | None = 10) -> SubsetStrengths:
@@ -103,11 +103,11 @@ class Interactions(Result):
         n_features = len(self.feature_names)
         shape = (len(self), n_features, n_features, *self.values.shape[2:])
         require_memory(
-            8 * math.prod(shape),
+            self.values.itemsize * math.prod(shape),
             f"An interaction matrix of shape {shape}",
             "Slice the rows first, or use values and subsets, which leave out the zeros.",
         )
-        matrix = np.zeros(shape)
+        matrix = np.zeros(shape, self.values.dtype)
         ends = [(subset[0], subset[-1]) for subset in self.subsets]
         first, last = np.array(ends, dtype=np.intp).reshape(-1, 2).T
         diagonal = np.arange(n_features)

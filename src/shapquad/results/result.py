@@ -333,6 +333,7 @@ class Result(Displayed):
 
     def _printout(self) -> Printout:
         sizes = [display.count(len(self), "row"), display.count(len(self.feature_names), "feature")]
+        sizes += ["in float32"] * (self.precision == "float32")
         lines = [f"{self._method()}, {self.game} game: {display.measure(self)}"]
         if self.output_axis is not None:
             lines.append(f"Outputs: [{listing(self.output_axis)}]")
