@@ -12,20 +12,29 @@ from xgboost import XGBRegressor
 
 import shapquad as sq
 from benchmarks import peers
+from benchmarks import workloads as w
 from benchmarks.timing import print_header, print_machine, print_row, values_of
 
 
 def errors(model, row, explainers):
     """Each one's largest error, as a share of the largest exact value."""
     exact = np.array([float(value) for value in sq.audit(model, row).values.values()])
-    found = [sq.explain(model, row).values, *(values_of(e(model, 1)(row)) for e in explainers)]
-    return [f"{abs(values[0] - exact).max() / abs(exact).max():.0e}" for values in found]
+    rows = np.repeat(row, 32, axis=0)  # fewer would be walked in float64 whatever the type
+    found = [sq.explain(model, row).values, sq.explain(model, rows, dtype=np.float32).values]
+    found += [values_of(explainer(model, 1)(row)) for explainer in explainers]
+    return [error(values[0], exact) for values in found]
+
+
+def error(values, exact):
+    return f"{abs(values - exact).max() / abs(exact).max():.0e}"
 
 
 def main():
     warnings.simplefilter("ignore")
     print_machine("scikit-learn", "shap", "shapiq")
-    print_header("Depth", "shapquad", "shap", "shapiq", "shapquad on XGBoost's tree", "XGBoost")
+    print_header(
+        "Depth", "shapquad", "float32", "shap", "shapiq", "On XGBoost's tree", "float32", "XGBoost"
+    )
     for depth in (10, 30, 60, 100, 200, 300):
         rng = np.random.default_rng(0)
         X, y = np.eye(depth + 1, depth), rng.normal(size=depth + 1)
@@ -39,6 +48,12 @@ def main():
             *errors(tree, X[-1:], [peers.shap_trees, peers.shapiq_trees]),
             *errors(booster, X[-1:], [peers.xgboost]),
         )
+
+    print_header("Trees of depth 6", "float32", "XGBoost")
+    for n_trees in (30, 300, 3000):
+        model, X = w.xgboost_model(n_trees), w.hie_rows(200)
+        found = sq.explain(model, X, dtype=np.float32).values, values_of(peers.xgboost(model, 1)(X))
+        print_row(f"{n_trees:,}", *(error(each, sq.explain(model, X).values) for each in found))
 
 
 if __name__ == "__main__":

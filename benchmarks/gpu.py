@@ -6,6 +6,7 @@ import os
 import sys
 from dataclasses import replace
 
+import numpy as np
 import xgboost
 
 from benchmarks import peers
@@ -21,7 +22,7 @@ from benchmarks.timing import (
 from shapquad.core.threads import thread_count
 from shapquad.data.device import require_cuda
 
-AGREEMENT_WITH_CPU = 1e-10
+AGREEMENT_WITH_CPU = {np.float64: 1e-10, np.float32: 2e-6}
 
 
 def beside_xgboost(model, n_rows, order=1):
@@ -43,6 +44,12 @@ ROWS = {
     "XGBoost, 300 trees, depth 6; 200,000 rows": lambda: beside_xgboost(w.xgboost_model(), 200_000),
     "XGBoost, 100 trees, depth 12; 200,000 rows": lambda: beside_xgboost(
         w.xgboost_model(100, 12), 200_000
+    ),
+    "Depth 6 in float32": lambda: replace(
+        beside_xgboost(w.xgboost_model(), 200_000), dtype=np.float32
+    ),
+    "Depth 12 in float32": lambda: replace(
+        beside_xgboost(w.xgboost_model(100, 12), 200_000), dtype=np.float32
     ),
     "Depth 6, all pairs; 50,000 rows": lambda: beside_xgboost(w.xgboost_model(), 50_000, 2),
     "Depth 6, 100 background rows; 200,000 rows": lambda: Work(
@@ -75,7 +82,7 @@ def main():
     print_header("Work", "shapquad", "XGBoost", "Ratio", "shapquad, CPU", "Ratio")
     for title, make in ROWS.items():
         work = make()
-        on_cpu = Peer("CPU", work.ours, agreement=AGREEMENT_WITH_CPU)
+        on_cpu = Peer("CPU", work.ours, agreement=AGREEMENT_WITH_CPU[work.dtype])
         work.ours(work.model, threads)(work.X)  # compiles
         on_gpu = replace(work, peers=[*work.peers, on_cpu], device="cuda")
         own, theirs = on_gpu.compare(threads)

@@ -2,7 +2,7 @@
 
 import argparse
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -180,11 +180,16 @@ ROWS = {
     ),
     24: ("Model 19 behind five ratios and a target encoder, raw scale", engineered),
 }
+for row in (1, 3, 11, 18):  # row 1.5 follows row 1, and so on
+    ROWS[row + 0.5] = (
+        "The same in float32",
+        lambda row=row: replace(ROWS[row][1](), dtype=np.float32),
+    )
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", type=int, default=sorted(ROWS))
+    parser.add_argument("rows", nargs="*", type=float, default=sorted(ROWS))
     warnings.simplefilter("ignore")
     print_machine("scikit-learn", "lightgbm", "catboost", "shap", "shapiq", "woodelf-explainer")
     print("xgboost", __import__("xgboost").__version__)
@@ -199,7 +204,13 @@ def main():
             f"{number(min(times.values()) / ours)}x" if times else ""
             for ours, times in ((own, theirs), (own_on_two, theirs_on_two))
         ]
-        print_row(row, title, number(own * micro), work.listing(theirs, micro), *ratios)
+        print_row(
+            "" if row % 1 else int(row),
+            title,
+            number(own * micro),
+            work.listing(theirs, micro),
+            *ratios,
+        )
 
 
 if __name__ == "__main__":

@@ -57,9 +57,10 @@ class Work:
     sparse: bool = False
     device: str = "cpu"
     output: str = "raw"
+    dtype: type = np.float64
 
     def ours(self, model, threads):
-        options = {"n_jobs": threads, "device": self.device, "progress": False}
+        options = {"n_jobs": threads, "device": self.device, "dtype": self.dtype, "progress": False}
         explainer = sq.Explainer(model, self.background, output=self.output, **options)
         if self.order == 1:
             return lambda X: explainer(X, sparse=self.sparse).values
