@@ -18,7 +18,7 @@ from shapquad.compat.tree_explainer import TreeExplainer
 from shapquad.data import Table
 from shapquad.explainer import Explainer
 from shapquad.models.form import Form
-from shapquad.models.links import Sigmoid
+from shapquad.models.links import Sigmoid, Softmax
 from shapquad.models.products import (
     KERNEL_NAMES,
     LinearModel,
@@ -39,15 +39,16 @@ def _rows(n_rows: int, n_columns: int) -> Floats:
     return np.random.default_rng(n_rows).random((n_rows, n_columns))
 
 
-def _trees(n_columns: int, has_categories: bool = False) -> TreeEnsemble:
-    """Fifty full trees of depth 4."""
+def _trees(n_columns: int, has_categories: bool = False, n_classes: int = 1) -> TreeEnsemble:
+    """Fifty full trees of depth 4. Their leaves hold shares of the classes, if there are several."""
     rng, node = np.random.default_rng(0), np.tile(np.arange(31), 50)
+    shares = rng.dirichlet(np.ones(n_classes + (n_classes == 1)), len(node))
     return TreeEnsemble(
         left=np.where(node < 15, 2 * node + 1, LEAF),
         right=2 * node + 2,
         feature=rng.integers(n_columns, size=len(node)),
         threshold=rng.random(len(node)),
-        value=rng.normal(size=len(node)) / 10,
+        value=shares if n_classes > 1 else shares[:, 0] - 0.5,
         cover=np.ones(len(node)),
         tree_sizes=[31] * 50,
         categories={0: [0]} if has_categories else None,
@@ -87,6 +88,7 @@ def _raw_trees() -> None:
             _ask(trees, rows, dtype=np.float32)
             for background in (None, _rows(2, _NARROW), _rows(1000, _NARROW)):
                 _ask(trees, rows, background).gradient(rows[:1])
+    _ask(_trees(_NARROW, n_classes=2), _rows(1, _NARROW))
     Explainer(_trees(_NARROW), _rows(100, _NARROW)).partial_dependences()
 
 
@@ -117,6 +119,9 @@ def _probabilities() -> None:
             for n_others in (3, 300):
                 background = _rows(n_others, width)
                 _ask(_classifier(form), rows, background, output="response", relative_error=0.5)
+        classes = _trees(width, n_classes=3)
+        softmax = Reading(form=classes, inputs=InputSchema.of_plain_numbers(classes), link=Softmax())
+        _ask(softmax, rows, _rows(3, width), output="response", relative_error=0.5)
     for n_rows, n_others in ((2, 3), (50, 5000)):
         model, background = _classifier(_trees(_NARROW)), _rows(n_others, _NARROW)
         drop_in = TreeExplainer(model, background, model_output="probability")

@@ -18,6 +18,7 @@ _OPTIONS = {
     'device="cpu"': "--device cpu",
     "dtype=np.float32": "--dtype float32",
     "dtype=np.float64": "--dtype float64",
+    "device=": "--device",
     "y=": "--target",
     "groups=": "--group",
     "missing=": "--missing ",

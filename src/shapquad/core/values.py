@@ -70,7 +70,7 @@ class Gathered:
 def _require_float32_range(values: Floats) -> None:
     largest, limits = max(values.max(initial=0.0), -values.min(initial=0.0)), np.finfo(np.float32)
     if largest and not float(limits.tiny) < largest < float(limits.max):
-        raise ValueError(f"Values of {largest:.1e} do not fit in float32. Leave dtype out.")
+        raise ValueError(f"Values of {largest:.1e} do not fit in float32. Use dtype=np.float64.")
 
 
 class _Dense:

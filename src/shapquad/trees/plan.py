@@ -120,7 +120,7 @@ def _choose(
 def _way_of_walking(problem: Problem, n_rows: int) -> type[Stage]:
     if problem.walks_pairs:
         return PairStage
-    is_too_deep = problem.forest.stack_bytes(problem.lanes) > MOST_STACK_BYTES
+    is_too_deep = problem.forest.stack_bytes(min(problem.lanes, MANY_LANES)) > MOST_STACK_BYTES
     can_sweep = problem.order == 1 and problem.background is None
     return SweepStage if can_sweep and (n_rows <= _MOST_ROWS_TO_SWEEP or is_too_deep) else WalkStage
 
