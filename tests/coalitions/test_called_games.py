@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import shapquad as sq
-from shapquad.coalitions import called_rounds
+from shapquad.coalitions import plans
 from shapquad.coalitions import scale as coalition_scale
 from shapquad.coalitions.rounds import _generator_of
 from shapquad.data import as_table
@@ -33,10 +33,9 @@ def model():
 @pytest.fixture
 def always_sample(monkeypatch):
     monkeypatch.setattr(coalition_scale, "_ALWAYS_EXACT", 0)
-    monkeypatch.setattr(called_rounds, "_ALWAYS_EXACT", 0)
-    monkeypatch.setattr(called_rounds, "_WORTH_OF_EXACTNESS", 0)
-    monkeypatch.setattr(called_rounds, "_FIRST_ROUND", 1200)
-    monkeypatch.setattr(called_rounds, "MOST_CALLS", 2400)
+    monkeypatch.setattr(plans, "_ALWAYS_EXACT_CALLS", 0)
+    monkeypatch.setattr(plans, "_FIRST_CALLS", 1200)
+    monkeypatch.setattr(plans, "MOST_CALLS", 2400)
 
 
 def assert_covered(result, exact):

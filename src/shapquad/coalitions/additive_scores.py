@@ -73,12 +73,15 @@ class AdditiveScores:
         odds = self._steepness * base
         return np.maximum(extents[..., 0] + odds, extents[..., 1] - odds)
 
-    def can_solve(self, request: Request) -> Bools:
-        """For each row."""
-        reaches = self._reaches(request, self._effects(request.rows))
-        return reaches.max(axis=1) <= _LONGEST_REACH
+    def accept(self, request: Request, can_enumerate: bool) -> tuple[Bools, Floats]:
+        """Which rows the series suits, and the effects of those, for `solve`."""
+        effects = self._effects(request.rows)
+        suits = self._reaches(request, effects).max(axis=1) <= _LONGEST_REACH
+        if can_enumerate:
+            suits &= ~self._is_saturated(request)
+        return suits, effects[suits]
 
-    def is_saturated(self, request: Request) -> Bools:
+    def _is_saturated(self, request: Request) -> Bools:
         """For each row, whether it and the whole background lie far out in one tail.
 
         The series' error is absolute, so it can then be larger than the values.
@@ -89,8 +92,8 @@ class AdditiveScores:
         highest = self._steepness * (np.maximum(ends, starts.max(axis=0)) + offset)
         return ((lowest > _SATURATED) | (highest < -_SATURATED)).any(axis=1)
 
-    def solve(self, request: Request) -> Solution:
-        effects, n_rows = self._effects(request.rows), len(request.ends)
+    def solve(self, effects: Floats, request: Request) -> Solution:
+        n_rows = len(request.ends)
         reaches, values = self._reaches(request, effects), request.zeros(n_rows)
         offsets = np.zeros_like(request.ends) + (0.0 if request.offset is None else request.offset)
 

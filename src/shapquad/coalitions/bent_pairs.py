@@ -1,8 +1,9 @@
-"""The games of pairs of rows on a bent scale, and what is asked of them."""
+"""The games of pairs of rows, how they are evaluated, and what is asked of them."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,15 +11,34 @@ import numpy as np
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.coalitions.crediting import Movers
-from shapquad.core.bending import BentScale
-from shapquad.core.pair_games import LANES, PairGames, RowPairs
+from shapquad.core.bending import Bend
+from shapquad.core.pair_games import LANES, PairCosts, PairGames
 from shapquad.core.scales import Arrange
 from shapquad.indices import Index
-from shapquad.lazy import cached_property
 
 # Times are rough nanoseconds. They come from counts and never from a clock, so that a row always
 # goes the same way. This one is for bending one raw output of one coalition.
 NANOSECONDS_TO_BEND = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluator:
+    """All that the enumerator and the sampler know about a model and its background.
+
+    Attributes:
+        games: The games of some rows against the background's rows at some positions.
+        starts: (n_background, k) the raw outputs of the background's rows.
+        width: About how many numbers it takes to set up a pair.
+        calls_model: Whether each coalition is a call of the user's code.
+    """
+
+    games: Callable[[Matrix, Ints], PairGames]
+    starts: Floats
+    weights: Floats
+    bend: Bend
+    costs: PairCosts
+    width: int
+    calls_model: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +51,7 @@ class Request:
         read: The players that the model reads, ascending.
     """
 
-    scale: BentScale
+    evaluator: Evaluator
     rows: Matrix
     ends: Floats
     offset: Floats | None
@@ -48,33 +68,35 @@ class Request:
     def bend(self, outputs: Floats, rows: Ints) -> Floats:
         """(n, m, outputs) from (n, m, k) raw outputs, for the n rows at these positions."""
         offset, y = (None if each is None else each[rows] for each in (self.offset, self.y))
-        return self.scale.bend(outputs, offset, y)
+        return self.evaluator.bend(outputs, offset, y)
 
-    @cached_property
-    def gaps(self) -> Floats:
-        """(n, outputs) what efficient values add up to."""
-        outputs = self.bend(self.ends[:, None], np.arange(len(self.ends)))[:, 0]
-        return outputs - self.scale.base_values(self.offset, self.y)
+    def bend_ends(self, starts: Floats, rows: Ints) -> Floats:
+        """(n, 2, outputs) the worths of the empty and the full coalition in n pairs."""
+        return self.bend(np.stack([starts, self.ends[rows]], axis=1), rows)
 
     def zeros(self, n: int) -> list[Floats]:
         """(n, subsets, outputs) for each order."""
         counts = (math.comb(len(self.read), order) for order in self.orders)
-        return [np.zeros((n, count, self.scale.bend.n_outputs)) for count in counts]
+        return [np.zeros((n, count, self.evaluator.bend.n_outputs)) for count in counts]
 
     def pairs(self, others: Ints) -> BentPairs:
         """The games of all rows against the background's rows at these positions."""
-        games = self.scale.game.pair_games(RowPairs(self.rows, self.scale.background.rows[others]))
-        starts = np.tile(self.scale.starts[others], (len(self.ends), 1))
+        games = self.evaluator.games(self.rows, others)
+        starts = np.tile(self.evaluator.starts[others], (len(self.ends), 1))
         rows = np.repeat(np.arange(len(self.ends)), len(others))
         return BentPairs(self, games, Movers.of(games.matters, self.read), starts, rows)
 
     @property
+    def n_values(self) -> int:
+        """Of one row."""
+        n_subsets = sum(math.comb(len(self.read), order) for order in self.orders)
+        return n_subsets * self.evaluator.bend.n_outputs
+
+    @property
     def pairs_at_once(self) -> int:
         """As many as fit in a task's memory, and take a part of a step to set up."""
-        scale = self.scale
-        n_values = sum(math.comb(len(self.read), order) for order in self.orders)
-        width = 2 * scale.spec.n_players + scale.form.n_features + scale.bend.n_outputs * n_values
-        by_time = budgets.STEP_NANOSECONDS / 8 / scale.game.pair_costs.pair
+        width = self.evaluator.width + self.n_values
+        by_time = budgets.STEP_NANOSECONDS / 8 / self.evaluator.costs.pair
         return max(1, int(min(max(LANES, by_time), budgets.TASK_BYTES / (16 * width))))
 
 

@@ -1,24 +1,26 @@
-"""Control variates: multiples of the raw game that come close to a bent one, with exact values.
+"""Control variates: games with known values, so that only the difference needs sampling.
 
-Any multiple leaves the estimate unbiased, and a good one leaves little to sample. We take the
-bend's slope between the background row's raw output and the explained row's.
+Where we read the model, the control is a multiple of its raw game. Any multiple leaves the estimate
+unbiased, and a good one leaves little to sample. We take the bend's slope between the background
+row's raw output and the explained row's. Where we call the model, see `fitting`.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.coalitions.bent_pairs import Request
+from shapquad.coalitions.sampling import Sample
 from shapquad.core.bending import BentScale
 from shapquad.core.game import Background, Game, Solver, size_class
 from shapquad.core.registry import build_game
 from shapquad.core.subsets import subset_ranks
-from shapquad.core.threads import in_steps
+from shapquad.core.threads import in_steps, run_tasks
 from shapquad.indices import Index
 from shapquad.lazy import RecentlyUsed
 
@@ -30,7 +32,56 @@ _SHORTEST_CHORD = 1.3
 
 
 class Control(ABC):
-    """The control of every row against a background whose rows fall into groups of one slope.
+    """The control variate of one row.
+
+    Attributes:
+        known: (1, subsets, outputs) for each order, the part of the values that no sample changes.
+        is_flat: Whether it gives no sign that the game moves, beyond what the draws show.
+    """
+
+    known: list[Floats]
+    is_flat = True
+
+    @abstractmethod
+    def estimates(self, sample: Sample) -> list[Floats]:
+        """(draws, subsets, outputs) for each order: the rest of the values, by each draw."""
+
+
+@dataclass(eq=False)
+class _RawControl(Control):
+    """`gap` is what the values add up to, if a sample's would not do so by themselves."""
+
+    known: list[Floats]
+    slopes: Floats
+    group_of: Ints
+    gap: Floats | None
+
+    def __post_init__(self) -> None:
+        self.is_flat = not self.slopes.any()
+
+    def estimates(self, sample: Sample) -> list[Floats]:
+        residuals, rises = sample.less_line(self.slopes, self.group_of[sample.others])
+        found, request, draws = sample.credit(residuals), sample.pairs.request, sample.draws
+        if request.orders[0] == 1:  # the line gives each player an equal share, under any index
+            shares = rises / np.maximum(sample.pairs.movers.counts[draws], 1)[:, None]
+            found[0] += sample.pairs.games.matters[draws][:, request.read, None] * shares[:, None]
+            if self.gap is not None:
+                self._make_add_up(found[0], self.gap)
+        return found
+
+    def _make_add_up(self, draws: Floats, gap: Floats) -> None:
+        """A draw adds up to its own background row's gap, and should to the mean gap.
+
+        The difference has mean 0, so sharing it out by the size of the known values adds no bias.
+        """
+        known = self.known[0][0]
+        sizes = abs(known).sum(axis=1, keepdims=True)
+        shares = sizes / sizes.sum() if sizes.any() else np.full_like(sizes, 1 / len(sizes))
+        draws += shares * (gap - known.sum(axis=0) - draws.sum(axis=1))[:, None]
+
+
+class RawControls(ABC):
+    """Makes the controls of rows against a background whose rows fall into groups of one slope.
 
     Attributes:
         group_of: Each background row's group.
@@ -41,12 +92,24 @@ class Control(ABC):
     def __init__(self, scale: BentScale, games: list[Game], groups_starts: Floats) -> None:
         """`groups_starts` holds each group's mean raw output."""
         starts, weights = scale.starts, scale.background.weights
-        self._games, self._starts = games, groups_starts
+        self._games, self._starts, self._base_values = games, groups_starts, scale.base_values
         self._low, self._high = starts.min(axis=0), starts.max(axis=0)
         self._shortest = _SHORTEST_CHORD * np.sqrt(weights @ (starts - weights @ starts) ** 2)
         self._solvers = RecentlyUsed[tuple[Index, int, int], list[Solver]](3)
 
-    def slopes(self, request: Request, row: int) -> Floats:
+    def __call__(self, request: Request, is_background_sampled: bool) -> list[Control]:
+        rows = np.arange(len(request.ends))
+        slopes = np.stack(run_tasks(partial(self._slopes, request), rows.tolist()))
+        known, gaps = self._values(request, slopes), [None] * len(rows)
+        if is_background_sampled and request.index.is_efficient:
+            outputs = request.bend(request.ends[:, None], rows)[:, 0]
+            gaps = list(outputs - self._base_values(request.offset, request.y))
+        return [
+            _RawControl([each[row, None] for each in known], slopes[row], self.group_of, gaps[row])
+            for row in rows
+        ]
+
+    def _slopes(self, request: Request, row: int) -> Floats:
         """(groups, outputs, k) for the row at this position.
 
         Hybrid rows wander beyond the two ends, so a chord has a shortest length. It stays
@@ -68,7 +131,7 @@ class Control(ABC):
             slopes = (above - below) / (high - low)[:, :, None]
         return np.nan_to_num(slopes.transpose(0, 2, 1), nan=0.0, posinf=0.0, neginf=0.0)
 
-    def values(self, request: Request, slopes: Floats) -> list[Floats]:
+    def _values(self, request: Request, slopes: Floats) -> list[Floats]:
         """The exact values for (n_rows, groups, outputs, k) slopes, laid out as `request.zeros`."""
         values, n_rows = request.zeros(len(slopes)), size_class(len(slopes))
         for order, out in in_steps(list(zip(request.orders, values, strict=True))):
@@ -86,7 +149,7 @@ class Control(ABC):
     def _solve(self, solver: Solver, group: int, rows: Matrix, slopes: Floats) -> Floats: ...
 
 
-class ControlByRow(Control):
+class ControlsByRow(RawControls):
     """Each background row has its own slope, which the game takes as the weight of a pair."""
 
     def __init__(self, scale: BentScale) -> None:
@@ -101,7 +164,7 @@ class ControlByRow(Control):
         )
 
 
-class ControlByGroup(Control):
+class ControlsByGroup(RawControls):
     """Rows with similar raw outputs share a slope, so the time is that of a few raw calls."""
 
     def __init__(self, scale: BentScale, scores: Floats) -> None:

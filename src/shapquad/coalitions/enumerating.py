@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
@@ -11,7 +9,7 @@ import numpy as np
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints, in_batches
 from shapquad.coalitions.bent_pairs import NANOSECONDS_TO_BEND, BentPairs, Request
-from shapquad.coalitions.crediting import Movers, Weighing, add_credit, log_weights, signs
+from shapquad.coalitions.crediting import Weighing, add_credit, log_weights, signs
 from shapquad.core.pair_games import LANE_BITS, LANE_MASKS, LANES, Cube
 from shapquad.core.threads import in_steps, run_tasks
 from shapquad.errors import TooLargeError
@@ -22,33 +20,44 @@ _NUMBERS_AT_ONCE = budgets.CACHE_BYTES // 32
 # Unless a pair's players do not fit then: a smaller cube would cost more in setting up.
 _FEWEST_FREE = 11
 _LONGEST_ROW = 1.2e11  # two minutes, in nanoseconds, beyond which exact values are refused
+_MOST_COUNTED = 900.0  # players, since 2^900 is finite
 
 
 def time_to_enumerate(request: Request, counts: Ints | None = None) -> float:
     """For pairs with so many players who matter, or else the most that one row can take."""
-    scale = request.scale
+    evaluator = request.evaluator
     if counts is None:
-        return len(scale.starts) * time_to_enumerate(request, np.array([len(request.read)]))
-    costs, n_players = scale.game.pair_costs, np.clip(counts, LANE_BITS, 900.0)  # 2^900 is finite
-    crediting = 0.03 * scale.bend.n_outputs * n_players ** max(request.orders)
-    each = costs.in_cube + NANOSECONDS_TO_BEND * scale.form.n_outputs + crediting
+        return len(evaluator.starts) * time_to_enumerate(request, np.array([len(request.read)]))
+    costs, n_players = evaluator.costs, np.clip(counts, LANE_BITS, _MOST_COUNTED)
+    crediting = 0.03 * evaluator.bend.n_outputs * n_players ** max(request.orders)
+    each = costs.in_cube + NANOSECONDS_TO_BEND * evaluator.starts.shape[1] + crediting
     return float((costs.pair + each * 2.0**n_players).sum())
 
 
+def calls_to_enumerate(counts: Ints) -> float:
+    """For pairs with so many players who matter. The ends need no calls."""
+    return float((2.0 ** np.clip(counts, 1, _MOST_COUNTED) - 2).sum())
+
+
 def enumerate_rows(request: Request) -> list[Floats]:
-    """The rows' exact values, (n, subsets, outputs) for each order, or a prompt refusal."""
+    """The rows' exact values, (n, subsets, outputs) for each order."""
     n_rows, longest = len(request.ends), time_to_enumerate(request)
-    if longest > _LONGEST_ROW:
-        run_tasks(lambda row: _require_few_players(request.of_rows(row)), in_batches(n_rows, 1))
-    in_memory = request.pairs_at_once // len(request.scale.starts)
+    in_memory = request.pairs_at_once // len(request.evaluator.starts)
     batches = in_batches(n_rows, min(in_memory, int(budgets.STEP_NANOSECONDS / longest)))
     sizes = [len(batch) for batch in batches]
     found = run_tasks(lambda rows: _mean_over_background(request.of_rows(rows)), batches, sizes)
     return [np.concatenate(of_order) for of_order in zip(*found, strict=True)]
 
 
+def require_few_players(request: Request) -> None:
+    """Refuse promptly if enumerating a row would take too long."""
+    if time_to_enumerate(request) > _LONGEST_ROW:
+        rows = in_batches(len(request.ends), 1)
+        run_tasks(lambda row: _require_few_players(request.of_rows(row)), rows)
+
+
 def _require_few_players(request: Request) -> None:
-    time, n_others = 0.0, len(request.scale.starts)
+    time, n_others = 0.0, len(request.evaluator.starts)
     for others in in_batches(n_others, request.pairs_at_once):
         counts = request.pairs(others).movers.counts
         if (time := time + time_to_enumerate(request, counts)) > _LONGEST_ROW:
@@ -62,39 +71,18 @@ def _require_few_players(request: Request) -> None:
 
 
 def _mean_over_background(request: Request) -> list[Floats]:
-    weights, n_rows = request.scale.background.weights, len(request.ends)
+    weights, n_rows = request.evaluator.weights, len(request.ends)
     values = request.zeros(n_rows)
     for others in in_steps(in_batches(len(weights), request.pairs_at_once)):
-        for total, by_pair in zip(values, _enumerate_bent(request.pairs(others)), strict=True):
+        for total, by_pair in zip(values, _enumerate_pairs(request.pairs(others)), strict=True):
             by_row = by_pair.reshape(n_rows, len(others), *total.shape[1:])
             total += np.einsum("b,nbso->nso", weights[others], by_row)
     return values
 
 
-def _enumerate_bent(pairs: BentPairs) -> list[Floats]:
-    def worths(cube: Cube) -> Floats:
-        return pairs.worths(pairs.games.in_cube(cube), cube.pairs)
-
-    request = pairs.request
-    wanted = request.index, request.orders, len(request.read)
-    widths = pairs.starts.shape[1], request.scale.bend.n_outputs
-    return enumerate_pairs(worths, pairs.movers, *wanted, *widths)
-
-
-def enumerate_pairs(
-    worths_of: Callable[[Cube], Floats],
-    movers: Movers,
-    index: Index,
-    orders: tuple[int, ...],
-    n_read: int,
-    n_raw: int,
-    n_outputs: int,
-) -> list[Floats]:
-    """(n_pairs, subsets, outputs) for each order, from (outputs, pairs, coalitions) worths."""
-
-    def zeros(n: int) -> list[Floats]:
-        return [np.zeros((n, math.comb(n_read, order), n_outputs)) for order in orders]
-
+def _enumerate_pairs(pairs: BentPairs) -> list[Floats]:
+    """(n_pairs, subsets, outputs) for each order."""
+    request, movers, n_raw = pairs.request, pairs.movers, pairs.starts.shape[1]
     counts = movers.counts
     most_free = max(_FEWEST_FREE, (_NUMBERS_AT_ONCE // n_raw).bit_length() - 1)
     batches = []
@@ -102,14 +90,16 @@ def enumerate_pairs(
         alike = np.flatnonzero(counts == n_slots)
         size = max(1, _NUMBERS_AT_ONCE // n_raw >> max(n_slots, LANE_BITS))
         batches += [(n_slots, alike[at : at + size]) for at in range(0, len(alike), size)]
-    values = zeros(len(counts))
+    values = request.zeros(len(counts))
     for n_slots, batch in in_steps(batches, [len(batch) * 2.0**n for n, batch in batches]):
-        n_free, found = max(LANE_BITS, min(n_slots, most_free)), zeros(len(batch))
+        n_free, found = max(LANE_BITS, min(n_slots, most_free)), request.zeros(len(batch))
         for fixed in in_steps(range(1 << max(0, n_slots - n_free))):
-            worths = worths_of(Cube(batch, movers.slots, n_free, fixed))
-            for order, out in zip(orders, found, strict=True):
-                weighing = _cube_weighing(index, order, n_slots, n_free, fixed)
-                add_credit(worths, weighing, movers, batch, n_read, out)
+            worths = pairs.worths(
+                pairs.games.in_cube(Cube(batch, movers.slots, n_free, fixed)), batch
+            )
+            for order, out in zip(request.orders, found, strict=True):
+                weighing = _cube_weighing(request.index, order, n_slots, n_free, fixed)
+                add_credit(worths, weighing, movers, batch, len(request.read), out)
         for whole, part in zip(values, found, strict=True):
             whole[batch] = part
     return values

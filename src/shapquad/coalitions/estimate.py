@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapquad import budgets
 from shapquad.arrays import Bools, Floats, Ints, in_batches
 from shapquad.core.chunks import read_offset
 from shapquad.core.features import Features, Groups
@@ -63,7 +62,7 @@ def estimate(
         batch_size: The most rows that `predict` gets at once. By default it suits their width.
         progress: Whether to show a bar; by default, on long work in a terminal or notebook.
     """
-    sampler = _Sampler(predict, index, n_calls, seed, batch_size)
+    caller = _Caller(predict, index, n_calls, seed, batch_size)
     if background is None:
         raise ValueError("estimate needs a background: rows whose values absent features take.")
     table, others = as_table(X), as_table(background)
@@ -74,7 +73,7 @@ def estimate(
     weights = background_shares(background_weights, others.n_rows)
     others, weights = others.rows(np.flatnonzero(weights)), weights[weights > 0]
     hybrids = Hybrids(table, others, features.of_input, X)
-    fields = sampler.run(hybrids, table.n_rows, features.count, weights, offset, progress)
+    fields = caller.run(hybrids, table, features.count, weights, offset, progress)
     return Explanation(
         **fields,
         **_class_fields(predict, fields["values"]),
@@ -138,7 +137,7 @@ def _class_fields(predict: Any, values: Floats) -> dict[str, Any]:
 
 
 @dataclass(eq=False)
-class _Sampler:
+class _Caller:
     """Calls the function in batches, and turns what it returns into estimates."""
 
     function: Callable[[Any], ArrayLike]
@@ -162,15 +161,15 @@ class _Sampler:
     def run(
         self,
         hybrids: Hybrids,
-        n_rows: int,
+        table: Table,
         n_players: int,
         weights: Floats,
         offset: ArrayLike | None,
         progress: bool | None,
     ) -> dict[str, Any]:
         """The fields of the explanation that depend on the sample."""
-        called, calling = load("shapquad.coalitions.called"), load("shapquad.mixing.calling")
-        # Rows in which the same players matter share one sample of coalitions, and one fit.
+        calling, n_rows = load("shapquad.mixing.calling"), table.n_rows
+        # Rows in which the same players matter share their calls, if they are enumerated.
         alike: dict[bytes, list[int]] = {}
         for row in range(n_rows):
             _require_few(len(movers := hybrids.movers(row)))
@@ -187,32 +186,17 @@ class _Sampler:
         base_values = np.tile(weights @ empty, (n_rows, 1))
         if offset is not None:
             base_values += read_offset(offset, n_rows, shape[2])
-        sampler = called.CalledSampler(self.index, (1,), weights, self.seed)
-
-        def solve(rows: Ints, players: Ints, is_enumerated: bool) -> None:
-            row, donor = np.repeat(rows, len(weights)), np.tile(np.arange(len(weights)), len(rows))
-            given = hybrids, row, donor, players, hybrids.matters(row, donor, players)
-            pairs = calling.CalledPairGames(
-                *given, empty[donor], full[row], self._call, self.batch_size
-            )
-            games = called.CalledGames(pairs, np.arange(len(players)), np.asarray)
-            if is_enumerated:
-                (found,) = sampler.enumerate(games, np.arange(len(row)))
-                by_row = found.reshape(len(rows), len(weights), *found.shape[1:])
-                values[rows[:, None], players] = np.einsum("b,nbso->nso", weights, by_row)
-            else:
-                (one,) = sampler.solve(games, self.n_calls)
-                values[rows, players], errors[rows, players] = one.values, np.sqrt(one.variances)
-
+        sampled = load("shapquad.coalitions.functions")
+        function = sampled.CalledFunction(hybrids, weights, empty, self._call, self.batch_size)
+        seed = np.random.SeedSequence(self.seed).entropy
         with working(1, n_rows, progress):
             for listed in in_steps(list(alike.values()), list(map(len, alike.values()))):
                 rows, players = np.array(listed), hybrids.movers(listed[0])
-                # Rows that are sure to be enumerated share their calls of the function.
-                is_enumerated = (2 ** len(players) - 2) * len(weights) <= self.n_calls
-                size = budgets.CACHE_BYTES // (8 * shape[2] * len(weights) << len(players))
-                batches = in_batches(len(rows), size if is_enumerated else 1)
-                for batch in in_steps(batches if len(players) else []):
-                    solve(rows[batch], players, is_enumerated)
+                if len(players):
+                    given = table.rows(rows), rows, full[rows], players
+                    found = function.solve(*given, self.index, self.n_calls, seed)
+                    values[rows[:, None], players] = found.values[0]
+                    errors[rows[:, None], players] = (found.standard_errors or [0.0])[0]
         outputs = self.output_shape or ()
         return {
             "values": values.reshape(shape[:2] + outputs),

@@ -8,21 +8,23 @@ matter, and otherwise a sample of coalitions.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.coalitions.additive_scores import AdditiveScores, has_additive_score
-from shapquad.coalitions.bent_pairs import Request
-from shapquad.coalitions.called import NOT_FINITE
-from shapquad.coalitions.called_rounds import solve_called
-from shapquad.coalitions.enumerating import enumerate_rows, time_to_enumerate
-from shapquad.coalitions.rounds import MOST_ROWS_TO_VISIT, Sampler
+from shapquad.coalitions.bent_pairs import Evaluator, Request
+from shapquad.coalitions.enumerating import enumerate_rows, require_few_players, time_to_enumerate
+from shapquad.coalitions.plans import MOST_ROWS_TO_VISIT, Plan, plan_for_calls, plan_for_read_model
+from shapquad.coalitions.rounds import sample_rows
+from shapquad.coalitions.sampling import NOT_FINITE
 from shapquad.core.bending import Bend, BentScale
 from shapquad.core.chunks import Chunk
 from shapquad.core.game import GameSpec, SubsetList
 from shapquad.core.guard import Guard
+from shapquad.core.pair_games import PairGames, RowPairs
 from shapquad.core.scales import Arrange, Solution
 from shapquad.core.subsets import all_subsets
 from shapquad.core.threads import in_steps, set_up
@@ -33,6 +35,8 @@ from shapquad.models.form import Form
 _ALWAYS_EXACT = 3e7  # if no row of a model can take more nanoseconds, none is sampled
 # The series takes time in the background's size, and beyond this sampling is ten times as fast.
 _MOST_ROWS_FOR_SERIES = 5000
+
+_Way = Callable[[Request], Solution]
 
 
 class _AllSubsets(SubsetList):
@@ -56,10 +60,21 @@ class CoalitionScale(BentScale):
     def solver(self, index: Index, order: int, n_rows: int) -> SubsetList:
         return _AllSubsets(self._read, order)
 
+    def _games(self, rows: Matrix, others: Ints) -> PairGames:
+        return self.game.pair_games(RowPairs(rows, self.background.rows[others]))
+
+    @property
+    def _evaluator(self) -> Evaluator:
+        game, width = self.game, 2 * self.spec.n_players + self.form.n_features
+        given = self._games, self.starts, self.background.weights, self.bend
+        return Evaluator(*given, game.pair_costs, width, game.calls_model)
+
     @cached_property
-    def _sampler(self) -> Sampler:
+    def _plan(self) -> Plan:
+        if self.game.calls_model:
+            return plan_for_calls(self._evaluator)
         with set_up():
-            return Sampler(self, self._relative_error)
+            return plan_for_read_model(self)
 
     @cached_property
     def _series(self) -> AdditiveScores | None:
@@ -76,13 +91,12 @@ class CoalitionScale(BentScale):
             self.check(chunk, ends)
             orders = tuple(solver.subsets.shape[1] for solver in solvers)
             wanted = index, orders, self._read, arrange
-            request = Request(self, chunk.encoded, ends, chunk.offset, chunk.y, *wanted)
-            series = self._series
-            in_series = np.zeros(len(ends), bool) if series is None else series.can_solve(request)
-            if series is not None and time_to_enumerate(request) <= _ALWAYS_EXACT:
-                in_series &= ~series.is_saturated(request)
-        ways = [(self._by_coalitions, np.flatnonzero(~in_series))]
-        ways += [] if series is None else [(series.solve, np.flatnonzero(in_series))]
+            request = Request(self._evaluator, chunk.encoded, ends, chunk.offset, chunk.y, *wanted)
+            in_series, ways = np.zeros(len(ends), bool), list[tuple[_Way, Ints]]()
+            if (series := self._series) is not None:
+                in_series, effects = series.accept(request, _is_always_exact(request))
+                ways.append((partial(series.solve, effects), np.flatnonzero(in_series)))
+        ways.append((self._by_coalitions, np.flatnonzero(~in_series)))
         ways = [(way, rows) for way, rows in ways if len(rows)]
         steps = in_steps(ways, [len(rows) for _, rows in ways])
         solution = _joined([(rows, way(request.of_rows(rows))) for way, rows in steps])
@@ -91,11 +105,14 @@ class CoalitionScale(BentScale):
         return solution
 
     def _by_coalitions(self, request: Request) -> Solution:
-        if self._relative_error == 0 or time_to_enumerate(request) <= _ALWAYS_EXACT:
-            return Solution(request.arrange(enumerate_rows(request)), 0.0, method="enumeration")
-        if self.game.calls_model:
-            return solve_called(request, self._relative_error)
-        return self._sampler.solve(request)
+        if self._relative_error > 0 and not _is_always_exact(request):
+            return sample_rows(request, self._plan, self._relative_error)
+        require_few_players(request)
+        return Solution(request.arrange(enumerate_rows(request)), 0.0, method="enumeration")
+
+
+def _is_always_exact(request: Request) -> bool:
+    return time_to_enumerate(request) <= _ALWAYS_EXACT
 
 
 def _joined(parts: list[tuple[Ints, Solution]]) -> Solution:

@@ -25,12 +25,13 @@ def size_weights(index: Index, order: int, n_players: int) -> Floats:
 def size_chances(index: Index, orders: tuple[int, ...], n_players: int) -> Floats:
     """A size's chance follows the root mean square of its weights, which gives the least variance.
 
-    The empty and the full coalition get none, since their worths are known.
+    A residual is 0 at both ends and largest between them, so the chance also follows the root of
+    s (n - s). The empty and the full coalition get none.
     """
-    chances = np.zeros(n_players + 1)
+    chances, sizes = np.zeros(n_players + 1), np.arange(n_players + 1)
     for order in orders:
         squares = _overlap_chances(order, n_players) * size_weights(index, order, n_players) ** 2
-        spread = np.sqrt(squares.sum(axis=0))[1:-1]
+        spread = np.sqrt(squares.sum(axis=0) * sizes * sizes[::-1])[1:-1]
         chances[1:-1] += spread / (spread.sum() or 1.0)
     chances[1:-1] += not chances.any()  # as when there are fewer players than the order
     return chances / chances.sum()

@@ -39,13 +39,6 @@ class Pool:
         # The sums of the strata's variances, and of their squares.
         self._variances = [np.zeros((2, *each.shape)) for each in known]
 
-    def add(self, estimates: list[Floats], variances: list[Floats], size: int) -> None:
-        """Add a whole round, whose variances need no widening."""
-        for at, (estimate, variance) in enumerate(zip(estimates, variances, strict=True)):
-            self._totals[at] += size * estimate
-            self._variances[at][0] += size**2 * variance
-        self.size += size
-
     def add_twins(self, estimates: list[Floats], shares: Floats, size: int) -> Floats:
         """Add some strata to a round of this size. Each has a share, and two estimates in a row.
 

@@ -1,8 +1,13 @@
-"""Orders a large background, so that each short run of it, a *stratum*, holds similar rows."""
+"""Cuts the background into *strata*, from each of which a round takes two draws, its *twins*.
+
+The background's rows lie end to end on the line from 0 to 1, each as long as its weight. A stratum
+is an interval of that line, so it can hold many light rows or a part of one.
+"""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +18,85 @@ from shapquad.core.game import Background
 from shapquad.core.registry import build_game
 from shapquad.indices import Shapley
 
+FEWEST_STRATA = 96  # in a round. Their twins give a standard error its precision.
+N_FOLDS = 4  # into which a fitted control deals the strata
+_N_SEGMENTS = 16  # of the line, each with several strata even in the first round
+_EVEN_SHARE = 0.3  # of the mean spread is added to each segment's, which is only roughly known
 _REFERENCE_ROWS = 8  # enough to tell roughly why a row's output is high or low
 _MOST_REASONS = 15  # a background is halved fewer times than this
 _SMALLEST_CELL = 4
+
+
+class Line(NamedTuple):
+    """The background's rows in their order on the line, and where each but the last one ends."""
+
+    order: Ints
+    cuts: Floats
+
+    @classmethod
+    def of(cls, order: Ints, weights: Floats) -> Line:
+        return cls(order, np.cumsum(weights[order])[:-1])
+
+    def rows_at(self, places: Floats) -> Ints:
+        return self.order[np.searchsorted(self.cuts, places, "right")]
+
+    def edges_by_row(self) -> Floats:
+        """Of strata that each lie within one row. A heavy row makes several."""
+        ends = np.concatenate([[0.0], self.cuts, [1.0]])
+        return _divided(ends, np.ceil(FEWEST_STRATA * np.diff(ends) - 1e-9).clip(1))
+
+
+class Strata(NamedTuple):
+    """Consecutive strata, and the number of coalitions in each draw, beside their complements."""
+
+    line: Line
+    edges: Floats
+    size: int
+
+    @property
+    def shares(self) -> Floats:
+        return self.edges[1:] - self.edges[:-1]
+
+    def part(self, first: int, count: int) -> Strata:
+        return Strata(self.line, self.edges[first : first + count + 1], self.size)
+
+    def draw(self, rng: np.random.Generator) -> Ints:
+        """Two background rows from each stratum."""
+        places = self.shares[:, None] * rng.random((len(self.edges) - 1, 2))
+        return self.line.rows_at((self.edges[:-1, None] + places).ravel())
+
+    def pieces(self) -> tuple[Ints, Ints, Floats]:
+        """The stratum, the background row and the weight of each interval that has one of each."""
+        cuts, edges = self.line.cuts, self.edges
+        points = np.union1d(edges, cuts[(edges[0] < cuts) & (cuts < edges[-1])])
+        lows = points[:-1]
+        return np.searchsorted(edges, lows, "right") - 1, self.line.rows_at(lows), np.diff(points)
+
+
+class Spreads:
+    """How far one row's twins have differed so far, in each of some equal segments of the line."""
+
+    def __init__(self) -> None:
+        self._squares, self._counts = np.zeros((2, _N_SEGMENTS))
+
+    def add(self, strata: Strata, squares: Floats) -> None:
+        middles = (strata.edges[1:] + strata.edges[:-1]) / 2
+        segments = np.minimum((middles * _N_SEGMENTS).astype(np.intp), _N_SEGMENTS - 1)
+        self._squares += np.bincount(segments, strata.size * squares, _N_SEGMENTS)
+        self._counts += np.bincount(segments, minlength=_N_SEGMENTS)
+
+    def edges(self, n_strata: int) -> Floats:
+        """A segment gets strata in proportion to its spread, for the least variance (Neyman)."""
+        spreads = np.sqrt(self._squares / np.maximum(self._counts, 1))
+        wanted = np.cumsum(spreads + (_EVEN_SHARE * spreads.mean() or 1.0))
+        further = np.round((n_strata - _N_SEGMENTS) * wanted / wanted[-1])
+        return _divided(np.arange(_N_SEGMENTS + 1) / _N_SEGMENTS, 1 + np.diff(further, prepend=0))
+
+
+def _divided(ends: Floats, counts: Floats) -> Floats:
+    """The edges, if the interval between each two ends is cut into so many equal parts."""
+    firsts = np.append(0, np.cumsum(counts))
+    return np.interp(np.arange(firsts[-1] + 1), firsts, ends)
 
 
 def main_direction(outputs: Floats) -> Floats:

@@ -19,6 +19,7 @@ from shapquad.data import is_sparse
 from shapquad.indices import Index
 
 LANES = 64
+HALF = LANES // 2  # a sampled block holds so many coalitions, and then their complements
 LANE_BITS = 6  # so many players take all their combinations within one block
 # The lanes in which each of those players is present, if a lane's number is its coalition.
 LANE_MASKS = np.packbits(

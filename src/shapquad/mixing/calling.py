@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from shapquad import budgets
-from shapquad.arrays import Bools, Floats, Ints, in_batches
-from shapquad.core.pair_games import Blocks, Cube, PairGames
+from shapquad.arrays import Bools, Floats, Ints, in_batches, runs_within
+from shapquad.core.pair_games import LANES, Blocks, Cube, PairGames
 from shapquad.core.threads import finish_step
 from shapquad.data.hybrids import Hybrids
 
@@ -45,18 +45,17 @@ class CalledPairGames(PairGames):
 
     def outputs(self, pairs: Ints, present: Bools) -> Floats:
         """(n, k) for coalitions of these pairs. No hybrid is predicted twice, and no end again."""
-        matters = self.matters[pairs]
-        present = present & matters
-        is_empty = present.sum(axis=1) == 0
+        packed, matters = np.packbits(present, axis=1), np.packbits(self.matters, axis=1)[pairs]
+        packed &= matters
+        is_empty = ~packed.any(axis=1)
         outputs = np.where(is_empty[:, None], self.starts[pairs], self.ends[pairs])
-        inner = np.flatnonzero(~is_empty & (present != matters).any(axis=1))
-        numbers = pairs[inner].astype(">u8")[:, None].view(np.uint8)
-        keys = np.ascontiguousarray(np.hstack([numbers, np.packbits(present[inner], axis=1)]))
-        _, firsts, copies = np.unique(keys.view(f"V{keys.shape[1]}")[:, 0], True, True)
+        inner = np.flatnonzero(~is_empty & (packed != matters).any(axis=1))
+        firsts, copies = _distinct(pairs[inner], packed[inner])
         distinct, found = inner[firsts], np.empty((len(firsts), outputs.shape[1]))
         size = self.batch_size or rows_per_call(max(self.hybrids.width, len(self.players)))
         for batch in in_batches(len(distinct), size) if len(distinct) else []:
-            own, chosen = pairs[distinct[batch]], present[distinct[batch]]
+            own = pairs[distinct[batch]]
+            chosen = present[distinct[batch]] & self.matters[own]
             mixed = self.hybrids.mix(self.rows[own], self.donors[own], self.players, chosen)
             found[batch] = self.predict(mixed)
             finish_step()
@@ -64,7 +63,21 @@ class CalledPairGames(PairGames):
         return outputs
 
     def in_blocks(self, blocks: Blocks) -> Floats:
-        raise TypeError("A called game is sampled coalition by coalition, through `outputs`.")
+        """Lanes in which nobody is present cost nothing."""
+        gains = np.zeros((self.starts.shape[1], len(blocks.pairs), LANES))
+        used = np.bitwise_or.reduce(blocks.present, axis=1).astype("<i8")
+        is_used = np.unpackbits(used[:, None].view(np.uint8), axis=1, bitorder="little")
+        costs = (is_used.sum(axis=1) + 16) * len(self.players)
+        for run in runs_within(costs, budgets.TASK_BYTES):
+            words = np.take_along_axis(blocks.present[run], blocks.slots[blocks.pairs[run]], axis=1)
+            octets = words.astype("<i8")[:, :, None].view(np.uint8).swapaxes(1, 2).copy()
+            block, lane = np.nonzero(is_used[run])
+            present = octets[block, lane >> 3] & (1 << (lane & 7)).astype(np.uint8)[:, None] != 0
+            pairs = blocks.pairs[run][block]
+            gains[:, run.start + block, lane] = (
+                self.outputs(pairs, present) - self.starts[pairs]
+            ).T
+        return gains
 
     def in_cube(self, cube: Cube) -> Floats:
         """Slots beyond a pair's players change nothing, so their coalitions are copies."""
@@ -75,3 +88,18 @@ class CalledPairGames(PairGames):
             present = coalitions[:, None] >> cube.slots[pairs].clip(0) & 1 == 1
             gains[:, batch] = (self.outputs(pairs, present) - self.starts[pairs]).T
         return np.tile(gains.reshape(len(gains), -1, size), (1 << cube.n_free) // size)
+
+
+def _distinct(pairs: Ints, packed: Ints) -> tuple[Ints, Ints]:
+    """The first position of each distinct pair and packed coalition, and each one's number."""
+    keys = np.zeros((len(pairs), max(8, 4 + packed.shape[1])), np.uint8)
+    keys[:, :4], keys[:, 4 : 4 + packed.shape[1]] = (
+        pairs.astype(">u4")[:, None].view(np.uint8),
+        packed,
+    )
+    # Numbers sort many times faster than strings of bytes.
+    items = (
+        keys.view(">u8").astype(np.uint64) if keys.shape[1] == 8 else keys.view(f"V{keys.shape[1]}")
+    )
+    _, firsts, copies = np.unique(items[:, 0], True, True)
+    return firsts, copies

@@ -1,0 +1,161 @@
+"""A control variate that is fitted to the sampled worths, for games that are costly to evaluate.
+
+Each background row's game is fitted by clauses (`clause_search`). Where rows have too few draws for
+that alone, an additive fit that they all share comes first (`shared_fit`).
+
+The strata are dealt into *folds*. A fold is compared with a fit that was made without it, so the
+estimate has no bias however the fit errs, and the twins' differences still measure its error.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from shapquad.arrays import Bools, Floats, Ints, starts_of
+from shapquad.coalitions.bent_pairs import Request
+from shapquad.coalitions.clause_search import Worths, fit_clauses
+from shapquad.coalitions.controls import Control
+from shapquad.coalitions.crediting import Movers
+from shapquad.coalitions.sampling import NOT_FINITE, Sample
+from shapquad.coalitions.shared_fit import MOST_SHARED_PLAYERS, SharedFit
+from shapquad.coalitions.strata import N_FOLDS
+from shapquad.core.clauses import ClausePairGames
+from shapquad.core.pair_games import HALF, LANES
+from shapquad.core.threads import finish_step
+
+_FEW_UNITS = 500  # up to which twice the folds pay, as they leave each fit more of the sample
+_SELF_SUFFICIENT = 6  # units for each player, from which a background row needs no shared fit
+# A search for p clauses takes about 85 p^2 ns. It may take as long as a fast model's calls do, and
+# a little longer for a small background, where each clause removes much of the error.
+_NANOSECONDS_PER_SQUARE, _NANOSECONDS_PER_UNIT, _NANOSECONDS_FOR_ONE_ROW = 85, 1500, 6e7
+_MOST_CLAUSES = 640  # whose Cholesky factor is still near the cache
+_N_ENDS = 2  # copies of the full and the empty coalition, which hold a fit near 0 there
+_NEGLIGIBLE = 1e-8  # the share of the variance below which a direction of the outputs is rounding
+_SIDES = np.array([1.0, -1.0])[:, None, None]  # of an odd fit, at a coalition and its complement
+
+
+def fitted_controls(request: Request) -> list[Control]:
+    return [FittedControl(request.zeros(1)) for _ in request.ends]
+
+
+class FittedControl(Control):
+    """Its sample must have the pairs of all background rows, in their order."""
+
+    def __init__(self, known: list[Floats]) -> None:
+        self.known = known
+
+    def estimates(self, sample: Sample) -> list[Floats]:
+        pairs, request, n_draws = sample.pairs, sample.pairs.request, len(sample.draws)
+        n_folds, n_others = N_FOLDS * (1 + (n_draws * sample.size <= _FEW_UNITS)), len(pairs.starts)
+        folds, (strata, others, shares) = np.arange(n_draws) // 2 % n_folds, sample.strata.pieces()
+        weights = np.bincount(others * n_folds + strata % n_folds, shares, n_others * n_folds)
+        weights = weights.reshape(n_others, n_folds)  # of each background row within each fold
+        no_slopes = np.zeros((1, request.evaluator.bend.n_outputs, 0)), np.zeros_like(folds)
+        residuals, known = sample.by_unit(sample.less_line(*no_slopes)[0]), request.zeros(1)
+        if not np.isfinite(size := abs(residuals).max()):
+            raise ValueError(NOT_FINITE)
+        if size > 0:  # dividing by it keeps the squares finite
+            left, known = _take_fits(sample, residuals / size, folds, weights)
+            residuals, known = size * left, [size * each for each in known]
+        if request.orders[0] == 1:  # the line gives each player an equal share, under any index
+            ends = request.bend_ends(pairs.starts, pairs.rows)
+            by_row = weights.sum(axis=1) / pairs.movers.counts.clip(1)
+            known[0] += (pairs.games.matters[:, request.read].T * by_row) @ (
+                ends[:, 1] - ends[:, 0]
+            )
+        found = sample.credit(sample.by_lane(residuals))
+        return [own + total / shares.sum() for own, total in zip(found, known, strict=True)]
+
+
+def _take_fits(
+    sample: Sample, worths: Floats, folds: Ints, weights: Floats
+) -> tuple[Floats, list[Floats]]:
+    """What the fits leave of the (draws, 2, units, outputs) worths, and the fits' own values."""
+    pairs, request, present = sample.pairs, sample.pairs.request, sample.coalitions()
+    counts, (n_others, n_folds) = pairs.movers.counts[weights.any(axis=1)], weights.shape
+    n_units = len(folds) * sample.size
+    time = _NANOSECONDS_PER_UNIT * n_units + _NANOSECONDS_FOR_ONE_ROW / math.sqrt(len(counts))
+    most = min(math.sqrt(time / (_NANOSECONDS_PER_SQUARE * n_folds * len(counts))), _MOST_CLAUSES)
+    is_narrow = pairs.movers.counts <= 2 * most  # single players need no search, and so are quick
+    is_enough = len(counts) == 1 or n_units >= _SELF_SUFFICIENT * counts.sum()
+    values, shared = request.zeros(1), np.zeros((len(folds), 1, n_folds, 1))
+    if len(request.read) <= MOST_SHARED_PLAYERS and not (is_enough and counts.max() <= 2 * most):
+        fit = SharedFit(pairs, sample.draws, folds, present, (worths[:, 0] - worths[:, 1]) / 2)
+        shared = fit.worths(sample.draws, present)
+        if request.orders[0] == 1:
+            values[0] += fit.values(weights)
+    left = worths - _SIDES * shared[np.arange(len(folds)), None, :, folds]
+    own_units = sample.size * np.bincount(sample.draws, minlength=n_others)
+    is_fitted = is_narrow & (own_units + _N_ENDS >= pairs.movers.counts) & (pairs.movers.counts > 1)
+    if not len(draws := np.flatnonzero(is_fitted[sample.draws])):
+        return left, values
+    draws = draws[np.argsort(sample.draws[draws], kind="stable")]
+    packed = _Packed(pairs.movers, sample.draws[draws], folds[draws], present[draws])
+    everyone = np.arange(len(request.read))
+    for fold in range(n_folds):
+        is_held = folds[draws] == fold
+        learned = worths[draws] - _SIDES * shared[draws, None, :, fold]
+        learned[is_held] = 0.0
+        for direction, share in _directions(learned.reshape(-1, learned.shape[3])):
+            given = packed.without(fold, learned @ direction), weights[packed.others, fold]
+            clauses, fitted = fit_clauses(*given, int(most * math.sqrt(share)))
+            left[draws[is_held]] -= fitted[packed.lanes[is_held], None] * direction
+            game = ClausePairGames(clauses, np.array([0, len(clauses)]), everyone[None] >= 0, 1)
+            for order, total in zip(request.orders, values, strict=True):
+                total += game.values(request.index, order, everyone)[0, :, :, None] * direction
+            finish_step()
+    return left, values
+
+
+class _Packed:
+    """The units of each background row in full blocks, after the copies of its ends.
+
+    Attributes:
+        others: The distinct background rows, by which the draws must be sorted.
+        lanes: (draws, 2, units) where each coalition lies.
+    """
+
+    def __init__(self, movers: Movers, others: Ints, folds: Ints, present: Bools) -> None:
+        self.others, firsts, pair, n_draws = np.unique(others, True, True, True)
+        size = present.shape[1]
+        starts = starts_of(-(-(size * n_draws + _N_ENDS) // HALF))
+        places = HALF * starts[pair] + _N_ENDS + (np.arange(len(others)) - firsts[pair]) * size
+        block, lane = np.divmod(places[:, None] + np.arange(size), HALF)
+        self.lanes = (LANES * block + lane)[:, None] + np.array([[0], [HALF]])
+        coalitions = np.ones((starts[-1], HALF, present.shape[2]), bool)
+        self._folds = np.full((starts[-1], HALF), -1)
+        coalitions[block, lane], self._folds[block, lane] = present, folds[:, None]
+        self._folds[starts[:-1], :_N_ENDS] = 2 * N_FOLDS  # a fold that is never held out
+        bits = _as_bits(coalitions.transpose(2, 0, 1))
+        self._layout = (
+            starts,
+            movers.counts[self.others],
+            movers.members[self.others],
+            bits | ~bits << HALF,
+        )
+
+    def without(self, fold: int, worths: Floats) -> Worths:
+        known, by_lane = (
+            _as_bits((self._folds >= 0) & (self._folds != fold)),
+            np.zeros(2 * self._folds.size),
+        )
+        by_lane[self.lanes] = worths
+        return Worths(*self._layout, known | known << HALF, by_lane)
+
+
+def _as_bits(lanes: Bools) -> Ints:
+    """A word for each run of `HALF` truth values along the last axis."""
+    packed = np.packbits(np.ascontiguousarray(lanes), axis=-1, bitorder="little")
+    return packed.view("<u4")[..., 0].astype(np.int64)
+
+
+def _directions(worths: Floats) -> list[tuple[Floats, float]]:
+    """The principal directions of (n, outputs) worths, and each one's share of the effort.
+
+    Fitting along those keeps the outputs' linear relations, such as shares that sum to 1.
+    """
+    variances, directions = np.linalg.eigh(worths.T @ worths)
+    kept = np.flatnonzero(variances > _NEGLIGIBLE * variances[-1])
+    return [(directions[:, at], variances[at] / variances[kept].sum()) for at in kept]
