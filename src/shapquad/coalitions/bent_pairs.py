@@ -70,10 +70,6 @@ class Request:
         offset, y = (None if each is None else each[rows] for each in (self.offset, self.y))
         return self.evaluator.bend(outputs, offset, y)
 
-    def bend_ends(self, starts: Floats, rows: Ints) -> Floats:
-        """(n, 2, outputs) the worths of the empty and the full coalition in n pairs."""
-        return self.bend(np.stack([starts, self.ends[rows]], axis=1), rows)
-
     def zeros(self, n: int) -> list[Floats]:
         """(n, subsets, outputs) for each order."""
         counts = (math.comb(len(self.read), order) for order in self.orders)

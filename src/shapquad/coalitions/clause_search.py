@@ -22,7 +22,16 @@ from shapquad.core.pair_games import HALF, LANES
 from shapquad.jit.aligned import aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vector_maths import lane_max, lane_sum
-from shapquad.jit.vectors import count_set_bits, fma, load, lowest_set_bit, select, splat, store
+from shapquad.jit.vectors import (
+    add_where,
+    count_set_bits,
+    fma,
+    load,
+    lowest_set_bit,
+    select,
+    splat,
+    store,
+)
 
 # The constants were chosen on boosted trees and an RBF kernel of 30 columns, at 500 to 5,000 calls.
 # Halving or doubling any of them changed the error by about a tenth.
@@ -231,7 +240,7 @@ def _add_column(term: int, n_blocks: int, same: float, crossed: float, scratch: 
     terms, column, factor, total = scratch.terms, scratch.column, scratch.factor, splat(0.0, LANES)
     for block in range(n_blocks):
         lanes = scratch.lanes[2 * term + 1, block]
-        total = select(lanes, total + load(scratch.targets, block * LANES, LANES), total)
+        total = add_where(lanes, total, load(scratch.targets, block * LANES, LANES))
     overlaps = scratch.overlaps[term]
     for earlier in range(term + 1):
         column[earlier] = same * overlaps[earlier, 0] + crossed * overlaps[earlier, 1]
@@ -265,7 +274,7 @@ def _solve(n_terms: int, d: int, adapts: bool, fitted: Floats, scratch: _Scratch
     for block in range(len(fitted) // LANES):
         total = splat(0.0, LANES)
         for term in range(n_terms):
-            total = select(scratch.lanes[2 * term + 1, block], total + terms[term].value, total)
+            total = add_where(scratch.lanes[2 * term + 1, block], total, terms[term].value)
         store(fitted, block * LANES, total)
 
 

@@ -14,13 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
-from shapquad.core.pair_games import LANE_BITS, LANES
+from shapquad.core.pair_games import HALF, LANE_BITS, LANES
 from shapquad.core.subsets import subset_ranks, subsets_by_last_member
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_empty
-from shapquad.jit.compiling import compiled
+from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vector_maths import lane_sum
-from shapquad.jit.vectors import load, select, splat, store
+from shapquad.jit.vectors import Vector, add_where, fma, load, splat, store
 
 _BLOCKS_AT_ONCE = 16  # whose weighted worths stay in the first-level cache for all subsets
 
@@ -100,9 +100,16 @@ def add_credit(
     """
     order, counts = weighing.weights.shape[1] - 1, movers.counts[pairs]
     subsets, n_subsets = subsets_by_last_member(int(counts.max()), order)
-    weighted = aligned_empty(_BLOCKS_AT_ONCE, order + 1, LANES)
+    weighted = aligned_empty(_BLOCKS_AT_ONCE, order, LANES)
     given = subsets, n_subsets[counts], movers.members[pairs], subset_ranks(n_read, order)
     _add_credit(worths, *weighing, *given, weighted, np.empty(order + 1, np.int64), out)
+
+
+@inlined
+def _add_block(lanes: int, total: Vector, blocks: Floats, block: int) -> Vector:
+    """Add these lanes of a block to a total of half its width, which any processor can hold."""
+    total = add_where(lanes, total, load(blocks, block * LANES, HALF))
+    return add_where(lanes >> HALF, total, load(blocks, block * LANES + HALF, HALF))
 
 
 @compiled
@@ -119,42 +126,45 @@ def _add_credit(
     at_least: Ints,
     out: Floats,
 ) -> None:
-    """`at_least` is scratch for the lanes that hold at least i members of a subset."""
+    """A lane starts from its worth with i = 0, and `weighted` has what each further member adds.
+
+    `at_least` is scratch for the lanes that hold at least i members of a subset.
+    """
     n_outputs, n_units, size = worths.shape
     order, n_blocks = subsets.shape[1], size // LANES
-    step = (order + 1) * LANES
     for line in range(n_outputs * n_units):
         output, unit = line // n_units, line % n_units
         lanes_of, own_weights = present[unit % len(present)], weights_of[unit % len(weights_of)]
         for first in range(0, n_blocks, _BLOCKS_AT_ONCE):
-            count = min(_BLOCKS_AT_ONCE, n_blocks - first)
+            count, without = min(_BLOCKS_AT_ONCE, n_blocks - first), splat(0.0, LANES)
             for block in range(count):
                 worth = load(worths, line * size + (first + block) * LANES, LANES)
-                for at in range(0, step, LANES):
-                    weight = load(weights, own_weights[first + block] * step + at, LANES)
-                    store(weighted, block * step + at, worth * weight)
+                at = own_weights[first + block] * (order + 1) * LANES
+                without = fma(worth, load(weights, at, LANES), without)
+                for i in range(order):
+                    more = load(weights, at + (i + 1) * LANES, LANES) - load(
+                        weights, at + i * LANES, LANES
+                    )
+                    store(weighted, (block * order + i) * LANES, worth * more)
+            start = lane_sum(without)
             for subset in range(n_subsets[unit]):
-                total = splat(0.0, LANES)
-                for block in range(count):
-                    lanes = lanes_of[np.uint64(first + block), np.uint64(subsets[subset, 0])]
-                    term = load(weighted, block * step, LANES)
-                    if order == 1:
-                        total += select(lanes, load(weighted, block * step + LANES, LANES), term)
-                        continue
-                    at_least[0], at_least[1] = -1, lanes
-                    for member in range(1, order):
+                total = splat(0.0, HALF)
+                if order == 1:
+                    for block in range(count):
+                        lanes = lanes_of[np.uint64(first + block), np.uint64(subset)]
+                        total = _add_block(lanes, total, weighted, block)
+                for block in range(count if order > 1 else 0):
+                    at_least[0] = -1
+                    for member in range(order):
                         lanes, at_least[member + 1] = (
                             lanes_of[first + block, subsets[subset, member]],
                             0,
                         )
                         for i in range(member + 1, 0, -1):
                             at_least[i] |= at_least[i - 1] & lanes
-                    for i in range(1, order + 1):
-                        term = select(
-                            at_least[i], load(weighted, block * step + i * LANES, LANES), term
-                        )
-                    total += term
+                    for i in range(order):
+                        total = _add_block(at_least[i + 1], total, weighted, block * order + i)
                 rank = 0
                 for member in range(order):
                     rank += ranks[member, members[unit, subsets[subset, member]]]
-                out[unit, rank, output] += lane_sum(total)
+                out[unit, rank, output] += start + lane_sum(total)

@@ -10,11 +10,12 @@ estimate has no bias however the fit errs, and the twins' differences still meas
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints, starts_of
-from shapquad.coalitions.bent_pairs import Request
+from shapquad.coalitions.bent_pairs import BentPairs, Request
 from shapquad.coalitions.clause_search import Worths, fit_clauses
 from shapquad.coalitions.controls import Control
 from shapquad.coalitions.crediting import Movers
@@ -27,24 +28,25 @@ from shapquad.core.threads import finish_step
 
 _FEW_UNITS = 500  # up to which twice the folds pay, as they leave each fit more of the sample
 _SELF_SUFFICIENT = 6  # units for each player, from which a background row needs no shared fit
-# A search for p clauses takes about 85 p^2 ns. It may take as long as a fast model's calls do, and
-# a little longer for a small background, where each clause removes much of the error.
-_NANOSECONDS_PER_SQUARE, _NANOSECONDS_PER_UNIT, _NANOSECONDS_FOR_ONE_ROW = 85, 1500, 6e7
+# A search for p clauses in b blocks takes about (60 + 0.4 b) p^2 ns. It may take as long as a fast
+# model's calls do, and longer for a small background, where each clause removes much of the error.
+_NANOSECONDS_PER_SQUARE, _NANOSECONDS_PER_BLOCK = 60, 0.4
+_NANOSECONDS_PER_UNIT, _NANOSECONDS_FOR_ONE_ROW = 1300, 6e7
 _MOST_CLAUSES = 640  # whose Cholesky factor is still near the cache
 _N_ENDS = 2  # copies of the full and the empty coalition, which hold a fit near 0 there
 _NEGLIGIBLE = 1e-8  # the share of the variance below which a direction of the outputs is rounding
 _SIDES = np.array([1.0, -1.0])[:, None, None]  # of an odd fit, at a coalition and its complement
 
 
-def fitted_controls(request: Request) -> list[Control]:
-    return [FittedControl(request.zeros(1)) for _ in request.ends]
+def fitted_controls(request: Request) -> Callable[[int], Control]:
+    return lambda row: FittedControl()
 
 
 class FittedControl(Control):
     """Its sample must have the pairs of all background rows, in their order."""
 
-    def __init__(self, known: list[Floats]) -> None:
-        self.known = known
+    def start(self, request: Request, pairs: BentPairs | None) -> list[Floats]:
+        return request.zeros(1)
 
     def estimates(self, sample: Sample) -> list[Floats]:
         pairs, request, n_draws = sample.pairs, sample.pairs.request, len(sample.draws)
@@ -53,19 +55,19 @@ class FittedControl(Control):
         weights = np.bincount(others * n_folds + strata % n_folds, shares, n_others * n_folds)
         weights = weights.reshape(n_others, n_folds)  # of each background row within each fold
         no_slopes = np.zeros((1, request.evaluator.bend.n_outputs, 0)), np.zeros_like(folds)
-        residuals, known = sample.by_unit(sample.less_line(*no_slopes)[0]), request.zeros(1)
+        residuals, known = sample.by_unit(sample.residuals(*no_slopes)[0]), request.zeros(1)
         if not np.isfinite(size := abs(residuals).max()):
             raise ValueError(NOT_FINITE)
         if size > 0:  # dividing by it keeps the squares finite
             left, known = _take_fits(sample, residuals / size, folds, weights)
             residuals, known = size * left, [size * each for each in known]
         if request.orders[0] == 1:  # the line gives each player an equal share, under any index
-            ends = request.bend_ends(pairs.starts, pairs.rows)
-            by_row = weights.sum(axis=1) / pairs.movers.counts.clip(1)
-            known[0] += (pairs.games.matters[:, request.read].T * by_row) @ (
-                ends[:, 1] - ends[:, 0]
+            ends = request.bend(np.vstack([request.ends, pairs.starts])[None], pairs.rows[:1])[0]
+            rises = (weights.sum(axis=1) / pairs.movers.counts.clip(1))[:, None] * (
+                ends[0] - ends[1:]
             )
-        found = sample.credit(sample.by_lane(residuals))
+            known[0] += pairs.games.matters[:, request.read].T @ rises
+        found = sample.credit(sample.by_lane(residuals), request.zeros(n_draws))
         return [own + total / shares.sum() for own, total in zip(found, known, strict=True)]
 
 
@@ -77,7 +79,8 @@ def _take_fits(
     counts, (n_others, n_folds) = pairs.movers.counts[weights.any(axis=1)], weights.shape
     n_units = len(folds) * sample.size
     time = _NANOSECONDS_PER_UNIT * n_units + _NANOSECONDS_FOR_ONE_ROW / math.sqrt(len(counts))
-    most = min(math.sqrt(time / (_NANOSECONDS_PER_SQUARE * n_folds * len(counts))), _MOST_CLAUSES)
+    per_square = _NANOSECONDS_PER_SQUARE * len(counts) + _NANOSECONDS_PER_BLOCK * n_units / HALF
+    most = min(math.sqrt(time / (n_folds * per_square)), _MOST_CLAUSES)
     is_narrow = pairs.movers.counts <= 2 * most  # single players need no search, and so are quick
     is_enough = len(counts) == 1 or n_units >= _SELF_SUFFICIENT * counts.sum()
     values, shared = request.zeros(1), np.zeros((len(folds), 1, n_folds, 1))

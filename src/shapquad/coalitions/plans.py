@@ -10,7 +10,7 @@ import numpy as np
 
 from shapquad import budgets
 from shapquad.coalitions.bent_pairs import NANOSECONDS_TO_BEND, Evaluator, Request
-from shapquad.coalitions.controls import Control, ControlsByGroup, ControlsByRow, RawControls
+from shapquad.coalitions.controls import Control, GroupControls, PairControls
 from shapquad.coalitions.fitting import fitted_controls
 from shapquad.coalitions.strata import (
     FEWEST_STRATA,
@@ -25,11 +25,14 @@ from shapquad.core.bending import BentScale
 from shapquad.core.pair_games import HALF, LANES
 from shapquad.memory import require_memory
 
-MOST_ROWS_TO_VISIT = 256  # a round visits each row of a background this small, and else a sample
+_MOST_ROWS_TO_VISIT = 256  # a round visits each row of a background this small, and else a sample
 _MOST_NANOSECONDS, _NANOSECONDS_OF_SEARCH = 6e10, 1e8
 MOST_CALLS, _CALLS_OF_SEARCH = 2**20, 2**15
 _FIRST_CALLS, _ALWAYS_EXACT_CALLS = 4096, 2**15
+_FITTED_POWER = 1.7  # a larger round also has a better fit
 _LARGEST_DRAW = 2**12  # units, so that a batch can hold several strata of each fold
+
+_Controls = Callable[[Request], Callable[[int], Control]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +40,7 @@ class Plan:
     """How rows are sampled. Costs are for one row, in nanoseconds or else in calls of the model.
 
     Attributes:
-        controls: Makes the control variate of each row of a request.
+        controls: From a request to a function that makes the control variate of each of its rows.
         strata: Those of a round that has so many times the first one's coalitions.
         sets_up_all: Whether a row is paired with the whole background once, or draw by draw.
         first: The cost of the first round.
@@ -45,31 +48,30 @@ class Plan:
         search: A step, such as a vote, can be flat in nearly every draw. Draws that all agree say
             nothing of the error, so the row spends this to find the rare ones that cross the step.
         always_exact: A row is enumerated if that costs no more than this, or than sampling would.
-        least_growth: A round is at least so many times as large as all before it.
+        power: A round's variance falls with this power of its size.
         batch_bytes: For each array of the strata that are sampled together.
     """
 
-    controls: Callable[[Request], list[Control]]
+    controls: _Controls
     strata: Callable[[Request, int, Spreads], Strata]
     sets_up_all: bool
     first: float
     most: float = _MOST_NANOSECONDS
     search: float = _NANOSECONDS_OF_SEARCH
     always_exact: float = 0.0
-    least_growth: int = 0
+    power: float = 1.0
     batch_bytes: int = budgets.CACHE_BYTES
 
 
 def plan_for_read_model(scale: BentScale) -> Plan:
     """Coalitions are cheap beside setting up a pair, so each draw fills its blocks."""
     weights, costs = scale.background.weights, scale.game.pair_costs
-    visits_all = len(weights) <= MOST_ROWS_TO_VISIT
-    raw: RawControls
-    if visits_all and scale.game.weighs_pairs:
-        raw = ControlsByRow(scale)
+    visits_all = len(weights) <= _MOST_ROWS_TO_VISIT
+    controls: _Controls
+    if visits_all and (scale.game.has_clauses or scale.game.weighs_pairs):
+        controls = PairControls(scale)
     else:
-        raw = ControlsByGroup(scale, scale.starts @ main_direction(scale.starts))
-    controls = partial(raw, is_background_sampled=not visits_all)
+        controls = GroupControls(scale, is_background_sampled=not visits_all)
     per_block = LANES * (costs.in_block + 2 * NANOSECONDS_TO_BEND * scale.form.n_outputs)
     if visits_all:
         line = Line.of(np.arange(len(weights)), weights)
@@ -82,7 +84,7 @@ def plan_for_read_model(scale: BentScale) -> Plan:
 def plan_for_calls(evaluator: Evaluator, n_calls: int | None = None) -> Plan:
     """With `n_calls`, there is one round of so many.
 
-    A fit learns from one batch of one round, so batches are large and rounds grow quickly.
+    A fit learns from one batch of one round, so batches are large.
     """
     scores = evaluator.starts @ main_direction(evaluator.starts)
     line, first = (
@@ -94,7 +96,9 @@ def plan_for_calls(evaluator: Evaluator, n_calls: int | None = None) -> Plan:
     )
     limits = (first, 0, 0) if n_calls else (MOST_CALLS, _CALLS_OF_SEARCH, _ALWAYS_EXACT_CALLS)
     strata = partial(_within_calls, line, first)
-    return Plan(fitted_controls, strata, True, first, *limits, 1, budgets.TASK_BYTES // 2)
+    return Plan(
+        fitted_controls, strata, True, first, *limits, _FITTED_POWER, budgets.TASK_BYTES // 2
+    )
 
 
 def _longer(first: Strata, request: Request, size: int, spreads: Spreads) -> Strata:

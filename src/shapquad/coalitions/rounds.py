@@ -37,42 +37,44 @@ def sample_rows(request: Request, plan: Plan, relative_error: float, seed: int =
 
     def solve(row: int) -> tuple[list[Floats], list[Floats], float | None]:
         own = request.of_rows(np.array([row]))
-        if (pool := _sample_row(own, plan, controls[row], relative_error, seed)) is not None:
+        if (pool := _sample_row(own, plan, controls(row), relative_error, seed)) is not None:
             return pool.values, pool.standard_errors, pool.relative_error
         values = [each[0] for each in own.arrange(enumerate_rows(own))]
         return values, [np.zeros_like(each) for each in values], None
 
-    return solution_of(run_tasks(solve, range(len(controls)), [1.0] * len(controls)))
+    return solution_of(run_tasks(solve, range(len(request.ends)), [1.0] * len(request.ends)))
 
 
 def _sample_row(
     request: Request, plan: Plan, control: Control, relative_error: float, seed: int
 ) -> Pool | None:
     """None if the row is better enumerated. Sizes and costs count in first rounds."""
-    pool, spreads = Pool([each[0] for each in request.arrange(control.known)]), Spreads()
     rng, n_others = _generator_of(request.rows, seed), len(request.evaluator.starts)
     with set_up():
         pairs = request.pairs(np.arange(n_others)) if plan.sets_up_all else None
+        known = request.arrange(control.start(request, pairs))
+    pool, spreads = Pool([each[0] for each in known]), Spreads()
     exact, most = _cost_of_exact(request, pairs) / plan.first, max(1, int(plan.most / plan.first))
-    size = n_needed = 1
-    while exact > min(max(plan.always_exact / plan.first, pool.size + n_needed), most - pool.size):
+    spent, size, n_needed = 0, 1, 1
+    while exact > min(max(plan.always_exact / plan.first, spent + n_needed), most - spent):
+        weight = size**plan.power
         for strata in _batches(request, plan, plan.strata(request, size, spreads)):
             with set_up():
                 found = control.estimates(Sample(request, pairs, strata, rng))
-            spreads.add(strata, pool.add_twins(request.arrange(found), strata.shares, size))
+            spreads.add(strata, pool.add_twins(request.arrange(found), strata.shares, weight))
             finish_step()
-        pool.size += size
-        if pool.size >= most:
+        spent, pool.weight = spent + size, pool.weight + weight
+        if spent >= most:
             return pool
         error, n_needed = pool.relative_error, 0
-        if error > relative_error:  # variance ~ 1 / size
-            n_needed = math.ceil(pool.size * (min(error / relative_error, 1e100) ** 2 - 1))
+        if error > relative_error:  # the variance falls as 1 / weight
+            missing = pool.weight * (min(error / relative_error, 1e100) ** 2 - 1)
+            n_needed = math.ceil(missing ** (1 / plan.power))
         elif error < ROUNDING and control.is_flat:
-            n_needed = math.ceil(plan.search / plan.first) - pool.size
+            n_needed = math.ceil(plan.search / plan.first) - spent
         if n_needed <= 0:
             return pool
-        size = max(n_needed, plan.least_growth * pool.size)
-        size = min(size, _MOST_GROWTH * pool.size, _LARGEST_ROUND, most - pool.size)
+        size = min(n_needed, _MOST_GROWTH * spent, _LARGEST_ROUND, most - spent)
     return None
 
 

@@ -35,6 +35,7 @@ _STEP, _FIRST_MIX, _SECOND_MIX = map(
     np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
 )
 _LANE_FACTOR = np.uint32(0x915F77F5)  # of a lane's own linear congruential generator
+_MOST_LOOPED = 8  # raw outputs, beyond which their multiples are faster as a matrix product
 _MOST_TABLED = 64  # players, up to which one table of sizes serves every sample
 
 
@@ -70,22 +71,33 @@ class Sample:
         self._raw = pairs.games.in_blocks(blocks).reshape(pairs.starts.shape[1], shape[0], -1)
         self._worths = pairs.worths(self._raw, self.draws)
 
-    def less_line(self, slopes: Floats, groups: Ints) -> tuple[Floats, Floats]:
-        """The (outputs, draws, lanes) residuals, and the (draws, outputs) rise of their lines.
+    def residuals(self, slopes: Floats, groups: Ints) -> tuple[Floats, list[Floats]]:
+        """The (outputs, draws, lanes) residuals, and the values of their lines, as in `credit`.
 
         `slopes` is (groups, outputs, k or 0), the multiple of the raw game that is taken away.
         """
         request, rows = self.pairs.request, self.pairs.rows[self.draws]
-        starts, residuals = self.pairs.starts[self.draws], aligned_empty(*self._worths.shape)
-        ends = np.require(request.bend_ends(starts, rows), np.float64, ["C", "W"])
-        given = self._worths, self._raw, slopes, groups, starts, request.ends[0], self._shares
+        worths, own = self._worths, np.empty((len(rows), 2, len(self._raw)))
+        own[:, 0], own[:, 1] = self.pairs.starts[self.draws], request.ends
+        ends = np.array(request.bend(own, rows), np.float64, order="C")
+        if slopes.shape[2] > _MOST_LOOPED:
+            worths = (worths.swapaxes(0, 1) - slopes[groups] @ self._raw.swapaxes(0, 1)).swapaxes(
+                0, 1
+            )
+            ends -= own @ slopes[groups].mT
+            worths, slopes = np.ascontiguousarray(worths), slopes[:, :, :0].copy()
+        given = worths, self._raw, slopes, groups, own, self._shares
+        residuals, values = aligned_empty(*worths.shape), request.zeros(len(rows))
         _take_away(*given, ends, residuals)
-        return residuals, ends[:, 1] - ends[:, 0]
+        if request.orders[0] == 1:
+            _share_equally(
+                ends, self.draws, self.pairs.movers.counts, self.pairs.movers.members, values[0]
+            )
+        return residuals, values
 
-    def credit(self, residuals: Floats) -> list[Floats]:
-        """An independent estimate of their values from each draw, (draws, subsets, outputs)."""
-        request, first = self.pairs.request, 0
-        values, own = request.zeros(len(self.draws)), np.arange(len(self._weights))
+    def credit(self, residuals: Floats, values: list[Floats]) -> list[Floats]:
+        """Add each draw's estimate to `values`, which are (draws, subsets, outputs) by order."""
+        request, first, own = self.pairs.request, 0, np.arange(len(self._weights))
         for order, out in zip(request.orders, values, strict=True):
             weights = np.ascontiguousarray(self._weights[:, first : (first := first + order + 1)])
             weighing = Weighing(self._present, weights, own.reshape(len(self.draws), -1))
@@ -118,8 +130,7 @@ def _take_away(
     raw: Floats,
     slopes: Floats,
     groups: Ints,
-    starts: Floats,
-    end: Floats,
+    raw_ends: Floats,
     shares: Floats,
     ends: Floats,
     residuals: Floats,
@@ -133,8 +144,8 @@ def _take_away(
         for output in range(n_outputs):
             own_slopes, line = slopes[groups[draw], output], (output * n_draws + draw) * size
             for part in range(len(own_slopes)):
-                ends[draw, 0, output] -= own_slopes[part] * starts[draw, part]
-                ends[draw, 1, output] -= own_slopes[part] * end[part]
+                ends[draw, 0, output] -= own_slopes[part] * raw_ends[draw, 0, part]
+                ends[draw, 1, output] -= own_slopes[part] * raw_ends[draw, 1, part]
             empty, full = ends[draw, 0, output], ends[draw, 1, output]
             for at in range(0, size, HALF):
                 residual = load(worths, line + at, HALF) - empty
@@ -143,6 +154,16 @@ def _take_away(
                     own = load(raw, (part * n_draws + draw) * size + at, HALF)
                     residual = fma(own, -own_slopes[part], residual)
                 store(residuals, line + at, residual)
+
+
+@compiled
+def _share_equally(ends: Floats, pairs: Ints, counts: Ints, members: Ints, values: Floats) -> None:
+    """Under any index, a line gives each player who matters an equal share of its rise."""
+    for draw, pair in enumerate(pairs):
+        for output in range(ends.shape[2]):
+            share = (ends[draw, 1, output] - ends[draw, 0, output]) / counts[pair]
+            for slot in range(counts[pair]):
+                values[draw, members[pair, slot], output] = share
 
 
 @lru_cache(maxsize=16)

@@ -16,8 +16,9 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.coalitions.additive_scores import AdditiveScores, has_additive_score
 from shapquad.coalitions.bent_pairs import Evaluator, Request
+from shapquad.coalitions.controls import N_GROUPS
 from shapquad.coalitions.enumerating import enumerate_rows, require_few_players, time_to_enumerate
-from shapquad.coalitions.plans import MOST_ROWS_TO_VISIT, Plan, plan_for_calls, plan_for_read_model
+from shapquad.coalitions.plans import Plan, plan_for_calls, plan_for_read_model
 from shapquad.coalitions.rounds import sample_rows
 from shapquad.coalitions.sampling import NOT_FINITE
 from shapquad.core.bending import Bend, BentScale
@@ -52,7 +53,7 @@ class CoalitionScale(BentScale):
     ) -> None:
         super().__init__(form, spec, guard, bend)
         self._relative_error, self._read = relative_error, np.unique(spec.players)
-        self.numbers_per_row = bend.n_outputs * min(len(self.starts), MOST_ROWS_TO_VISIT)
+        self.numbers_per_row = bend.n_outputs * N_GROUPS  # the control's slopes
 
     def count_subsets(self, order: int) -> int:
         return math.comb(len(self._read), order)

@@ -9,6 +9,7 @@ index, its values are the effects less their mean, and it has no interactions.
 from __future__ import annotations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from shapquad import budgets
 from shapquad.arrays import Bools, Floats, Ints, in_batches
@@ -107,7 +108,7 @@ class SharedFit:
         return effects - means * self._matters[others, :, None]
 
 
-def _profiles_of(pairs: BentPairs, at_most: int) -> tuple[Floats, Ints]:
+def _profiles_of(pairs: BentPairs, at_most: int) -> tuple[NDArray[np.float32], Ints]:
     """A table of a constant and up to so many functions of the background's columns.
 
     Also the player of each profile: every player for the constant, and then the functions' own.
@@ -116,10 +117,12 @@ def _profiles_of(pairs: BentPairs, at_most: int) -> tuple[Floats, Ints]:
     assert isinstance(games, CalledPairGames)
     hybrids, players = games.hybrids, games.players[pairs.request.read]
     columns = hybrids.varying_columns(players)
+    at_most = min(at_most, budgets.KEPT_BYTES // (8 * len(weights)))  # two copies in float32
     count = min(_MOST_PROFILES_PER_COLUMN, at_most // max(1, len(columns)))
     columns = columns if count else columns[:0]
-    parts = [_functions_of(read_column(hybrids.background, int(at)), count) for at in columns]
-    table = np.hstack([np.ones((len(weights), 1)), *(part - weights @ part for part in parts)])
+    functions = (_functions_of(read_column(hybrids.background, int(at)), count) for at in columns)
+    parts = [(own - weights @ own).astype(np.float32) for own in functions]
+    table = np.hstack([np.ones((len(weights), 1), np.float32), *parts])
     owners = np.repeat(hybrids.players[columns], [part.shape[1] for part in parts])
     return table, np.searchsorted(players, np.append(players, owners))
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.core.scales import Solution
+from shapquad.jit.compiling import compiled
 
 # A variance that rests on few draws, as with rare events, is itself uncertain and mostly too small.
 # As in Student's t, it is raised by this over the effective number of draws (Satterthwaite).
@@ -26,43 +27,40 @@ def solution_of(rows: list[tuple[list[Floats], list[Floats], float | None]]) -> 
 
 
 class Pool:
-    """The mean of independent rounds, each weighted by its size, and the variance of that mean.
+    """The mean of independent rounds, weighted, and the variance of that mean.
 
     Attributes:
-        size: The rounds' sizes, added up.
+        weight: That of all rounds, to which the caller adds each when it is complete.
     """
 
     def __init__(self, known: list[Floats]) -> None:
         """`known` is the part of the values that is not sampled."""
-        self._known, self.size = known, 0
-        self._totals = [np.zeros_like(each) for each in known]
-        # The sums of the strata's variances, and of their squares.
-        self._variances = [np.zeros((2, *each.shape)) for each in known]
+        self._known, self.weight = known, 0.0
+        # The sums of the strata's estimates, of their variances, and of the squares of those.
+        self._sums = [np.zeros((3, *each.shape)) for each in known]
 
-    def add_twins(self, estimates: list[Floats], shares: Floats, size: int) -> Floats:
-        """Add some strata to a round of this size. Each has a share, and two estimates in a row.
+    def add_twins(self, estimates: list[Floats], shares: Floats, weight: float) -> Floats:
+        """Add some strata to a round of this weight. Each has a share, and two estimates in a row.
 
         The two are independent, so half their difference measures the error of their mean. Returns
-        each stratum's sum of squared differences in the last array.
+        each stratum's sum of squared differences.
         """
-        for total, variance, both in zip(self._totals, self._variances, estimates, strict=True):
-            first, second, weights = both[0::2], both[1::2], shares * size / 2
-            squares = (first - second) ** 2
-            total += np.einsum("t,tso->so", weights, first + second)
-            own = weights[:, None, None] ** 2 * squares
-            variance += own.sum(axis=0), np.einsum("tso,tso->so", own, own)
-        return squares.sum(axis=(1, 2))
+        squares = np.zeros(len(shares))
+        for sums, both in zip(self._sums, estimates, strict=True):
+            by_twin = np.ascontiguousarray(both).reshape(len(shares), 2, -1)
+            _add_twins(by_twin, shares, weight, sums.reshape(3, -1), squares)
+        return squares
 
     @property
     def values(self) -> list[Floats]:
-        pairs = zip(self._known, self._totals, strict=True)
-        return [known + total / self.size for known, total in pairs]
+        pairs = zip(self._known, self._sums, strict=True)
+        return [known + sums[0] / self.weight for known, sums in pairs]
 
     @property
     def standard_errors(self) -> list[Floats]:
         return [
-            np.sqrt(total + _WIDENING * squares / np.where(total > 0, total, 1.0)) / self.size
-            for total, squares in self._variances
+            np.sqrt(total + _WIDENING * squares / np.where(total > 0, total, 1.0)) / self.weight
+            for _, total, squares in self._sums
         ]
 
     @property
@@ -76,3 +74,17 @@ class Pool:
             )
             for values, errors in zip(self.values, self.standard_errors, strict=True)
         )
+
+
+@compiled
+def _add_twins(twins: Floats, shares: Floats, weight: float, sums: Floats, squares: Floats) -> None:
+    for stratum in range(len(twins)):
+        half, total = shares[stratum] * weight / 2, 0.0
+        for at in range(twins.shape[2]):
+            first, second = twins[stratum, 0, at], twins[stratum, 1, at]
+            square = (first - second) * (first - second)
+            variance, total = half * half * square, total + square
+            sums[0, at] += half * (first + second)
+            sums[1, at] += variance
+            sums[2, at] += variance * variance
+        squares[stratum] += total

@@ -77,17 +77,19 @@ class Spreads:
     """How far one row's twins have differed so far, in each of some equal segments of the line."""
 
     def __init__(self) -> None:
-        self._squares, self._counts = np.zeros((2, _N_SEGMENTS))
+        self._seen: list[tuple[Strata, Floats]] = []
 
     def add(self, strata: Strata, squares: Floats) -> None:
-        middles = (strata.edges[1:] + strata.edges[:-1]) / 2
-        segments = np.minimum((middles * _N_SEGMENTS).astype(np.intp), _N_SEGMENTS - 1)
-        self._squares += np.bincount(segments, strata.size * squares, _N_SEGMENTS)
-        self._counts += np.bincount(segments, minlength=_N_SEGMENTS)
+        self._seen.append((strata, squares))
 
     def edges(self, n_strata: int) -> Floats:
         """A segment gets strata in proportion to its spread, for the least variance (Neyman)."""
-        spreads = np.sqrt(self._squares / np.maximum(self._counts, 1))
+        totals, counts = np.zeros((2, _N_SEGMENTS))
+        for (_, edges, size), squares in self._seen:
+            segments = ((edges[1:] + edges[:-1]) / 2 * _N_SEGMENTS).astype(np.intp)
+            totals += np.bincount(segments, size * squares, _N_SEGMENTS)
+            counts += np.bincount(segments, minlength=_N_SEGMENTS)
+        spreads = np.sqrt(totals / np.maximum(counts, 1))
         wanted = np.cumsum(spreads + (_EVEN_SHARE * spreads.mean() or 1.0))
         further = np.round((n_strata - _N_SEGMENTS) * wanted / wanted[-1])
         return _divided(np.arange(_N_SEGMENTS + 1) / _N_SEGMENTS, 1 + np.diff(further, prepend=0))

@@ -20,12 +20,13 @@ from shapquad.core.subsets import subset_ranks, subsets_by_last_member
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import compiled
-from shapquad.jit.vectors import count_set_bits, load, select, splat, store
+from shapquad.jit.vectors import add_where, count_set_bits, doubles_per_register, load, splat, store
 
 CLAUSE = np.dtype(
     [("value", "f8"), ("branch", "u4"), ("player", "u4"), ("output", "u4")], align=True
 )
 Clauses: TypeAlias = NDArray[Any]
+_AT_ONCE = 8 * doubles_per_register()  # the lanes whose totals stay in registers
 
 
 class ClausePairGames(PairGames):
@@ -179,28 +180,24 @@ def _fill_blocks(
     """`reached` is scratch for the lanes that reach each branch."""
     n_outputs, n_blocks, _ = out.shape
     reached[0] = -1
-    for block in range(n_blocks):
+    for first in range(0, n_blocks * LANES, _AT_ONCE):
         for output in range(n_outputs):
-            store(out, (output * n_blocks + block) * LANES, splat(0.0, LANES))
-        pair = pairs[block]
-        own, slot_of, lanes_of_slot = (
-            clauses[starts[pair] : starts[pair + 1]],
-            slots[pair],
-            present[block],
-        )
-        total, current = splat(0.0, LANES), np.uint32(0)
+            store(out, output * n_blocks * LANES + first, splat(0.0, _AT_ONCE))
+        pair, lanes_of_slot = pairs[first // LANES], present[first // LANES]
+        own, slot_of = clauses[starts[pair] : starts[pair + 1]], slots[pair]
+        total, current, shift = splat(0.0, _AT_ONCE), np.uint32(0), first & LANES - _AT_ONCE
         for number in range(len(own)):
             clause = own[number]
             if clause.output != current:  # the total stays in registers for a run of one output
-                store(out, (current * n_blocks + block) * LANES, total)
+                store(out, current * n_blocks * LANES + first, total)
                 current = clause.output
-                total = load(out, (current * n_blocks + block) * LANES, LANES)
+                total = load(out, current * n_blocks * LANES + first, _AT_ONCE)
             here = reached[clause.branch]
-            with_player = here & lanes_of_slot[np.uint32(slot_of[clause.player])]
+            with_player = here & lanes_of_slot[np.uint32(slot_of[clause.player])] >> shift
             reached[np.uint64(2 * number + 1)] = with_player
             reached[np.uint64(2 * number + 2)] = here ^ with_player
-            total = select(with_player, total + clause.value, total)
-        store(out, (current * n_blocks + block) * LANES, total)
+            total = add_where(with_player, total, clause.value)
+        store(out, current * n_blocks * LANES + first, total)
 
 
 @compiled
@@ -246,8 +243,7 @@ def _fill_cubes(
             while True:
                 at = first + (needed | bit | extra) * LANES
                 value = clause.value * (1 - 2 * (count_set_bits(extra) & 1))
-                total = load(out, at, LANES)
-                store(out, at, select(lanes, total + value, total))
+                store(out, at, add_where(lanes, load(out, at, LANES), value))
                 if extra == 0:
                     break
                 extra = (extra - 1) & barred

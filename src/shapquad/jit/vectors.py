@@ -176,6 +176,42 @@ def fma(typing: Any, factor: Any, other_factor: Any, addend: Any) -> Any:
 
 
 @intrinsic
+def add_where(typing: Any, mask: Any, total: Any, addend: Any) -> Any:
+    """The float64 vector `total`, plus a finite `addend` in the lanes whose bit of `mask` is set.
+
+    Without AVX-512's masks, a table that turns each byte into eight factors beats `select`.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        word = context.cast(builder, args[0], mask, _mask_type(total))
+        old, added = _widen_all(context, builder, args[1:], signature.args[1:])
+        if doubles_per_register() == 8:
+            bits = builder.bitcast(word, ir.VectorType(ir.IntType(1), total.lanes))
+            return builder.select(bits, builder.fadd(old, added), old)
+        table, parts = _factors_of_bytes(builder.module), []
+        for first in range(0, total.lanes, 8):
+            byte = builder.and_(builder.lshr(word, word.type(first)), word.type(255))
+            parts.append(builder.load(builder.gep(table, [word.type(0), byte])))
+        while len(parts) > 1:
+            both = list(range(2 * parts[0].type.count))
+            parts = [shuffle(builder, *parts[at : at + 2], both) for at in range(0, len(parts), 2)]
+        return call_llvm(builder, "fmuladd", [parts[0], added, old])
+
+    return total(mask, total, addend), generate
+
+
+def _factors_of_bytes(module: Any) -> Any:
+    """The module's table of each byte's bits, as vectors of 0.0 and 1.0."""
+    if (name := "factors_of_bytes") not in module.globals:
+        row = ir.VectorType(ir.DoubleType(), 8)
+        table = ir.GlobalVariable(module, ir.ArrayType(row, 256), name)
+        rows = [row([float(byte >> bit & 1) for bit in range(8)]) for byte in range(256)]
+        table.initializer, table.global_constant = table.value_type(rows), True
+        table.linkage = "internal"
+    return module.globals[name]
+
+
+@intrinsic
 def transpose(typing: Any, rows: Any) -> Any:
     """The columns of a square tuple of vectors, whose length is a power of two."""
     size = len(rows)

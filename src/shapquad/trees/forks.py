@@ -5,7 +5,8 @@ hybrid of two rows can take an edge that either allows. So it has a choice only 
 each row allows another edge, and there it follows the explained row if the player is present.
 
 Let a branch's default be the leaf that it reaches if all further forks find their player absent. A
-fork is then one clause: if its player is present, one default takes the place of the other.
+fork is then one clause: if its player is present, one default takes the place of the other. The walk
+adds each leaf to the branch that reaches it, and the defaults are summed up once for all trees.
 """
 
 from __future__ import annotations
@@ -22,7 +23,7 @@ from shapquad.core.pair_games import LANES, PairCosts, PairGames
 from shapquad.core.threads import finish_step
 from shapquad.jit.aligned import aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
-from shapquad.jit.vectors import count_set_bits, load, lowest_set_bit, select, store
+from shapquad.jit.vectors import load, lowest_set_bit, store
 from shapquad.memory import require_memory
 from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Forest
@@ -31,26 +32,24 @@ from shapquad.trees.route import Bits, route_blocks, to_blocks
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / golden ratio, which spreads the top bits
 _HASH_BITS = 15  # enough for the clauses of a boosted model's 64 pairs
 
-# A clause of one of a block's pairs. Its key holds its branch, its player and its pair's lane.
-_FOUND = np.dtype([("key", "u8"), ("value", "f8"), ("number", "u4"), ("output", "u4")])
+# A clause of one of a block's pairs. Its key holds its branch, its player and its pair's lane. Until
+# they are sorted, clauses and their branches are numbered across the whole block.
+_FOUND = np.dtype([("key", "u8"), ("number", "u4"), ("output", "u4")])
 _BRANCH_SHIFT, _PLAYER_SHIFT = 34, 6
-# The masks of an edge on the path: the lanes whose rows allow it, and those that reach it.
-_EDGE = np.dtype([("by_row", "i8"), ("by_other", "i8"), ("reached", "i8")])
-# A split that some lane reaches, the lanes that fork there, and those whose default goes left.
-_VISIT = np.dtype([("position", "i8"), ("forks", "i8"), ("default_left", "i8")])
+# The masks of an edge on the path: the lanes whose rows allow it, those that reach it, and those
+# that have met a fork.
+_EDGE = np.dtype([("by_row", "i8"), ("by_other", "i8"), ("reached", "i8"), ("forked", "i8")])
 
 
 class ForkScratch(NamedTuple):
-    """The first three have an entry at 2 * depth + is_right for the edge that leads to a split."""
+    """The first two have an entry at 2 * depth + is_right for the edge that leads to a split."""
 
     edges: NDArray[Any]
     branches: Ints  # each lane's branch
-    defaults: Floats  # each lane's default
-    visits: NDArray[Any]
-    found_at: Ints  # for each fork of a tree, its clause's position in `found`
-    recent: Ints  # the last such position for each hash. One that is stale costs only time
+    recent: Ints  # the last position in `found` for each hash. One that is stale costs only time
     found: NDArray[Any]
-    counts: Ints  # of each lane's clauses
+    totals: Floats  # of the leaves that each branch reaches without a further fork
+    leaves: Floats  # a split's right and left value, so that choosing one takes no jump
 
 
 def count_forks(forest: Forest) -> float:
@@ -84,44 +83,40 @@ def collect_clauses(
     returns how many clauses it found, or -1 if the scratch is too small.
     """
     roots = forest.roots[np.argsort(forest.splits["output"][forest.roots], kind="stable")]
-    n_visits = int(forest.splits["size"][roots].max(initial=0))
-    # Levels beyond the trees' own make them visit subtrees again. Unused room costs nothing.
-    room = 1 if depth == forest.depth else 8
-    scratch = _scratch(depth, room * n_visits, LANES * (1 + int(2 * count_forks(forest))))
+    scratch = _scratch(depth, LANES * (1 + int(2 * count_forks(forest))))
     matters = np.zeros((n_pairs, forest.n_players), bool)
-    counts, clauses = np.empty(n_pairs, np.int64), []
+    counts, starts = np.zeros(n_pairs, np.int64), np.empty(LANES, np.int64)
+    clauses, end = np.empty(0, CLAUSE), 0
     for block, first in enumerate(range(0, n_pairs, LANES)):
-        own = slice(first, first + LANES)
         while True:
             scratch.edges["reached"][0] = (
                 ~(-1 << n_pairs - first) if n_pairs - first < LANES else -1
             )
-            scratch.counts[:] = 0
             if (n_found := find(block, roots, scratch)) >= 0:
                 break
-            n_bytes = 4 * (scratch.found.nbytes + scratch.found_at.nbytes)
+            n_bytes = 4 * (scratch.found.nbytes + scratch.totals.nbytes)
             require_memory(n_bytes, "The forks of these trees", "Use smaller trees")
-            scratch = _scratch(depth, 2 * len(scratch.visits), 2 * len(scratch.found))
-        counts[own] = scratch.counts[: len(counts[own])]
-        clauses.append(np.empty(n_found, CLAUSE))
-        _sort_by_lane(scratch.found, scratch.counts, clauses[-1], matters[own])
+            scratch = _scratch(depth, 2 * len(scratch.found))
+        start, end = end, end + n_found
+        if end > len(clauses):  # room for twice what all pairs would have at this rate
+            earlier, clauses = (
+                clauses,
+                np.empty(2 * end * -(-n_pairs // LANES) // (block + 1), CLAUSE),
+            )
+            clauses[:start] = earlier[:start]
+        lanes = counts[first : first + LANES], starts, matters[first : first + LANES]
+        _sort_by_lane(scratch.found, scratch.totals, *lanes, clauses[start:end])
         finish_step()
-    joined = np.concatenate([each.view(np.uint64) for each in clauses]).view(CLAUSE)
-    return ClausePairGames(joined, starts_of(counts), matters, forest.n_outputs)
+    return ClausePairGames(clauses[:end], starts_of(counts), matters, forest.n_outputs)
 
 
-def _scratch(depth: int, n_visits: int, n_found: int) -> ForkScratch:
+def _scratch(depth: int, n_found: int) -> ForkScratch:
     n_levels = 2 * depth + 4
-    return ForkScratch(
-        np.full(3 * n_levels, -1).view(_EDGE),
-        aligned_zeros(n_levels * LANES // 2).view(np.uint32),
-        aligned_zeros(n_levels * LANES),
-        np.empty(n_visits, _VISIT),
-        np.empty(LANES * n_visits, np.uint32),
-        np.zeros(2**_HASH_BITS, np.uint32),
-        np.empty(n_found, _FOUND),
-        np.empty(LANES, np.int64),
-    )
+    edges = np.full(4 * n_levels, -1).view(_EDGE)
+    edges["forked"] = 0
+    branches, recent = aligned_zeros(n_levels * LANES // 2), np.zeros(2**_HASH_BITS, np.uint32)
+    found, totals = np.empty(n_found, _FOUND), np.zeros(2 * n_found + 1)
+    return ForkScratch(edges, branches.view(np.uint32), recent, found, totals, np.zeros(2))
 
 
 @compiled
@@ -130,7 +125,7 @@ def _find_clauses(
 ) -> int:
     n_found = 0
     for root in roots:
-        position, end, n_visits, n_forks = root, root + splits[root].size, 0, 0
+        position, end = root, root + splits[root].size
         while position < end:
             split = splits[np.uint64(position)]
             if not reached_lanes(split.depth, split.is_right, scratch):
@@ -141,12 +136,7 @@ def _find_clauses(
             flip = -np.int64(split.is_swapped)
             row_left = np.int64(row_bits[split.condition]) ^ flip
             other_left = np.int64(other_bits[split.condition]) ^ flip
-            scratch.visits[np.uint64(n_visits)].position = position
-            n_forks, n_found = visit(
-                split, row_left, other_left, n_visits, n_forks, n_found, scratch
-            )
-            position, n_visits = position + 1, n_visits + 1
-        add_values(splits, n_visits, n_forks, scratch)
+            position, n_found = position + 1, visit(split, row_left, other_left, n_found, scratch)
     return n_found
 
 
@@ -156,18 +146,10 @@ def reached_lanes(depth: int, is_right: int, scratch: ForkScratch) -> int:
 
 
 @inlined
-def visit(
-    split: Any,
-    row_left: Any,
-    other_left: Any,
-    n_visits: int,
-    n_forks: int,
-    n_found: int,
-    scratch: ForkScratch,
-) -> tuple[int, int]:
+def visit(split: Any, row_left: Any, other_left: Any, n_found: int, scratch: ForkScratch) -> int:
     """Take the lanes through a split, given those in which each row goes left.
 
-    Returns the new numbers of this tree's forks, and of the block's clauses.
+    Returns the new number of the block's clauses.
     """
     edges, branches, level = scratch.edges, scratch.branches, 2 * np.int64(split.depth)
     edge, own = edges[np.uint64(level)], edges[np.uint64(level + split.is_right)]
@@ -178,21 +160,28 @@ def visit(
     right.by_row, right.by_other = earlier.by_row ^ left.by_row, earlier.by_other ^ left.by_other
     left.reached = reached & (left.by_row | left.by_other)
     right.reached = reached & (right.by_row | right.by_other)
-    record, forks = scratch.visits[np.uint64(n_visits)], left.reached & right.reached
-    record.forks, record.default_left = forks, left.by_other | ~right.reached
+    forks, totals = left.reached & right.reached, scratch.totals
+    left.forked = right.forked = forked = own.forked | forks
     here, below = (level + split.is_right) * LANES, (level + 2) * LANES
     same = load(branches, here, LANES)
     store(branches, below, same)
     store(branches, below + LANES, same)
+    # A leaf that is reached without any fork is the same for every coalition, and is left out.
+    passing = (reached & forked & ~forks) * (split.n_subtrees < 2)
+    values, goes_left, is_present_left = scratch.leaves, left.reached, left.by_row
+    values[0], values[1] = right_value, left_value = split.right_value, split.left_value
+    while passing:
+        lane, passing = lowest_set_bit(passing), passing & (passing - 1)
+        totals[branches[np.uint64(here + lane)]] += values[np.uint64(goes_left >> lane & 1)]
     while forks:
-        lane = lowest_set_bit(forks)
-        at, n_found = _clause_of(split, branches[np.uint64(here + lane)], lane, n_found, scratch)
-        without, goes_left = 2 * np.int64(scratch.found[at].number) + 2, left.by_row >> lane & 1
-        branches[np.uint64(below + lane)] = without - goes_left
-        branches[np.uint64(below + LANES + lane)] = without - 1 + goes_left
-        scratch.found_at[np.uint64(n_forks)] = at
-        forks, n_forks = forks & (forks - 1), n_forks + 1
-    return n_forks, n_found
+        lane, forks = lowest_set_bit(forks), forks & (forks - 1)
+        found, n_found = _clause_of(split, branches[np.uint64(here + lane)], lane, n_found, scratch)
+        without, side = 2 * np.int64(found) + 2, is_present_left >> lane & 1
+        branches[np.uint64(below + lane)] = without - side
+        branches[np.uint64(below + LANES + lane)] = without - 1 + side
+        totals[np.uint64(without - side)] += left_value
+        totals[np.uint64(without - 1 + side)] += right_value
+    return n_found
 
 
 @inlined
@@ -205,53 +194,43 @@ def _clause_of(
     """
     key = np.uint64(np.int64(branch) << _BRANCH_SHIFT | split.player << _PLAYER_SHIFT | lane)
     slot, free = key * _HASH_FACTOR >> np.uint64(64 - _HASH_BITS), np.uint64(n_found)
-    new, at = scratch.found[free], min(np.uint64(scratch.recent[slot]), free)
-    new.key, new.value, new.number, new.output = (
-        key,
-        0.0,
-        scratch.counts[np.uint64(lane)],
-        split.output,
-    )
-    old = scratch.found[at]
-    is_new = (old.key != key) | (old.output != split.output) | (at == free)
+    at = np.uint64(scratch.recent[slot])
+    old, new = scratch.found[at], scratch.found[free]
+    is_new = (old.key != key) | (old.output != split.output) | (at >= free)
+    new.key, new.output = key, split.output
     at += (free - at) * np.uint64(is_new)
     scratch.recent[slot] = at
-    scratch.counts[np.uint64(lane)] += is_new
     return at, n_found + is_new
 
 
-@inlined
-def add_values(splits: Splits, n_visits: int, n_forks: int, scratch: ForkScratch) -> None:
-    """Go back up one tree, working out the defaults, and add each fork's value to its clause."""
-    defaults = scratch.defaults
-    for number in range(n_visits - 1, -1, -1):
-        record = scratch.visits[np.uint64(number)]
-        split, forks = splits[np.uint64(record.position)], record.forks
-        below, n_subtrees = 2 * (np.int64(split.depth) + 1) * LANES, np.int64(split.n_subtrees)
-        left = load(defaults, below, LANES) * ((n_subtrees + 1) >> 1) + split.left_value
-        right = load(defaults, below + LANES, LANES) * (n_subtrees >> 1) + split.right_value
-        default = select(record.default_left, left, right)
-        store(defaults, below + (split.is_right - 2) * LANES, default)
-        store(defaults, below, select(record.default_left, right, left) - default)
-        n_forks -= count_set_bits(forks)
-        fork = n_forks
-        while forks:
-            clause = scratch.found[scratch.found_at[np.uint64(fork)]]
-            clause.value += defaults[np.uint64(below + lowest_set_bit(forks))]
-            forks, fork = forks & (forks - 1), fork + 1
-
-
 @compiled
-def _sort_by_lane(found: NDArray[Any], counts: Ints, clauses: Clauses, matters: Bools) -> None:
-    """Fill `clauses` and `matters`. `counts` become the lanes' starts."""
-    start = 0
-    for lane in range(LANES):
-        counts[lane], start = start, start + counts[lane]
+def _sort_by_lane(
+    found: NDArray[Any],
+    totals: Floats,
+    counts: Ints,
+    starts: Ints,
+    matters: Bools,
+    clauses: Clauses,
+) -> None:
+    """Fill each lane's `counts` and `matters`, and the `clauses`. `totals` are cleared again."""
     for position in range(len(clauses)):
-        given = found[position]
+        lane = found[position].key % np.uint64(LANES)
+        found[position].number = counts[lane]
+        counts[lane] += 1
+    start = 0
+    for own in range(len(counts)):
+        starts[own], start = start, start + counts[own]
+    for position in range(len(clauses) - 1, -1, -1):
+        given, inside = found[np.uint64(position)], np.uint64(2 * position + 1)
         key: Any = np.int64(given.key)
-        lane, player = key % LANES, (key & (1 << _BRANCH_SHIFT) - 1) >> _PLAYER_SHIFT
-        clause = clauses[np.uint64(counts[np.uint64(lane)] + given.number)]
-        clause.value, clause.branch = given.value, key >> _BRANCH_SHIFT
+        lane, player = np.uint64(key & LANES - 1), (key & (1 << _BRANCH_SHIFT) - 1) >> _PLAYER_SHIFT
+        branch, outside = key >> _BRANCH_SHIFT, inside + np.uint64(1)
+        clause = clauses[np.uint64(starts[lane] + given.number)]
+        # Later clauses hang on earlier ones, so both of this one's totals are defaults by now.
+        clause.value = totals[inside] - totals[outside]
+        totals[np.uint64(branch)] += totals[outside]
+        totals[inside], totals[outside] = 0.0, 0.0
+        parent = found[np.uint64(max(0, branch - 1) >> 1)]
+        clause.branch = (2 * parent.number + 2 - (branch & 1)) * (branch > 0)
         clause.player, clause.output = player, given.output
-        matters[np.uint64(lane), np.uint64(player)] = True
+        matters[lane, np.uint64(player)] = True

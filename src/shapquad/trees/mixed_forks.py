@@ -15,7 +15,7 @@ from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vectors import load, lowest_set_bit
 from shapquad.trees.flatten import SPLIT, Splits
 from shapquad.trees.forest import Forest
-from shapquad.trees.forks import ForkScratch, add_values, collect_clauses, reached_lanes, visit
+from shapquad.trees.forks import ForkScratch, collect_clauses, reached_lanes, visit
 from shapquad.trees.route import Bits, route_blocks, to_blocks
 
 _AT_ONCE = 16  # players of the path that one vector comparison searches
@@ -31,8 +31,9 @@ def pair_games(forest: Forest, mixtures: Mixtures) -> PairGames:
     bits, layout = np.stack(routed, axis=2), (sets, *mixtures[2:])
     waiting, path = np.empty((depth + 2, 5), np.int64), np.full(depth + 1 + _AT_ONCE, -1, np.int32)
 
+    steps = np.empty(1, SPLIT)
+
     def find(block: int, roots: Ints, scratch: ForkScratch) -> int:
-        steps = np.empty(len(scratch.visits), SPLIT)
         return _find_clauses(
             forest.splits, roots, bits[block], layout, waiting, path, steps, scratch
         )
@@ -63,21 +64,21 @@ def _find_clauses(
 ) -> int:
     """`bits` is (conditions, hybrids). `layout` has each condition's set, then as in `Mixtures`.
 
-    `steps` gets a tree's visits as splits of their own, and `path[top - depth]` is a player above.
+    `steps` holds the current step as a split, and `path[top - depth]` is a player above.
     A step is `waiting` as its split, how many members are decided, their choice, depth and side.
     """
     sets, sizes, members, hybrid_of = layout
     n_found, top = 0, len(path) - _AT_ONCE - 1
     for root in roots:
-        n_visits, n_forks, height = 0, 0, 1
+        height = 1
         waiting[0, 0], waiting[0, 1], waiting[0, 2], waiting[0, 3], waiting[0, 4] = root, 0, 0, 0, 0
         while height:
             height -= 1
             own = waiting[np.uint64(height)]
             position, member, choice, depth, is_right = own[0], own[1], own[2], own[3], own[4]
-            if n_found + LANES > len(scratch.found) or n_visits == len(steps):
+            if n_found + LANES > len(scratch.found):
                 return -1
-            split, step = splits[np.uint64(position)], steps[np.uint64(n_visits)]
+            split, step = splits[np.uint64(position)], steps[0]
             players, outcomes = np.uint64(sets[split.condition]), bits[split.condition]
             hybrids, bit, n_choices = hybrid_of[players], 1 << member, 1 << sizes[players]
             row_left = other_left = np.int64(0)
@@ -107,15 +108,10 @@ def _find_clauses(
             else:
                 step.left_value, step.right_value, step.n_subtrees = 0.0, 0.0, 2
                 left, right = (position, member + 1, choice | bit), (position, member + 1, choice)
-            scratch.visits[np.uint64(n_visits)].position = n_visits
-            n_forks, n_found = visit(
-                step, row_left, other_left, n_visits, n_forks, n_found, scratch
-            )
-            n_visits += 1
+            n_found = visit(step, row_left, other_left, n_found, scratch)
             for side in (1, 0):
                 own = waiting[np.uint64(height)]
                 own[0], own[1], own[2] = right if side else left
                 own[3], own[4] = depth + 1, side
                 height += (step.n_subtrees > side) & (reached_lanes(depth + 1, side, scratch) != 0)
-        add_values(steps, n_visits, n_forks, scratch)
     return n_found
