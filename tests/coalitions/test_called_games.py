@@ -10,8 +10,12 @@ from sklearn.preprocessing import FunctionTransformer
 import shapquad as sq
 from shapquad.coalitions import plans
 from shapquad.coalitions import scale as coalition_scale
+from shapquad.coalitions.crediting import Movers
 from shapquad.coalitions.rounds import _generator_of
+from shapquad.core.pair_games import Blocks
 from shapquad.data import as_table
+from shapquad.data.hybrids import Hybrids
+from shapquad.mixing.calling import CalledPairGames
 from shapquad.models.mixed import InputRows
 from tests import twins
 
@@ -113,6 +117,36 @@ def test_a_few_strong_interactions_are_found():
     np.testing.assert_allclose(
         sq.estimate_game(worth, 30, n_calls=1500).values[0], exact, atol=1e-4
     )
+
+
+@pytest.mark.parametrize("n_calls", [200, 3000])
+@pytest.mark.parametrize("n_background", [1, 3, 60])
+def test_the_fitted_control_adds_no_bias(n_background, n_calls):
+    """Its own values must be those of the very game that it takes from the worths."""
+    background = X[-n_background:] * (abs(X[-n_background:]) > 0.1)
+    row, weights = X[:1] * (np.arange(12) > 0), 1.0 + np.arange(n_background) % 3
+    options = {"n_calls": n_calls // 2 + 50 * n_background, "background_weights": weights}
+    results = [sq.estimate(mixed, row, background, seed=seed, **options) for seed in range(12)]
+    exact = twins.values(twins.interventional_worth(mixed, row, background, weights))
+    errors = np.array([result.values - exact for result in results])
+    spreads = np.sqrt(np.mean([result.standard_errors**2 for result in results], axis=0) / 12)
+    assert np.sqrt(np.mean((errors.mean(axis=0) / (spreads + 1e-12)) ** 2)) < 1.6
+    np.testing.assert_allclose(results[0].totals, mixed(row), atol=1e-9)
+
+
+def test_blocks_of_a_called_game_are_its_hybrids():
+    rng, pairs = np.random.default_rng(0), np.array([0, 1, 1])
+    background = np.where(rng.random((2, 12)) < 0.3, X[0], X[-2:])
+    hybrids, everyone = Hybrids(as_table(X[:1]), as_table(background), np.arange(12)), np.arange(12)
+    rows, donors = np.zeros(2, int), np.arange(2)
+    matters, ends = hybrids.matters(rows, donors, everyone), (mixed(background), mixed(X[rows]))
+    games = CalledPairGames(hybrids, rows, donors, everyone, matters, *ends, mixed)
+    slots, present = Movers.of(matters, everyone).slots, rng.integers(-(2**63), 2**63, (3, 12))
+    gains = games.in_blocks(Blocks(pairs, slots, present))
+    for block, pair in enumerate(pairs):
+        is_own = present[block, slots[pair]] >> np.arange(64)[:, None] & 1
+        expected = mixed(np.where(is_own, X[0], background[pair])) - ends[0][pair]
+        np.testing.assert_allclose(gains[:, block].T, expected, atol=1e-14)
 
 
 def test_estimate_adds_an_offset_to_the_base_values():

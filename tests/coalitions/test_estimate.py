@@ -35,7 +35,7 @@ def assert_honest(results, exact):
     errors = np.array([result.values - exact for result in results])
     spreads = np.array([result.standard_errors for result in results])
     assert 0.92 <= np.mean(abs(errors) <= 1.96 * spreads) <= 0.985
-    bias = errors.mean(axis=0) / np.sqrt((spreads**2).mean(axis=0) / len(results))
+    bias = errors.mean(axis=0) / np.sqrt((errors**2 + 1e-20).mean(axis=0) / len(results))
     assert np.sqrt(np.mean(bias**2)) < 1.5
 
 

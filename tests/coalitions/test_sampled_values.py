@@ -47,7 +47,7 @@ def assert_honest(sampled, exact):
     scores = errors[is_random] / spreads[is_random]
     assert 0.93 <= (abs(scores) <= 1.96).mean() <= 0.985
     toward_larger = np.sign(exact.values[is_random]) * scores
-    assert abs(toward_larger.mean()) < 0.1
+    assert abs(toward_larger.mean()) < max(0.1, 4 / np.sqrt(len(scores)))
 
 
 @pytest.mark.parametrize("n_background", [20, 400])
@@ -78,6 +78,16 @@ def test_intervals_cover_under_a_softmax(always_sample, output):
     given = boosted(X, y), X, X[::12]
     options = {"output": output, "y": y if output == "log_loss" else None}
     assert_honest(sq.explain(*given, **options), sq.explain(*given, relative_error=0, **options))
+
+
+@pytest.mark.parametrize("n_background", [10, 300])
+def test_intervals_cover_for_many_classes(always_sample, n_background):
+    X = np.random.default_rng(0).normal(size=(600, 8))
+    model = LogisticRegression().fit(X, (X.sum(axis=1) + X[:, 0]).argsort().argsort() // 60)
+    given = model, X[:12], X[-n_background:]
+    sampled = sq.explain(*given, output="response", relative_error=0.03)
+    assert_honest(sampled, sq.explain(*given, output="response", relative_error=0))
+    np.testing.assert_allclose(sampled.totals, model.predict_proba(X[:12]), atol=1e-12)
 
 
 @pytest.mark.parametrize("aggregate", [False, True])

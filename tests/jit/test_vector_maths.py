@@ -1,9 +1,11 @@
 import numba
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from shapquad.jit import vectors
 from shapquad.jit.vector_maths import decay
-from shapquad.jit.vectors import load, store
+from shapquad.jit.vectors import add_where, load, store
 
 
 @numba.njit
@@ -31,3 +33,19 @@ def test_decay_at_its_ends():
     assert_array_equal(kept[:6], [1, 0, 0, 0, 0, 0])
     assert_array_equal(lost, [0, 1, 1, 1, 1, 1, 1, 1e-320])
     assert_allclose(kept[6], np.exp(-708), rtol=1e-13)
+
+
+@pytest.mark.parametrize("doubles", [4, 8])
+def test_add_where_is_the_same_with_and_without_masks(monkeypatch, doubles):
+    monkeypatch.setattr(vectors, "doubles_per_register", lambda: doubles)
+
+    @numba.njit
+    def add(mask, totals, addends):
+        store(totals, 0, add_where(mask, load(totals, 0, 64), load(addends, 0, 64)))
+        store(totals, 0, add_where(mask >> 32, load(totals, 0, 32), 0.5))
+
+    totals, addends = np.random.default_rng(0).normal(size=(2, 64))
+    bits = (mask := -0x123456789ABCDEF1) >> np.arange(64) & 1
+    expected = totals + bits * addends + 0.5 * np.append(bits[32:], np.zeros(32))
+    add(mask, totals, addends)
+    assert_array_equal(totals, expected)

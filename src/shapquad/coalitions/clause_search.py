@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, Ints, Whole
 from shapquad.core.clauses import CLAUSE, Clauses
 from shapquad.core.pair_games import HALF, LANES
 from shapquad.jit.aligned import aligned_zeros
@@ -33,8 +33,7 @@ from shapquad.jit.vectors import (
     store,
 )
 
-# The constants were chosen on boosted trees and an RBF kernel of 30 columns, at 500 to 5,000 calls.
-# Halving or doubling any of them changed the error by about a tenth.
+# These were chosen on boosted trees and an RBF kernel of 30 columns, at 500 to 5,000 calls.
 _PARTNERS = 32  # the strongest players, by whom a branch may be split
 _HEREDITY = 0.2  # a split's rank grows with this power of its player's strength
 _FEWEST_PASSES, _MOST_PASSES, _CLAUSES_PER_PASS = 3, 8, 25
@@ -46,7 +45,7 @@ _FIRST_NOISE = 0.2  # the share of the odd part that single players are at first
 _LEAST_NOISE = 1e-10  # of the game's mean square, which keeps an exact fit's equations solvable
 _STEP = 8  # the numbers of a factor's row that are updated at once
 
-# Beside a clause: its value's prior variance, 1 / its pivot, and its part of the worths.
+# For each clause: its value's prior variance, 1 / its pivot, and the worths' part along it.
 _TERM = np.dtype([*((name, "f8") for name in ("prior", "scale", "part", "value")), ("slot", "i8")])
 
 
@@ -134,15 +133,17 @@ def _fit(
             continue
         total, n_terms = (odd + even) / (2 * n_units), d
         room = max(0, min(most - d, int(_CLAUSES_PER_UNIT * (n_units - d))))
-        first_noise = _FIRST_NOISE * max(0.2, 1 - d / (2 * n_units)) ** 2
         n_growing = min(n_passes, room // 2)
         for slot in range(d):
             _split(np.int64(0), given.present[slot, first:end], known, slot, scratch.lanes)
             _count_overlaps(slot, known, scratch)
             terms[slot].slot, terms[slot].prior = slot, 4 * total / d
         for turn in range(n_growing + 2):
-            freedom = n_units * max(0.2, 1 - n_terms / (2 * n_units)) ** 2
-            noise = max(odd / freedom, _LEAST_NOISE * total) * (1.0 if turn else first_noise)
+            # As in generalised cross-validation, a close fit's residuals understate the noise.
+            freedom = (
+                n_units * (1 - n_terms / (2 * n_units)) ** 2 if turn else n_units / _FIRST_NOISE
+            )
+            noise = max(odd / freedom, _LEAST_NOISE * total)
             # Single players cannot fit the even part, so the first pass leaves it out.
             by_odd, by_even = 1 / noise, (turn > 0) / max(even / freedom, noise)
             same, crossed = (by_even + by_odd) / 2, (by_even - by_odd) / 2
@@ -157,9 +158,8 @@ def _fit(
                     branch, slot = _take_best_split(n_branches, scratch)
                     if n_terms == goal or branch == 0:
                         break
-                    if _split(
-                        branch, given.present[slot, first:end], known, n_terms, scratch.lanes
-                    ):
+                    present = given.present[slot, first:end]
+                    if _split(branch, present, known, n_terms, scratch.lanes):
                         terms[n_terms].slot, terms[n_terms].prior = slot, _NEW_PRIOR * noise
                         _count_overlaps(n_terms, known, scratch)
                         _add_column(n_terms, len(known), same, crossed, scratch)
@@ -210,7 +210,7 @@ def _weigh(
 
 
 @inlined
-def _split(branch: int, present: Ints, known: Ints, term: int, lanes: Ints) -> bool:
+def _split(branch: Whole, present: Ints, known: Ints, term: int, lanes: Ints) -> bool:
     """Make a term's two branches. One is empty if its player was asked about already."""
     inside = outside = 0
     for block in range(len(present)):
@@ -236,7 +236,7 @@ def _count_overlaps(term: int, known: Ints, scratch: _Scratch) -> None:
 
 @inlined
 def _add_column(term: int, n_blocks: int, same: float, crossed: float, scratch: _Scratch) -> None:
-    """Extend the Cholesky factor of the ridge regression. The error then falls by `part` squared."""
+    """Extend the Cholesky factor of the ridge regression. Its error falls by `part` squared."""
     terms, column, factor, total = scratch.terms, scratch.column, scratch.factor, splat(0.0, LANES)
     for block in range(n_blocks):
         lanes = scratch.lanes[2 * term + 1, block]
@@ -330,7 +330,7 @@ def _take_best_split(n_branches: int, scratch: _Scratch) -> tuple[int, int]:
 
 
 @inlined
-def _highest(numbers: NDArray[Any], count: int) -> int:
+def _highest(numbers: NDArray[Any], count: Whole) -> int:
     position, highest = 0, numbers[0]
     for at in range(count):
         if numbers[at] > highest:

@@ -7,18 +7,18 @@ row's raw output and the explained row's. Where we call the model, see `fitting`
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from shapquad import budgets
-from shapquad.arrays import Floats, Ints, in_batches
+from shapquad.arrays import Floats, in_batches
 from shapquad.coalitions.bent_pairs import BentPairs, Request
 from shapquad.coalitions.sampling import Sample
-from shapquad.coalitions.strata import main_direction
+from shapquad.coalitions.strata import Line
 from shapquad.core.bending import BentScale
 from shapquad.core.game import Background, Solver, size_class
 from shapquad.core.registry import build_game
@@ -34,25 +34,25 @@ N_GROUPS = 12
 _SHORTEST_CHORD = 1.3
 
 
-class Control(ABC):
+class Control(NamedTuple):
     """The control variate of one row. Values are (n, subsets, outputs) for each order.
 
     Attributes:
+        known: The part of the values that no sample changes.
+        estimates: From a sample to the rest of the values, as each draw has it.
         is_flat: Whether it gives no sign that the game moves, beyond what the draws show.
     """
 
-    is_flat = True
-
-    @abstractmethod
-    def start(self, request: Request, pairs: BentPairs | None) -> list[Floats]:
-        """The part of the values that no sample changes. `pairs` are the whole background's."""
-
-    @abstractmethod
-    def estimates(self, sample: Sample) -> list[Floats]:
-        """The rest of the values, as each draw has it."""
+    known: list[Floats]
+    estimates: Callable[[Sample], list[Floats]]
+    is_flat: bool
 
 
-class _Chords:
+# From a row's position, its request and its pairs with the whole background, if those are set up.
+MakeControl = Callable[[int, Request, BentPairs | None], Control]
+
+
+class Chords:
     """The bend's slopes from some raw outputs of the background, the `starts`, to a row's."""
 
     def __init__(self, scale: BentScale, starts: Floats) -> None:
@@ -81,34 +81,22 @@ class _Chords:
         return np.ascontiguousarray(np.where(np.isfinite(slopes), slopes, 0.0))
 
 
-class PairControls:
+def control_by_pair(chords: Chords, row: int, request: Request, pairs: BentPairs | None) -> Control:
     """Each background row has its own slopes. The games of the pairs must have exact values."""
+    slopes, known = chords.slopes(request, 0), request.zeros(1)
+    n_others, n_outputs, k = slopes.shape
+    weighted = (slopes * request.evaluator.weights[:, None, None]).transpose(2, 0, 1)
+    at_once = budgets.TASK_BYTES * n_outputs // (8 * k * max(1, request.n_values))
+    for others in in_steps(in_batches(n_others, at_once)):
+        games = (pairs if pairs and len(others) == n_others else request.pairs(others)).games
+        for order, total in zip(request.orders, known, strict=True):
+            raw = games.values(request.index, order, request.read).reshape(k * len(others), -1)
+            total += raw.T @ weighted[:, others].reshape(len(raw), n_outputs)
 
-    def __init__(self, scale: BentScale) -> None:
-        self._chords = _Chords(scale, scale.starts)
+    def estimates(sample: Sample) -> list[Floats]:
+        return sample.credit(*sample.residuals(slopes, sample.others))
 
-    def __call__(self, request: Request) -> Callable[[int], Control]:
-        return lambda row: _PairControl(self._chords)
-
-
-class _PairControl(Control):
-    def __init__(self, chords: _Chords) -> None:
-        self._chords = chords
-
-    def start(self, request: Request, pairs: BentPairs | None) -> list[Floats]:
-        self._slopes, known = self._chords.slopes(request, 0), request.zeros(1)
-        self.is_flat, (n_others, n_outputs, k) = not self._slopes.any(), self._slopes.shape
-        weighted = (self._slopes * request.evaluator.weights[:, None, None]).transpose(2, 0, 1)
-        at_once = budgets.TASK_BYTES * n_outputs // (8 * k * max(1, request.n_values))
-        for others in in_steps(in_batches(n_others, at_once)):
-            games = (pairs if pairs and len(others) == n_others else request.pairs(others)).games
-            for order, total in zip(request.orders, known, strict=True):
-                raw = games.values(request.index, order, request.read).reshape(k * len(others), -1)
-                total += raw.T @ weighted[:, others].reshape(len(raw), n_outputs)
-        return known
-
-    def estimates(self, sample: Sample) -> list[Floats]:
-        return sample.credit(*sample.residuals(self._slopes, sample.others))
+    return Control(known, estimates, not slopes.any())
 
 
 class GroupControls:
@@ -116,7 +104,7 @@ class GroupControls:
 
     def __init__(self, scale: BentScale, is_background_sampled: bool) -> None:
         rows, weights = scale.background.rows, scale.background.weights
-        order = np.argsort(scale.starts @ main_direction(scale.starts), kind="stable")
+        order = Line.by_outputs(scale.starts, weights).order
         groups = np.array_split(order, min(N_GROUPS, len(order)))
         self._shares, self._games = [weights[group].sum() for group in groups], []
         self._group_of = np.empty(len(order), np.intp)
@@ -124,19 +112,27 @@ class GroupControls:
             own = Background(rows[group], weights[group] / share)
             self._games.append(build_game(scale.form, replace(scale.spec, background=own)))
             self._group_of[group] = number
-        self._chords = _Chords(scale, np.array([game.base_value for game in self._games]))
+        self._chords = Chords(scale, np.array([game.base_value for game in self._games]))
         self._base_values = scale.base_values if is_background_sampled else None
         self._solvers = RecentlyUsed[tuple[Index, int, int], list[Solver]](3)
 
-    def __call__(self, request: Request) -> Callable[[int], Control]:
-        rows = np.arange(len(request.ends))
+    def __call__(self, request: Request) -> MakeControl:
+        """The exact values are found for all rows together."""
+        rows, gaps = np.arange(len(request.ends)), None
         slopes = np.stack(run_tasks(partial(self._chords.slopes, request), rows.tolist()))
-        known, gaps = self._values(request, slopes), list[Floats | None]([None] * len(rows))
+        known = self._values(request, slopes)
         if self._base_values is not None and request.index.is_efficient and request.orders[0] == 1:
             outputs = request.bend(request.ends[:, None], rows)[:, 0]
-            gaps = list(outputs - self._base_values(request.offset, request.y))
-        return lambda row: _GroupControl(
-            [each[row, None] for each in known], slopes[row], self._group_of, gaps[row]
+            gaps = outputs - self._base_values(request.offset, request.y)
+
+        def estimates(row: int, sample: Sample) -> list[Floats]:
+            found = sample.credit(*sample.residuals(slopes[row], self._group_of[sample.others]))
+            if gaps is not None:
+                _make_add_up(found[0], known[0][row], gaps[row])
+            return found
+
+        return lambda row, *_: Control(
+            [each[row, None] for each in known], partial(estimates, row), not slopes[row].any()
         )
 
     def _values(self, request: Request, slopes: Floats) -> list[Floats]:
@@ -157,28 +153,11 @@ class GroupControls:
         return [game.solver(index, order, n_rows) for game in self._games]
 
 
-@dataclass(eq=False)
-class _GroupControl(Control):
-    """`gap` is what the values add up to, if those of a sample would not by themselves."""
+def _make_add_up(draws: Floats, known: Floats, gap: Floats) -> None:
+    """A draw adds up to its own background row's gap, and should to the mean `gap`.
 
-    known: list[Floats]
-    slopes: Floats
-    group_of: Ints
-    gap: Floats | None
-
-    def start(self, request: Request, pairs: BentPairs | None) -> list[Floats]:
-        self.is_flat = not self.slopes.any()
-        return self.known
-
-    def estimates(self, sample: Sample) -> list[Floats]:
-        """A draw adds up to its own background row's gap, and should to the mean gap.
-
-        The difference has mean 0, so sharing it out by the size of the known values adds no bias.
-        """
-        found = sample.credit(*sample.residuals(self.slopes, self.group_of[sample.others]))
-        if self.gap is not None:
-            known = self.known[0][0]
-            sizes = abs(known).sum(axis=1, keepdims=True)
-            shares = sizes / sizes.sum() if sizes.any() else np.full_like(sizes, 1 / len(sizes))
-            found[0] += shares * (self.gap - known.sum(axis=0) - found[0].sum(axis=1))[:, None]
-        return found
+    The difference has mean 0, so sharing it out by the size of the `known` values adds no bias.
+    """
+    sizes = abs(known).sum(axis=1, keepdims=True)
+    shares = sizes / sizes.sum() if sizes.any() else np.full_like(sizes, 1 / len(sizes))
+    draws += shares * (gap - known.sum(axis=0) - draws.sum(axis=1))[:, None]

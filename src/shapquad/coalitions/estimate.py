@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapquad.arrays import Bools, Floats, Ints, in_batches
+from shapquad.arrays import Bools, Floats, in_batches
 from shapquad.core.chunks import read_offset
 from shapquad.core.features import Features, Groups
 from shapquad.core.game import background_shares
@@ -28,7 +28,7 @@ from shapquad.models.schemas import InputSchema
 from shapquad.results.explanation import Explanation
 
 _SHAPLEY = Shapley()
-MOST_PLAYERS = 10_000  # a sample holds a byte for each player and call
+MOST_PLAYERS = 10_000  # a batch holds a byte for each player and call
 _FEWEST_CALLS = 64  # from which a standard error means something
 
 

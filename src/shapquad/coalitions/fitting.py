@@ -10,7 +10,6 @@ estimate has no bias however the fit errs, and the twins' differences still meas
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -38,37 +37,37 @@ _NEGLIGIBLE = 1e-8  # the share of the variance below which a direction of the o
 _SIDES = np.array([1.0, -1.0])[:, None, None]  # of an odd fit, at a coalition and its complement
 
 
-def fitted_controls(request: Request) -> Callable[[int], Control]:
-    return lambda row: FittedControl()
+def fitted_control(row: int, request: Request, pairs: BentPairs | None) -> Control:
+    """Known at first is only the line between the ends, which the players share equally."""
+    assert pairs is not None
+    known = request.zeros(1)
+    if request.orders[0] == 1:
+        ends = request.bend(np.vstack([request.ends, pairs.starts])[None], pairs.rows[:1])[0]
+        shares = request.evaluator.weights / pairs.movers.counts.clip(1)
+        known[0] += pairs.games.matters[:, request.read].T * shares @ (ends[0] - ends[1:])
+    return Control(known, _estimates, True)
 
 
-class FittedControl(Control):
-    """Its sample must have the pairs of all background rows, in their order."""
+def _estimates(sample: Sample) -> list[Floats]:
+    request, n_draws = sample.pairs.request, len(sample.draws)
+    n_folds = N_FOLDS * (1 + (n_draws * sample.size <= _FEW_UNITS))
+    folds, (strata, others, shares) = np.arange(n_draws) // 2 % n_folds, sample.strata.pieces()
+    weights = np.zeros((len(sample.pairs.starts), n_folds))  # of each background row in each fold
+    np.add.at(weights, (others, strata % n_folds), shares / shares.sum())
+    no_slopes = np.zeros((1, request.evaluator.bend.n_outputs, 0)), np.zeros_like(folds)
+    worths = sample.by_unit(sample.residuals(*no_slopes)[0])
+    if not np.isfinite(size := abs(worths).max() or 1.0):
+        raise ValueError(NOT_FINITE)
+    left, known = _take_fits(sample, worths / size, folds, weights)  # so that squares stay finite
+    values = [np.repeat(size * each, n_draws, axis=0) for each in known]
+    return sample.credit(sample.by_lane(size * left), values)
 
-    def start(self, request: Request, pairs: BentPairs | None) -> list[Floats]:
-        return request.zeros(1)
 
-    def estimates(self, sample: Sample) -> list[Floats]:
-        pairs, request, n_draws = sample.pairs, sample.pairs.request, len(sample.draws)
-        n_folds, n_others = N_FOLDS * (1 + (n_draws * sample.size <= _FEW_UNITS)), len(pairs.starts)
-        folds, (strata, others, shares) = np.arange(n_draws) // 2 % n_folds, sample.strata.pieces()
-        weights = np.bincount(others * n_folds + strata % n_folds, shares, n_others * n_folds)
-        weights = weights.reshape(n_others, n_folds)  # of each background row within each fold
-        no_slopes = np.zeros((1, request.evaluator.bend.n_outputs, 0)), np.zeros_like(folds)
-        residuals, known = sample.by_unit(sample.residuals(*no_slopes)[0]), request.zeros(1)
-        if not np.isfinite(size := abs(residuals).max()):
-            raise ValueError(NOT_FINITE)
-        if size > 0:  # dividing by it keeps the squares finite
-            left, known = _take_fits(sample, residuals / size, folds, weights)
-            residuals, known = size * left, [size * each for each in known]
-        if request.orders[0] == 1:  # the line gives each player an equal share, under any index
-            ends = request.bend(np.vstack([request.ends, pairs.starts])[None], pairs.rows[:1])[0]
-            rises = (weights.sum(axis=1) / pairs.movers.counts.clip(1))[:, None] * (
-                ends[0] - ends[1:]
-            )
-            known[0] += pairs.games.matters[:, request.read].T @ rises
-        found = sample.credit(sample.by_lane(residuals), request.zeros(n_draws))
-        return [own + total / shares.sum() for own, total in zip(found, known, strict=True)]
+def _most_clauses(n_units: int, n_others: int, n_folds: int) -> float:
+    """For each of so many background rows, which have so many units together."""
+    time = _NANOSECONDS_PER_UNIT * n_units + _NANOSECONDS_FOR_ONE_ROW / math.sqrt(n_others)
+    per_square = _NANOSECONDS_PER_SQUARE * n_others + _NANOSECONDS_PER_BLOCK * n_units / HALF
+    return min(math.sqrt(time / (n_folds * per_square)), _MOST_CLAUSES)
 
 
 def _take_fits(
@@ -76,25 +75,22 @@ def _take_fits(
 ) -> tuple[Floats, list[Floats]]:
     """What the fits leave of the (draws, 2, units, outputs) worths, and the fits' own values."""
     pairs, request, present = sample.pairs, sample.pairs.request, sample.coalitions()
-    counts, (n_others, n_folds) = pairs.movers.counts[weights.any(axis=1)], weights.shape
-    n_units = len(folds) * sample.size
-    time = _NANOSECONDS_PER_UNIT * n_units + _NANOSECONDS_FOR_ONE_ROW / math.sqrt(len(counts))
-    per_square = _NANOSECONDS_PER_SQUARE * len(counts) + _NANOSECONDS_PER_BLOCK * n_units / HALF
-    most = min(math.sqrt(time / (n_folds * per_square)), _MOST_CLAUSES)
-    is_narrow = pairs.movers.counts <= 2 * most  # single players need no search, and so are quick
-    is_enough = len(counts) == 1 or n_units >= _SELF_SUFFICIENT * counts.sum()
-    values, shared = request.zeros(1), np.zeros((len(folds), 1, n_folds, 1))
-    if len(request.read) <= MOST_SHARED_PLAYERS and not (is_enough and counts.max() <= 2 * most):
+    counts, others, n_folds = pairs.movers.counts, np.flatnonzero(weights.any(1)), weights.shape[1]
+    n_units, values = len(folds) * sample.size, request.zeros(1)
+    most = _most_clauses(n_units, len(others), n_folds)
+    is_narrow = counts <= 2 * most  # single players need no search, so twice as many are as quick
+    is_enough = len(others) == 1 or n_units >= _SELF_SUFFICIENT * counts[others].sum()
+    shared = np.zeros((len(folds), 1, n_folds, 1))
+    if len(request.read) <= MOST_SHARED_PLAYERS and not (is_enough and is_narrow[others].all()):
         fit = SharedFit(pairs, sample.draws, folds, present, (worths[:, 0] - worths[:, 1]) / 2)
-        shared = fit.worths(sample.draws, present)
-        if request.orders[0] == 1:
-            values[0] += fit.values(weights)
+        shared = fit.worths(sample.draws, present).reshape(len(folds), sample.size, n_folds, -1)
+        values[0] += fit.values(weights) if request.orders[0] == 1 else 0.0
     left = worths - _SIDES * shared[np.arange(len(folds)), None, :, folds]
-    own_units = sample.size * np.bincount(sample.draws, minlength=n_others)
-    is_fitted = is_narrow & (own_units + _N_ENDS >= pairs.movers.counts) & (pairs.movers.counts > 1)
-    if not len(draws := np.flatnonzero(is_fitted[sample.draws])):
+
+    own_units = _N_ENDS + sample.size * np.bincount(sample.draws, minlength=len(counts))
+    draws = np.flatnonzero((is_narrow & (counts > 1) & (counts <= own_units))[sample.draws])
+    if not len(draws := draws[np.argsort(sample.draws[draws], kind="stable")]):
         return left, values
-    draws = draws[np.argsort(sample.draws[draws], kind="stable")]
     packed = _Packed(pairs.movers, sample.draws[draws], folds[draws], present[draws])
     everyone = np.arange(len(request.read))
     for fold in range(n_folds):
@@ -132,18 +128,12 @@ class _Packed:
         coalitions[block, lane], self._folds[block, lane] = present, folds[:, None]
         self._folds[starts[:-1], :_N_ENDS] = 2 * N_FOLDS  # a fold that is never held out
         bits = _as_bits(coalitions.transpose(2, 0, 1))
-        self._layout = (
-            starts,
-            movers.counts[self.others],
-            movers.members[self.others],
-            bits | ~bits << HALF,
-        )
+        players = movers.counts[self.others], movers.members[self.others]
+        self._layout = starts, *players, bits | ~bits << HALF
 
     def without(self, fold: int, worths: Floats) -> Worths:
-        known, by_lane = (
-            _as_bits((self._folds >= 0) & (self._folds != fold)),
-            np.zeros(2 * self._folds.size),
-        )
+        known = _as_bits((self._folds >= 0) & (self._folds != fold))
+        by_lane = np.zeros(2 * self._folds.size)
         by_lane[self.lanes] = worths
         return Worths(*self._layout, known | known << HALF, by_lane)
 

@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import hashlib
 import math
+from itertools import pairwise
 
 import numpy as np
 
+from shapquad import budgets
 from shapquad.arrays import Floats, Matrix
 from shapquad.coalitions.bent_pairs import BentPairs, Request
-from shapquad.coalitions.controls import Control
+from shapquad.coalitions.controls import MakeControl
 from shapquad.coalitions.enumerating import calls_to_enumerate, enumerate_rows, time_to_enumerate
 from shapquad.coalitions.plans import Plan
 from shapquad.coalitions.sampling import Sample
@@ -37,7 +39,7 @@ def sample_rows(request: Request, plan: Plan, relative_error: float, seed: int =
 
     def solve(row: int) -> tuple[list[Floats], list[Floats], float | None]:
         own = request.of_rows(np.array([row]))
-        if (pool := _sample_row(own, plan, controls(row), relative_error, seed)) is not None:
+        if (pool := _sample_row(row, own, plan, controls, relative_error, seed)) is not None:
             return pool.values, pool.standard_errors, pool.relative_error
         values = [each[0] for each in own.arrange(enumerate_rows(own))]
         return values, [np.zeros_like(each) for each in values], None
@@ -46,19 +48,22 @@ def sample_rows(request: Request, plan: Plan, relative_error: float, seed: int =
 
 
 def _sample_row(
-    request: Request, plan: Plan, control: Control, relative_error: float, seed: int
+    row: int, request: Request, plan: Plan, make: MakeControl, relative_error: float, seed: int
 ) -> Pool | None:
     """None if the row is better enumerated. Sizes and costs count in first rounds."""
-    rng, n_others = _generator_of(request.rows, seed), len(request.evaluator.starts)
+    rng, n_others = (
+        _generator_of(request.rows, seed, *request.orders),
+        len(request.evaluator.starts),
+    )
     with set_up():
         pairs = request.pairs(np.arange(n_others)) if plan.sets_up_all else None
-        known = request.arrange(control.start(request, pairs))
-    pool, spreads = Pool([each[0] for each in known]), Spreads()
+        control = make(row, request, pairs)
+    pool, spreads = Pool([each[0] for each in request.arrange(control.known)]), Spreads()
     exact, most = _cost_of_exact(request, pairs) / plan.first, max(1, int(plan.most / plan.first))
     spent, size, n_needed = 0, 1, 1
     while exact > min(max(plan.always_exact / plan.first, spent + n_needed), most - spent):
         weight = size**plan.power
-        for strata in _batches(request, plan, plan.strata(request, size, spreads)):
+        for strata in _batches(request, plan.strata(request, size, spreads)):
             with set_up():
                 found = control.estimates(Sample(request, pairs, strata, rng))
             spreads.add(strata, pool.add_twins(request.arrange(found), strata.shares, weight))
@@ -88,22 +93,20 @@ def _cost_of_exact(request: Request, pairs: BentPairs | None) -> float:
     return time_to_enumerate(request, counts) - evaluator.costs.pair * len(counts)
 
 
-def _batches(request: Request, plan: Plan, strata: Strata) -> list[Strata]:
-    """Near-equal runs of the strata, whose worths, coalitions and estimates fit in memory."""
+def _batches(request: Request, strata: Strata) -> list[Strata]:
+    """Near-equal runs of the strata, which stay in the cache unless a fit is to learn from them."""
     n_blocks, n_strata = -(-strata.size // HALF), len(strata.edges) - 1
-    per_block = max(LANES * request.evaluator.starts.shape[1], len(request.read))
-    count = min(plan.batch_bytes // (16 * n_blocks * per_block), request.pairs_at_once // 2)
-    if request.evaluator.calls_model:  # its pairs are set up already, and a fit needs its folds
-        in_memory = max(
-            n_blocks * per_block, request.n_values, strata.size * len(request.read) // 8
-        )
-        count = max(plan.batch_bytes // (16 * in_memory), 4 * N_FOLDS)
+    n_bytes = 16 * n_blocks * max(LANES * request.evaluator.starts.shape[1], len(request.read))
+    count = min(budgets.CACHE_BYTES // n_bytes, request.pairs_at_once // 2)
+    if request.evaluator.calls_model:
+        n_bytes = max(n_bytes, 16 * request.n_values, 2 * strata.size * len(request.read))
+        count = max(budgets.TASK_BYTES // 2 // n_bytes, 4 * N_FOLDS)
     n_batches = -(-n_strata // max(1, count))
     firsts = [n_strata * number // n_batches for number in range(n_batches + 1)]
-    return [strata.part(first, end - first) for first, end in zip(firsts, firsts[1:], strict=False)]
+    return [strata._replace(edges=strata.edges[first : end + 1]) for first, end in pairwise(firsts)]
 
 
-def _generator_of(row: Matrix, seed: int = 0) -> np.random.Generator:
+def _generator_of(row: Matrix, *seeds: int) -> np.random.Generator:
     """Seeded by the row's own numbers, so that the errors of different rows are independent."""
     if isinstance(row, InputRows):  # the user's code may round differently in another batch
         cells = spelled(row.table)
@@ -111,4 +114,4 @@ def _generator_of(row: Matrix, seed: int = 0) -> np.random.Generator:
         numbers = as_dense(row).astype(np.float64) + 0.0  # which turns -0 into 0
         numbers[np.isnan(numbers)] = np.nan  # of which there are many bit patterns
         cells = numbers.tobytes()
-    return np.random.default_rng([seed, int.from_bytes(hashlib.sha256(cells).digest())])
+    return np.random.default_rng([*seeds, int.from_bytes(hashlib.sha256(cells).digest())])

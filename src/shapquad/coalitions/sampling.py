@@ -58,10 +58,8 @@ class Sample:
         n_read, shape = len(request.read), (len(counts), -(-self.size // HALF))
         tabled = np.arange(n_read + 1) if n_read <= _MOST_TABLED else np.unique(counts)
         tables = _size_tables(request.index, request.orders, tuple(tabled.tolist()))
-        self._present, self._shares = (
-            np.zeros((*shape, width), np.int64),
-            aligned_empty(*shape, LANES),
-        )
+        self._present = np.zeros((*shape, width), np.int64)
+        self._shares = aligned_empty(*shape, LANES)
         self._weights = aligned_empty(shape[0] * shape[1], tables[1].shape[2], LANES)
         seed, scratch = rng.integers(2**64, dtype=np.uint64), np.zeros((2, HALF), np.uint32)
         given = seed, self.size, counts, np.searchsorted(tabled, counts), *tables, scratch
@@ -76,23 +74,18 @@ class Sample:
 
         `slopes` is (groups, outputs, k or 0), the multiple of the raw game that is taken away.
         """
-        request, rows = self.pairs.request, self.pairs.rows[self.draws]
-        worths, own = self._worths, np.empty((len(rows), 2, len(self._raw)))
-        own[:, 0], own[:, 1] = self.pairs.starts[self.draws], request.ends
-        ends = np.array(request.bend(own, rows), np.float64, order="C")
+        request, movers, rows = self.pairs.request, self.pairs.movers, self.pairs.rows[self.draws]
+        worths, raw_ends = self._worths, np.empty((len(rows), 2, len(self._raw)))
+        raw_ends[:, 0], raw_ends[:, 1] = self.pairs.starts[self.draws], request.ends
+        ends = np.array(request.bend(raw_ends, rows), np.float64, order="C")
         if slopes.shape[2] > _MOST_LOOPED:
-            worths = (worths.swapaxes(0, 1) - slopes[groups] @ self._raw.swapaxes(0, 1)).swapaxes(
-                0, 1
-            )
-            ends -= own @ slopes[groups].mT
-            worths, slopes = np.ascontiguousarray(worths), slopes[:, :, :0].copy()
-        given = worths, self._raw, slopes, groups, own, self._shares
+            own, slopes = slopes[groups], slopes[:, :, :0].copy()
+            worths = np.subtract(worths, (own @ self._raw.swapaxes(0, 1)).swapaxes(0, 1), order="C")
+            ends -= raw_ends @ own.mT
         residuals, values = aligned_empty(*worths.shape), request.zeros(len(rows))
-        _take_away(*given, ends, residuals)
+        _take_away(worths, self._raw, slopes, groups, raw_ends, self._shares, ends, residuals)
         if request.orders[0] == 1:
-            _share_equally(
-                ends, self.draws, self.pairs.movers.counts, self.pairs.movers.members, values[0]
-            )
+            _share_equally(ends, self.draws, movers.counts, movers.members, values[0])
         return residuals, values
 
     def credit(self, residuals: Floats, values: list[Floats]) -> list[Floats]:
@@ -242,7 +235,7 @@ def _draw(
                 (1 << n_used) - 1,
             )
             for slot in range(n_slots):
-                # 31 random bits fall below wanting * ceil(2^31 / slots left), which cannot overflow.
+                # 31 random bits are compared with wanting * 2^31 / slots left, rounded up.
                 step, states = np.uint32(2.0**31 / (n_slots - slot)) + 1, states * _LANE_FACTOR + 1
                 joins = states >> 1 < wanting * step
                 wanting, lanes = select(joins, wanting - 1, wanting), np.int64(joins) & used

@@ -37,6 +37,14 @@ class Line(NamedTuple):
     def of(cls, order: Ints, weights: Floats) -> Line:
         return cls(order, np.cumsum(weights[order])[:-1])
 
+    @classmethod
+    def by_outputs(cls, outputs: Floats, weights: Floats) -> Line:
+        return cls.of(np.argsort(outputs @ _main_direction(outputs), kind="stable"), weights)
+
+    @classmethod
+    def by_reasons(cls, scale: BentScale) -> Line:
+        return cls.of(_similar_rows_together(scale), scale.background.weights)
+
     def rows_at(self, places: Floats) -> Ints:
         return self.order[np.searchsorted(self.cuts, places, "right")]
 
@@ -56,9 +64,6 @@ class Strata(NamedTuple):
     @property
     def shares(self) -> Floats:
         return self.edges[1:] - self.edges[:-1]
-
-    def part(self, first: int, count: int) -> Strata:
-        return Strata(self.line, self.edges[first : first + count + 1], self.size)
 
     def draw(self, rng: np.random.Generator) -> Ints:
         """Two background rows from each stratum."""
@@ -101,15 +106,15 @@ def _divided(ends: Floats, counts: Floats) -> Floats:
     return np.interp(np.arange(firsts[-1] + 1), firsts, ends)
 
 
-def main_direction(outputs: Floats) -> Floats:
+def _main_direction(outputs: Floats) -> Floats:
     """The unit vector along which these (n, k) outputs vary most."""
     centred = outputs - outputs.mean(axis=0)
     return np.linalg.eigh(centred.T @ centred)[1][:, -1]
 
 
-def similar_rows_together(scale: BentScale) -> Ints:
+def _similar_rows_together(scale: BentScale) -> Ints:
     """The background's rows, so that neighbours have similar outputs for similar reasons."""
-    rows, direction = scale.background.rows, main_direction(scale.starts)
+    rows, direction = scale.background.rows, _main_direction(scale.starts)
     n_rows, n_outputs = scale.starts.shape
     few = rows[:: -(-n_rows // _REFERENCE_ROWS)]
     reference = Background(few, np.full(few.shape[0], 1 / few.shape[0]))

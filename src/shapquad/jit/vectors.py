@@ -194,7 +194,9 @@ def add_where(typing: Any, mask: Any, total: Any, addend: Any) -> Any:
             parts.append(builder.load(builder.gep(table, [word.type(0), byte])))
         while len(parts) > 1:
             both = list(range(2 * parts[0].type.count))
-            parts = [shuffle(builder, *parts[at : at + 2], both) for at in range(0, len(parts), 2)]
+            parts = [
+                shuffle(builder, parts[i], parts[i + 1], both) for i in range(0, len(parts), 2)
+            ]
         return call_llvm(builder, "fmuladd", [parts[0], added, old])
 
     return total(mask, total, addend), generate

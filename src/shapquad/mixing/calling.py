@@ -47,7 +47,7 @@ class CalledPairGames(PairGames):
         """(n, k) for coalitions of these pairs. No hybrid is predicted twice, and no end again."""
         packed, matters = np.packbits(present, axis=1), np.packbits(self.matters, axis=1)[pairs]
         packed &= matters
-        is_empty = ~packed.any(axis=1)
+        is_empty: Any = ~packed.any(axis=1)
         outputs = np.where(is_empty[:, None], self.starts[pairs], self.ends[pairs])
         inner = np.flatnonzero(~is_empty & (packed != matters).any(axis=1))
         firsts, copies = _distinct(pairs[inner], packed[inner])

@@ -5,8 +5,8 @@ hybrid of two rows can take an edge that either allows. So it has a choice only 
 each row allows another edge, and there it follows the explained row if the player is present.
 
 Let a branch's default be the leaf that it reaches if all further forks find their player absent. A
-fork is then one clause: if its player is present, one default takes the place of the other. The walk
-adds each leaf to the branch that reaches it, and the defaults are summed up once for all trees.
+fork is then one clause: if its player is present, one default takes the place of the other. The
+walk adds each leaf to the branch that reaches it, and the defaults are summed once for all trees.
 """
 
 from __future__ import annotations
@@ -32,8 +32,8 @@ from shapquad.trees.route import Bits, route_blocks, to_blocks
 _HASH_FACTOR = np.uint64(0x9E3779B97F4A7C15)  # 2^64 / golden ratio, which spreads the top bits
 _HASH_BITS = 15  # enough for the clauses of a boosted model's 64 pairs
 
-# A clause of one of a block's pairs. Its key holds its branch, its player and its pair's lane. Until
-# they are sorted, clauses and their branches are numbered across the whole block.
+# A clause of one of a block's pairs. Its key holds its branch, its player and its pair's lane.
+# Until they are sorted, clauses and their branches are numbered across the whole block.
 _FOUND = np.dtype([("key", "u8"), ("number", "u4"), ("output", "u4")])
 _BRANCH_SHIFT, _PLAYER_SHIFT = 34, 6
 # The masks of an edge on the path: the lanes whose rows allow it, those that reach it, and those
