@@ -19,6 +19,7 @@ _OPTIONS = {
     "dtype=np.float32": "--dtype float32",
     "dtype=np.float64": "--dtype float64",
     "device=": "--device",
+    "dtype=": "--dtype",
     "y=": "--target",
     "groups=": "--group",
     "missing=": "--missing ",
