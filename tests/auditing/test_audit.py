@@ -213,3 +213,14 @@ def test_refusals():
         sq.audit(SVR().fit([[0], [1]], [0, 1]), [0])
     with pytest.raises((ValueError, IndexError), match="tree"):
         sq.audit(WORKED, [1, 1, 1], trees=[3])
+
+
+def test_a_binary_boosters_other_class():
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    model = lightgbm.LGBMClassifier(n_estimators=3, min_child_samples=5, verbose=-1)
+    model.fit(X, np.where(X[:, 0] * X[:, 1] > 0.2, "bad", "good"))
+    audit = sq.audit(model, X[0], X[:9], output_name="bad")
+    expected = sq.explain(model, X[0], X[:9])[:, :, "bad"]
+    assert list(map(float, audit.values.values())) == pytest.approx(expected.values[0])
+    assert float(audit.base_value) == pytest.approx(expected.base_values[0])
+    assert float(audit.output) == pytest.approx(-model.predict(X[:1], raw_score=True)[0])

@@ -63,7 +63,7 @@ def audit(
                 f"An audit goes leaf by leaf, and this {type(model).__name__} is not all trees. "
                 f"Use sq.explain."
             )
-        output, name = _choose_output(reading, output_name)
+        output, name, total = _choose_output(reading, output_name)
         chosen = _choose_trees(form, output, trees)
         _require_small(form, chosen)
         options: dict[str, Any] = {"groups": groups, "dependencies": dependencies}
@@ -97,11 +97,13 @@ def audit(
     # A player is one feature or, in CatBoost, a combination whose features share its part.
     sharers = [[feature] for feature in range(features.count)] + features.combinations
 
-    leaves = []
+    # The other of two classes has the output `total` - f, where the trees give f.
+    leaves, sign = [], 1 if total is None else -1
+    intercept = Fraction(total or 0) + sign * Fraction(form.base_value[output])
     for tree in chosen.tolist():
         root = int(form.tree_starts[tree])
         for node, edges, is_reached, base, shares in game.of_tree(root):
-            value = Fraction(form.value[node, output - form.tree_output[tree]])
+            value = sign * Fraction(form.value[node, output - form.tree_output[tree]])
             parts: dict[Hashable, Fraction] = {}
             for player, share in shares.items():
                 for feature in sharers[player]:
@@ -113,7 +115,7 @@ def audit(
             )
     return Audit(
         leaves=leaves,
-        intercept=Fraction(form.base_value[output] if trees is None else 0),
+        intercept=intercept if trees is None else Fraction(0),
         feature_names=list(layout.feature_names),
         data=layout.data(run.table),
         output_name=name,
@@ -124,15 +126,27 @@ def audit(
     )
 
 
-def _choose_output(reading: Reading, wanted: Hashable | None) -> tuple[int, Hashable | None]:
-    """The output's position, and its name if it needs one."""
-    names = list(reading.outputs.names or range(reading.form.n_outputs))
+def _choose_output(
+    reading: Reading, wanted: Hashable | None
+) -> tuple[int, Hashable | None, float | None]:
+    """The output's position, and its name if it needs one.
+
+    A binary booster has trees only for its positive class. If the other is wanted, the last item
+    is what the two classes' outputs add up to. Otherwise it is None.
+    """
+    outputs = reading.outputs
+    names = choices = list(outputs.names or range(reading.form.n_outputs))
     if wanted is not None and wanted in names:
-        return names.index(wanted), wanted
-    if wanted is None and len(names) <= (2 if reading.outputs.is_classifier else 1):
-        return len(names) - 1, names[-1] if reading.outputs.names else None
+        return names.index(wanted), wanted, None
+    if wanted is None and len(names) <= (2 if outputs.is_classifier else 1):
+        return len(names) - 1, names[-1] if outputs.names else None, None
+    total = outputs.class_total("raw")
+    if len(names) == 1 and len(outputs.classes or ()) == 2 and total is not None:
+        choices = list(outputs.classes or ())
+        if wanted in choices:
+            return 0, wanted, total
     raise ValueError(
-        f"output_name must be one of the model's outputs ({listing(names)}), not {wanted!r}."
+        f"output_name must be one of the model's outputs ({listing(choices)}), not {wanted!r}."
     )
 
 
