@@ -1,5 +1,8 @@
 """The command's Parquet output loads as a result."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pyarrow.parquet as pq
@@ -8,6 +11,7 @@ from numpy.testing import assert_allclose
 
 import shapquad as sq
 from shapquad import batches
+from shapquad.cli import run
 from tests.cli.loans import FEATURES, explained, fitted, loans, saved, wide_classifier
 
 
@@ -69,3 +73,36 @@ def test_options_that_cannot_be_met_are_refused(refusal, monkeypatch):
     start = "explain", saved("xgboost"), "data.parquet", "-o", "out.csv"
     assert "--device cuda needs a GPU" in refusal(*start, "--device", "cuda")
     assert "needs a Parquet output" in refusal(*start, "--with-data")
+
+
+def test_a_report_of_a_file_without_data_is_like_the_models():
+    kept = "--keep", "Job", "--keep", "id"
+    explained(saved("xgboost"), "data.csv", *kept)
+    summaries = []
+    for given in (["out.parquet"], [saved("xgboost"), "data.csv", *kept]):
+        assert run(["report", *given, "--segments", "Job", "--weights", "id", "--row", "0"]) == 0
+        page = Path("report.html").read_text("utf-8")
+        assert ("--with-data" in page) == (given == ["out.parquet"])
+        assert sq.load("out.parquet").model_fingerprint in page
+        lines = page.split("<ul>")[1].split("</ul>")[0].split("<li>")
+        summaries.append([line for line in lines if "interact" not in line])
+    assert summaries[0] == summaries[1]
+    assert "Segments by Job" in summaries[0][-1]
+
+
+def test_a_stored_result_takes_no_options_of_a_model(refusal):
+    explained(saved("xgboost"), "data.parquet")
+    assert "--scale needs a model" in refusal("report", "out.parquet", "--scale", "response")
+    assert "needs no DATA" in refusal("report", "out.parquet", "data.csv")
+    assert "would replace" in refusal("report", "out.parquet", "-o", "out.parquet")
+    assert "no record" in refusal("report", "data.parquet")
+    assert "its DATA" in refusal("report", saved("xgboost"))
+
+
+def test_data_in_another_order_is_refused():
+    explained(saved("xgboost"), "data.parquet", "--keep", "id")
+    with pytest.raises(ValueError, match="another order"):
+        sq.load("out.parquet", data=loans()[::-1])
+    bare = replace(sq.explain(fitted("xgboost"), loans()[FEATURES]), data=None).save("bare.parquet")
+    with pytest.raises(ValueError, match="same order"):
+        sq.load(bare, data=loans()[::-1])

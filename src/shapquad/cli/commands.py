@@ -10,11 +10,13 @@ import typer
 from typer import Argument, Option
 
 from shapquad.cli.demo import run_demo
-from shapquad.cli.jobs import explanation_of, prepare
+from shapquad.cli.jobs import explanation_of, prepare, stored_explanation
 from shapquad.cli.messages import for_the_command, say
 from shapquad.cli.writing import PARQUET_SUFFIXES, SUFFIXES, explain_file
+from shapquad.data import as_table
 from shapquad.plots.report import report as write_report
 from shapquad.results import display
+from shapquad.results.storage.reading import is_parquet
 
 app = typer.Typer(
     help="Exact Shapley values for tree ensembles and kernel models. Try: shapquad demo",
@@ -184,8 +186,12 @@ def explain(
 
 @app.command()
 def report(
-    model: Model,
-    data: Data,
+    model: Annotated[
+        Path, Argument(metavar="MODEL", help="A model file, or a stored result in Parquet.")
+    ],
+    data: Annotated[
+        Path | None, Argument(metavar="DATA", help="The rows, unless MODEL is a stored result.")
+    ] = None,
     output: Page = Path("report.html"),
     background: Background = None,
     index: IndexName = "shapley",
@@ -193,12 +199,19 @@ def report(
     class_name: Class = None,
     keep: Annotated[
         list[str] | None,
-        Option(metavar="COLUMN", help="A column that is no input of a model without names."),
+        Option(metavar="COLUMN", help="A column that is no input. May be repeated."),
     ] = None,
     row: Annotated[
         list[int] | None, Option(help="A row to draw, counted from 0. May be repeated.")
     ] = None,
     title: Annotated[str, Option(help="The page's heading.")] = "Model explanation",
+    segments: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="An input or a kept column to split by. May be repeated."),
+    ] = None,
+    weights: Annotated[
+        str | None, Option(metavar="COLUMN", help="An input or a kept column, such as exposure.")
+    ] = None,
     offset: Offset = None,
     target: Target = None,
     relative_error: RelativeError = 0.01,
@@ -219,17 +232,34 @@ def report(
     trust: Trust = None,
     allow_pickle: AllowPickle = False,
 ) -> None:
-    """Write one HTML page of plots that works offline."""
-    job, source = prepare(SimpleNamespace(**locals()))
-    batch = source.whole()
-    shown: dict[str, Any] = {"X": batch.inputs, "index": job.index, "offset": batch.offset}
-    shown |= {"explainer": job.explainer, "y": batch.y, "output_name": job.output_name}
+    """Write one HTML page that works offline, for a model and its rows or for a stored result."""
+    given = SimpleNamespace(**locals())
+    shown: dict[str, Any]
+    kept: dict[str | None, Any] = {}  # which a stored result finds by name
+    if is_parquet(model):
+        shown, about = {"explainer": stored_explanation(given, report)}, {"Result file": model.name}
+    elif data is None:
+        raise ValueError(
+            f"{model} is {'no stored result' if model.exists() else 'missing'}. Pass a model and "
+            f"its DATA, or the Parquet file that shapquad explain wrote."
+        )
+    else:
+        job, source = prepare(given)
+        batch, about = source.whole(), {"Data file": f"{data.name}, with rows counted from 0"}
+        kept = {name: as_table(batch.kept.select([name])) for name in batch.kept.column_names}
+        if job.convert is None:
+            shown = {"explainer": job.explainer, "X": batch.inputs, "index": job.index}
+            shown |= {"offset": batch.offset, "y": batch.y, "output_name": job.output_name}
+        else:
+            shown = {"explainer": explanation_of(job, batch)}
     write_report(
-        **(shown if job.convert is None else {"explainer": explanation_of(job, batch)}),
+        **shown,
         path=output,
         rows=row or None,
         title=title,
-        about={"Model": model.name, "Data file": f"{data.name}, with rows counted from 0"},
+        about=about,
+        segments=[kept.get(name, name) for name in segments or ()],
+        weights=kept.get(weights, weights),
         relativities=relativities,
     )
     say(f"wrote {output}.")

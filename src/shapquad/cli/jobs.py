@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -26,8 +27,14 @@ from shapquad.results.explanation import Explanation
 from shapquad.results.origins import name_of
 from shapquad.results.relativities import Units
 from shapquad.results.selection import by_name
+from shapquad.results.storage import load
 
 _INDICES = {"shapley": Shapley, "banzhaf": Banzhaf, "beta": BetaShapley}
+# The parameters of `report` that mean something without a model.
+_FOR_STORED_RESULTS = (
+    *("model", "output", "class_name", "row", "title", "segments", "weights", "progress"),
+    *("times", "plus", "scale_name", "relativities"),
+)
 
 
 def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
@@ -99,6 +106,26 @@ def _read(model: Any, given: SimpleNamespace, options: CsvOptions, missing: floa
 def explanation_of(job: BatchExplainer, batch: InputBatch) -> Explanation:
     """The job's explanation of these rows."""
     return job.finished(job.explainer(batch.inputs, job.index, offset=batch.offset, y=batch.y))
+
+
+def stored_explanation(given: SimpleNamespace, command: Callable[..., None]) -> Explanation:
+    """The result in the file that `command` got in place of a model, converted as it asks."""
+    for name, parameter in inspect.signature(command).parameters.items():
+        if name not in _FOR_STORED_RESULTS and getattr(given, name) != parameter.default:
+            if name == "data":
+                raise ValueError(
+                    f"{given.model} is a Parquet file, and no model. A stored result needs no "
+                    f"DATA: shapquad explain --with-data puts the inputs into it."
+                )
+            option = name.replace("_", "-")
+            raise ValueError(f"--{option} needs a model, and {given.model} is a stored result.")
+    require_not_an_input(given.output, [given.model])
+    result = load(given.model)
+    if not isinstance(result, Explanation):
+        raise ValueError(f"{given.model} holds interactions, and a report needs an explanation.")
+    if given.class_name is not None:
+        result = result.select(outputs=_output_name(given.class_name, result.output_choices))
+    return _converted(given.times, given.plus, given.scale_name, result)
 
 
 def _converted(times: float, plus: float, name: str | None, values: Explanation) -> Explanation:

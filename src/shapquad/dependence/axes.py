@@ -59,7 +59,7 @@ def named_features(means: Means, key: Any) -> list[Held]:
     for each in keys:
         if not isinstance(each, Hashable):
             raise TypeError(f"Choose a feature by its name or position, not {each!r:.80}.")
-        if each in position:
+        if each in position and not isinstance(each, selection.Position):
             chosen.append(position[each])
         elif isinstance(each, Integral):
             chosen += np.ravel(selection.by_position(each, len(names), "feature")).tolist()

@@ -10,7 +10,7 @@ from shapquad.results.feature_data import FeatureData, own_columns, read_feature
 from shapquad.results.value_arrays import descending
 
 # A sample of this many rows shows any interaction that the eye could see.
-_ROWS, _CANDIDATES = 3_000, 50
+_ROWS, CANDIDATES = 3_000, 50
 # The effect's own curve is followed closely, and a candidate is then judged in coarse cells.
 _ROWS_IN_A_STRETCH, _CELLS_ACROSS, _SHADES = 15, 6, 5
 # Colour must account for this share of the spread, and for this many times what chance would.
@@ -36,7 +36,7 @@ def modifying_feature(
     ranked = descending(explanation.mean_absolute_values)
     candidates = ranked[(own_columns(explanation)[ranked] >= 0) & (ranked != feature)]
     strips, best, most = _bins(across, _CELLS_ACROSS), None, _LEAST_SHARE
-    for candidate in candidates[:_CANDIDATES].tolist():
+    for candidate in candidates[:CANDIDATES].tolist():
         other = read_feature(explanation, candidate, rows)
         assert other is not None
         cells = strips * (_SHADES + 2) + _bins(other, _SHADES)

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 # With more features than this, the cells are too small for their numbers.
 _MAX_NUMBERED = 12
+# In units of the longest bar. The whisker of a segment of two rows would squeeze all the bars.
+_LONGEST_WHISKER = 2.0
 
 
 def bar(
@@ -88,12 +90,15 @@ def _side_by_side(ax: Axes | None, compared: Comparison, top: int, mean: str, no
             f"{len(style.PALETTE)} of them, or make a table with sq.compare."
         )
     ax = style.prepare_rows(ax, names[:top], pitch=0.13 + 0.15 * len(shown))
-    height, longest, groups = 0.8 / len(shown), np.nanmax(sizes), []
+    height, longest, groups = 0.8 / len(shown), np.nanmax(sizes[:, 0]), []
+    reach = min(np.nanmax(sizes), _LONGEST_WHISKER * longest)
+    is_cut = np.nanmax(sizes) > reach
+    sizes = np.minimum(sizes, reach)
     for at, (own, colour) in enumerate(zip(sizes, style.PALETTE, strict=False)):
         places = np.arange(sizes.shape[2]) - 0.4 + (at + 0.5) * height
         groups.append(ax.barh(places, own[0], 0.92 * height, color=colour))
         _mark_ends(ax, places, own[0], own[1:] if len(own) > 1 else None, longest)
-    ax.set_xlim(0, 1.14 * longest or 1)
+    ax.set_xlim(0, 1.14 * reach or 1)
     style.number_ticks(ax, "x")
     counts = (display.count(len(own), "row").replace(" ", "\xa0") for own in shown.values())
     labels = [f"{label} ({count})" for label, count in zip(shown, counts, strict=True)]
@@ -108,7 +113,7 @@ def _side_by_side(ax: Axes | None, compared: Comparison, top: int, mean: str, no
         about,
         "Feature importance",
         f"{mean} {style.value_label(about)}{summed}",
-        note,
+        note + " The longest are cut short." * bool(is_cut),
         f"Not shown: {display.count(len(names) - top, 'feature')}." if len(names) > top else "",
     )
 

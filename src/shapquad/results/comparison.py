@@ -12,7 +12,7 @@ from shapquad.results import display
 from shapquad.results.explanation import Explanation
 from shapquad.results.export import make_frame, name_column, scale_column
 from shapquad.results.importance import checked_weights
-from shapquad.results.segments import Segments, own_column
+from shapquad.results.segments import Segments, column_for, own_column
 from shapquad.results.selection import pick
 from shapquad.results.value_arrays import descending
 
@@ -23,11 +23,13 @@ class Comparison(NamedTuple):
     Attributes:
         shown: The explanations, for the outputs that are compared.
         sizes: `(explanations, 1 or 3, features)`: the importance, then any lower and upper bound.
+        shares: Each explanation's weights, scaled to sum to 1, or None.
     """
 
     shown: dict[Hashable, Explanation]
     feature_names: list[Hashable]
     sizes: Floats
+    shares: dict[Hashable, Floats | None]
 
 
 def compare(
@@ -39,7 +41,7 @@ def compare(
 ) -> Any:
     """A frame of the features, with a column of importance for each segment or model.
 
-    A feature that a model does not read has 0 there.
+    A feature that a model does not read has 0 there. A segment without weight is left out.
 
     Args:
         explanations: Maps a name to an explanation, as `Explanation.split` does.
@@ -48,7 +50,7 @@ def compare(
         confidence: A level such as 0.95, which adds columns such as "old_lower" and "old_upper".
         output_name: The class or target, as in `Explanation.single_output`. Several are summed.
     """
-    shown, names, sizes = comparison(explanations, weights, confidence, output_name)
+    shown, names, sizes, _ = comparison(explanations, weights, confidence, output_name)
     table = [("feature", name_column(names))]
     for label, own in zip(shown, sizes, strict=True):
         table += zip((str(label), f"{label}_lower", f"{label}_upper"), own, strict=False)
@@ -73,17 +75,27 @@ def comparison(
             raise ValueError(f"{label!r} has no rows, so its features have no importance.")
         shown[label] = own.chosen_outputs(output_name)
     _require_comparable(shown)
+    by_label = _weights_by_label(explanations, weights)
+    if weights is not None:
+        # A segment without any weight, such as one with no exposure, has no mean to compare.
+        by_label = {
+            label: checked_weights(column_for(own, by_label[label], "weights"))
+            for label, own in shown.items()
+            if by_label[label] is not None
+        }
+        weighted = {k: own for k, own in shown.items() if k not in by_label or by_label[k].any()}
+        shown = weighted if weighted and isinstance(explanations, Segments) else shown
     names = list(dict.fromkeys(name for own in shown.values() for name in own.feature_names))
     places = {name: place for place, name in enumerate(names)}
     sizes = np.zeros((len(shown), 1 if confidence is None else 3, len(names)))
-    by_label = _weights_by_label(explanations, weights)
+    shares = {label: own.row_shares(by_label.get(label)) for label, own in shown.items()}
     for line, (label, own) in zip(sizes, shown.items(), strict=True):
         if own.other_values is not None:  # what was sliced away is unknown, not 0
             line[:] = np.nan
         columns = [places[name] for name in own.feature_names]
-        line[:, columns] = own.importance_with_bounds(own.row_shares(by_label[label]), confidence)
+        line[:, columns] = own.importance_with_bounds(shares[label], confidence)
     order = descending(np.nanmean(sizes[:, 0], axis=0))
-    return Comparison(shown, pick(names, order), sizes[:, :, order])
+    return Comparison(shown, pick(names, order), sizes[:, :, order], shares)
 
 
 def _require_comparable(shown: dict[Hashable, Explanation]) -> None:

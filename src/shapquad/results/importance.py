@@ -17,7 +17,10 @@ def checked_weights(column: Table) -> Floats:
     try:
         weights = column.numbers(np.array([0]), np.float64)[:, 0]
     except ValueError:
-        raise ValueError("weights must be numbers.") from None
+        try:  # the command line keeps a CSV file's columns as text
+            weights = np.array(list(map(float, column.column(0).astype(str))))
+        except ValueError:
+            raise ValueError("weights must be numbers.") from None
     if len(faulty := np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))):
         raise ValueError(
             f"weights must be finite and not negative, but the one at position {faulty[0]} is "

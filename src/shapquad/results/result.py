@@ -18,7 +18,7 @@ from shapquad.indices import Index
 from shapquad.results import display, selection
 from shapquad.results.display import Displayed, Printout
 from shapquad.results.origins import Origin, joint_origin, origin_fields
-from shapquad.results.segments import Segments, column_for, segment_rows
+from shapquad.results.segments import Segments, column_for, name_of_column, segment_rows
 from shapquad.results.selection import ALL, Positions
 from shapquad.results.value_arrays import take_along, times
 
@@ -232,9 +232,8 @@ class Result(Displayed):
             bins: For numbers, how many segments of near-equal size to make, or where to cut.
         """
         rows = segment_rows(column_for(self, by, "by"), bins)
-        return Segments(
-            {label: self.take(own) for label, own in rows.items()}, rows, self.row_index
-        )
+        parts = {label: self.take(own) for label, own in rows.items()}
+        return Segments(parts, rows, self.row_index, name_of_column(by))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write an `Explanation` or `Interactions` to a Parquet file, which `sq.load` reads."""

@@ -13,7 +13,7 @@ from shapquad.arrays import Ints
 from shapquad.data import ArrayTable, Table, as_table
 from shapquad.data.cells import CodedLabels, are_numbers, objects
 from shapquad.data.label_order import require_same_order
-from shapquad.results.selection import by_name, require_count
+from shapquad.results.selection import require_count, unknown_name
 
 MISSING = "missing"
 # A column of more numbers than this is an amount, and hardly a list of codes.
@@ -27,37 +27,64 @@ class Segments(dict[Hashable, Part]):
 
     Attributes:
         rows: Each segment's positions in the whole result, whose labels are `row_index`.
+        name: That of the column which the rows were split by, or None.
     """
 
-    def __init__(self, parts: Mapping[Hashable, Part], rows: dict[Hashable, Ints], row_index: Any):
+    def __init__(
+        self,
+        parts: Mapping[Hashable, Part],
+        rows: dict[Hashable, Ints],
+        row_index: Any,
+        name: Hashable | None,
+    ):
         super().__init__(parts)
-        self.rows, self.row_index = rows, row_index
+        self.rows, self.row_index, self.name = rows, row_index, name
+
+
+def _is_name(given: Any) -> bool:
+    return isinstance(given, str | tuple | Integral)
+
+
+def name_of_column(given: Any) -> Hashable | None:
+    """The name that the caller gave in place of a column, or the column's own if it has one."""
+    if isinstance(given, Table):
+        return given.names[0] if given.names else None
+    name = given if _is_name(given) else getattr(given, "name", None)
+    return None if name == "" else name  # as polars calls a Series without a name
 
 
 def column_for(result: Any, given: Any, what: str) -> Table:
-    """A table of one column: that of the result's data with this name, or else `given` itself."""
-    if not isinstance(given, str | tuple | Integral):
+    """A table of one column: that with this name in the data or the index, or `given` itself."""
+    if not _is_name(given):
         return own_column(given, what, len(result), result.row_index)
+    columns: dict[Hashable, int] = {}
+    if result.data is not None:
+        table = as_table(result.data)
+        groups = result.feature_columns or [(at,) for at in range(table.n_columns)]
+        singles = zip(result.feature_names, groups, strict=True)
+        columns = {name: own[0] for name, own in singles if len(own) == 1}
+        columns |= {name: column for column, name in enumerate(table.names or ())}
+        if given in columns:
+            return table.select(np.array([columns[given]]))
+    index = result.row_index
+    levels = [] if index is None else list(index.names)
+    if given in levels:  # as the command line's kept columns are
+        return as_table(index.get_level_values(levels.index(given)).to_frame(index=False))
     if result.data is None:
-        raise ValueError(f"This result holds no data, so pass {what} as a column, not as a name.")
-    table = as_table(result.data)
-    groups = result.feature_columns or [(at,) for at in range(table.n_columns)]
-    columns = {
-        n: own[0] for n, own in zip(result.feature_names, groups, strict=True) if len(own) == 1
-    }
-    columns |= {name: column for column, name in enumerate(table.names or ())}
-    try:
-        by_name([given], list(columns), "column")
-    except ValueError as error:
         raise ValueError(
-            f"{error} A result holds only the model's columns. Pass any other column itself, "
-            f"as in frame[{given!r}]."
-        ) from None
-    return table.select(np.array([columns[given]]))
+            f"This result holds no data, and so no column {given!r}. Pass {what} as a column, or "
+            f"write the file with the command line's --with-data or --keep."
+        )
+    raise ValueError(
+        f"{unknown_name(given, list(columns), 'column')} A result holds only the model's columns. "
+        f"Pass any other column itself, as in frame[{given!r}]."
+    )
 
 
 def own_column(given: Any, what: str, n_rows: int, row_index: Any) -> Table:
     """A Series, array or list with an entry for each row, as a table of one column."""
+    if isinstance(given, Table) and (given.n_rows, given.n_columns) == (n_rows, 1):
+        return given
     if np.ndim(given) != 1 or len(given) != n_rows:
         raise ValueError(
             f"{what} must have one entry for each of the {n_rows:,} rows, not shape "

@@ -15,6 +15,10 @@ Positions: TypeAlias = "slice | Ints"
 ALL = slice(None)
 
 
+class Position(int):
+    """A position that is never taken for a name, even where the names are integers."""
+
+
 def by_position(key: Any, size: int, what: str) -> Positions:
     """An integer, slice, mask or list of integers, as a slice or an array of positions."""
     if isinstance(key, slice):
@@ -52,14 +56,17 @@ def by_name(key: Any, names: Sequence[Hashable], what: str) -> Any:
     wanted = list(key) if _is_list(key, lookup) else [key]
     for name in wanted:
         if name not in lookup:
-            from difflib import get_close_matches
-
-            close = get_close_matches(str(name), [str(known) for known in names], n=1)
-            hint = [f" Did you mean {known!r}?" for known in names if str(known) in close]
-            raise ValueError(
-                f"There is no {what} {name!r} among [{listing(names)}].{''.join(hint[:1])}"
-            )
+            raise ValueError(unknown_name(name, names, what))
     return [lookup[name] for name in wanted] if _is_list(key, lookup) else lookup[key]
+
+
+def unknown_name(name: Hashable, names: Sequence[Hashable], what: str) -> str:
+    """The message for a name that is not among `names`, with the closest one that is."""
+    from difflib import get_close_matches
+
+    close = get_close_matches(str(name), [str(known) for known in names], n=1)
+    hint = [f" Did you mean {known!r}?" for known in names if str(known) in close]
+    return f"There is no {what} {name!r} among [{listing(names)}].{''.join(hint[:1])}"
 
 
 def by_name_or_position(key: Any, names: Sequence[Hashable], what: str) -> Any:
@@ -68,7 +75,7 @@ def by_name_or_position(key: Any, names: Sequence[Hashable], what: str) -> Any:
     Where some names are numbers, an integer is read as a name, and only if it cannot also be the
     position of another one.
     """
-    if isinstance(key, slice):
+    if isinstance(key, slice | Position):
         return key
     is_list = _is_list(key, names)
     items = list(key) if is_list else [key]

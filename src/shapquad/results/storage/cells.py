@@ -40,6 +40,7 @@ def write_data(data: Any, titles: Sequence[Hashable], add: AddColumn) -> Entry:
         entry, parts = {"library": "numpy", "type": data.dtype.str}, map(_of_numpy, data.T)
     elif (library := table.frame.implementation).is_pandas():
         entry = {"library": "pandas", "axis_names": to_json(list(data.columns.names))}
+        entry["names_are_objects"] = to_json(data.columns.dtype == object)
         parts = (_of_pandas(column) for _, column in data.items())  # type: ignore[assignment]
     else:
         entry = {"library": "polars" if library.is_polars() else "pyarrow"}
@@ -65,6 +66,8 @@ def read_data(entry: Entry, read: Callable[[str], Any], n_rows: int, row_index: 
         pandas = _library("pandas")
         frame = pandas.DataFrame({at: _to_pandas(*column) for at, column in enumerate(stored)})
         frame.columns = pandas.Index(names).set_names(from_json(entry["axis_names"]))
+        if entry.get("names_are_objects"):  # pandas 3 would infer a type of text
+            frame.columns = frame.columns.astype(object)
         return frame if row_index is None else frame.set_axis(row_index)
     if library == "polars":
         return _library("polars").DataFrame(

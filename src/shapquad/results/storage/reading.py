@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from shapquad.data import as_table
+from shapquad.data import Table, as_table
 from shapquad.data.columns import ColumnMatcher
+from shapquad.data.label_order import require_same_order
 from shapquad.results.result import Result
 from shapquad.results.storage.cells import read_data, read_row_index
 from shapquad.results.storage.numbers import read_array
@@ -20,18 +21,26 @@ from shapquad.results.storage.record import KINDS, UnreadableError, fields_of, r
 _MAGIC = b"PAR1"
 
 
+def is_parquet(path: Path) -> bool:
+    """Whether there is a regular file that starts as Parquet does."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as stream:
+        return stream.read(len(_MAGIC)) == _MAGIC
+
+
 def load(path: str | os.PathLike[str], data: Any) -> Result:
     if (target := Path(path).expanduser()).is_dir():
         raise ValueError(
             f"{path} is a folder, and a result is one file. Load each file, and join the results "
             f"with sq.concat. What Dask and Spark write is a plain table, for pandas.read_parquet."
         )
-    with target.open("rb") as stream:
-        if stream.read(len(_MAGIC)) != _MAGIC:
-            raise ValueError(
-                f"{path} is not a Parquet file. sq.load reads what result.save wrote, or the "
-                f"command line to a .parquet file, and never a pickle or CSV."
-            )
+    target.stat()  # which raises if there is no such file
+    if not is_parquet(target):
+        raise ValueError(
+            f"{path} is not a Parquet file. sq.load reads what result.save wrote, or the "
+            f"command line to a .parquet file, and never a pickle or CSV."
+        )
     try:
         with pq.ParquetFile(target, page_checksum_verification=True) as file:
             record = record_in(file.metadata.metadata or {})
@@ -102,6 +111,8 @@ def _given_data(data: Any, fields: dict[str, Any], record: dict[str, Any]) -> di
         raise ValueError("This file holds its own data. Leave data= out.")
     if table.n_rows != record["n_rows"]:
         raise ValueError(f"data has {table.n_rows:,} rows, but the file has {record['n_rows']:,}.")
+    if fields["row_index"] is not None:
+        _require_same_rows(data, table, fields["row_index"])
     groups = groups or [(at,) for at in range(len(names))]
     if table.names is not None:
         header = ColumnMatcher(table.names, str, is_lenient=True)
@@ -114,3 +125,19 @@ def _given_data(data: Any, fields: dict[str, Any], record: dict[str, Any]) -> di
     index = table.row_index if fields["row_index"] is None else fields["row_index"]
     columns = fields["feature_columns"] and groups
     return {"data": table.snapshot().native, "feature_columns": columns, "row_index": index}
+
+
+def _require_same_rows(data: Any, table: Table, labels: Any) -> None:
+    """Refuse rows whose pandas index, or whose column that the file kept, is in another order."""
+    if table.row_index is not None and table.row_index.names == labels.names:
+        require_same_order("data", data, labels, owner="the file's rows")
+    for level, name in enumerate(labels.names):
+        if name in (table.names or ()):
+            # As text, which is what the command line keeps of a CSV file.
+            given = list(map(str, table.column((table.names or ()).index(name)).tolist()))
+            kept = list(map(str, labels.get_level_values(level).tolist()))
+            if given != kept and sorted(given) == sorted(kept):
+                raise ValueError(
+                    f"The rows of data are in another order than the file's, as their column "
+                    f"{name!r} shows. Pass them in the order in which they were explained."
+                )
