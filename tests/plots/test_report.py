@@ -247,7 +247,7 @@ def test_tiny_and_weightless_segments_do_not_lead(credit, write):
     assert f"highest for “young” ({young:.4f})" in page.text
     assert "worst" in page.text
     assert "lapsed" not in page.text
-    assert "worst" not in page.pictures["Feature importance"]
+    assert "worst" not in page.pictures["Segments: importance"]
 
 
 def test_wide_data_keeps_its_automatic_colour(write):

@@ -76,7 +76,10 @@ def notes(result: Described) -> list[str]:
 
 def row_name(row_index: Any) -> str:
     """How to refer to a result's first row: by its index label, if it has one."""
-    return "This row" if row_index is None else f"Row {row_index[0]}"
+    if row_index is None:
+        return "This row"
+    label = row_index[0]
+    return f"Row {', '.join(map(str, label)) if isinstance(label, tuple) else label}"
 
 
 def count(number: int, noun: str) -> str:

@@ -58,7 +58,7 @@ img { width: 100%; max-width: 640px }
   body { font-size: 1rem; margin: 0; padding: 0 }
   h2 { margin-top: 1.6rem }
   h2, h3 { break-after: avoid }
-  .lead, article, img, tr, dl { break-inside: avoid }
+  section, .lead, article, img, tr, dl { break-inside: avoid }
   .lead:not(:last-child) { break-after: avoid }
   .table { overflow: visible }
   .pictures { display: block; margin: 0 }
