@@ -50,9 +50,9 @@ class SharedFit:
             draws, units = (each[::step] for each in np.nonzero(is_own))
             own, rows = present[draws, units], others[draws]
             shares = own.sum(axis=1, keepdims=True) / pairs.movers.counts[rows, None].clip(1)
-            centred = np.take_along_axis(own, slots[rows], axis=1) - shares
+            centred = np.take_along_axis(own, slots[rows], axis=1) - shares.astype(np.float32)
             columns = (self._profiles[rows] * centred[:, :, None]).reshape(-1, width)
-            gram[:] = columns.T @ columns
+            gram[:] = columns.T @ columns  # the penalty far exceeds float32's rounding
             products.append(columns.T @ odd[draws, units])
         whole = grams.sum(axis=0)
         for gram, product in zip(in_steps(list(grams)), products, strict=True):
