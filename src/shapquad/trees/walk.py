@@ -155,16 +155,18 @@ def _last_two_levels(
     total = total_left = total_right = zero
     for node in range(n_nodes):
         reach = load(stack, here + node * lanes, lanes)
-        p = fma(s, presences[0, node, own], share)
-        reach_left, reach_right = descend(reach, p)
-        right = splat(mean_right, zero)
+        reach_left, reach_right = descend(reach, fma(s, presences[0, node, own], share))
+        total_left = fma(reach_left, presences[1, node, own_left], total_left)
+        if s_right is not None:
+            total_right = fma(reach_right, presences[1, node, own_right], total_right)
+    for node in range(n_nodes):  # one loop for both ways would run out of registers
+        reach, right = load(stack, here + node * lanes, lanes), splat(mean_right, zero)
         if s_right is not None:
             right = fma(s_right, presences[0, node, own_right], right)
-            total_right = fma(reach_right, presences[1, node, own_right], total_right)
+        p = fma(s, presences[0, node, own], share)
         expected, gap = ascend(p, fma(s_left, presences[0, node, own_left], mean_left), right)
         store(stack, here + node * lanes, expected)
         total = fma(reach * gap, presences[1, node, own], total)
-        total_left = fma(reach_left, presences[1, node, own_left], total_left)
     return total, total_left, total_right
 
 
