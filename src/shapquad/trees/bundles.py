@@ -41,9 +41,9 @@ def bundles_of(term_starts: Ints, targets: Ints, n_outputs: int) -> Bundles:
     """For pieces of which the i-th has the terms `term_starts[i]:term_starts[i + 1]`."""
     n_pieces, columns = len(term_starts) - 1, np.empty(len(targets), np.int64)
     first_tables, last_column = np.zeros(n_pieces + 1, np.int64), np.full(targets.max() + 1, -1)
-    own = np.full(len(targets) + WIDTH * n_pieces, -1)
-    _list_tables(term_starts, targets, last_column, first_tables, columns, own)
-    own = own[: first_tables[-1] * WIDTH].reshape(-1, WIDTH)
+    listed = np.full(len(targets) + WIDTH * n_pieces, -1)
+    _list_tables(term_starts, targets, last_column, first_tables, columns, listed)
+    own = listed[: first_tables[-1] * WIDTH].reshape(-1, WIDTH)
 
     # Tables with many targets go first, since the small ones fit into their gaps.
     n_unused, outputs = np.bincount(np.flatnonzero(own < 0) // WIDTH, None, len(own)), own[:, 0]

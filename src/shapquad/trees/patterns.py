@@ -5,7 +5,7 @@ is whether a row follows all of a player's edges. So those edges can share one b
 the row fails the player.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,8 @@ def literals_of(
     pieces: Pieces, branches: Branches, merges_path: Bools
 ) -> tuple[Literals, Branches]:
     """The literals, and how each split reads a pattern. `branches` say how it reads routed bits."""
-    fields = (np.empty(len(branches), kind) for kind in (np.uint32, np.int8, np.uint16))
+    kinds = np.uint32, np.int8, np.uint16
+    fields: list[Any] = [np.empty(len(branches), kind) for kind in kinds]
     literals, of_patterns = Literals(np.zeros_like(pieces.starts), *fields), branches.copy()
     keys = np.empty(MOST_BITS + 1, np.int64)
     _list_literals(pieces.splits, pieces.starts, merges_path, keys, literals, of_patterns)

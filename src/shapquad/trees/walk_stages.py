@@ -80,7 +80,7 @@ class WalkStage(Stage):
         """Some background rows are the lanes, and each row in turn gives the shares."""
         assert self.problem.background is not None
         bits, lanes = self.route(self.problem.background.rows[others]), self.problem.lanes
-        for row, weights in enumerate(in_steps(self._weights(rows)[:, others])):
+        for row, weights in enumerate(in_steps(list(self._weights(rows)[:, others]))):
             (block, lane), own = divmod(row, lanes), slice(row, row + 1)
             add = self._adder(walk, None if rows.per_row is None else rows.per_row[own])
             values = self._against(bits, rows.bits[block] >> lane & 1, walk, add, rows.out.shape[1])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -137,7 +137,7 @@ class _DeviceWalks:
         if order > 1:
             constants += [factors(z * w[:, None], t)[0] for w in (shares, 1.0 - shares)]
         terms = SplitTerms.of(splits, order, forest.n_players)
-        return walk_loop(width, n_levels, order > 1, dtype), [
+        return walk_loop(width, n_levels, order > 1, cast(type, dtype)), [
             upload(splits),
             upload(np.column_stack([shares, splits["left_value"], splits["right_value"]]), dtype),
             upload(pieces.starts, np.int64),
