@@ -45,12 +45,7 @@ class SlopeGame(Game):
     name = "interventional"
 
     def __init__(self, form: VaryingSlope, spec: GameSpec) -> None:
-        if spec.background is None:
-            raise ValueError(
-                "A model with linear leaves needs a background, as it does not record the means "
-                "of its features. Pass the training rows or a sample of them, as in "
-                "sq.explain(model, X, background)."
-            )
+        assert spec.background is not None
 
         def game_against(others: Floats, weights: Floats) -> Game:
             background = Background(others, weights / weights.sum())

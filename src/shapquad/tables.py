@@ -154,12 +154,6 @@ build_game = TableGame
 
 def _shares_of_cells(form: TableSum, background: Background | None) -> list[Floats]:
     if background is None:
-        if not all(term.counts.sum() > 0 for term in form.terms):
-            raise ValueError(
-                "This model has a term without counts of its training rows, so it needs a "
-                "background. Pass the training rows or a sample of them, as in "
-                "sq.explain(model, X, background)."
-            )
         return [term.counts / term.counts.sum() for term in form.terms]
     bins, weights = _bins(background.rows), background.weights
     return [

@@ -63,3 +63,10 @@ def test_other_classes_are_read_as_their_ancestors_or_called():
     assert sq.Explainer(lasso, ROWS).is_additive
     forest = policy.PolicyForest(**SMALL).fit(ROWS, np.c_[Y, -Y, X.d])
     assert_called(forest, forest.predict_proba, ROWS)
+
+
+def test_rows_are_compared_with_the_thresholds_in_float64():
+    model = grf.RegressionForest(**SMALL).fit(ROWS, Y)
+    nodes, rows = model.estimators_[0].tree_, ROWS[:9].copy()
+    rows[:3, nodes.feature[0]] = nodes.threshold[0] + np.array([-1e-12, 0, 1e-12])
+    assert_exact(model, model.predict, rows)

@@ -1,8 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.calibration import CalibratedClassifierCV
 
 import shapquad as sq
+from tests import twins
 from tests.others.tree_checks import X, Y, assert_called, assert_exact
 
 flaml = pytest.importorskip("flaml")
@@ -69,3 +71,31 @@ def test_models_with_default_settings():
     assert_exact(model.fit(FRAME, TARGET), model.predict, FRAME)
     forest = default.RandomForestClassifier(n_estimators=3).fit(X, np.where(Y > 0, "yes", "no"))
     assert list(assert_exact(forest, forest.predict_proba).output_names) == ["no", "yes"]
+
+
+def test_gaps_after_rows_without_any():
+    model = default.LGBMRegressor(n_estimators=4, n_jobs=1, verbose=-1).fit(X, Y)
+    explainer, rows = sq.Explainer(model), X.mask(X > 0.5)
+    for own in X, X, rows:
+        np.testing.assert_allclose(explainer.predict(own), model.predict(own), atol=1e-12)
+
+
+def test_a_calibrator_of_scores_that_skip_the_fitted_steps():
+    rows, inner = X.mask(X > 1), default.LGBMClassifier(n_estimators=4, n_jobs=1, verbose=-1)
+    model = CalibratedClassifierCV(inner, cv=2).fit(rows, Y > 0)
+    totals = sq.Explainer(model, rows[:4], output="response").predict(rows)
+    np.testing.assert_allclose(totals, model.predict_proba(rows)[:, 1], atol=1e-9)
+
+
+def test_a_column_that_is_named_like_a_part_of_a_date():
+    rows = FRAME[["day"]].assign(month_day=X.c)
+    model = default.LGBMRegressor(n_estimators=4, n_jobs=1, verbose=-1).fit(rows, Y)
+    result = sq.explain(model, rows[:3], rows[3:9])
+    worth = twins.interventional_worth(model.predict, rows[:3], rows[3:9])
+    np.testing.assert_allclose(result.values, twins.values(worth), atol=1e-12)
+
+
+def test_a_search_that_is_called_whole():
+    rows = FRAME[["job", "my size"]]
+    model = searched(["kneighbor"], rows)
+    assert_called(model, model.predict, rows)

@@ -59,3 +59,9 @@ def test_labels_and_refusals():
             explainer(X.assign(**change))
     with pytest.raises(ValueError, match="not fitted"):
         sq.read_model(Model())
+
+
+def test_a_formula_that_needs_a_context():
+    model = Model(formula="twice(a) + b").fit(FRAME, SCORE, context={"twice": lambda x: 2 * x})
+    with pytest.raises(ValueError, match=r"formula cannot be applied.*twice"):
+        sq.Explainer(model, BACKGROUND)

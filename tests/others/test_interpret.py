@@ -82,3 +82,31 @@ def test_other_models():
         sq.read_model(glassbox.ExplainableBoostingRegressor())
     rows = FRAME[["b", "size"]]
     assert sq.explain(glassbox.RegressionTree().fit(rows, SCORE), rows[:2], rows[2:6]).calls_model
+
+
+def test_text_in_a_column_of_numbers(model):
+    rows = FRAME[:9].astype({"a": str, "b": str}).astype({"a": object})
+    rows.loc[0, "b"], rows.loc[1, "a"], rows.loc[4, "b"] = " ", None, "n/a"
+    assert_exact(model, model.predict, rows[:3], rows[3:])
+
+
+def test_feature_names_that_only_relabel_the_columns():
+    model = glassbox.ExplainableBoostingRegressor(list("ABCD"), interactions=0, **SMALL)
+    assert_exact(model.fit(FRAME, SCORE), model.predict, X, BACKGROUND)
+    assert sq.explain(model, X.to_numpy()).feature_names == list("ABCD")
+
+
+def test_noisy_or_estimated_counts_are_no_background():
+    from interpret.privacy import DPExplainableBoostingRegressor
+
+    rows = FRAME[["b", "size"]]
+    private = DPExplainableBoostingRegressor(max_rounds=3, n_jobs=1, random_state=0)
+    options = {"objective": "poisson_deviance", "interactions": 0, **SMALL}
+    halves = [
+        glassbox.ExplainableBoostingRegressor(**options).fit(rows[at::2], abs(SCORE[at::2]))
+        for at in range(2)
+    ]
+    for model in private.fit(rows, SCORE), glassbox.merge_ebms(halves):
+        assert_exact(model, model.predict, rows[:3], rows[3:9], output="response")
+        with pytest.raises(ValueError, match="needs a background"):
+            sq.Explainer(model)

@@ -168,7 +168,7 @@ def test_every_mode_of_the_newer_operator(mode, is_nan_true):
 def test_what_is_called_or_refused(tmp_path):
     network = to_onnx(MLPClassifier(3, max_iter=5, random_state=0).fit(ROWS, BIT), ROWS[:1])
     onnx.save(network, path := tmp_path / "network.onnx")
-    with pytest.raises(sq.UnsupportedModelError, match="Relu"):
+    with pytest.raises(sq.UnsupportedModelError, match=r"Relu.*pass a background"):
         sq.Explainer(path)
     worth = twins.interventional_worth(runner(network), ROWS[:3], ROWS[5:11])
     for model in (network, path):
@@ -200,3 +200,10 @@ def test_the_command(tmp_path, monkeypatch):
         found = explained("model.onnx", "rows.csv", "--background", "rows.csv")
         expected = sq.explain("model.onnx", ROWS[:9], ROWS[:9]).values
         np.testing.assert_allclose(found.iloc[:, :4], expected, atol=1e-6)
+
+
+def test_the_drop_in_counts_its_data_as_the_covers():
+    forest = ensemble.RandomForestRegressor(bootstrap=False, **SMALL).fit(ROWS, BIT)
+    explainer = sq.TreeExplainer(to_onnx(forest, ROWS[:1]), ROWS, "raw", "tree_path_dependent")
+    expected = sq.explain(forest, ROWS[:5]).values
+    np.testing.assert_allclose(explainer.shap_values(ROWS[:5]), expected, atol=1e-6)

@@ -131,7 +131,16 @@ def test_what_is_called_or_refused():
             explainer(X.assign(**change))
     with pytest.raises(sq.UnsupportedModelError, match="depends on the other rows"):
         sq.explain(smf.ols("y ~ I(a - a.mean()) + b", DATA).fit(), X, BACKGROUND)
+    skewed = DATA[:4].assign(a=[1.0, 2, 3, 50])
+    with pytest.raises(sq.UnsupportedModelError, match="depends on the other rows"):
+        sq.Explainer(smf.ols("y ~ I(a / a.max())", DATA).fit(), skewed)
     with pytest.raises(ValueError, match="results that its fit"):
         sq.read_model(sm.OLS(DATA.y, DESIGN))
     truncated = sm.TruncatedLFPoisson(DATA.n + 1, DESIGN).fit()
     assert sq.explain(truncated, DESIGN[:2], DESIGN[5:9]).calls_model
+
+
+def test_columns_with_two_levels_of_names():
+    rows = DATA[["a", "b"]].set_axis([["x", "x"], ["a", "b"]], axis=1)
+    results = sm.OLS(DATA.y, rows).fit()
+    assert_exact(results, results.predict, rows[:3], rows[3:9])

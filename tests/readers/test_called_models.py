@@ -303,3 +303,22 @@ def test_an_offset_is_not_added_to_a_called_probability():
     model = KNeighborsClassifier().fit(rows, rows[:, 0] > 0)
     with pytest.raises(ValueError, match="offset belongs to the margin"):
         sq.explain(model, rows[:2], rows, offset=1.0)
+
+
+def test_rows_and_background_in_different_orders():
+    other = BACKGROUND[["c", "a", "b"]]
+    named = KNeighborsRegressor().fit(TRAIN, REAL)
+    for function in (
+        lambda rows: rows["a"] * rows["b"] + rows["c"],
+        lambda rows: rows.to_numpy().prod(axis=1),
+    ):
+        np.testing.assert_allclose(sq.explain(function, X, other).values, expected(function))
+    result = sq.explain(lambda rows: named.predict(rows), X[["c", "a", "b"]], BACKGROUND)
+    np.testing.assert_allclose(result.values[:, [1, 2, 0]], expected(named.predict), atol=1e-12)
+
+    def by_position(rows):
+        return np.asarray(rows) @ [1.0, 2, 3]
+
+    check(by_position, by_position)
+    with pytest.raises(ValueError, match="columns go by position"):
+        sq.explain(by_position, X, other)

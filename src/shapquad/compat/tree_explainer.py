@@ -25,13 +25,13 @@ from shapquad.compat.arguments import (
     unmasked,
 )
 from shapquad.compat.rescaling import RescaledScale
-from shapquad.compat.trees import TreeLimits, is_from, read_trees, recounted, with_parameter
+from shapquad.compat.trees import TreeLimits, read_trees, recounted, with_parameter
 from shapquad.core.scales import Scale
 from shapquad.data import is_sparse
 from shapquad.errors import AdditivityError, respelled
 from shapquad.explainer import Explainer
 from shapquad.lazy import RecentlyUsed, load
-from shapquad.readers.containers import library_of, read_rows
+from shapquad.readers.containers import BOOSTERS, classes_from, library_of, read_rows
 from shapquad.results.explanation import Explanation
 from shapquad.results.interactions import Interactions
 
@@ -98,8 +98,8 @@ class TreeExplainer:
         self._has_both_classes = (
             model_output == "predict_proba" and not self._reading.form.has_output_axis
         )
-        is_booster = is_from(model, "xgboost", "lightgbm", "catboost")
-        self._keeps_axis = data is None and is_from(model, *_WITH_AN_AXIS) and not is_booster
+        is_booster = bool(classes_from(model, *BOOSTERS))
+        self._keeps_axis = data is None and not is_booster and classes_from(model, *_WITH_AN_AXIS)
         # Other explainers are built on demand, so all that they need is read or copied now.
         background = read_background(data, self._reading, is_booster)
         self._background, self._weights = copy.deepcopy(background)
@@ -116,7 +116,7 @@ class TreeExplainer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The default would be misled by `__class__`. A Spark model cannot leave its session."""
-        stays = {"_original_model": None} if is_from(self._original_model, "pyspark") else {}
+        stays = {"_original_model": None} if classes_from(self._original_model, "pyspark") else {}
         return _blank, (type(self),), vars(self) | stays
 
     def save(

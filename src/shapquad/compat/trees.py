@@ -20,14 +20,9 @@ from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers import advice_for, read_model
-from shapquad.readers.containers import library_of
+from shapquad.readers.containers import classes_from, library_of
 from shapquad.readers.examples import example_rows
 from shapquad.trees import paths
-
-
-def is_from(model: Any, *packages: str) -> bool:
-    """Whether the model's class comes from one of these packages, or derives from one that does."""
-    return any(kind.__module__.partition(".")[0] in packages for kind in type(model).__mro__)
 
 
 def read_trees(model: Any, rows: Any, names: tuple[Hashable, ...] | None = None) -> Reading:
@@ -38,9 +33,9 @@ def read_trees(model: Any, rows: Any, names: tuple[Hashable, ...] | None = None)
         raise UnsupportedModelError(
             f"This {type(model).__name__} is no sum of trees. Use sq.Explainer, which takes it."
         )
-    if is_from(model, "econml") and reading.form.n_outputs == 1:  # shap gives it no output axis
+    if classes_from(model, "econml") and reading.form.n_outputs == 1:
         form = copy.copy(reading.form)
-        form.has_output_axis = False
+        form.has_output_axis = False  # as in shap
         return replace(reading, form=form)
     return reading
 
@@ -51,7 +46,7 @@ def with_parameter(model: Any, reading: Reading, model_output: Any) -> tuple[Rea
     Returns the reading of that parameter and "raw" or, in any other case, the arguments.
     """
     number = 0 if model_output == "raw" else model_output
-    if not (is_from(model, "ngboost") and isinstance(number, Integral)):
+    if not (classes_from(model, "ngboost") and isinstance(number, Integral)):
         return reading, model_output
     form, count = _form(reading), len(model.base_models[0])
     if not -count <= int(number) < count:
@@ -75,9 +70,8 @@ def with_parameter(model: Any, reading: Reading, model_output: Any) -> tuple[Rea
     assert reading.own_output is not None
     own_output = partial(_one_output, reading.own_output, output)
     outputs = OutputSchema(reading.outputs.scale)
-    return replace(
-        reading, form=own, outputs=outputs, own_output=own_output, exact_response=None
-    ), "raw"
+    one = replace(reading, form=own, outputs=outputs, own_output=own_output, exact_response=None)
+    return one, "raw"
 
 
 def _one_output(predict: Callable[[Table], Any], output: int, table: Table) -> Floats:
@@ -121,7 +115,7 @@ def recounted(reading: Reading, table: Table, weights: Floats | None) -> Reading
     form = copy.copy(_form(reading))
     inputs = Features(reading.inputs, None, None).layout(table, "background").inputs(table)
     form.cover = paths.count_rows(form, reading.inputs.encode(inputs), weights)
-    return replace(reading, form=form)
+    return replace(reading, form=form, needs_background=None)
 
 
 def _form(reading: Reading) -> TreeEnsemble:

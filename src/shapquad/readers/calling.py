@@ -18,12 +18,13 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.data import Table, is_sparse
+from shapquad.data import Table, as_table, is_sparse
+from shapquad.data.columns import NamesInDoubtfulOrder
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import Derivation, InputSchema
-from shapquad.readers.containers import library_of
+from shapquad.readers.containers import BOOSTERS, as_input, library_of
 from shapquad.readers.examples import examples
 from shapquad.readers.feeding import Feed, feeds
 from shapquad.readers.refusals import not_fitted
@@ -95,7 +96,7 @@ def _reading(scorer: Scorer, feed: Feed, returned: Any) -> Reading:
             f"a function that returns them, such as lambda rows: model.predict(rows)."
         )
     outputs, is_mirrored = scorer.describe(sample)
-    is_booster = library_of(scorer.owner) in ("xgboost", "lightgbm", "catboost")
+    is_booster = library_of(scorer.owner) in BOOSTERS
     if scorer.method != "decision_function" and (is_booster or outputs.is_classifier):
         outputs = replace(outputs, takes_offset=False)
     call = _Call(scorer.function, scorer.name, feed, sample, is_mirrored)
@@ -110,7 +111,7 @@ def _reading(scorer: Scorer, feed: Feed, returned: Any) -> Reading:
         count=count,
         encode=call,
         sources=np.full(width, count),
-        names=feed.names,
+        names=NamesInDoubtfulOrder(feed.names or ()) if call.goes_by_position() else feed.names,
         spell_name=feed.spell_name,
         combinations=(Derivation(tuple(range(count)), scorer.name, is_certain=True),),
     )
@@ -156,6 +157,22 @@ class _Call:
         expected = self.sample.reshape(len(self.sample), -1)
         gaps = abs(self._outputs(self.feed.probe.rows(rows)) - expected[rows])
         return bool((gaps <= _BATCH_ROUNDING * abs(expected).max()).all())
+
+    def goes_by_position(self) -> bool:
+        """Whether the background's names hide that the function depends on the columns' order."""
+        probe, names = self.feed.probe, self.feed.names
+        if names is None or self.feed.knows_order:
+            return False
+
+        def repeats_for(table: Table, names: tuple[str, ...]) -> bool:
+            feed = Feed(as_table(as_input(table, names)), names)
+            with suppress(Exception), np.errstate(all="ignore"):
+                return replace(self, feed=feed)._repeats(slice(None))
+            return False
+
+        others = tuple(f"column_{at}" for at in range(len(names)))
+        moved = probe.select(np.roll(np.arange(len(names)), 1))
+        return repeats_for(probe, others) and not repeats_for(moved, others)
 
     def require_independent_rows(self) -> None:
         half = len(self.sample) // 2

@@ -14,6 +14,7 @@ from shapquad.models.links import NoResponse
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.readers.combining import add_readings
+from shapquad.readers.containers import classes_from
 from shapquad.readers.refusals import no_reader, not_fitted, unsupported
 from shapquad.readers.sklearn.estimators import MethodOutput
 from shapquad.readers.sklearn.nodes import node_values, read_trees
@@ -24,8 +25,8 @@ _UPLIFT_TREE, _UPLIFT_FOREST = "UpliftTreeClassifier", "UpliftRandomForestClassi
 
 def read(model: Any) -> Reading:
     """The raw outputs are the outcomes, the control group's first. The response is `predict`."""
-    ancestors = (c.__name__ for c in type(model).__mro__ if c.__module__.startswith("causalml."))
-    kind = next((c for c in ancestors if c in (*_CAUSAL, _UPLIFT_TREE, _UPLIFT_FOREST)), None)
+    kinds = *_CAUSAL, _UPLIFT_TREE, _UPLIFT_FOREST
+    kind = next((name for name in classes_from(model, "causalml") if name in kinds), None)
     if kind is None:
         raise no_reader(model)
     trees = getattr(model, "estimators_", [model])
@@ -47,12 +48,15 @@ def read(model: Any) -> Reading:
         raise unsupported(model, reason, instead)
     value /= len(trees)
 
+    predict = MethodOutput(model, "predict")
+    for tree in predict.model.estimators_ if kind == "CausalRandomForestRegressor" else ():
+        tree._validate_X_predict = _checked_already  # in the guard's own copy
     link = NoResponse("its prediction is a difference of outcomes")
     outcomes = read_trees(
         model if hasattr(model, "n_features_in_") else trees[0],
         trees,
         value,
-        partial(_own_outcomes, MethodOutput(model, "predict"), kind, len(groups)),
+        partial(_own_outcomes, predict, kind, len(groups)),
         OutputSchema("outcome", link, names=groups),
     )
     if kind == _UPLIFT_TREE:  # the only one that predicts the outcomes themselves
@@ -72,6 +76,11 @@ def _outcomes(groups: tuple[Any, ...], tree: Any) -> Floats:
     own = [groups.index(label) for label in getattr(tree, "classes_", groups)]
     outcomes[:, own] = tree.tree_.value[:, :, 0]
     return outcomes
+
+
+def _checked_already(rows: Any, check_input: bool) -> Any:
+    """A forest checks the rows, and each tree would spend most of its time doing so again."""
+    return rows
 
 
 def _own_outcomes(predict: MethodOutput, kind: str, n_groups: int, table: Table) -> Floats:

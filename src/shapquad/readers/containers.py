@@ -15,21 +15,26 @@ from shapquad.data.cells import are_numbers
 from shapquad.models.encoders import describe
 from shapquad.models.reading import Reading
 
-_BOOSTERS = ("xgboost", "lightgbm", "catboost")
+BOOSTERS = ("xgboost", "lightgbm", "catboost")
 
 
 def library_of(thing: object) -> str | None:
     """The library that an object's class comes from, or derives from, if it is one we know."""
     packages = (ancestor.__module__.partition(".")[0] for ancestor in type(thing).__mro__)
     return next(
-        (package for package in packages if package in (*_BOOSTERS, "sklearn", "shap")), None
+        (package for package in packages if package in (*BOOSTERS, "sklearn", "shap")), None
     )
+
+
+def classes_from(model: object, *packages: str) -> list[str]:
+    """The names of the model's class and its ancestors, for those that these packages define."""
+    return [c.__name__ for c in type(model).__mro__ if c.__module__.partition(".")[0] in packages]
 
 
 def read_rows(X: Any, reading: Reading) -> tuple[Table, Floats | None]:
     """The rows of a table, `xgboost.DMatrix` or `catboost.Pool`, and their offsets."""
     library = library_of(X)
-    if library not in _BOOSTERS:
+    if library not in BOOSTERS:
         return as_table(X), None
     # Only the container's own library agrees with it about which entries are missing.
     if describe(reading.inputs.encode).container_library != library:

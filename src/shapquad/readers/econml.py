@@ -16,7 +16,7 @@ from shapquad.models.heads import Affine, Chain
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.readers.combining import add_readings, compose
-from shapquad.readers.containers import as_dense_numbers
+from shapquad.readers.containers import as_dense_numbers, classes_from
 from shapquad.readers.refusals import no_reader, not_fitted, unsupported
 from shapquad.readers.sklearn.estimators import MethodOutput
 from shapquad.readers.sklearn.nodes import node_values, read_trees
@@ -28,7 +28,7 @@ _EFFECT = OutputSchema("treatment effect", response_scale="treatment effect")
 
 
 def read(model: Any) -> Reading:
-    kinds = {c.__name__ for c in type(model).__mro__ if c.__module__.startswith("econml.")}
+    kinds = set(classes_from(model, "econml"))
     if "CausalForestDML" in kinds:
         return _read_final_stage(model)
     if not kinds & {"GRFTree", "BaseGRF", "MultiOutputGRF"}:
@@ -46,7 +46,9 @@ def read(model: Any) -> Reading:
 
 def _read_sums(model: Any, trees: list[Any], value: Floats) -> Reading:
     predict = MethodOutput(model, "predict", as_dense_numbers)
-    return read_trees(trees[0], trees, value, predict, OutputSchema(), allows_nan=False)
+    return read_trees(
+        trees[0], trees, value, predict, OutputSchema(), allows_nan=False, dtype=np.float64
+    )
 
 
 def _read_solution(forest: Any) -> Reading:

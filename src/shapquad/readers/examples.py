@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
+from shapquad.data import as_table
+
 
 class Examples(NamedTuple):
     """What the explainer that is being built knows about the model's inputs.
@@ -23,6 +25,10 @@ class Examples(NamedTuple):
     names: tuple[Hashable, ...] | None = None
     may_call: bool = False
     explained: Any = None
+
+    def columns(self) -> tuple[Hashable, ...]:
+        """The names in `rows`, if that is a data frame."""
+        return (as_table(self.rows).names or ()) if hasattr(self.rows, "columns") else ()
 
 
 _NONE = Examples()

@@ -14,7 +14,7 @@ import numpy as np
 from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table, is_sparse
 from shapquad.data.columns import are_default_names, match_columns
 from shapquad.data.hybrids import in_container_of
-from shapquad.readers.containers import as_input, library_of
+from shapquad.readers.containers import BOOSTERS, as_input, library_of
 
 _ROWS_IN_A_PROBE = 16
 
@@ -27,6 +27,7 @@ class Feed:
         probe: A few rows of the inputs, to try the model on.
         is_example: Whether those are real rows, whose container and types all others then get.
         sparse_type: The caller's class of sparse matrix.
+        knows_order: Whether the model or the caller gave the `names`, and not the background.
     """
 
     probe: Table
@@ -34,6 +35,7 @@ class Feed:
     spell_name: Callable[[Hashable], str] = str
     is_example: bool = True
     sparse_type: Any = None
+    knows_order: bool = True
 
     def __call__(self, table: Table) -> Any:
         """A copy, since the model may write to it."""
@@ -73,7 +75,8 @@ def feeds(model: Any, rows: Any, has_other_names: bool) -> Iterator[Feed]:
     is_named = table.names is not None and not are_default_names(table.names)
     own = tuple(map(str, table.names or ())) if is_named and not has_other_names else None
     is_records = is_named and not isinstance(table, FrameTable)
-    ways = [Feed(as_table(as_input(table, own)) if is_records else table, own)]
+    probe = as_table(as_input(table, own)) if is_records else table
+    ways = [Feed(probe, own, knows_order=own == names)]
     # Other people's wrappers may record the columns that they hand on, and not those they take.
     is_trusted = type(model).__module__.partition(".")[0] == library_of(model)
     if count:
@@ -83,7 +86,7 @@ def feeds(model: Any, rows: Any, has_other_names: bool) -> Iterator[Feed]:
             if is_trusted:
                 raise
         else:
-            is_booster = library_of(model) in ("xgboost", "lightgbm", "catboost")
+            is_booster = library_of(model) in BOOSTERS
             if names or not is_booster:  # a booster without names still reads categories
                 inputs = as_table(as_input(inputs, names))
             is_first = is_trusted or (names is not None and not is_named)

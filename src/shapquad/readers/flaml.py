@@ -20,6 +20,7 @@ from shapquad.models.recoding import require_same_kind
 from shapquad.readers.combining import on_columns
 from shapquad.readers.containers import as_input, as_numbers
 from shapquad.readers.dispatch import read_model
+from shapquad.readers.examples import examples
 from shapquad.readers.refusals import no_reader, not_fitted, unsupported
 
 _GAP = "__NAN__"  # the label that FLAML gives to missing and unseen ones
@@ -83,6 +84,8 @@ def _read_wrapped(model: Any, steps: Any, transformer: Any, label_encoder: Any) 
         raise unsupported(model, "this release of FLAML numbers the labels anew in each batch")
     made, dates = [*labelled, *transformer._num_columns], transformer._datetime_columns
     date_of = {f"{part}_{date}": date for date in dates for part in _DATE_PARTS.split()}
+    for name in examples.get().columns():  # FLAML keeps the caller's own column of such a name
+        date_of.pop(str(name), None)
     inputs = [name for name in made if name not in date_of]
     position = {name: at for at, name in enumerate(inputs)}
     columns = np.array([position[date_of.get(name, name)] for name in made])
@@ -109,22 +112,37 @@ def _relabelled(reading: Reading, classes: list[Hashable] | None, **of_inputs: A
     )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _View:
     """Applies FLAML's `transform`, which knows only pandas frames and arrays.
 
     Attributes:
         names: The columns of the frame that it needs, if it needs one.
         labels: Those of each categorical input.
+        keeps_numbers: Whether it was seen to leave numbers without gaps as they are. It takes
+            milliseconds, so it is then skipped for such rows.
     """
 
     transform: Callable[[Any], Any]
     names: tuple[Hashable, ...] | None
     labels: Mapping[int, list[Hashable]]
+    keeps_numbers: bool = False
+    fingerprinted = ("transform", "names", "labels")
 
     def __call__(self, table: Table, columns: Ints) -> Table:
         if not table.n_rows:  # which its imputer refuses
             return ArrayTable(np.empty((0, len(columns))))
+        is_plain = isinstance(table, FrameTable) and all(table.has_number_types())
+        if not is_plain or self.labels or not self.names:
+            return self._transformed(table)
+        numbers = as_numbers(table)
+        if self.keeps_numbers and np.isfinite(numbers).all():
+            return ArrayTable(numbers)
+        made = self._transformed(table)
+        self.keeps_numbers |= bool(numbers.any()) and np.array_equal(as_numbers(made), numbers)
+        return made
+
+    def _transformed(self, table: Table) -> Table:
         for column, known in self.labels.items():
             given = [label for label in table.labels(column)[1] if label != _GAP]
             require_same_kind(given, set(known), table, column)

@@ -90,7 +90,7 @@ def read_formula(
         (weights.ravel(), (columns, sum_of_column[columns] * n_outputs + output)),
         shape=(len(weights), len(sums) * n_outputs),
     )
-    total, as_frame = np.tile(np.eye(n_outputs), (len(sums), 1)), PandasFrame(names)
+    total, as_frame = np.tile(np.eye(n_outputs), (len(sums), 1)), _PandasFrame(names)
     reading = Reading(
         form=LinearModel(total if given.ndim == 2 else total[:, 0], intercept),
         inputs=InputSchema(
@@ -107,7 +107,7 @@ def read_formula(
 
 
 @dataclass(frozen=True)
-class PandasFrame:
+class _PandasFrame:
     """Makes a pandas frame with these names, from a table of exactly those columns."""
 
     names: tuple[str, ...]
@@ -124,7 +124,7 @@ class PandasFrame:
 class _TermSums:
     """The encoder: the design matrix times `adding`."""
 
-    as_frame: PandasFrame
+    as_frame: _PandasFrame
     design_of: Callable[[Any], Design]
     adding: Any
     is_row_by_row: bool = False
@@ -145,19 +145,28 @@ class _TermSums:
 
     def _sums(self, frame: Any) -> Any:
         with np.errstate(all="ignore"):
-            return sum(as_dense(block @ self.adding[own]) for block, own in self.design_of(frame))
+            try:
+                design = self.design_of(frame)
+            except Exception as error:  # patsy's and formulaic's errors have no other ancestor
+                message = f"The model's formula cannot be applied to these rows: {error}"
+                raise ValueError(message) from error
+            return sum(as_dense(block @ self.adding[own]) for block, own in design)
 
     def _require_row_by_row(self, frame: Any, sums: Floats) -> None:
-        """The most unusual row must get the same sums when it comes alone."""
-        row = int(abs(sums - sums.mean(axis=0)).sum(axis=1).argmax())
-        alone = self._sums(frame.iloc[[row]].reset_index(drop=True))
-        if not (len(alone) and abs(alone - sums[row]).max() <= _ROUNDING * abs(sums).max()):
-            raise unsupported(
-                "model",
-                "a term of its formula, such as x - x.mean(), depends on the other rows",
-                "Use a transform that keeps what it learned, such as center(x)",
-                can_be_sampled=False,
-            )
+        """Rows must get the same sums when they come alone.
+
+        The most unusual row shows x - x.mean(), and the most usual one shows x / x.max().
+        """
+        distances = abs(sums - sums.mean(axis=0)).sum(axis=1)
+        for row in distances.argmax(), distances.argmin():
+            alone = self._sums(frame.iloc[[row]].reset_index(drop=True))
+            if not (len(alone) and abs(alone - sums[row]).max() <= _ROUNDING * abs(sums).max()):
+                raise unsupported(
+                    "model",
+                    "a term of its formula, such as x - x.mean(), depends on the other rows",
+                    "Use a transform that keeps what it learned, such as center(x)",
+                    can_be_sampled=False,
+                )
 
 
 def _no_prediction(frame: Any) -> ValueError:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr
 
 from shapquad.arrays import Floats
 from shapquad.data import Table
@@ -25,6 +26,22 @@ class InverseLink(Link):
 
     def __call__(self, raw: Floats) -> Floats:
         return np.asarray(self.inverse(raw), np.float64)
+
+
+LINKS: dict[str, Link] = {"identity": Identity(), "logit": Sigmoid(), "probit": InverseLink(ndtr)}
+_VARIANCE_POWERS = {"Poisson": 1.0, "Gamma": 2.0, "InverseGaussian": 3.0}
+
+
+def outputs_of_family(family: Any, link: Any) -> OutputSchema:
+    """For a family and a link of statsmodels or of glum, whose classes have much the same names."""
+    kind = type(family).__name__.removesuffix("Distribution")
+    is_known = type(link).__module__.startswith(("statsmodels.", "glum."))
+    name = type(link).__name__.lower().removesuffix("link") if is_known else ""
+    ours = LINKS.get(name, InverseLink(link.inverse))
+    if name == "log" or (name == "tweedie" and link.power == 1):
+        power = getattr(family, "var_power", getattr(family, "power", _VARIANCE_POWERS.get(kind)))
+        ours = Exp(variance_power=power or None)
+    return outputs_of(ours, kind == "Binomial")
 
 
 def outputs_of(link: Link, is_binary: bool) -> OutputSchema:

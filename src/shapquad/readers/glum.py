@@ -12,7 +12,6 @@ import numpy as np
 from shapquad.arrays import Floats, Matrix
 from shapquad.data import Table
 from shapquad.models.encoders import ColumnEncoder
-from shapquad.models.links import Exp, Identity, Link, Sigmoid
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.recoding import Categories
@@ -20,15 +19,8 @@ from shapquad.models.schemas import InputSchema, OutputSchema
 from shapquad.readers.combining import Chained
 from shapquad.readers.containers import as_numbers
 from shapquad.readers.formulas import Design, formulaic_terms, read_formula
-from shapquad.readers.generalised import InverseLink, outputs_of, with_exact_mean
+from shapquad.readers.generalised import outputs_of_family, with_exact_mean
 from shapquad.readers.refusals import no_reader, not_fitted
-
-_LINKS = {"IdentityLink": Identity(), "LogitLink": Sigmoid()}
-_VARIANCE_POWERS = {
-    "PoissonDistribution": 1.0,
-    "GammaDistribution": 2.0,
-    "InverseGaussianDistribution": 3.0,
-}
 
 
 def read(model: Any) -> Reading:
@@ -39,7 +31,8 @@ def read(model: Any) -> Reading:
         raise not_fitted(model)
     model = copy.copy(model)  # which a later fit leaves alone
     model.coef_ = np.array(model.coef_, np.float64)
-    outputs, intercept = _outputs(model), float(model.intercept_)
+    outputs = outputs_of_family(model.family_instance, model.link_instance)
+    intercept = float(model.intercept_)
     if hasattr(model, "X_model_spec_"):
         terms, design_of = formulaic_terms(model.X_model_spec_), partial(_design, model)
         predict = model.linear_predictor
@@ -56,16 +49,6 @@ def read(model: Any) -> Reading:
         own_output=Chained(as_numbers, model.linear_predictor),
     )
     return with_exact_mean(reading)
-
-
-def _outputs(model: Any) -> OutputSchema:
-    family, own = type(model.family_instance).__name__, model.link_instance
-    name = type(own).__name__ if type(own).__module__.startswith("glum.") else ""
-    link: Link = _LINKS.get(name, InverseLink(own.inverse))
-    if name == "LogLink" or (name == "TweedieLink" and own.power == 1):
-        power = getattr(model.family_instance, "power", _VARIANCE_POWERS.get(family))
-        link = Exp(variance_power=power or None)
-    return outputs_of(link, family == "BinomialDistribution")
 
 
 def _design(model: Any, frame: Any) -> Design:

@@ -77,16 +77,15 @@ def _export(booster: Any) -> str:
     """The trees alone. Exporting the random effects too needs the training rows, and is slow."""
     trees = SimpleNamespace(**vars(booster) | {"has_gp_model": False})
     text = type(booster).model_to_string(trees)
-    # The text has 6 digits of this rate. So has the booster, unless it is still the training one.
+    # The text rounds this rate to 6 digits, but a booster that was not reloaded uses all of them.
     if hasattr(booster, "train_set") and (rate := booster.params.get("nesterov_acc_rate")):
         text = re.sub(r"(?<=\n\[nesterov_acc_rate: )[^\]]*", repr(float(rate)), text)
     return text
 
 
 def _parameter(text: str, name: str) -> float:
-    return float(
-        text.rpartition("\nend of trees\n")[2].partition(f"[{name}: ")[2].split("]")[0] or 0
-    )
+    footer = text.rpartition("\nend of trees\n")[2]
+    return float(footer.partition(f"[{name}: ")[2].partition("]")[0] or 0)
 
 
 def _momentum_weights(text: str, n_rounds: int) -> Floats:
@@ -96,11 +95,8 @@ def _momentum_weights(text: str, n_rounds: int) -> Floats:
     weight[i] = 1 + momentum[i + 1] * weight[i + 1].
     """
     rounds, schedule = np.arange(n_rounds), _parameter(text, "momentum_schedule_version")
-    rates: dict[float, Any] = {
-        0.0: _parameter(text, "nesterov_acc_rate"),
-        1.0: 1 - 3 / (6 + rounds),
-    }
-    momentum = (rounds >= max(2, _parameter(text, "momentum_offset"))) * rates.get(schedule, 0.0)
+    rate = 1 - 3 / (6 + rounds) if schedule == 1 else _parameter(text, "nesterov_acc_rate")
+    momentum = (rounds >= max(2, _parameter(text, "momentum_offset"))) * (schedule < 2) * rate
     weights = np.ones(n_rounds)
     for later in range(n_rounds - 1, 0, -1):
         weights[later - 1] += momentum[later] * weights[later]

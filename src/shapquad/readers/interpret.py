@@ -17,7 +17,8 @@ from shapquad.models.schemas import InputSchema, OutputSchema
 from shapquad.models.tables import TableSum, TableTerm
 from shapquad.readers.boosters import spelled_number
 from shapquad.readers.combining import Chained
-from shapquad.readers.containers import as_input
+from shapquad.readers.containers import as_input, classes_from
+from shapquad.readers.examples import examples
 from shapquad.readers.refusals import no_reader, not_fitted, unsupported
 
 _LINKS = {
@@ -32,7 +33,7 @@ _MISSING_BIN = 0  # and the last bin is that of unseen labels
 
 
 def read(model: Any) -> Reading:
-    if not any(ancestor.__name__ == "EBMModel" for ancestor in type(model).__mro__):
+    if "EBMModel" not in classes_from(model, "interpret"):
         raise no_reader(model)
     if not hasattr(model, "term_scores_"):
         raise not_fitted(model)
@@ -50,20 +51,30 @@ def read(model: Any) -> Reading:
         table = scores.reshape(*counts.shape, len(intercept))
         terms.append(TableTerm(own, table, np.array(counts, np.float64)))
     binnings = tuple((source, model.bins_[source][level]) for source, level in columns)
-    names = tuple(model.feature_names_in_)
-    has_names = names != tuple(f"feature_{position:04}" for position in range(len(names)))
+    # A private model's counts are noisy. A merged one, which has no settings, has estimates.
+    is_estimate = hasattr(model, "noise_scale_binning_") or not hasattr(model, "objective")
+    has_counts = not is_estimate and all(term.counts.sum() > 0 for term in terms)
     return Reading(
         form=TableSum(terms, intercept, len(columns)),
         inputs=InputSchema(
-            count=len(names),
+            count=len(model.bins_),
             encode=_Binning(binnings),
             sources=np.array([source for source, _ in binnings]),
-            names=names if has_names else None,
+            names=_names(model),
             labels={source: bins for source, bins in binnings if _holds_text(bins)},
         ),
         outputs=outputs,
         own_output=Chained(partial(as_input, names=None), model._predict_score),
+        needs_background=None if has_counts else "it has no true counts of its training rows",
     )
+
+
+def _names(model: Any) -> tuple[str, ...] | None:
+    """None if the columns go by position, as they do if `feature_names` only relabelled them."""
+    names, given = tuple(model.feature_names_in_), examples.get().columns()
+    if getattr(model, "feature_names", None) is not None and given and not set(names) & set(given):
+        return None
+    return None if names == tuple(f"feature_{at:04}" for at in range(len(names))) else names
 
 
 def _snapshot(model: Any) -> Any:
@@ -76,7 +87,7 @@ def _snapshot(model: Any) -> Any:
 
 def _outputs(model: Any) -> OutputSchema:
     if model.link_ == "log":
-        name, _, power = model.objective.partition(":variance_power=")
+        name, _, power = getattr(model, "objective", "").partition(":variance_power=")
         return OutputSchema.of_log_mean(spelled_number(power) or _VARIANCE_POWERS.get(name))
     if model.link_ not in _LINKS:
         raise unsupported(model, f"shapquad does not know its link {model.link_!r}")
@@ -105,15 +116,28 @@ class _Binning:
     def __call__(self, table: Table) -> Floats:
         columns = np.empty((table.n_rows, len(self.binnings)), order="F")
         numeric = sorted({source for source, bins in self.binnings if not isinstance(bins, dict)})
-        numbers = table.numbers(np.array(numeric, np.intp), np.float64)
-        by_source = dict(zip(numeric, numbers.T, strict=True))
+        try:
+            numbers = table.numbers(np.array(numeric, np.intp), np.float64)
+            by_source = dict(zip(numeric, numbers.T, strict=True))
+        except ValueError:  # the model also takes text that spells numbers
+            by_source = {}
         for column, (source, bins) in zip(columns.T, self.binnings, strict=True):
-            if isinstance(bins, dict):
-                positions, labels = table.labels(source)
-                unseen = max(bins.values(), default=0) + 1
-                codes = [bins.get(_spelled(label), unseen) for label in labels]
-                column[:] = np.array([*codes, _MISSING_BIN])[positions]
+            if source in by_source:
+                column[:] = _bins_of_numbers(bins, by_source[source])
             else:
-                column[:] = 1 + np.searchsorted(bins, by_source[source], side="right")
-                column[np.isnan(by_source[source])] = _MISSING_BIN
+                positions, labels = table.labels(source)
+                column[:] = np.append(_bins_of_labels(bins, labels), _MISSING_BIN)[positions]
         return columns
+
+
+def _bins_of_numbers(cuts: Any, numbers: Floats) -> Any:
+    return np.where(np.isnan(numbers), _MISSING_BIN, 1 + np.searchsorted(cuts, numbers, "right"))
+
+
+def _bins_of_labels(bins: Floats | dict[str, int], labels: list[Any]) -> Any:
+    if isinstance(bins, dict):
+        unseen = max(bins.values(), default=0) + 1
+        return [bins.get(_spelled(label), unseen) for label in labels]
+    numbers = [spelled_number(_spelled(label)) for label in labels]
+    is_text = [number is None for number in numbers]
+    return np.where(is_text, len(bins) + 2, _bins_of_numbers(bins, np.array(numbers, np.float64)))

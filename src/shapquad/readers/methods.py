@@ -22,7 +22,7 @@ from shapquad.models.links import Identity, NoResponse
 from shapquad.models.reading import Reading
 from shapquad.readers.calling import read_or_call
 from shapquad.readers.combining import add_readings, apply_head
-from shapquad.readers.containers import library_of
+from shapquad.readers.containers import classes_from, library_of
 from shapquad.readers.dispatch import read_model
 from shapquad.readers.refusals import unsupported
 
@@ -36,6 +36,8 @@ def read_method(model: Any, method: str) -> Reading:
 
 
 def _read_method(model: Any, method: str) -> Reading:
+    if method == "decision_function" and classes_from(model, "flaml"):
+        raise unsupported(model, "its decision_function skips the steps that FLAML has fitted")
     if library_of(model) == "sklearn" and method != "predict_proba":
         special = import_module("shapquad.readers.sklearn.methods").read(model, method)
         if special is not None:

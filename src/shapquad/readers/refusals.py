@@ -80,12 +80,13 @@ def not_fitted(model: object) -> ValueError:
 
 def _calling_advice(model: Any) -> str:
     """Sentences whose code can be run as it stands, with the caller's `model`."""
-    if isinstance(model, str | os.PathLike):
+    cannot_be_called = scorer_of(model) is None
+    if isinstance(model, str | os.PathLike) and cannot_be_called:
         return (
             f"{_CALLING} load the file with its own library, and use "
             f"sq.explain(model, X, background). {_BACKGROUND}"
         )
-    if examples.get().may_call or scorer_of(model) is None:
+    if examples.get().may_call or cannot_be_called:
         return (
             f"{_CALLING} use sq.explain(function, X, background), with a function from rows to "
             f"numbers such as probabilities. Class labels are not such numbers. {_BACKGROUND}"

@@ -7,6 +7,7 @@ import os
 import re
 import sys
 from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -175,10 +176,10 @@ def _classes(model: Any) -> tuple[Any, ...] | None:
 
 
 def _estimator_type(model: Any) -> str | None:
-    try:
-        return model.__sklearn_tags__().estimator_type
-    except (AttributeError, TypeError):
-        return getattr(model, "_estimator_type", None)
+    with suppress(AttributeError, TypeError):
+        if kind := model.__sklearn_tags__().estimator_type:
+            return kind
+    return getattr(model, "_estimator_type", None)
 
 
 def pair_names(classes: Iterable[Any]) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ _AVERAGES = ("SurvivalTree", "ExtraSurvivalTree", "RandomSurvivalForest", "Extra
 _BOOSTING = "GradientBoostingSurvivalAnalysis"
 _COMPONENTWISE = "ComponentwiseGradientBoostingSurvivalAnalysis"
 _PROPORTIONAL = (_BOOSTING, _COMPONENTWISE, "CoxPHSurvivalAnalysis", "CoxnetSurvivalAnalysis")
-_HAZARD, _SURVIVAL = 0, 1  # the last axis of a tree's values
+_HAZARD, _SURVIVAL = 0, 1  # positions on the last axis of a tree's values
 
 
 def read(model: Any) -> Reading:

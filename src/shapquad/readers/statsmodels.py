@@ -7,25 +7,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtr
 
 from shapquad.arrays import Floats
-from shapquad.models.links import Exp, Identity, Link, Sigmoid, Softmax
+from shapquad.models.links import Softmax
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema, OutputSchema
 from shapquad.readers.combining import Chained
 from shapquad.readers.containers import as_dense_numbers
 from shapquad.readers.formulas import Design, FormulaTerm, formulaic_terms, read_formula
-from shapquad.readers.generalised import InverseLink, outputs_of, with_exact_mean
+from shapquad.readers.generalised import LINKS, outputs_of, outputs_of_family, with_exact_mean
 from shapquad.readers.refusals import no_reader
 
 # The classes go by their exact names, since many of their subclasses predict in other ways.
 _LINEAR = ("OLS", "WLS", "GLS", "GLSAR", "QuantReg", "RLM", "MixedLM")
 _COUNTS = ("Poisson", "NegativeBinomial", "NegativeBinomialP", "GeneralizedPoisson")
 _OTHERS = ("GLM", "GEE", "Logit", "Probit", "MNLogit")
-_LINKS = {"identity": Identity(), "logit": Sigmoid(), "probit": InverseLink(ndtr)}
-_VARIANCE_POWERS = {"Poisson": 1.0, "Gamma": 2.0, "InverseGaussian": 3.0}
 
 
 def read(results: Any) -> Reading:
@@ -54,7 +51,8 @@ def read(results: Any) -> Reading:
         return read_formula(terms, design_of, coefficients, 0.0, predict, outputs, order)
     form = LinearModel(coefficients)
     has_names = type(model.data).__name__ == "PandasData" and _had_columns(model.data)
-    names = tuple(map(str, model.exog_names[: form.n_features])) if has_names else None
+    columns = getattr(model.data.orig_exog, "columns", model.exog_names)[: form.n_features]
+    names = tuple(map(str, columns)) if has_names else None
     reading = Reading(
         form=form,
         inputs=InputSchema.of_plain_numbers(form, names),
@@ -79,16 +77,10 @@ def _outputs(model: Any, kind: str) -> OutputSchema:
             classes, len(classes)
         )
     if kind in _COUNTS:
-        return OutputSchema.of_log_mean(_VARIANCE_POWERS.get(kind))
-    if kind not in ("GLM", "GEE"):
-        return OutputSchema() if kind in _LINEAR else outputs_of(_LINKS[kind.lower()], True)
-    family, own = type(model.family).__name__, model.family.link
-    name = type(own).__name__.lower() if type(own).__module__.startswith("statsmodels.") else ""
-    link: Link = _LINKS.get(name, InverseLink(own.inverse))
-    if name == "log":
-        power = getattr(model.family, "var_power", _VARIANCE_POWERS.get(family))
-        link = Exp(variance_power=power)
-    return outputs_of(link, family == "Binomial")
+        return OutputSchema.of_log_mean(1.0 if kind == "Poisson" else None)
+    if kind in ("GLM", "GEE"):
+        return outputs_of_family(model.family, model.family.link)
+    return OutputSchema() if kind in _LINEAR else outputs_of(LINKS[kind.lower()], True)
 
 
 def _predict(results: Any, options: dict[str, Any], rows: Any) -> Floats:
@@ -110,12 +102,9 @@ def _is_patsy(spec: Any) -> bool:
 def _design(results: Any, frame: Any) -> Design:
     if not _is_patsy(spec := _spec(results)):
         return [(np.asarray(spec.get_model_matrix(frame), np.float64), slice(None))]
-    from patsy import PatsyError, build_design_matrices
+    from patsy import build_design_matrices
 
-    try:
-        return [(np.asarray(build_design_matrices([spec], frame)[0]), slice(None))]
-    except PatsyError as error:
-        raise ValueError(f"The model's formula cannot be applied to these rows: {error}") from error
+    return [(np.asarray(build_design_matrices([spec], frame)[0]), slice(None))]
 
 
 def _patsy_terms(spec: Any, columns: list[str]) -> list[FormulaTerm]:

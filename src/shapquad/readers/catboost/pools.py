@@ -13,12 +13,14 @@ from shapquad.models.encoders import encoding_hybrids
 
 
 class RoutedPool(Table):
-    """What one model makes of a Pool's rows. To a result, all its cells are missing.
+    """What one model makes of a Pool's rows. A result's `data` shows all its cells as missing.
 
     Attributes:
         columns: The form's columns.
         raw_values: CatBoost's predictions, without the Pool's baseline.
     """
+
+    has_cells = False
 
     def __init__(
         self, columns: Matrix, raw_values: Floats, width: int, names: tuple[Hashable, ...] | None

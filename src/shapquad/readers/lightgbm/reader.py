@@ -163,6 +163,9 @@ def _read_text(
         ),
         outputs=objective.with_classes(classes, form.n_outputs),
         own_output=None if find_spec("lightgbm") is None else own_score,
+        needs_background=None
+        if form is trees
+        else "linear leaves record no means of their features",
     )
 
 

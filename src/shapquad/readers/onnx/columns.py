@@ -19,7 +19,7 @@ _CELL_BY_CELL = {
     *("Add", "Sub", "Mul", "Div", "Pow", "Log", "Exp", "Sqrt", "Abs", "Neg"),
     *("Equal", "Less", "Greater", "Not", "IsNaN"),
 }
-# What their columns are made from is found by trying, unless they read only one input.
+# Where these operators hide which inputs a column is made from, probing finds those.
 _OTHERS = {
     *("Concat", "Gather", "ArrayFeatureExtractor", "Slice", "FeatureVectorizer", "Constant"),
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "OneHotEncoder", "Normalizer"),

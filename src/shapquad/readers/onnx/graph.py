@@ -15,7 +15,7 @@ from shapquad.errors import UnsupportedModelError
 from shapquad.readers.examples import examples
 from shapquad.readers.refusals import unsupported
 
-_FLOAT_TYPES = (1, 11)  # TensorProto's FLOAT and DOUBLE
+FLOAT_TYPES = (1, 11)  # TensorProto's FLOAT and DOUBLE
 _LABEL_LISTS = ("classlabels_int64s", "classlabels_ints", "classlabels_strings")
 
 
@@ -46,7 +46,7 @@ def has_runtime() -> bool:
 
 
 def refusal(reason: str) -> UnsupportedModelError:
-    """With ONNX Runtime, a model that is refused so can still be called."""
+    """The refusal of a graph that we do not read, but can call if ONNX Runtime is installed."""
     if has_runtime():
         return unsupported("ONNX model", reason)
     instead = "With onnxruntime installed and a background, it is explained by calling it"
@@ -106,7 +106,7 @@ class Graph:
         scores = [
             own.name
             for own in graph.output
-            if own.type.HasField("sequence_type") or own.type.tensor_type.elem_type in _FLOAT_TYPES
+            if own.type.HasField("sequence_type") or own.type.tensor_type.elem_type in FLOAT_TYPES
         ]
         if not scores or not self.inputs:
             reason = "it has no input, or no output that holds scores"

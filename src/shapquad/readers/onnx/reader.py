@@ -20,7 +20,14 @@ from shapquad.readers.boosters import check, faults_reported
 from shapquad.readers.combining import Chained, add_readings
 from shapquad.readers.generalised import with_exact_mean
 from shapquad.readers.onnx.columns import read_inputs
-from shapquad.readers.onnx.graph import Graph, attributes, classes_of, has_runtime, refusal
+from shapquad.readers.onnx.graph import (
+    FLOAT_TYPES,
+    Graph,
+    attributes,
+    classes_of,
+    has_runtime,
+    refusal,
+)
 from shapquad.readers.onnx.running import Runner
 from shapquad.readers.onnx.trees import read_trees
 from shapquad.readers.refusals import no_reader
@@ -145,17 +152,15 @@ def _without_transform(core: Any) -> Any:
 
 
 def _passes_on(node: Any) -> bool:
-    is_rounding = node.op_type == "Cast" and attributes(node)["to"] not in (1, 11)  # not to a float
+    is_rounding = node.op_type == "Cast" and attributes(node)["to"] not in FLOAT_TYPES
     return node.op_type in _PASSING_ON and not is_rounding
 
 
 def _affine(graph: Graph, node: Any, reading: Reading) -> Reading | None:
     """The reading after a node, if that shifts or scales its outputs by constants."""
     first, second = (graph.constants.get(name) for name in node.input)
-    constant, form = (
-        first if second is None and node.op_type in ("Add", "Mul") else second,
-        reading.form,
-    )
+    is_swapped = second is None and node.op_type in ("Add", "Mul")
+    constant, form = first if is_swapped else second, reading.form
     if constant is None or constant.size not in (1, form.n_outputs):
         return None
     own = np.full(form.n_outputs, constant.ravel(), np.float64)

@@ -13,7 +13,7 @@ from shapquad.data.columns import match_columns
 from shapquad.lazy import cached_property
 from shapquad.readers.onnx.graph import Graph, Input, classes_of, has_runtime, spell_name
 
-_ONLY_FATAL_ERRORS = 4  # are logged. The others are raised.
+_ONLY_FATAL_ERRORS = 4  # a level of logging. Lesser errors are raised, and need no log.
 
 
 class Runner:

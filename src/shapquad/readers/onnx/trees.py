@@ -94,9 +94,8 @@ def _only_targets(linked: LinkedNodes, nodes: _Nodes, target: Ints) -> Ints | No
     reached, tree, _ = linked.by_level(nodes.roots)
     tree, own = tree[of_node[reached] >= 0], of_node[reached][of_node[reached] >= 0]
     of_tree[tree] = own
-    return (
-        of_tree if (of_node[nodes.voter] == target).all() and (of_tree[tree] == own).all() else None
-    )
+    is_single = (of_node[nodes.voter] == target).all() and (of_tree[tree] == own).all()
+    return of_tree if is_single else None
 
 
 def _linked(nodes: _Nodes) -> tuple[LinkedNodes, Floats]:
@@ -106,10 +105,8 @@ def _linked(nodes: _Nodes) -> tuple[LinkedNodes, Floats]:
     """
     mode, if_true, if_false = nodes.mode, nodes.if_true, nodes.if_false.copy()
     # The converters write "x in {a, b}" as a chain of equalities that share their true branch.
-    members, is_nan_true = (
-        {at: list(own) for at, own in nodes.members.items()},
-        nodes.is_nan_true.copy(),
-    )
+    members = {at: list(own) for at, own in nodes.members.items()}
+    is_nan_true = nodes.is_nan_true.copy()
     for at in sorted(members, reverse=True):
         onward = if_false[at]
         is_same = nodes.feature[onward] == nodes.feature[at] and if_true[onward] == if_true[at]
@@ -170,20 +167,15 @@ def _of_tree_ensemble(given: dict[str, Any]) -> _Nodes:
     check((mode >= 0) & (mode < _LEAF), "a split has an unknown mode")
 
     def children(side: str) -> Ints:
-        child, is_leaf = (
-            np.array(given[f"nodes_{side}nodeids"]),
-            np.array(given[f"nodes_{side}leafs"]) != 0,
-        )
-        check(
-            (child >= 0) & (child < np.where(is_leaf, n_leaves, n_splits)),
-            "it refers to a missing node",
-        )
+        child = np.array(given[f"nodes_{side}nodeids"])
+        is_leaf = np.array(given[f"nodes_{side}leafs"]) != 0
+        limit = np.where(is_leaf, n_leaves, n_splits)
+        check((child >= 0) & (child < limit), "it refers to a missing node")
         return np.pad(child + n_splits * is_leaf, (0, n_leaves))
 
     listed = np.array(given.get("membership_values", ()), np.float64)  # each set ends in NaN
-    sets = [
-        own[~np.isnan(own)].tolist() for own in np.split(listed, np.flatnonzero(np.isnan(listed)))
-    ]
+    runs = np.split(listed, np.flatnonzero(np.isnan(listed)))
+    sets = [own[~np.isnan(own)].tolist() for own in runs]
     asking = np.flatnonzero(mode == _MEMBER).tolist()
     roots = np.array(given["tree_roots"], np.int64)
     check((roots >= 0) & (roots < n_splits), "it refers to a missing node")

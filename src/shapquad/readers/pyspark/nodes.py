@@ -74,10 +74,8 @@ def _export(model: Any, is_single: bool) -> list[list[dict[str, Any]]]:
     mapper.setVisibility(accessor.ALL, visibility.Visibility.NONE)
     mapper.setVisibility(accessor.FIELD, visibility.Visibility.ANY)
     records = getattr(jvm.org.apache.spark.ml.tree, "DecisionTreeModelReadWrite$NodeData$")
-    build, as_java = (
-        getattr(records, "MODULE$").build,
-        jvm.scala.jdk.javaapi.CollectionConverters.asJava,
-    )
+    build = getattr(records, "MODULE$").build
+    as_java = jvm.scala.jdk.javaapi.CollectionConverters.asJava
     return [
         json.loads(mapper.writeValueAsString(as_java(build(tree.rootNode(), 0)._1())))
         for tree in ([model] if is_single else model.trees())

@@ -163,7 +163,7 @@ def _checksum(trees: list[Any]) -> int:
     total = 0
     for tree in trees:
         nodes = tree.__getstate__()["nodes"]
-        total = zlib.crc32(np.ascontiguousarray(tree.value), total)
+        total = zlib.crc32(np.ascontiguousarray(tree.value).data, total)
         total = zlib.crc32(nodes["threshold"].copy(), total)
         total = zlib.crc32(nodes["left_child"] ^ nodes["feature"] << 32, total)
     return total

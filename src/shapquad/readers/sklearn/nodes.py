@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints
@@ -79,6 +79,7 @@ def read_trees(
     *,
     allows_nan: bool = True,
     allows_infinity: bool = False,
+    dtype: DTypeLike = np.float32,
     inputs_of_trees: Sequence[Ints] | None = None,
     tree_output: ArrayLike | None = None,
     base_value: ArrayLike = 0.0,
@@ -90,6 +91,7 @@ def read_trees(
         value: An array that the reading may keep.
         method: The method's name, or the whole `Reading.own_output`.
         allows_nan, allows_infinity: Whether the model passes such numbers on to its trees.
+        dtype: What it rounds the rows to.
         inputs_of_trees: For each tree, the input behind each of its columns, if they differ.
     """
     records = [tree.tree_.__getstate__()["nodes"] for tree in trees]
@@ -110,7 +112,7 @@ def read_trees(
     sources, arrays["feature"] = used_columns(feature, is_split, scratch=feature)
     encoder = ColumnEncoder(
         sources,
-        np.float32,
+        dtype,
         allows_nan=allows_nan and trees[0]._support_missing_values(np.zeros((1, 1))),
         allows_infinity=allows_infinity,
         refuses_sparse_nan=True,
