@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,8 @@ from shapquad.core.guard import ROWS_PER_CHECK
 from shapquad.core.pair_games import LANE_BITS
 from shapquad.core.probing import Claims, IsOpen, Prober, breaches
 from shapquad.data import Table
+from shapquad.data.hybrids import encoding_stand_ins
+from shapquad.data.repeats import without_repeats
 from shapquad.errors import AdditivityError, UnsupportedModelError, listing
 from shapquad.models.encoders import EncodeFunction, describe
 from shapquad.models.mixed import encoding_sharers
@@ -25,6 +28,7 @@ from shapquad.models.schemas import Derivation, InputSchema
 Declared = Mapping[str, Any]
 _DECLARE = "say what it is made from, as in dependencies={{{name!r}: [...]}}"
 _ROWS_TO_SHOW_A_BATCH_STEP = 2048
+_PAIRS_WORTH_MERGING = 2048
 _ROUNDING_BETWEEN_BATCHES = 1e-5  # as a share of a number. One batch may be float32, and one not.
 
 
@@ -131,12 +135,16 @@ class Dependencies:
             is_few = len(own) <= (1 if is_refused_if_mixed else LANE_BITS)
             return is_few and not own >= self._candidates[column]
 
-        prober, claims = self._prober(is_open), {c: self.claims[c] for c in sorted(self._searched)}
+        # Stand-ins may show more players. Only without a background could that cause a refusal.
+        prober = self._prober(is_open, takes_stand_ins=background is not None)
+        claims = {column: self.claims[column] for column in sorted(self._searched)}
         prober.varied |= self._varied | (background is not None)  # which then does not matter
-        donors = rows if background is None else background
+        prober.suspects = np.array(sorted(set().union(*(self._candidates[c] for c in claims))), int)
         try:
-            if donors is not rows or rows.n_rows > 1:
-                claims = prober.widen_thoroughly(claims, rows, donors, donors is not rows)
+            if background is not None and background is not rows:
+                claims = prober.widen_thoroughly(claims, *self._distinct(prober, rows, background))
+            elif rows.n_rows > 1:
+                claims = prober.widen_thoroughly(claims, rows, rows, are_background=False)
             if background is None:
                 claims = self._settle(prober, claims, rows)
         except Exception:
@@ -151,6 +159,13 @@ class Dependencies:
         found.claims, found._varied = self.claims | claims | closed, prober.varied
         found._searched = self._searched - closed.keys()
         return found
+
+    def _distinct(self, prober: Prober, rows: Table, donors: Table) -> tuple[Table, Table]:
+        """One of each kind. A few rows cost less to try than to compare."""
+        if rows.n_rows * donors.n_rows < _PAIRS_WORTH_MERGING:
+            return rows, donors
+        inputs = np.flatnonzero(np.isin(self._features.of_input, prober.suspects))
+        return without_repeats(rows, inputs), without_repeats(donors, inputs)
 
     def _settle(self, prober: Prober, claims: Claims, rows: Table) -> Claims:
         """Without a background a column matters even if it is constant, so it needs an owner."""
@@ -231,7 +246,7 @@ class Dependencies:
         claims = {c: self.claims[c] for c in sorted(self._searched | self._declared.keys())}
         if not claims:
             return
-        given = np.moveaxis(columns, 2, 0)[list(claims), :, None], coalitions[:, None]
+        given = [np.moveaxis(columns, 2, 0)[list(claims), :, None]], coalitions[:, None]
         for _, pair, *_ in breaches(*given, list(claims.values()), _ROUNDING_BETWEEN_BATCHES):
             row, other = np.divmod([pair], others.n_rows)
             found = self._prober().widen(claims, rows.rows(row), others.rows(other))
@@ -250,18 +265,21 @@ class Dependencies:
                 f"features. {advice}."
             )
 
-    def _prober(self, is_open: IsOpen = lambda column, claim: True) -> Prober:
+    def _prober(
+        self, is_open: IsOpen = lambda column, claim: True, takes_stand_ins: bool = False
+    ) -> Prober:
         encode = self._schema.encode
-        encode = partial(_encode_sharers, encode) if self._shared else encode
+        encode = partial(_encode_with, encoding_sharers, encode) if self._shared else encode
+        encode = partial(_encode_with, encoding_stand_ins, encode) if takes_stand_ins else encode
         return Prober(encode, self._features.of_input, len(self._schema.sources), is_open)
 
     def _listing(self, players: Iterable[int]) -> str:
         return listing([self._features.name_of(player) for player in sorted(players)])
 
 
-def _encode_sharers(encode: EncodeFunction, table: Table) -> Matrix:
-    token = encoding_sharers.set(True)
+def _encode_with(flag: ContextVar[bool], encode: EncodeFunction, table: Table) -> Matrix:
+    token = flag.set(True)
     try:
         return encode(table)
     finally:
-        encoding_sharers.reset(token)
+        flag.reset(token)

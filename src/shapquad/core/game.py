@@ -141,6 +141,10 @@ class Game(ABC):
         Returns its value, (n_rows, n_outputs), and gradient, (n_rows, n_players, n_outputs).
         """
 
+    def count_pairs_per_row(self) -> int:
+        """How many background rows each row meets, if a solver's time is in proportion to that."""
+        return 0
+
     def count_curve_nodes(self, n_players: int) -> int:
         """How many Gauss nodes integrate any row's gradient to within rounding."""
         return exact_node_count(self.longest_product or n_players)

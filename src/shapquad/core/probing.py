@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from functools import cache
 from itertools import combinations, count
 from typing import Any, TypeAlias
 
@@ -58,6 +59,7 @@ class Prober:
 
     Attributes:
         varied: Whether each player has differed between a row and its donor in any trial.
+        suspects: The players that the columns may depend on. Fewer take fewer trials to part.
     """
 
     def __init__(
@@ -65,12 +67,12 @@ class Prober:
     ) -> None:
         self._encode, self._of_input, self._n_players = encode, of_input, int(of_input.max()) + 1
         self._width, self._rng = n_columns + len(of_input), np.random.default_rng(0)
-        self._is_open, self._codes = is_open, _separating_codes(self._n_players)
+        self._is_open, self.suspects = is_open, np.arange(self._n_players)
         self._telling_rows: list[int] = []
         self.varied = np.zeros(self._n_players, bool)
 
     def widen_thoroughly(
-        self, claims: Claims, rows: Table, donors: Table, are_background: bool
+        self, claims: Claims, rows: Table, donors: Table, are_background: bool = True
     ) -> Claims:
         """`widen`, and once more for those on either side who are likely to show a further rule.
 
@@ -109,7 +111,7 @@ class Prober:
             # Twins cost hybrids for each claim, so only each row's first turn gets them.
             twinned = sorted({tuple(sorted(own)) for own in tried.values() if len(own) > 1})
             twinned = twinned if start < n_rows else []
-            n_trials = self._codes.shape[1] + 3 * len(twinned)
+            n_trials = _separating_codes(len(self.suspects)).shape[1] + 3 * len(twinned)
             n_hybrids = budgets.TASK_BYTES // (8 * self._width)
             size = max(
                 1, min(n_hybrids, n_hybrids if start else _HYBRIDS_TO_BEGIN_WITH) // n_trials
@@ -138,13 +140,15 @@ class Prober:
         return Hybrids(rows, donors.rows(chosen), self._of_input).table(each, each, present)
 
     def _coalitions(self, twinned: list[tuple[int, ...]], n_variants: int) -> Bools:
-        """(trials, variants, players). In each variant, any player is once in while another is out.
+        """(trials, variants, players). In a variant, each suspect is once in while another is out.
 
         Each `twinned` set adds three twins, which agree on nobody else with the donor, the row, and
         the first coalition.
         """
         shape, rng = (n_variants, self._n_players), self._rng
-        codes = self._codes[rng.random((n_variants, len(self._codes))).argsort()[:, : shape[1]]]
+        codes, places = _separating_codes(len(self.suspects)), np.zeros(self._n_players, np.intp)
+        places[self.suspects] = np.arange(len(self.suspects))
+        codes = codes[rng.random((n_variants, len(codes))).argsort()[:, places]]
         parts = [np.moveaxis(codes, 2, 0) ^ (rng.random((n_variants, 1)) < 0.5)]
         for players in twinned:
             twins = ~np.stack([np.zeros(shape, bool), np.ones(shape, bool), parts[0][0]])
@@ -157,9 +161,11 @@ class Prober:
     ) -> Claims:
         """Try the pairs of `row[i]` and `donor[i]`, which are arrays, with `coalitions[:, i]`."""
         columns, (n_trials, _, n_players) = np.array(list(claims)), coalitions.shape
+        is_every_column = np.array_equal(columns, range(self._width - len(self._of_input)))
 
         def made(table: Table) -> Floats:
-            return as_dense(encode_hybrids(self._encode, table).T[columns])
+            encoded = encode_hybrids(self._encode, table).T
+            return as_dense(encoded if is_every_column else encoded[columns])
 
         (own, row), (others, donor) = (np.unique(at, return_inverse=True) for at in (row, donor))
         hybrids = Hybrids(rows.rows(own), donors.rows(others), self._of_input)
@@ -178,7 +184,7 @@ class Prober:
             )
         )
         at_ends = found.take(np.stack([len(own) + donor, row]), axis=1)
-        outcomes = np.hstack([at_ends, found[:, len(ends) :].reshape(-1, n_trials, *row.shape)])
+        outcomes = at_ends, found[:, len(ends) :].reshape(-1, n_trials, *row.shape)
         cases = [
             (row[variant, pair], donor[variant, pair], start, end)
             for variant, pair, start, end in breaches(outcomes, coalitions, list(claims.values()))
@@ -197,7 +203,7 @@ class Prober:
 
 
 def breaches(
-    outcomes: Floats,
+    outcomes: Sequence[Floats],
     coalitions: Bools,
     claims: Sequence[Collection[int]],
     rounding: float = _ROUNDING,
@@ -205,20 +211,24 @@ def breaches(
     """A variant, a pair and two coalitions that break it, for each claim that is broken.
 
     Args:
-        outcomes: (claims, 2 + trials, variants, pairs) each column for the donor, for the row, and
-            for each of the (trials, variants, players) `coalitions`.
+        outcomes: Side by side, (claims, 2 + trials, variants, pairs): each column for the donor,
+            for the row, and for each of the (trials, variants, players) `coalitions`.
     """
     nobody = np.zeros_like(coalitions, shape=(1, *coalitions.shape[1:]))
     coalitions = np.concatenate([nobody, ~nobody, coalitions])
     sets = [tuple(sorted(own)) for own in claims]
     by_set = {players: _first_alike(coalitions[:, :, players]) for players in set(sets)}
     firsts = np.stack([by_set[players] for players in sets])
-    expected = outcomes[np.arange(len(sets))[:, None, None], firsts, np.arange(firsts.shape[2])]
-    is_broken = _differ(outcomes, expected, rounding).reshape(len(sets), -1)
     found: dict[tuple[Any, ...], None] = {}
-    for column in np.flatnonzero(is_broken.any(axis=1)):
-        trial, variant, pair = np.unravel_index(is_broken[column].argmax(), outcomes.shape[1:])
-        found[trial, variant, pair, firsts[column, trial, variant]] = None
+    size = max(1, budgets.CACHE_BYTES // sum(each[0].nbytes for each in outcomes))
+    for start in range(0, len(sets), size):
+        own = np.hstack([each[start : start + size] for each in outcomes])
+        first, variants = firsts[start : start + size], np.arange(firsts.shape[2])
+        expected = own[np.arange(len(own))[:, None, None], first, variants]
+        is_broken = _differ(own, expected, rounding).reshape(len(own), -1)
+        for column in np.flatnonzero(is_broken.any(axis=1)):
+            trial, variant, pair = np.unravel_index(is_broken[column].argmax(), own.shape[1:])
+            found[trial, variant, pair, first[column, trial, variant]] = None
     return [
         (int(variant), int(pair), coalitions[trial, variant], coalitions[first, variant])
         for trial, variant, pair, first in found
@@ -267,6 +277,7 @@ def _differ(first: Floats, second: Floats, rounding: float) -> Bools:
     return differs
 
 
+@cache
 def _separating_codes(n_players: int) -> Bools:
     """At least a code for each player, of the fewest bits, none of whose bits are all in another's.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextvars import ContextVar
 from numbers import Real
 from typing import Any
 
@@ -14,6 +15,10 @@ from shapquad.arrays import Bools, Ints, in_batches
 from shapquad.data import FrameTable, SparseTable, Table, as_table, is_sparse
 from shapquad.data.cells import is_missing
 from shapquad.lazy import cached_property
+
+# Set while probing against a background. A column may then hold any numbers from which its own
+# follow, if those are cheaper to make. They are comparable only within one table.
+encoding_stand_ins = ContextVar("encoding_stand_ins", default=False)
 
 
 class Hybrids:

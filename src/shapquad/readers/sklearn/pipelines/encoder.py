@@ -18,6 +18,7 @@ from shapquad.arrays import Ints, Matrix
 from shapquad.data import ArrayTable, FrameTable, Table, as_table
 from shapquad.data.cells import objects
 from shapquad.data.convert import as_dense
+from shapquad.data.hybrids import encoding_stand_ins
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.encoders import ColumnEncoder, EncodeFunction, Encoder, encoding_hybrids
 from shapquad.models.mixed import encoding_sharers
@@ -55,6 +56,8 @@ class PipelineEncoder(Encoder):
     def __call__(self, table: Table) -> Matrix:
         if self.sharers and encoding_sharers.get():
             return self._with_codes_of_sharers(self.transform.of_inputs(table))
+        if encoding_stand_ins.get() and (stand_ins := self._stand_ins(table)) is not None:
+            return stand_ins
         if encoding_hybrids.get():
             return self.encode(self.transform.of_inputs(table))
         encoded = self.encode(self.transform.of_inputs(table, checks_types=True))
@@ -63,6 +66,15 @@ class PipelineEncoder(Encoder):
             self._check(table, encoded)
             self.n_lone_rows += table.n_rows == 1
         return encoded
+
+    def _stand_ins(self, table: Table) -> Matrix | None:
+        known = self.transform.known_steps
+        if known is None or not isinstance(self.encode, ColumnEncoder):
+            return None
+        try:
+            return known.stand_ins(self.transform.before_known_steps(table), self.encode.sources)
+        except Exception:
+            return None  # all the steps together will do, or will report the fault
 
     def _with_codes_of_sharers(self, made: Table) -> Matrix:
         encoded = as_dense(self.encode(made)).astype(np.float64)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Hashable, Iterator, Sized
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -18,6 +19,7 @@ from shapquad.readers.containers import as_input
 from shapquad.readers.examples import Examples
 from shapquad.readers.sklearn.estimators import input_names, library_class
 from shapquad.readers.sklearn.pipelines.comparing import tables_differ
+from shapquad.readers.sklearn.pipelines.known_steps import KnownSteps
 from shapquad.readers.sklearn.pipelines.lineage import Lineage
 from shapquad.readers.sklearn.pipelines.naming import Names, observing, output_names
 from shapquad.readers.sklearn.pipelines.presentation import other_types
@@ -47,6 +49,7 @@ class Transform:
         output_names: What the steps call the transformed columns, if that is known.
         lineage, sources: The raw column behind each transformed one.
         custom_steps: The steps that run code from outside scikit-learn, as messages name them.
+        known_steps: The steps after those, if there are any and they work column by column.
     """
 
     fingerprinted = ("steps",)  # the rest follows from them, or depends on the example rows
@@ -82,11 +85,13 @@ class Transform:
         self._reorders = self._hands_on_names = False
         if self.n_inputs is None and learns_inputs and _is_custom_class(first):
             self._learn_inputs(examples)
-        self.lineage = Lineage(self.n_inputs or 0)
+        self.lineage, self.known_steps = Lineage(self.n_inputs or 0), None
         self.sources = np.arange(self.n_inputs or 0)
         if self.n_inputs is not None:
             named = [(name, step) for (name, _), step in zip(steps, self.steps, strict=True)]
             self.sources = self.lineage.through_steps(named, self.sources, width)
+            if custom := [at for at, step in enumerate(steps) if any(_custom_steps([step]))]:
+                self.known_steps = KnownSteps.of(named, custom[-1] + 1, width)
         for step in self.steps:
             self._check_labels_in(unwrap(step))
         self.sample: Table | None = None
@@ -150,7 +155,7 @@ class Transform:
         if len(set(names)) == len(names) and tuple(map(spell, made)) != tuple(names):
             by_spelling = {spell(name): name for name in made}
             self.output_names = tuple(by_spelling[name] for name in names)
-            self._reorders = True
+            self._reorders, self.known_steps = True, None
 
     def _check_labels_in(self, step: Any) -> None:
         if plain_class(step) in _LABEL_ENCODERS:
@@ -188,7 +193,7 @@ class Transform:
         if not table.n_rows and self.width is not None:  # which scikit-learn refuses
             return ArrayTable(np.empty((0, self.width)))
         try:
-            made, n_failed = self._run_first_possible(self._presentations(table))
+            made, n_failed = self._run_first_possible(self._presentations(table), self._run)
         except (AttributeError, IndexError, KeyError) as error:
             if not self._may_want_a_frame or table.names or self._names_for_arrays:
                 raise
@@ -238,13 +243,21 @@ class Transform:
                     f"frame."
                 )
 
-    def _run_first_possible(self, presentations: Iterator[Any]) -> tuple[Table, int]:
-        """What the steps make of the first one that they take, and its position."""
+    def before_known_steps(self, table: Table) -> Table:
+        """What the `known_steps` get for a table of exactly the raw columns."""
+        assert self.known_steps is not None
+        run = partial(self._run_first, self.known_steps.first)
+        return self._run_first_possible(self._presentations(table), run)[0]
+
+    def _run_first_possible(
+        self, presentations: Iterator[Any], run: Callable[[Any], Table]
+    ) -> tuple[Table, int]:
+        """What `run` makes of the first one that it takes, and its position."""
         errors: list[Exception] = []
         try:
             for position, rows in enumerate(presentations):
                 try:
-                    return self._run(rows), position
+                    return run(rows), position
                 except Exception as error:
                     errors.append(error)
         except Exception as error:  # making the next presentation can fail too
@@ -252,11 +265,14 @@ class Transform:
         # A presentation that got as far as an encoder tells more than one that the steps refused.
         raise next((error for error in errors if isinstance(error, LabelTypeError)), errors[0])
 
-    def _run(self, rows: Any) -> Table:
+    def _run_first(self, n_steps: int, rows: Any) -> Table:
         with sklearn.config_context(transform_output=self.container):
-            for step in self.steps:
+            for step in self.steps[:n_steps]:
                 rows = step.transform(rows)
-        made = as_table(rows)
+        return as_table(rows)
+
+    def _run(self, rows: Any) -> Table:
+        made = self._run_first(len(self.steps), rows)
         if self.width not in (None, made.n_columns):
             raise ValueError(
                 f"The pipeline made {made.n_columns} columns of this data, but its model was "
