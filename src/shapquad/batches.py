@@ -16,7 +16,7 @@ from shapquad.data import as_table
 from shapquad.data.cells import is_missing
 from shapquad.data.columns import ColumnMatcher
 from shapquad.data.pyarrow import ArrowTable
-from shapquad.explainer import Explainer
+from shapquad.explainer import Explainer, pairs_per_row
 from shapquad.indices import Index
 from shapquad.models.encoders import describe
 from shapquad.models.schemas import InputSchema
@@ -27,6 +27,8 @@ from shapquad.results.selection import ALL, by_name
 _MOST_ROWS = 2**17
 # On a scale that is not additive a row takes milliseconds, and progress shows between batches.
 _MOST_SLOW_ROWS = 2**9
+# Some games take each row against each background row, in microseconds.
+_MOST_PAIRS = 2**20
 
 
 def rows_per_batch(numbers_per_row: int) -> int:
@@ -72,7 +74,8 @@ class BatchExplainer:
         is_quick = explainer.is_additive and not (
             explainer.reading and explainer.reading.calls_model
         )
-        return n_rows if is_quick else min(n_rows, _MOST_SLOW_ROWS)
+        by_pairs = _MOST_PAIRS // max(1, pairs_per_row(explainer)) if is_quick else 0
+        return min(n_rows, max(_MOST_SLOW_ROWS, by_pairs))
 
     @property
     def per_row(self) -> list[Hashable]:

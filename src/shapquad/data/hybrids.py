@@ -241,7 +241,7 @@ def _stack(rows: Table, background: Table) -> Any:
 
 def _have_the_same_plain_columns(first: Any, second: Any) -> bool:
     """Whether two pandas frames agree in names and types, and have no categories to unite."""
-    kinds = zip(first.dtypes, second.dtypes, strict=True)
+    kinds = set(zip(first.dtypes, second.dtypes, strict=True))
     return first.columns.equals(second.columns) and all(
         own.name != "category" and own == other for own, other in kinds
     )

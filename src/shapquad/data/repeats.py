@@ -19,14 +19,18 @@ def distinct_rows(table: Table, columns: Ints) -> tuple[Ints, Ints]:
     each, kinds = np.arange(table.n_rows), np.zeros(table.n_rows, np.intp)
     if table.n_rows < 2 or isinstance(table, SparseTable):
         return each, each
-    firsts = each[:1]
+    shared: Ints = each  # the rows that are still of one kind with another
     for column in columns.tolist():
-        codes = cell_codes(table, column)
-        _, firsts, kinds = np.unique(kinds * (codes.max() + 1) + codes, True, True)
-        if len(firsts) == len(each):
+        codes = cell_codes(table.select(np.array([column])).rows(shared), 0)
+        _, kinds, counts = np.unique(kinds * (codes.max() + 1) + codes, False, True, True)
+        is_shared = counts[kinds] > 1
+        if not is_shared.any():
             return each, each
-    order = np.argsort(firsts)
-    return firsts[order], np.argsort(order)[kinds]
+        shared, kinds = shared[is_shared], kinds[is_shared]
+    _, firsts, kinds = np.unique(kinds, True, True)
+    first_alike = each.copy()
+    first_alike[shared] = shared[firsts[kinds]]
+    return np.unique(first_alike, return_inverse=True)
 
 
 def without_repeats(table: Table, columns: Ints) -> Table:
