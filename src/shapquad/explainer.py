@@ -222,8 +222,10 @@ class Explainer:
         if table.n_rows == table.n_columns == 0:  # as an empty list is
             table = _no_rows(self._model.reading.inputs.count)
         labels = row_labels(X, table)
-        run = Run.checked(self._model, table, labels, index, offset, y, self.n_jobs, self.progress)
-        self._model = run.model  # which knows the dependencies that these rows showed
+        model = self._model if table.has_cells else self._model.with_shared_combinations()
+        run = Run.checked(model, table, labels, index, offset, y, self.n_jobs, self.progress)
+        if table.has_cells:
+            self._model = run.model  # which knows the dependencies that these rows showed
         return run
 
     @refusing_if_short

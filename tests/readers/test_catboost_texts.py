@@ -67,6 +67,13 @@ def test_a_pool_is_refused_where_its_values_are_needed():
     needs_both = rows.job.isin(["v", "x", "z"]) == rows.note.str.startswith("red")
     model = fit(rows, needs_both, max_ctr_complexity=2, iterations=200, **kinds)
     assert not sq.explain(model, Pool(rows, **kinds)).exact
+    shared = sq.explain(model, rows[:3], rows.iloc[np.arange(1002) % 3 + 3])
+    pool, explainer = Pool(rows[:3], **kinds), sq.Explainer(model, rows[3:6])
+    against_pool = sq.Explainer(model, Pool(rows[3:6], **kinds))
+    for result in explainer(pool), against_pool(pool), against_pool(rows[:3]):
+        assert not result.exact
+        np.testing.assert_allclose(result.values, shared.values, atol=1e-12)
+    assert explainer(rows[:3]).exact
     for background in rows[:3], Pool(rows[:3], **kinds):
         with pytest.raises(TypeError, match="Pass the table"):
             sq.explain(model, Pool(rows[:3], **kinds), background, output="response")

@@ -175,8 +175,8 @@ class PreparedModel:
         is_exact = self.dependencies.makes_combinations_exact
         self.description["inexact_reason"] = None if is_exact else self.reading.inexact_reason
 
-    def with_gradients(self) -> PreparedModel:
-        """This model or, since a mixed game has no gradient, a copy that shares combinations."""
+    def with_shared_combinations(self) -> PreparedModel:
+        """This model or a copy, for what exact combinations lack: gradients, and rows of a Pool."""
         if not (self._may_share and self.dependencies.makes_combinations_exact):
             return self
         model = copy.copy(self)
@@ -263,6 +263,7 @@ class PreparedModel:
 
 
 def _is_costly_to_mix(schema: InputSchema, background: Table) -> bool:
-    """Whether the raw values of CatBoost's combinations would take too long if they were exact."""
+    """Whether the raw values of CatBoost's combinations cannot be had exactly, or not in time."""
     widest = max((len(own.inputs) for own in schema.combined.values()), default=0)
-    return widest > LANE_BITS or background.n_rows > _MOST_ROWS_FOR_EXACT_COMBINATIONS
+    is_large = widest > LANE_BITS or background.n_rows > _MOST_ROWS_FOR_EXACT_COMBINATIONS
+    return is_large or not background.has_cells

@@ -136,7 +136,7 @@ class Run:
         return cls(model, table, layout, row_index, index, offsets, targets, n_jobs, progress)
 
     def with_gradients(self) -> Run:
-        return replace(self, model=self.model.with_gradients())
+        return replace(self, model=self.model.with_shared_combinations())
 
     @property
     def n_rows(self) -> int:

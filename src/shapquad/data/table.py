@@ -27,10 +27,12 @@ class Table(ABC):
         is_loose: Whether we made `native` from a Series or from lists. Its types then say nothing
             of the columns: 7.0 may be the integer 7, and a number a category's label.
         is_borrowed: Whether a result may hold `native` itself in place of a snapshot.
+        has_cells: Whether its cells can be read, and so mixed with another table's.
     """
 
     native: Any
     is_loose = is_borrowed = False
+    has_cells = True
 
     @property
     def names(self) -> tuple[Hashable, ...] | None:
