@@ -222,8 +222,10 @@ class Explainer:
         if table.n_rows == table.n_columns == 0:  # as an empty list is
             table = _no_rows(self._model.reading.inputs.count)
         labels = row_labels(X, table)
-        run = Run.checked(self._model, table, labels, index, offset, y, self.n_jobs, self.progress)
-        self._model = run.model  # which knows the dependencies that these rows showed
+        model = self._model if table.has_cells else self._model.with_shared_combinations()
+        run = Run.checked(model, table, labels, index, offset, y, self.n_jobs, self.progress)
+        if table.has_cells:
+            self._model = run.model  # which knows the dependencies that these rows showed
         return run
 
     @refusing_if_short
@@ -378,6 +380,11 @@ def explain(
 def run_of(explainer: Explainer, X: Any) -> Run:
     """The checked rows with their prepared model, for an entry point that does its own sums."""
     return explainer._run(X)
+
+
+def pairs_per_row(explainer: Explainer) -> int:
+    """`Game.count_pairs_per_row`, for those who size batches. The scale must be additive."""
+    return explainer._model.scale.game.count_pairs_per_row()
 
 
 def _names_to_be_explained(reading: Reading) -> tuple[Hashable, ...] | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextvars import ContextVar
 from numbers import Real
 from typing import Any
 
@@ -14,6 +15,10 @@ from shapquad.arrays import Bools, Ints, in_batches
 from shapquad.data import FrameTable, SparseTable, Table, as_table, is_sparse
 from shapquad.data.cells import is_missing
 from shapquad.lazy import cached_property
+
+# Set while probing against a background. A column may then hold any numbers from which its own
+# follow, if those are cheaper to make. They are comparable only within one table.
+encoding_stand_ins = ContextVar("encoding_stand_ins", default=False)
 
 
 class Hybrids:
@@ -236,7 +241,7 @@ def _stack(rows: Table, background: Table) -> Any:
 
 def _have_the_same_plain_columns(first: Any, second: Any) -> bool:
     """Whether two pandas frames agree in names and types, and have no categories to unite."""
-    kinds = zip(first.dtypes, second.dtypes, strict=True)
+    kinds = set(zip(first.dtypes, second.dtypes, strict=True))
     return first.columns.equals(second.columns) and all(
         own.name != "category" and own == other for own, other in kinds
     )
