@@ -30,6 +30,8 @@ def build_game(form: FormSum, spec: GameSpec) -> Game:
         )
     if tolerance:  # shared among the parts, so that their errors together stay within it
         tolerance /= max(1.0, error_gain(form.parts, [1.0] * len(form.parts)))
+    if any((part.weights < 0).any() for part in form.parts):
+        spec = replace(spec, dtype=np.float64)  # a difference can be far smaller than its parts
     games = []
     for part in form.parts:
         own = background and Background(rows_of(part, background.rows), background.weights)

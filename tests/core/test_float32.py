@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from lightgbm import LGBMClassifier
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import RandomForestRegressor, StackingRegressor
+from sklearn.linear_model import LinearRegression
 from sklearn.svm import SVR
+from sklearn.tree import DecisionTreeRegressor
 
 import shapquad as sq
 from shapquad.core.game import GameSpec
@@ -71,6 +73,34 @@ def test_in_any_unit(plus, times, background):
     for tree in forest:
         tree.tree_.value[:] = plus + times * tree.tree_.value
     assert_as_in_float64(forest, X, background)
+
+
+@pytest.mark.parametrize("order", [1, 2])
+@pytest.mark.parametrize("outlier", [1e3, 1e7])
+def test_beside_a_huge_leaf_that_no_row_reaches(outlier, order):
+    many = np.random.default_rng(0).normal(size=(4000, 6))
+    target = np.where(np.arange(4000) < 3, outlier, many.sum(axis=1))
+    tree = DecisionTreeRegressor(max_depth=12, random_state=0).fit(many, target)
+    assert_as_in_float64(tree, many[100:300], order=order)
+
+
+def test_ordinary_boosters_stay_in_float32():
+    booster = LGBMClassifier(n_estimators=50, verbose=-1).fit(X, Y > 0)
+    narrow, wide = (sq.explain(booster, X, dtype=own).values for own in (np.float32, np.float64))
+    assert (narrow != wide.astype(np.float32)).any()
+
+
+def test_in_the_difference_of_two_similar_models():
+    trees = [(name, DecisionTreeRegressor(max_depth=5, random_state=0)) for name in "ab"]
+    stack = StackingRegressor(trees, LinearRegression(), cv=2).fit(X, Y)
+    stack.final_estimator_.coef_[:] = 1, -0.9999
+    stack.estimators_[1].tree_.value[:] *= 1.0002
+    assert_as_in_float64(stack, X)
+
+
+def test_trees_without_splits_give_zeros():
+    stump = DecisionTreeRegressor().fit(X, np.ones(len(X)))
+    assert not sq.explain(stump, X, dtype=np.float32).values.any()
 
 
 def test_other_models_and_scales_are_rounded():

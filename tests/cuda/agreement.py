@@ -112,6 +112,14 @@ def test_float32(order, background):
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6 * abs(expected).max())
 
 
+def test_float32_beside_a_huge_leaf_that_no_row_reaches():
+    cover = np.r_[1e-9, np.ones(len(X) - 1)]
+    tree = DecisionTreeRegressor(max_depth=3, random_state=0).fit(X, np.r_[1e7, Y[1:]], cover)
+    found = sq.explain(tree, X[1:4], device="cuda", dtype=np.float32).values
+    expected = sq.explain(tree, X[1:4]).values
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6 * abs(expected).max())
+
+
 @pytest.mark.parametrize("output", ["raw", "probability"])
 def test_the_drop_in(output, copied):
     model = XGBClassifier(n_estimators=2, max_depth=3).fit(X, Y > 0)

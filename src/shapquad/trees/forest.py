@@ -36,6 +36,10 @@ _FLOAT32_LEAVES = 1e-9, 1e25
 # Up to pairs, an index that magnifies rounding this much keeps float32's errors below 1e-6 of the
 # largest value, on paths of up to 300 splits. Higher orders, and more lopsided indices, do not.
 _FLOAT32_GAIN = 16
+# Float32 errs by up to about 1e-7 of the trees' largest leaves, added in squares, whether or not a
+# row reaches them. That is within 1e-6 of a value that is at least this share of those leaves.
+_FLOAT32_LEAST_VALUE = 0.1
+_ROWS_TO_SCAN_AT_ONCE = 64  # most results show such a value in their first rows
 
 
 class Forest:
@@ -92,6 +96,22 @@ class Forest:
         """float32 where it was asked for and is accurate enough, and otherwise float64."""
         is_safe = self._allows_float32 and order <= 2 and magnification(index) <= _FLOAT32_GAIN
         return np.float32 if is_safe else np.float64
+
+    def is_accurate_in_float32(self, values: Floats) -> bool:
+        """Whether these values, which were computed in float32, stand out from its rounding.
+
+        They do not if a rare leaf, such as an outlier's, is far larger than those the rows reach.
+        """
+        least, size = _FLOAT32_LEAST_VALUE * self._size_of_leaves, _ROWS_TO_SCAN_AT_ONCE
+        parts = (values[first : first + size] for first in range(0, len(values), size))
+        return not values.size or any(abs(part).max() >= least for part in parts)
+
+    @cached_property
+    def _size_of_leaves(self) -> float:
+        """The root of the sum of each tree's largest squared leaf, for the largest output."""
+        leaves = np.maximum(abs(self.splits["left_value"]), abs(self.splits["right_value"]))
+        squares = np.maximum.reduceat(leaves, self.roots) ** 2
+        return math.sqrt(np.bincount(self.splits["output"][self.roots], squares).max(initial=0))
 
     @cached_property
     def most_players(self) -> int:

@@ -100,7 +100,14 @@ class _TreeSolver(Solver):
         self._plans: dict[bool, list[Stage]] = {}
 
     def solve(self, rows: Matrix) -> Floats:
-        return self._run(self.stages(), rows, None)
+        values = self._run(self.stages(), rows, None)
+        if self._problem.dtype == np.float64 or self._problem.forest.is_accurate_in_float32(values):
+            return values
+        return self._in_float64.solve(rows)
+
+    @cached_property
+    def _in_float64(self) -> Solver:
+        return _TreeSolver(replace(self._problem, dtype=np.float64, lanes=MANY_LANES), self._n_rows)
 
     def solve_weighted(self, rows: Matrix, pair_weights: Floats) -> Floats:
         # Tables sum over the background before the rows arrive, so they cannot weigh pairs.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -90,7 +91,7 @@ class _DeviceWalks:
     """Groups the pieces by their number of nodes, and uploads all that does not depend on rows."""
 
     def __init__(self, problem: Problem, conditions: DeviceArray, words: DeviceArray) -> None:
-        self.problem, forest = problem, problem.forest
+        self.problem, self._routing, forest = problem, (conditions, words), problem.forest
         splits = forest.splits
         if (depth := forest.depth + 1) >= _MOST_LEVELS:
             raise refusal(f"paths of {_MOST_LEVELS:,} splits or more, and this has {depth:,}")
@@ -118,7 +119,14 @@ class _DeviceWalks:
 
     def run(self, rows: Matrix) -> Floats:
         steps, n_targets = self._steps, _count_targets(self.problem)
-        return run_steps(lambda _: steps, self._n_items, rows, n_targets, self._stack_bytes)
+        values = run_steps(lambda _: steps, self._n_items, rows, n_targets, self._stack_bytes)
+        if self.problem.dtype == np.float64 or self.problem.forest.is_accurate_in_float32(values):
+            return values
+        return self._in_float64.run(rows)
+
+    @cached_property
+    def _in_float64(self) -> _DeviceWalks:
+        return _DeviceWalks(replace(self.problem, dtype=np.float64), *self._routing)
 
     def _lay_out(self, pieces: Pieces, rule: Rule) -> tuple[Any, list[DeviceArray]]:
         forest, order, n_nodes = self.problem.forest, self.problem.order, len(rule.nodes)
