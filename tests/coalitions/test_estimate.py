@@ -1,3 +1,5 @@
+import copy
+
 import narwhals as nw
 import numpy as np
 import pandas as pd
@@ -68,6 +70,18 @@ def test_intervals_cover_a_product_game_under_every_index(index, n_players, n_ca
         for seed in range(24 if n_players < 100 else 12)
     ]
     assert_honest(results, sq.product_game(factors, index=index))
+
+
+@pytest.mark.parametrize(("n_background", "n_calls"), [(1, 100), (10, 300)])
+def test_many_seeds_show_no_bias(n_background, n_calls):
+    """A fit that saw its own fold would add a bias too small for a few seeds to show."""
+    X = numbers(11, 8)
+    given = bumpy, X[:1], X[-n_background:]
+    exact = sq.estimate(*given).values[0]
+    results = [sq.estimate(*given, n_calls=n_calls, seed=seed) for seed in range(300)]
+    errors = np.array([result.values[0] - exact for result in results])
+    errors = np.column_stack([errors, errors @ np.sign(exact)])
+    assert (abs(errors.mean(axis=0)) < 4 * errors.std(axis=0) / np.sqrt(len(errors))).all()
 
 
 def test_no_quadrature_bias_in_a_steep_game_of_many_players():
@@ -144,6 +158,35 @@ def test_only_the_seed_changes_a_rows_values():
     np.testing.assert_allclose(values()[2], values(X[2])[0], atol=1e-9)
     assert not np.allclose(values(), values(seed=1))
     assert not np.allclose(values(seed=None), values(seed=None))
+
+
+@pytest.mark.parametrize("unit", [1e-200, 1e-100, 1e100, 1e200])
+def test_standard_errors_are_the_same_in_any_unit(unit):
+    X = numbers(6, 10)
+    plain = sq.estimate(bumpy, X[:1], X[1:], n_calls=300)
+    scaled = sq.estimate(lambda rows: unit * bumpy(rows), X[:1], X[1:], n_calls=300)
+    np.testing.assert_allclose(scaled.values / unit, plain.values, atol=1e-6)
+    np.testing.assert_allclose(scaled.standard_errors / unit, plain.standard_errors, rtol=1e-5)
+
+
+def test_narrow_integers_serve_as_options():
+    X, options = numbers(50, 10), {"n_calls": 5000, "seed": 3, "batch_size": 1000}
+    narrow = {name: np.int16(number) for name, number in options.items()}
+    found, expected = (sq.estimate(bumpy, X[:1], X, **own).values for own in (narrow, options))
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_results_tell_their_model_and_background():
+    X = numbers(20, 3)
+    model, other = (SVR(C=C).fit(X, bumpy(X)) for C in (1, 2))
+    first, again, refitted = (
+        sq.estimate(own.predict, X[:2], X) for own in (model, copy.deepcopy(model), other)
+    )
+    assert (first.model_name, first.origins[0].background_size) == ("SVR.predict", 20)
+    assert first.model_fingerprint == again.model_fingerprint != refitted.model_fingerprint
+    assert first.background_fingerprint == sq.explain(model, X[:2], X).background_fingerprint
+    game = sq.estimate_game(bumpy, 4)
+    assert (game.model_name, game.background_fingerprint) == ("bumpy", None)
 
 
 def mixed_frame():

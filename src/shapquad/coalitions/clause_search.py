@@ -169,10 +169,8 @@ def _fit(
             odd, even = _squares(known, worths, fitted)
         for term in range(n_terms):
             clause = clauses[n_clauses + term]
-            clause.value, clause.branch = (
-                weights[pair] * terms[term].value,
-                clause.branch * (term >= d),
-            )
+            clause.value = weights[pair] * terms[term].value
+            clause.branch = clause.branch * (term >= d)  # single players hang on branch 0
             clause.player = given.members[pair, terms[term].slot]
         n_clauses += n_terms
     return n_clauses

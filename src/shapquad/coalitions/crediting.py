@@ -156,10 +156,8 @@ def _add_credit(
                 for block in range(count if order > 1 else 0):
                     at_least[0] = -1
                     for member in range(order):
-                        lanes, at_least[member + 1] = (
-                            lanes_of[first + block, subsets[subset, member]],
-                            0,
-                        )
+                        lanes = lanes_of[first + block, subsets[subset, member]]
+                        at_least[member + 1] = 0
                         for i in range(member + 1, 0, -1):
                             at_least[i] |= at_least[i - 1] & lanes
                     for i in range(order):

@@ -26,6 +26,8 @@ from shapquad.lazy import load
 from shapquad.memory import require_memory
 from shapquad.models.schemas import InputSchema
 from shapquad.results.explanation import Explanation
+from shapquad.results.fingerprints import fingerprint, table_fingerprint
+from shapquad.results.origins import Origin, name_of
 
 _SHAPLEY = Shapley()
 MOST_PLAYERS = 10_000  # a batch holds a byte for each player and call
@@ -72,6 +74,9 @@ def estimate(
     require_same_order("background_weights", background_weights, others.row_index)
     weights = background_shares(background_weights, others.n_rows)
     others, weights = others.rows(np.flatnonzero(weights)), weights[weights > 0]
+    # Before any call, which may leave traces in the model.
+    of_rows = table_fingerprint(others, weights)
+    origin = Origin(name_of(predict), fingerprint(predict), others.n_rows, of_rows)
     hybrids = Hybrids(table, others, features.of_input, X)
     fields = caller.run(hybrids, table, features.count, weights, offset, progress)
     return Explanation(
@@ -82,6 +87,7 @@ def estimate(
         feature_columns=layout.feature_columns,
         row_index=copy.deepcopy(table.row_index),
         game="interventional",
+        origins=(origin,),
     )
 
 
@@ -101,8 +107,7 @@ def estimate_game(
     `function` takes a boolean `(n, n_players)` array, one coalition a row, and returns `(n,)` or
     `(n, k)` worths. The other arguments are those of `estimate`.
     """
-    _require_at_least("n_players", n_players, 1)
-    _require_few(n_players)
+    _require_few(_at_least("n_players", n_players, 1))
     names: list[Hashable] = [f"x{at}" for at in range(n_players)]
     if player_names is not None:
         names = list(player_names)
@@ -112,7 +117,10 @@ def estimate_game(
     everyone = np.ones((1, n_players), np.bool_)
     options: Any = {"n_calls": n_calls, "seed": seed, "batch_size": batch_size}
     result = estimate(function, everyone, ~everyone, index=index, progress=progress, **options)
-    return replace(result, data=None, feature_names=names, game="cooperative", scale="worth")
+    origin = Origin(result.model_name, result.model_fingerprint)
+    return replace(
+        result, data=None, feature_names=names, game="cooperative", scale="worth", origins=(origin,)
+    )
 
 
 def _features_of(table: Table, background: Table, groups: Groups | None) -> Features:
@@ -153,10 +161,11 @@ class _Caller:
                 f"Expected a function, such as model.predict, not a {type(self.function).__name__}."
             )
         require_index(self.index)
-        _require_at_least("n_calls", self.n_calls, _FEWEST_CALLS)
-        for name, least in (("seed", 0), ("batch_size", 1)):
-            if getattr(self, name) is not None:
-                _require_at_least(name, getattr(self, name), least)
+        self.n_calls = _at_least("n_calls", self.n_calls, _FEWEST_CALLS)
+        if self.seed is not None:
+            self.seed = _at_least("seed", self.seed, 0)
+        if self.batch_size is not None:
+            self.batch_size = _at_least("batch_size", self.batch_size, 1)
 
     def run(
         self,
@@ -247,8 +256,10 @@ def _require_few(n_players: int) -> None:
         )
 
 
-def _require_at_least(name: str, value: object, least: int) -> None:
+def _at_least(name: str, value: object, least: int) -> int:
+    """The value as Python's own integer, since NumPy's narrow ones overflow."""
     if not isinstance(value, Integral) or isinstance(value, bool):
         raise TypeError(f"{name} must be a whole number, not {value!r}.")
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return int(value)

@@ -10,6 +10,7 @@ estimate has no bias however the fit errs, and the twins' differences still meas
 from __future__ import annotations
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -19,7 +20,7 @@ from shapquad.coalitions.clause_search import Worths, fit_clauses
 from shapquad.coalitions.controls import Control
 from shapquad.coalitions.crediting import Movers
 from shapquad.coalitions.sampling import NOT_FINITE, Sample
-from shapquad.coalitions.shared_fit import MOST_SHARED_PLAYERS, SharedFit
+from shapquad.coalitions.shared_fit import MOST_SHARED_PLAYERS, Profiles, SharedFit
 from shapquad.coalitions.strata import N_FOLDS
 from shapquad.core.clauses import ClausePairGames
 from shapquad.core.pair_games import HALF, LANES
@@ -45,10 +46,10 @@ def fitted_control(row: int, request: Request, pairs: BentPairs | None) -> Contr
         ends = request.bend(np.vstack([request.ends, pairs.starts])[None], pairs.rows[:1])[0]
         shares = request.evaluator.weights / pairs.movers.counts.clip(1)
         known[0] += pairs.games.matters[:, request.read].T * shares @ (ends[0] - ends[1:])
-    return Control(known, _estimates, True)
+    return Control(known, partial(_estimates, Profiles(pairs)), True)
 
 
-def _estimates(sample: Sample) -> list[Floats]:
+def _estimates(profiles: Profiles, sample: Sample) -> list[Floats]:
     request, n_draws = sample.pairs.request, len(sample.draws)
     n_folds = N_FOLDS * (1 + (n_draws * sample.size <= _FEW_UNITS))
     folds, (strata, others, shares) = np.arange(n_draws) // 2 % n_folds, sample.strata.pieces()
@@ -58,7 +59,8 @@ def _estimates(sample: Sample) -> list[Floats]:
     worths = sample.by_unit(sample.residuals(*no_slopes)[0])
     if not np.isfinite(size := abs(worths).max() or 1.0):
         raise ValueError(NOT_FINITE)
-    left, known = _take_fits(sample, worths / size, folds, weights)  # so that squares stay finite
+    worths /= size  # so that squares stay finite
+    left, known = _take_fits(sample, profiles, worths, folds, weights)
     values = [np.repeat(size * each, n_draws, axis=0) for each in known]
     return sample.credit(sample.by_lane(size * left), values)
 
@@ -71,7 +73,7 @@ def _most_clauses(n_units: int, n_others: int, n_folds: int) -> float:
 
 
 def _take_fits(
-    sample: Sample, worths: Floats, folds: Ints, weights: Floats
+    sample: Sample, profiles: Profiles, worths: Floats, folds: Ints, weights: Floats
 ) -> tuple[Floats, list[Floats]]:
     """What the fits leave of the (draws, 2, units, outputs) worths, and the fits' own values."""
     pairs, request, present = sample.pairs, sample.pairs.request, sample.coalitions()
@@ -82,7 +84,7 @@ def _take_fits(
     is_enough = len(others) == 1 or n_units >= _SELF_SUFFICIENT * counts[others].sum()
     shared = np.zeros((len(folds), 1, n_folds, 1))
     if len(request.read) <= MOST_SHARED_PLAYERS and not (is_enough and is_narrow[others].all()):
-        fit = SharedFit(pairs, sample.draws, folds, present, (worths[:, 0] - worths[:, 1]) / 2)
+        fit = SharedFit(profiles, sample.draws, folds, present, (worths[:, 0] - worths[:, 1]) / 2)
         shared = fit.worths(sample.draws, present).reshape(len(folds), sample.size, n_folds, -1)
         values[0] += fit.values(weights) if request.orders[0] == 1 else 0.0
     left = worths - _SIDES * shared[np.arange(len(folds)), None, :, folds]

@@ -71,8 +71,10 @@ def plan_for_calls(evaluator: Evaluator, n_calls: int | None = None) -> Plan:
     first = n_calls or _FIRST_CALLS
     require_memory(16 * first // _LARGEST_DRAW, f"A sample of {first:,} calls", "Lower n_calls")
     strata = partial(_within_calls, Line.by_outputs(evaluator.starts, evaluator.weights), first)
-    limits = (first, 0, 0) if n_calls else (MOST_CALLS, _CALLS_OF_SEARCH, _ALWAYS_EXACT_CALLS)
-    return Plan(partial(_always, fitted_control), strata, True, first, *limits, _FITTED_POWER)
+    plan = partial(Plan, partial(_always, fitted_control), strata, True, first, power=_FITTED_POWER)
+    if n_calls:
+        return plan(most=n_calls)
+    return plan(most=MOST_CALLS, search=_CALLS_OF_SEARCH, always_exact=_ALWAYS_EXACT_CALLS)
 
 
 def _always(make: MakeControl, request: Request) -> MakeControl:
@@ -92,7 +94,7 @@ def _finer(line: Line, request: Request, size: int, spreads: Spreads) -> Strata:
 def _within_calls(line: Line, first: int, request: Request, size: int, spreads: Spreads) -> Strata:
     """Each background row gets a stratum in each fold, if the calls and a batch's memory allow.
 
-    One more unit in each of a stratum's twins is four calls.
+    A unit takes two calls and a stratum has two draws, so the calls are spent in fours.
     """
     n_fours, in_batch = size * first // 4, budgets.TASK_BYTES // (32 * len(request.read))
     wanted = max(FEWEST_STRATA, min(N_FOLDS * len(line.order), in_batch))

@@ -51,10 +51,8 @@ def _sample_row(
     row: int, request: Request, plan: Plan, make: MakeControl, relative_error: float, seed: int
 ) -> Pool | None:
     """None if the row is better enumerated. Sizes and costs count in first rounds."""
-    rng, n_others = (
-        _generator_of(request.rows, seed, *request.orders),
-        len(request.evaluator.starts),
-    )
+    rng = _generator_of(request.rows, seed, *request.orders)
+    n_others = len(request.evaluator.starts)
     with set_up():
         pairs = request.pairs(np.arange(n_others)) if plan.sets_up_all else None
         control = make(row, request, pairs)

@@ -229,11 +229,8 @@ def _draw(
                 for line in range(len(own_weights)):
                     own_weights[line, lane] = part * of_size[np.uint64(size), line]
                     own_weights[line, lane + HALF] = part * of_size[np.uint64(n_slots - size), line]
-            wanting, states, used = (
-                load(scratch, 0, HALF),
-                load(scratch, HALF, HALF),
-                (1 << n_used) - 1,
-            )
+            wanting, states = load(scratch, 0, HALF), load(scratch, HALF, HALF)
+            used = (1 << n_used) - 1
             for slot in range(n_slots):
                 # 31 random bits are compared with wanting * 2^31 / slots left, rounded up.
                 step, states = np.uint32(2.0**31 / (n_slots - slot)) + 1, states * _LANE_FACTOR + 1

@@ -10,6 +10,8 @@ index, its values are the effects less their mean, and it has no interactions.
 
 from __future__ import annotations
 
+from functools import lru_cache, partial
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,22 +28,37 @@ _MOST_UNITS = 4096  # that the fit learns from, which is plenty for so many prof
 _NOISE = 0.05  # the ratio of noise to signal that the ridge penalty assumes
 
 
+class Profiles:
+    """The profiles of one row's pairs. The latest are kept, since most rounds want the same."""
+
+    def __init__(self, pairs: BentPairs) -> None:
+        self.pairs, self._of_count = pairs, lru_cache(1)(partial(_profiles_of, pairs))
+
+    def for_units(self, n_units: int) -> NDArray[np.float32]:
+        """As many as a fit can learn from so many units."""
+        in_memory = budgets.KEPT_BYTES // (4 * len(self.pairs.starts))
+        in_all = min(_MOST_PROFILES, n_units // _UNITS_PER_PROFILE, in_memory)
+        n_players = len(self.pairs.request.read)
+        return self._of_count(min(_MOST_PROFILES_PER_PLAYER, in_all // n_players))
+
+
 class SharedFit:
     """One fit for each fold, from the units of the other folds.
 
     Args:
+        profiles: Those of the pairs, for any number of units.
         others, folds: Each draw's background row and fold.
         present: (draws, units, slots).
         odd: (draws, units, outputs) half of each coalition's worth less its complement's.
     """
 
     def __init__(
-        self, pairs: BentPairs, others: Ints, folds: Ints, present: Bools, odd: Floats
+        self, profiles: Profiles, others: Ints, folds: Ints, present: Bools, odd: Floats
     ) -> None:
         from scipy.linalg import cho_factor, cho_solve
 
-        self._movers, n_units = pairs.movers, odd[:, :, 0].size
-        self._profiles = _profiles_of(pairs, min(_MOST_PROFILES, n_units // _UNITS_PER_PROFILE))
+        pairs, n_units = profiles.pairs, odd[:, :, 0].size
+        self._movers, self._profiles = pairs.movers, profiles.for_units(n_units)
         slots, width = pairs.movers.slots[:, pairs.request.read], self._profiles[0].size
         step = -(-n_units // max(_MOST_UNITS, 4 * width))
         grams, products, factors = np.zeros((folds.max() + 1, width, width)), [], []
@@ -91,15 +108,14 @@ class SharedFit:
         return effects - means * profiles[:, :, :1]
 
 
-def _profiles_of(pairs: BentPairs, at_most: int) -> NDArray[np.float32]:
+def _profiles_of(pairs: BentPairs, count: int) -> NDArray[np.float32]:
     """(background rows, players, profiles), which are 0 where a player does not matter.
 
-    The first is 1. The others, `at_most` for all players, are functions of the player's columns.
+    The first is 1. The `count` others are functions of the player's columns.
     """
     games, read, weights = pairs.games, pairs.request.read, pairs.request.evaluator.weights
     assert isinstance(games, CalledPairGames)
-    at_most = min(at_most, budgets.KEPT_BYTES // (4 * len(weights)))
-    count, hybrids = min(_MOST_PROFILES_PER_PLAYER, at_most // len(read)), games.hybrids
+    hybrids = games.hybrids
     profiles = np.zeros((len(weights), len(read), 1 + count), np.float32)
     for position, player in enumerate(games.players[read] if count else []):
         columns = hybrids.varying_columns(player)[:count].tolist()

@@ -109,6 +109,7 @@ def _divided(ends: Floats, counts: Floats) -> Floats:
 def _main_direction(outputs: Floats) -> Floats:
     """The unit vector along which these (n, k) outputs vary most."""
     centred = outputs - outputs.mean(axis=0)
+    centred /= abs(centred).max() or 1.0  # so that its squares stay finite
     return np.linalg.eigh(centred.T @ centred)[1][:, -1]
 
 

@@ -33,12 +33,8 @@ class ClausePairGames(PairGames):
     """Pair i has `clauses[starts[i]:starts[i + 1]]`, numbered from its first."""
 
     def __init__(self, clauses: Clauses, starts: Ints, matters: Bools, n_outputs: int) -> None:
-        self._clauses, self._starts, self.matters, self._n_outputs = (
-            clauses,
-            starts,
-            matters,
-            n_outputs,
-        )
+        self._clauses, self._starts = clauses, starts
+        self.matters, self._n_outputs = matters, n_outputs
         self._n_branches = 2 * int(np.diff(starts).max(initial=0)) + 1
 
     def in_blocks(self, blocks: Blocks) -> Floats:
@@ -60,10 +56,8 @@ class ClausePairGames(PairGames):
         moments = _moments(index, longest)
         places = np.searchsorted(read, np.arange(self.matters.shape[1]))
         if order == 1:
-            counts, totals = (
-                np.zeros((self._n_branches, 2), np.int64),
-                np.zeros((self._n_branches, 2)),
-            )
+            counts = np.zeros((self._n_branches, 2), np.int64)
+            totals = np.zeros(counts.shape)
             _add_first_order(self._clauses, self._starts, moments, places, counts, totals, out)
             return out
         subsets, n_subsets = subsets_by_last_member(longest, order)
@@ -107,11 +101,8 @@ def _add_first_order(
     for pair in range(len(starts) - 1):
         own = clauses[starts[pair] : starts[pair + 1]]
         for number in range(len(own)):
-            clause, inside, outside = (
-                own[number],
-                np.uint64(2 * number + 1),
-                np.uint64(2 * number + 2),
-            )
+            clause = own[number]
+            inside, outside = np.uint64(2 * number + 1), np.uint64(2 * number + 2)
             a, b = counts[clause.branch, 0], counts[clause.branch, 1]
             counts[inside, 0], counts[inside, 1] = a + 1, b
             counts[outside, 0], counts[outside, 1] = a, b + 1

@@ -18,11 +18,8 @@ from shapquad.results.explanation import Explanation
 
 def explain(run: Run, is_sparse: bool) -> Explanation:
     solvers, accuracy = run.solvers([1]), Accuracy.of(run.model)
-    features, way_out = (
-        solvers.subsets[0][:, 0],
-        "Explain fewer rows at a time, or pass sparse=True",
-    )
-    gathered = Gathered(run, run.n_features, features, way_out, is_sparse)
+    way_out = "Explain fewer rows at a time, or pass sparse=True"
+    gathered = Gathered(run, run.n_features, solvers.subsets[0][:, 0], way_out, is_sparse)
     with run.working():
         for rows, solution in run.solve(solvers):
             accuracy.include(solution)
