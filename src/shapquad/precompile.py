@@ -40,7 +40,7 @@ def _rows(n_rows: int, n_columns: int) -> Floats:
 
 
 def _trees(n_columns: int, has_categories: bool = False, n_classes: int = 1) -> TreeEnsemble:
-    """Fifty full trees of depth 4. Their leaves hold shares of the classes, if there are several."""
+    """Fifty full trees of depth 4. With several classes, their leaves hold shares of them."""
     rng, node = np.random.default_rng(0), np.tile(np.arange(31), 50)
     shares = rng.dirichlet(np.ones(n_classes + (n_classes == 1)), len(node))
     return TreeEnsemble(
@@ -120,7 +120,9 @@ def _probabilities() -> None:
                 background = _rows(n_others, width)
                 _ask(_classifier(form), rows, background, output="response", relative_error=0.5)
         classes = _trees(width, n_classes=3)
-        softmax = Reading(form=classes, inputs=InputSchema.of_plain_numbers(classes), link=Softmax())
+        softmax = Reading(
+            form=classes, inputs=InputSchema.of_plain_numbers(classes), link=Softmax()
+        )
         _ask(softmax, rows, _rows(3, width), output="response", relative_error=0.5)
     for n_rows, n_others in ((2, 3), (50, 5000)):
         model, background = _classifier(_trees(_NARROW)), _rows(n_others, _NARROW)

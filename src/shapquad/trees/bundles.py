@@ -5,7 +5,7 @@ instruction, but handing the sum's columns to their targets takes several times 
 that have at most WIDTH targets between them form a *bundle*, which has one layout and one sum.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def bundles_of(term_starts: Ints, targets: Ints, n_outputs: int) -> Bundles:
     """For pieces of which the i-th has the terms `term_starts[i]:term_starts[i + 1]`."""
     n_pieces, columns = len(term_starts) - 1, np.empty(len(targets), np.int64)
     first_tables, last_column = np.zeros(n_pieces + 1, np.int64), np.full(targets.max() + 1, -1)
-    own = np.full(len(targets) + WIDTH * n_pieces, -1)
+    own: Ints = np.full(len(targets) + WIDTH * n_pieces, -1)
     _list_tables(term_starts, targets, last_column, first_tables, columns, own)
     own = own[: first_tables[-1] * WIDTH].reshape(-1, WIDTH)
 
@@ -112,7 +112,8 @@ def _bundle(
 
     A signature has a bit for each subset, modulo 64, which is enough to find a likely bundle.
     """
-    n_bundles, first, output = 0, 0, 0
+    n_bundles: Any = np.int64(0)  # with a plain 0, `_join` would compile twice
+    first, output = 0, 0
     for table in order:
         signature = 0
         for column in range(WIDTH):

@@ -99,10 +99,8 @@ def collect_clauses(
             scratch = _scratch(depth, 2 * len(scratch.found))
         start, end = end, end + n_found
         if end > len(clauses):  # room for twice what all pairs would have at this rate
-            earlier, clauses = (
-                clauses,
-                np.empty(2 * end * -(-n_pairs // LANES) // (block + 1), CLAUSE),
-            )
+            room = 2 * end * -(-n_pairs // LANES) // (block + 1)
+            earlier, clauses = clauses, np.empty(room, CLAUSE)
             clauses[:start] = earlier[:start]
         lanes = counts[first : first + LANES], starts, matters[first : first + LANES]
         _sort_by_lane(scratch.found, scratch.totals, *lanes, clauses[start:end])
@@ -123,7 +121,7 @@ def _scratch(depth: int, n_found: int) -> ForkScratch:
 def _find_clauses(
     splits: Splits, roots: Ints, row_bits: Bits, other_bits: Bits, scratch: ForkScratch
 ) -> int:
-    n_found = 0
+    n_found: Any = np.int64(0)  # with a plain 0, the helpers would compile twice
     for root in roots:
         position, end = root, root + splits[root].size
         while position < end:

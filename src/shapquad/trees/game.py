@@ -27,6 +27,7 @@ from shapquad.trees.stages import (
     Stage,
     run_stages,
 )
+from shapquad.trees.subset_sums import InterventionalTables
 from shapquad.trees.walk_stages import GradientStage
 
 
@@ -115,7 +116,10 @@ class _TreeSolver(Solver):
 
     def _run(self, stages: list[Stage], rows: Matrix, pair_weights: Floats | None) -> Floats:
         shape = (len(rows), len(self.subsets), self._problem.forest.n_outputs)
-        sums = run_stages(stages, rows, shape[1] * shape[2], self._problem.lanes, pair_weights)
+        # These tables take any lanes. With those of order 1, they compile once for all orders.
+        is_looked_up = all(isinstance(stage, InterventionalTables) for stage in stages)
+        lanes = PAIR_LANES if is_looked_up else self._problem.lanes
+        sums = run_stages(stages, rows, shape[1] * shape[2], lanes, pair_weights)
         return sums.reshape(shape)
 
     def stages(self, allow_tables: bool = True) -> list[Stage]:

@@ -102,7 +102,7 @@ class TableStage(Stage):
         """Fill in the lines, a task for each run of pieces."""
 
     def run(self, rows: RoutedRows, prepared: PatternTables) -> None:
-        patterns = np.empty(MOST_TABLES * BLOCKS_AT_ONCE * self.problem.lanes, np.uint16)
+        patterns = np.empty(MOST_TABLES * BLOCKS_AT_ONCE * rows.out.shape[2], np.uint16)
         _look_up(self.literals, prepared, rows.bits, patterns, rows.out)
 
 

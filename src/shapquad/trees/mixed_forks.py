@@ -7,6 +7,8 @@ The last player's step then has the split's own children, as a split on a plain 
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from shapquad.arrays import Ints
@@ -68,7 +70,8 @@ def _find_clauses(
     A step is `waiting` as its split, how many members are decided, their choice, depth and side.
     """
     sets, sizes, members, hybrid_of = layout
-    n_found, top = 0, len(path) - _AT_ONCE - 1
+    n_found: Any = np.int64(0)  # with a plain 0, the helpers would compile twice
+    top = len(path) - _AT_ONCE - 1
     for root in roots:
         height = 1
         waiting[0, 0], waiting[0, 1], waiting[0, 2], waiting[0, 3], waiting[0, 4] = root, 0, 0, 0, 0

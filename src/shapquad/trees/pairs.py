@@ -76,7 +76,7 @@ class PairStage(Stage):
         flat_weights = weights.reshape(len(weights), -1)
         for start in in_steps(range(0, len(background.weights), LANES)):
             others = slice(start, start + LANES)
-            [other_bits] = self.route(background.rows[others])
+            [other_bits] = self.route(background.rows[others], self.problem.lanes)
             n_others = len(background.weights[others])
             weights[:, :n_others] = background.weights[others, None]
             for block, first in enumerate(in_steps(range(0, rows.n_rows, LANES))):
@@ -153,7 +153,8 @@ def _walk_pairs(
         for other in range(n_others):
             store(totals, other * LANES, splat(0.0, LANES))
         store(totals, _LOSSES, splat(0.0, LANES))
-        level, position, side = 1, piece_starts[piece], 0
+        level: Any = np.int64(1)  # with a plain 1, the helpers would compile twice
+        position, side = piece_starts[piece], 0
         own_weights = weights[splits[position].output]
         while level:
             split, edge = splits[_at(position)], path[_at(level)]

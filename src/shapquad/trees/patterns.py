@@ -37,7 +37,7 @@ def literals_of(
     pieces: Pieces, branches: Branches, merges_path: Bools
 ) -> tuple[Literals, Branches]:
     """The literals, and how each split reads a pattern. `branches` say how it reads routed bits."""
-    fields = (np.empty(len(branches), kind) for kind in (np.uint32, np.int8, np.uint16))
+    fields: list[Ints] = [np.empty(len(branches), kind) for kind in ("u4", "i1", "u2")]
     literals, of_patterns = Literals(np.zeros_like(pieces.starts), *fields), branches.copy()
     keys = np.empty(MOST_BITS + 1, np.int64)
     _list_literals(pieces.splits, pieces.starts, merges_path, keys, literals, of_patterns)

@@ -123,8 +123,8 @@ class Stage(ABC):
         self.branches = np.empty(len(bit), BRANCH)
         self.branches["bit"], self.branches["left_if_clear"] = bit, pieces.splits["is_swapped"]
 
-    def route(self, rows: Matrix) -> Bits:
-        columns = to_blocks(rows, self.problem.lanes)
+    def route(self, rows: Matrix, lanes: int) -> Bits:
+        columns = to_blocks(rows, lanes)
         return route_blocks(self.conditions, self.problem.forest.words, columns)
 
     def terms(self) -> tuple[SplitTerms, Ints]:

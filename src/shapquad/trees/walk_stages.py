@@ -71,7 +71,7 @@ class WalkStage(Stage):
         assert background is not None
         for other in in_steps(range(len(background.weights))):
             if (lane := other % lanes) == 0:
-                bits = self.route(background.rows[other : other + lanes])[0]
+                bits = self.route(background.rows[other : other + lanes], lanes)[0]
             values = self._against(rows.bits, bits >> lane & 1, walk, add, rows.out.shape[1])
             values *= to_blocks(weights[:, other], lanes)[:, None]
             np.add(rows.out, values.reshape(rows.out.shape), out=rows.out)
@@ -79,12 +79,14 @@ class WalkStage(Stage):
     def _walk_background(self, rows: RoutedRows, walk: SoftWalk, others: slice) -> None:
         """Some background rows are the lanes, and each row in turn gives the shares."""
         assert self.problem.background is not None
-        bits, lanes = self.route(self.problem.background.rows[others]), self.problem.lanes
-        for row, weights in enumerate(in_steps(self._weights(rows)[:, others])):
+        lanes = self.problem.lanes
+        bits = self.route(self.problem.background.rows[others], lanes)
+        weights = self._weights(rows)[:, others]
+        for row in in_steps(range(rows.n_rows)):
             (block, lane), own = divmod(row, lanes), slice(row, row + 1)
             add = self._adder(walk, None if rows.per_row is None else rows.per_row[own])
             values = self._against(bits, rows.bits[block] >> lane & 1, walk, add, rows.out.shape[1])
-            sums = np.einsum("bsol,bol->so", values, to_blocks(weights, lanes))
+            sums = np.einsum("bsol,bol->so", values, to_blocks(weights[row], lanes))
             rows.out[block, :, lane] += sums.ravel()
 
     def _against(

@@ -130,7 +130,8 @@ class _DeviceWalks:
 
     def _lay_out(self, pieces: Pieces, rule: Rule) -> tuple[Any, list[DeviceArray]]:
         forest, order, n_nodes = self.problem.forest, self.problem.order, len(rule.nodes)
-        dtype, splits = self.problem.dtype, pieces.splits
+        dtype: Any = self.problem.dtype
+        splits = pieces.splits
         n_levels = max(_USUAL_LEVELS, 1 << (int(pieces.n_levels) - 1).bit_length())
         n_groups = -(-n_nodes // (_MOST_NODES_AT_ONCE if n_levels == _USUAL_LEVELS else 1))
         width = -(-n_nodes // n_groups)
