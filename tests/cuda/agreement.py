@@ -113,10 +113,11 @@ def test_float32(order, background):
 
 
 def test_float32_beside_a_huge_leaf_that_no_row_reaches():
-    cover = np.r_[1e-9, np.ones(len(X) - 1)]
-    tree = DecisionTreeRegressor(max_depth=3, random_state=0).fit(X, np.r_[1e7, Y[1:]], cover)
-    found = sq.explain(tree, X[1:4], device="cuda", dtype=np.float32).values
-    expected = sq.explain(tree, X[1:4]).values
+    many = np.random.default_rng(0).normal(size=(4000, 6))
+    target = np.where(np.arange(4000) < 3, 1e7, many.sum(axis=1))
+    tree = DecisionTreeRegressor(max_depth=5, random_state=0).fit(many, target)
+    found = sq.explain(tree, many[100:106], device="cuda", dtype=np.float32).values
+    expected = sq.explain(tree, many[100:106]).values
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6 * abs(expected).max())
 
 
