@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -90,7 +91,7 @@ class _DeviceWalks:
     """Groups the pieces by their number of nodes, and uploads all that does not depend on rows."""
 
     def __init__(self, problem: Problem, conditions: DeviceArray, words: DeviceArray) -> None:
-        self.problem, forest = problem, problem.forest
+        self.problem, self._routing, forest = problem, (conditions, words), problem.forest
         splits = forest.splits
         if (depth := forest.depth + 1) >= _MOST_LEVELS:
             raise refusal(f"paths of {_MOST_LEVELS:,} splits or more, and this has {depth:,}")
@@ -118,11 +119,19 @@ class _DeviceWalks:
 
     def run(self, rows: Matrix) -> Floats:
         steps, n_targets = self._steps, _count_targets(self.problem)
-        return run_steps(lambda _: steps, self._n_items, rows, n_targets, self._stack_bytes)
+        values = run_steps(lambda _: steps, self._n_items, rows, n_targets, self._stack_bytes)
+        if self.problem.dtype == np.float64 or self.problem.forest.is_accurate_in_float32(values):
+            return values
+        return self._in_float64.run(rows)
+
+    @cached_property
+    def _in_float64(self) -> _DeviceWalks:
+        return _DeviceWalks(replace(self.problem, dtype=np.float64), *self._routing)
 
     def _lay_out(self, pieces: Pieces, rule: Rule) -> tuple[Any, list[DeviceArray]]:
         forest, order, n_nodes = self.problem.forest, self.problem.order, len(rule.nodes)
-        dtype, splits = self.problem.dtype, pieces.splits
+        dtype: Any = self.problem.dtype
+        splits = pieces.splits
         n_levels = max(_USUAL_LEVELS, 1 << (int(pieces.n_levels) - 1).bit_length())
         n_groups = -(-n_nodes // (_MOST_NODES_AT_ONCE if n_levels == _USUAL_LEVELS else 1))
         width = -(-n_nodes // n_groups)
@@ -137,7 +146,7 @@ class _DeviceWalks:
         if order > 1:
             constants += [factors(z * w[:, None], t)[0] for w in (shares, 1.0 - shares)]
         terms = SplitTerms.of(splits, order, forest.n_players)
-        return walk_loop(width, n_levels, order > 1, cast(type, dtype)), [
+        return walk_loop(width, n_levels, order > 1, dtype), [
             upload(splits),
             upload(np.column_stack([shares, splits["left_value"], splits["right_value"]]), dtype),
             upload(pieces.starts, np.int64),
