@@ -12,7 +12,7 @@ from shapquad.arrays import Floats
 from shapquad.models.products import finite_numbers
 from shapquad.models.reading import Reading
 from shapquad.readers import register_reader
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.common.refusals import refuse_overrides
 
 
 class SurvivalCurve:
@@ -49,8 +49,7 @@ class SurvivalCurve:
 
 
 def _read(curve: SurvivalCurve) -> Reading:
-    if type(curve).predict is not SurvivalCurve.predict:
-        raise unsupported(curve, "it replaces the predict method of SurvivalCurve")
+    refuse_overrides(curve, SurvivalCurve)
     return import_module("shapquad.readers.sksurv").read_curve(curve.model, curve.times)
 
 

@@ -180,7 +180,7 @@ def test_a_timestamp_as_an_input(spark):
 
 
 def test_an_explainer_larger_than_a_message_of_spark_connect(connect, monkeypatch):
-    monkeypatch.setattr(distributed, "_MOST_BYTES_IN_A_PLAN", MESSAGE_BYTES // 2)
+    monkeypatch.setattr(distributed.jobs, "_MOST_BYTES_IN_A_PLAN", MESSAGE_BYTES // 2)
     explainer = sq.Explainer(fitted("xgboost"))
     explainer.ballast = np.random.default_rng(0).bytes(2 * MESSAGE_BYTES)
     for _ in range(2):  # the session has the file by the second time

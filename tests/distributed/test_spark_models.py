@@ -34,6 +34,7 @@ SMALL = {"maxDepth": 4, "seed": 0}
 def spark():
     settings = {
         "spark.master": "local[1]",
+        "spark.task.cpus": "1",  # the JVM keeps the settings of an earlier session
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.ui.enabled": "false",

@@ -87,12 +87,29 @@ def test_a_calibrator_of_scores_that_skip_the_fitted_steps():
     np.testing.assert_allclose(totals, model.predict_proba(rows)[:, 1], atol=1e-9)
 
 
-def test_a_column_that_is_named_like_a_part_of_a_date():
-    rows = FRAME[["day"]].assign(month_day=X.c)
-    model = default.LGBMRegressor(n_estimators=4, n_jobs=1, verbose=-1).fit(rows, Y)
+@pytest.mark.parametrize(
+    ("order", "is_clear"),
+    [
+        (["day", "month_day"], True),
+        (["quarter_day", "day"], True),
+        (["year_day", "day"], False),  # just where FLAML would put the year
+    ],
+)
+def test_a_column_that_is_named_like_a_part_of_a_date(order, is_clear):
+    rows = pd.DataFrame({name: FRAME.day if name == "day" else X.c for name in order})
+    model = default.LGBMRegressor(n_estimators=4, n_jobs=1, verbose=-1).fit(rows, Y + 3 * X.c)
     result = sq.explain(model, rows[:3], rows[3:9])
     worth = twins.interventional_worth(model.predict, rows[:3], rows[3:9])
     np.testing.assert_allclose(result.values, twins.values(worth), atol=1e-12)
+
+    expected = sq.explain(model, rows)
+    np.testing.assert_allclose(expected.totals, model.predict(rows), atol=1e-12)
+    bare = sq.Explainer(model)
+    if not is_clear:
+        with pytest.raises(ValueError, match="also what FLAML calls a part of the date"):
+            bare(rows)
+        bare = sq.Explainer(model, feature_names=order)
+    np.testing.assert_array_equal(bare(rows).values, expected.values)
 
 
 def test_a_search_that_is_called_whole():

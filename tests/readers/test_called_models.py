@@ -322,3 +322,25 @@ def test_rows_and_background_in_different_orders():
     check(by_position, by_position)
     with pytest.raises(ValueError, match="columns go by position"):
         sq.explain(by_position, X, other)
+
+
+def test_none_is_another_cell_than_nan():
+    """scikit-learn's encoders take them for two labels."""
+
+    def predict(rows):
+        return np.array([label is None for label in rows["label"]]) * rows["size"].to_numpy()
+
+    labels = pd.Series([None, np.nan, np.nan, "a"], dtype=object)
+    rows = pd.DataFrame({"label": labels, "size": [4.0, 1.0, 2.0, 3.0]})
+    result = sq.explain(predict, rows[:1], rows[1:])
+    np.testing.assert_allclose(result.values, [[3.0, 1.0]], atol=1e-12)
+
+
+def test_a_composite_of_libraries_that_spell_names_differently():
+    rows = pd.DataFrame(np.random.default_rng(0).random((60, 2)), columns=["my size", "age"])
+    target = rows.sum(axis=1)
+    first = xgboost.XGBRegressor(n_estimators=2, n_jobs=1).fit(rows, target)
+    second = lightgbm.LGBMRegressor(n_estimators=2, n_jobs=1, verbose=-1).fit(rows, target)
+    result = sq.explain(sq.Composite(np.add, first, second), rows[:3], rows[3:9])
+    expected = sum(sq.explain(model, rows[:3], rows[3:9]).values for model in (first, second))
+    np.testing.assert_allclose(result.values, expected, atol=1e-9)

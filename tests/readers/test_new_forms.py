@@ -17,7 +17,7 @@ from shapquad.core import registry
 from shapquad.core.game import Game, Solver
 from shapquad.models.form import Form
 from shapquad.models.sums import FormSum, SumPart
-from shapquad.readers import dispatch
+from shapquad.readers.common import dispatch
 from tests import twins
 
 X = np.random.default_rng(0).normal(size=(40, 3))

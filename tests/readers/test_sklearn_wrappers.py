@@ -23,7 +23,7 @@ from xgboost import XGBRegressor
 import shapquad as sq
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import NoResponse
-from shapquad.readers.combining import add_readings
+from shapquad.readers.common.combining import add_readings
 from shapquad.releases import is_before
 from tests import twins
 from tests.readers.sklearn_checks import FRAME, TARGETS, X, check, flat

@@ -492,7 +492,7 @@ def test_enums_and_dictionaries_go_to_xgboost_as_they_are(fitted_on, monkeypatch
         [tables["arrow"][:9], pa.table(tables["pandas"])[9:].cast(tables["arrow"].schema)]
     )
     assert_read(model, chunks, expected)
-    monkeypatch.setattr("shapquad.readers.boosters.relabelled_rows", None)
+    monkeypatch.setattr("shapquad.readers.common.boosters.relabelled_rows", None)
     for name in ("polars", "arrow"):
         assert_read(model, tables[name], expected)
 

@@ -16,12 +16,14 @@ from shapquad.models.trees import TreeEnsemble
 
 
 class ConditionWriter:
-    """Writes the conditions for one row's `inputs`. `has_gaps` marks the form's columns in which
-    that row or the background has a missing value."""
+    """Writes the conditions for one row's `inputs`.
 
-    def __init__(self, reading: Reading, inputs: Table, has_gaps: Bools) -> None:
+    `has_missing` marks the form's columns in which that row or the background has a missing value.
+    """
+
+    def __init__(self, reading: Reading, inputs: Table, has_missing: Bools) -> None:
         assert isinstance(reading.form, TreeEnsemble)
-        self._reading, self._form, self._has_gaps = reading, reading.form, has_gaps
+        self._reading, self._form, self._has_missing = reading, reading.form, has_missing
         self._inputs = inputs
         self._names = inputs.names or reading.inputs.names
         encoder = describe(reading.inputs.encode)
@@ -35,9 +37,9 @@ class ConditionWriter:
         if (node, is_left) not in self._texts:
             column = int(self._form.feature[node])
             text = self._comparison(node, column, is_left)
-            if self._has_gaps[column]:  # only then does the route of missing values matter
-                takes_gaps = self._form.missing_left[node] == is_left
-                text = f"({text} or missing)" if takes_gaps else f"{text}, not missing"
+            if self._has_missing[column]:  # only then does the route of missing values matter
+                takes_missing = self._form.missing_left[node] == is_left
+                text = f"({text} or missing)" if takes_missing else f"{text}, not missing"
             self._texts[node, is_left] = text
         return self._texts[node, is_left]
 

@@ -22,8 +22,7 @@ from shapquad.errors import TooLargeError, UnsupportedModelError, listing, respe
 from shapquad.explainer import Explainer, run_of
 from shapquad.models.reading import Reading
 from shapquad.models.trees import LEAF, TreeEnsemble
-from shapquad.readers import read_model
-from shapquad.readers.examples import example_rows
+from shapquad.readers import example_rows, read_model
 from shapquad.results import selection
 from shapquad.results.audit import Audit, AuditLeaf
 from shapquad.results.origins import name_of
@@ -83,7 +82,7 @@ def audit(
     prepared, layout, features = run.model, run.layout, run.model.features
     inputs = layout.inputs(run.table)
     encoded = reading.inputs.encode(inputs)
-    has_gaps = np.isnan(encoded[0])
+    has_missing = np.isnan(encoded[0])
     game: PathDependentLeaves | InterventionalLeaves
     if prepared.background is None:
         game = PathDependentLeaves(form, prepared.dependencies.of_column, encoded)
@@ -92,8 +91,8 @@ def audit(
         given, n_rows = on_host(background_weights), explainer.background_size or 0
         weights = np.ones(n_rows) if given is None else np.asarray(given, np.float64)
         game = InterventionalLeaves(prepared, inputs, weights[background_shares(given, n_rows) > 0])
-        has_gaps |= np.isnan(prepared.background.rows).any(axis=0)
-    writer = ConditionWriter(reading, inputs, has_gaps)
+        has_missing |= np.isnan(prepared.background.rows).any(axis=0)
+    writer = ConditionWriter(reading, inputs, has_missing)
     # A player is one feature or, in CatBoost, a combination whose features share its part.
     sharers = [[feature] for feature in range(features.count)] + features.combinations
 
@@ -113,6 +112,7 @@ def audit(
             leaves.append(
                 AuditLeaf(tree, node - root, conditions, is_reached, value, value * base, parts)
             )
+    description: dict[str, Any] = prepared.description
     return Audit(
         leaves=leaves,
         intercept=intercept if trees is None else Fraction(0),
@@ -120,9 +120,7 @@ def audit(
         data=layout.data(run.table),
         output_name=name,
         dependencies=prepared.dependencies.by_name(layout),
-        **{
-            key: prepared.description[key] for key in ("scale", "inexact_reason", "game", "origins")
-        },
+        **{key: description[key] for key in ("scale", "inexact_reason", "game", "origins")},
     )
 
 

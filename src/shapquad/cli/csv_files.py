@@ -21,7 +21,7 @@ from shapquad.data.columns import ColumnMatcher
 from shapquad.models.schemas import InputSchema
 
 _DELIMITERS = ",;\t|"
-_MOST_TITLE_LINES = 100
+_MOST_TITLE_LINES = 100  # that are searched for the header, as exports may start with a title
 _BLOCK_BYTES = 2**21  # the longest row; Arrow reads up to 32 blocks ahead
 _TOTALS = re.compile(r"\s*((grand |sub)?totals?|sum|summe|gesamt):?\s*", re.IGNORECASE)
 _NOT_TEXT = "It is not {} text. Name its encoding, as in --encoding cp1252 or --encoding utf-16."
@@ -66,7 +66,7 @@ class CsvFile:
             raise ValueError("It is empty.")
         first = max(lines, key=lambda line: _score(line, schema))
         self.delimiter, self.has_header = first.delimiter, _is_header(first, schema)
-        if not self.has_header:  # rows with gaps may come before the first full one
+        if not self.has_header:  # rows with empty cells may come before the first full one
             first = next(line for line in lines if _is_row_like(line, first, schema))
         self._start, self._skipped = first.start, first.stop if self.has_header else first.start
         self.names = first.cells if self.has_header else [f"x{i}" for i in range(len(first.cells))]

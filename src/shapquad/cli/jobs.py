@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import inspect
 import math
-from collections.abc import Callable, Hashable
-from dataclasses import replace
+from collections.abc import Hashable
+from dataclasses import fields, replace
 from functools import partial
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 from shapquad.batches import BatchExplainer
 from shapquad.cli.model_files import load_model, raw_inputs
+from shapquad.cli.options import Options
 from shapquad.cli.sources import CsvOptions, DataFile, InputBatch, first_rows
 from shapquad.cli.writing import require_not_an_input
 from shapquad.errors import UnsupportedModelError
 from shapquad.explainer import Explainer
 from shapquad.indices import Banzhaf, BetaShapley, Index, Shapley
 from shapquad.models.reading import Reading
-from shapquad.readers import read_model
-from shapquad.readers.examples import example_rows
+from shapquad.readers import example_rows, read_model
 from shapquad.results.explanation import Explanation
 from shapquad.results.origins import name_of
 from shapquad.results.relativities import Units
@@ -28,32 +26,34 @@ from shapquad.results.selection import by_name
 from shapquad.results.storage import load
 
 _INDICES = {"shapley": Shapley, "banzhaf": Banzhaf, "beta": BetaShapley}
-# The parameters of `report` that mean something without a model.
-_FOR_STORED_RESULTS = (
-    *("model", "output", "class_name", "row", "title", "segments", "weights", "progress"),
-    *("times", "plus", "scale_name", "relativities"),
-)
+# The options that mean something without a model.
+_FOR_STORED_RESULTS = ("class_name", "progress", "times", "plus", "scale_name", "relativities")
 
 
-def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
-    """The job, still without reasons, and its rows. `given` holds a command's parameters."""
-    _check_paths(given)
+def prepare(
+    path: Path, data: Path, output: Path, given: Options
+) -> tuple[BatchExplainer, DataFile]:
+    """The job for the model at `path`, still without reasons, and its rows."""
+    for own in filter(None, (path, data, given.background)):
+        if not (own.is_file() or (own.is_dir() and own != path)):
+            raise ValueError(f"{own} {'is not a regular file' if own.exists() else 'is missing'}.")
+    require_not_an_input(output, [path, data, given.background])
     index, groups = _index(given.index), _groups(given.group or [])
     if given.decimal not in (None, ".", ","):
         raise ValueError(f"--decimal takes a point or a comma, not {given.decimal!r}.")
     if (given.scale == "log_loss") != (given.target is not None):
         raise ValueError("--scale log_loss and --target COLUMN, the true targets, need each other.")
     options = CsvOptions(given.encoding, given.decimal, given.text or ())
-    model = load_model(given.model, given.allow_pickle, given.trust or ())
+    model = load_model(path, given.allow_pickle, given.trust or ())
     missing = math.nan if given.missing is None else given.missing
     name = name_of(model)
-    name = name if isinstance(model, Path) else f"{given.model.name} ({name})"
+    name = name if isinstance(model, Path) else f"{path.name} ({name})"
     if not given.transformed:
-        model = _read(model, given, options, missing)
+        model = _read(model, given.background or data, given, options, missing)
     schema = raw_inputs(model, given.background is not None) if given.transformed else model.inputs
     classes = getattr(model, "classes_", None) if given.transformed else model.outputs.classes
     how = schema, options, given.keep or (), given.offset, given.target, classes
-    source, background = DataFile(given.data, *how), None
+    source, background = DataFile(data, *how), None
     if given.background is not None:
         background = DataFile(given.background, *how, is_background=True).whole().inputs
     # A model without names gets the file's, so that groups can refer to them.
@@ -71,7 +71,7 @@ def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
         n_jobs=given.threads,
         device=str(given.device),
         progress=given.progress,
-        dtype=given.dtype.value,
+        dtype=str(given.dtype),
     )
     explainer.model_name = name
     job = BatchExplainer(explainer, index, source.kept_names, None, 0, "both", given.offset)
@@ -86,8 +86,8 @@ def prepare(given: SimpleNamespace) -> tuple[BatchExplainer, DataFile]:
     return job, source
 
 
-def _read(model: Any, given: SimpleNamespace, options: CsvOptions, missing: float) -> Reading:
-    """The model tells how to parse the files. If it cannot, they first tell what it takes."""
+def _read(model: Any, path: Path, given: Options, options: CsvOptions, missing: float) -> Reading:
+    """Read the model. One that records too little of its columns learns them from `path`."""
     try:
         return read_model(model, missing=missing)
     except UnsupportedModelError as refusal:
@@ -96,7 +96,7 @@ def _read(model: Any, given: SimpleNamespace, options: CsvOptions, missing: floa
     recorded = list(getattr(model, "feature_names_in_", ()))
     others = [*(given.keep or ()), given.offset, given.target]
     set_aside = [name for name in others if name is not None and name not in recorded]
-    rows = first_rows(given.background or given.data, options, set_aside, recorded)
+    rows = first_rows(path, options, set_aside, recorded)
     with example_rows(rows, None, may_call=given.background is not None):
         return read_model(model, missing=missing)
 
@@ -106,21 +106,16 @@ def explanation_of(job: BatchExplainer, batch: InputBatch) -> Explanation:
     return job.finished(job.explainer(batch.inputs, job.index, offset=batch.offset, y=batch.y))
 
 
-def stored_explanation(given: SimpleNamespace, command: Callable[..., None]) -> Explanation:
-    """The result in the file that `command` got in place of a model, converted as it asks."""
-    for name, parameter in inspect.signature(command).parameters.items():
-        if name not in _FOR_STORED_RESULTS and getattr(given, name) != parameter.default:
-            if name == "data":
-                raise ValueError(
-                    f"{given.model} is a Parquet file, and no model. A stored result needs no "
-                    f"DATA: shapquad explain --with-data puts the inputs into it."
-                )
-            option = name.replace("_", "-")
-            raise ValueError(f"--{option} needs a model, and {given.model} is a stored result.")
-    require_not_an_input(given.output, [given.model])
-    result = load(given.model)
+def stored_explanation(path: Path, output: Path, given: Options) -> Explanation:
+    """The result in a file, converted as the options ask."""
+    for field in fields(given):
+        if field.name not in _FOR_STORED_RESULTS and getattr(given, field.name) != field.default:
+            option = field.name.replace("_", "-")
+            raise ValueError(f"--{option} needs a model, and {path} is a stored result.")
+    require_not_an_input(output, [path])
+    result = load(path)
     if not isinstance(result, Explanation):
-        raise ValueError(f"{given.model} holds interactions, and a report needs an explanation.")
+        raise ValueError(f"{path} holds interactions, and a report needs an explanation.")
     if given.class_name is not None:
         result = result.select(outputs=_output_name(given.class_name, result.output_choices))
     return _converted(given.times, given.plus, given.scale_name, result)
@@ -129,16 +124,6 @@ def stored_explanation(given: SimpleNamespace, command: Callable[..., None]) -> 
 def _converted(times: float, plus: float, name: str | None, values: Explanation) -> Explanation:
     values = values * times + plus
     return values if name is None else values.with_scale(name)
-
-
-def _check_paths(given: SimpleNamespace) -> None:
-    inputs = given.model, given.data, given.background
-    for path in filter(None, inputs):
-        if not (path.is_file() or (path.is_dir() and path != given.model)):
-            raise ValueError(
-                f"{path} {'is not a regular file' if path.exists() else 'is missing'}."
-            )
-    require_not_an_input(given.output, inputs)
 
 
 def _index(text: str) -> Index:

@@ -14,9 +14,8 @@ from typing import Any
 import numpy as np
 
 from shapquad.models.schemas import InputSchema
-from shapquad.readers import read_model
-from shapquad.readers.examples import example_rows
-from shapquad.readers.saved_models import PICKLE, onnx_model_in
+from shapquad.readers import example_rows, read_model
+from shapquad.readers.common.saved_models import HEAD_BYTES, PICKLE, onnx_model_in
 
 _OWN_CODE = (
     ". A pickle holds only the names of classes and functions. Define your own in a module, and "
@@ -49,7 +48,7 @@ _SAFE_MODULES = frozenset(
 def load_model(path: Path, allow_pickle: bool, trusted: Collection[str]) -> Any:
     """The model in a skops or ONNX file or, if allowed, a pickle. A booster's stays a path."""
     with path.open("rb") as file:
-        head = file.read(256)
+        head = file.read(HEAD_BYTES)
     if head.startswith(_ZIP):
         return _load_skops(path, trusted)
     if not PICKLE.match(head):

@@ -26,10 +26,10 @@ _SPACES = " '\u00a0\u202f\u2019"  # between thousands
 # 1.234 and 1,234 are each a fraction in one locale and a thousand in another.
 _AMBIGUOUS = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"
 _WHOLE = r"^-?\d{1,18}$"  # fits in 64 bits
-# What a gap becomes when labels are turned into text before training.
-_GAPS_AS_TEXT = ("", "nan", "None", "NA", "NaN", "<NA>")
-_PLAIN_GAPS = ("NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
-_LABELS_TO_REMEMBER = 2**16
+# What a missing value becomes when labels are turned into text before training.
+_MISSING_AS_TEXT = ("", "nan", "None", "NA", "NaN", "<NA>")
+_USUAL_MISSING = ("NA", "N/A", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
+_LABELS_TO_REMEMBER = 2**16  # so that a column of ids does not fill the memory
 
 
 class CellError(ValueError):
@@ -181,8 +181,8 @@ class LabelParser:
             if not self._is_hashed:
                 return None
             # A model with hashed labels takes no missing values, so it was trained on such text.
-            gaps = [gap for gap in _GAPS_AS_TEXT if gap in self._known]
-            return gaps[0] if len(gaps) == 1 else text or None
+            known = [marker for marker in _MISSING_AS_TEXT if marker in self._known]
+            return known[0] if len(known) == 1 else text or None
         if (similar := self._similar(text)) is not None:
             raise ValueError(
                 f"which the model does not know, though it knows {similar!r}. Correct the file."
@@ -209,7 +209,7 @@ class LabelParser:
 
 def as_text(cells: pa.Array) -> pa.Array:
     """A column that the model knows no labels for, with nulls for the usual missing markers."""
-    return pc.if_else(pc.is_in(cells, pa.array(_PLAIN_GAPS)), None, cells)
+    return pc.if_else(pc.is_in(cells, pa.array(_USUAL_MISSING)), None, cells)
 
 
 def _canonical(text: str) -> Hashable:

@@ -129,8 +129,8 @@ class DataFile:
         return InputBatch(kept, with_categories(inputs, self._schema), offset, y)
 
     def _targets(self, cells: pa.Array, first_row: int) -> Any:
-        if (gaps := np.flatnonzero(cells.is_null(nan_is_null=True))).size:
-            raise ValueError(f"Data row {first_row + gaps[0] + 1:,} has no target.")
+        if (missing := np.flatnonzero(cells.is_null(nan_is_null=True))).size:
+            raise ValueError(f"Data row {first_row + missing[0] + 1:,} has no target.")
         if pa.types.is_decimal(cells.type):
             cells = cells.cast(pa.float64())
         return np.array(cells.to_pylist())
@@ -139,8 +139,8 @@ class DataFile:
         if cells.type in (pa.string(), pa.large_string()) and len(cells):
             raise ValueError("The column of offsets holds text, not numbers.")
         offsets = cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
-        if (gaps := np.flatnonzero(~np.isfinite(offsets))).size:
-            raise ValueError(f"Data row {first_row + gaps[0] + 1:,} has no finite offset.")
+        if (missing := np.flatnonzero(~np.isfinite(offsets))).size:
+            raise ValueError(f"Data row {first_row + missing[0] + 1:,} has no finite offset.")
         return offsets
 
     def _parsed(self, columns: dict[int, pa.ChunkedArray], first_row: int) -> dict[int, pa.Array]:
@@ -157,18 +157,15 @@ class DataFile:
             try:
                 values = self._labels.get(column, self._numbers)(cells)
             except CellError as error:
-                if column in self._unused and column not in (
-                    *self._labels,
-                    self._offset,
-                    self._target,
-                ):
+                is_input_only = column not in (self._offset, self._target)
+                if is_input_only and column in self._unused and column not in self._labels:
                     continue  # such as an id that the pipeline drops
                 name = self.file.names[column]
                 message = (
                     f"Data row {first_row + error.row + 1:,}, column {name!r} "
                     f"holds {cells[error.row].as_py()!r:.60}, {error}"
                 )
-                if error.is_text_if and column not in (self._offset, self._target):
+                if error.is_text_if and is_input_only:
                     message += f" If {error.is_text_if}, add --text {shlex.quote(name)}"
                 raise ValueError(message) from None
             # Text may be what the user's own step wants. Otherwise the model refuses it by name.

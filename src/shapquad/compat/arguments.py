@@ -13,7 +13,8 @@ from shapquad.errors import UnsupportedModelError
 from shapquad.models.links import Identity
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema
-from shapquad.readers.containers import library_of, read_rows
+from shapquad.readers import read_rows
+from shapquad.readers.ancestry import library_of
 
 PATH_DEPENDENT = "tree_path_dependent"
 

@@ -33,7 +33,7 @@ ROWS = 8  # explained rows at once, whose weights for one background row fill a 
 _BLOCK = 64  # rows in one word of routed bits
 _MOST_BITS = 14  # a longer pattern's weights would not stay in the cache
 _MOST_OTHERS = 2**15  # background rows at once, whose weights are read again for each piece
-_PIECES_PER_TASK = 64
+_PIECES_PER_TASK = 64  # enough to outweigh the allocation of a task's working arrays
 # Nanoseconds for ROWS explained rows. Only their ratios matter.
 _ADD_PER_OTHER = 2.0  # per piece and background row
 _LEAF_PER_PATTERN, _LEAF_PER_SET = 2.0, 5.0  # per leaf, and pattern or set of its players
@@ -223,10 +223,8 @@ def _add_pieces(
             split, bit = splits[position], position - first
             depth, n_ranks = np.int64(split.depth), np.int64(split.n_players)
             rank = scratch.ranks[np.int64(split.earlier) - 1] if split.earlier else n_ranks - 1
-            scratch.ranks[depth], scratch.targets[rank] = (
-                rank,
-                places[position] * n_outputs + output,
-            )
+            scratch.ranks[depth] = rank
+            scratch.targets[rank] = places[position] * n_outputs + output
             above, is_swapped = failed[depth, split.is_right], np.int64(split.is_swapped)
             for side in range(2):
                 below = failed[depth + 1, side, :n_patterns]

@@ -17,7 +17,7 @@ from shapquad.compat.tree_explainer import ModelView, TreeExplainer
 from shapquad.data import is_sparse
 from shapquad.errors import UnsupportedModelError
 from shapquad.lazy import RecentlyUsed
-from shapquad.readers.containers import library_of
+from shapquad.readers.ancestry import library_of
 
 SHAPS_CLASS = shap.explainers._tree.TreeExplainer
 _shaps_init, _shaps_supports = SHAPS_CLASS.__init__, SHAPS_CLASS.supports_model_with_masker

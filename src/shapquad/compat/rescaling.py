@@ -33,10 +33,10 @@ _SHORTEST_CHORD = 1e-5
 # The slopes are interpolated to this share of the largest, which is just above their rounding.
 _INTERPOLATION_ERROR = 1e-9
 _POINT_COUNTS = (16, 32, 64, 128)  # the last covers log-odds from -18 to 18
-# Times, counted in walked pairs. A term of the series takes so many for each row and background
-# row, and its tables take as long as so many further rows.
+# Costs, in units of the time to walk one pair of rows. One term of the series costs
+# _PAIRS_PER_ROW * (explained rows + background rows + _ROWS_PER_TERM).
 _PAIRS_PER_ROW, _ROWS_PER_TERM = 2, 10_000
-# With `PairTables`, a row takes so many, and each of its pairs is so many times faster.
+# With `PairTables`, a row costs _PAIRS_PER_TABULATED_ROW + background rows / _GAIN_OF_TABLES.
 _PAIRS_PER_TABULATED_ROW, _GAIN_OF_TABLES = 200, 10
 # With fewer background rows or pairs, adding up weights by pattern saves less than it costs.
 _FEWEST_OTHERS_FOR_TABLES, _FEWEST_PAIRS_FOR_TABLES = 500, 20_000
@@ -44,7 +44,7 @@ _ROWS_AT_ONCE = 8  # or a multiple, as `PairTables` takes them
 
 
 class RescaledScale(BentScale):
-    """The bend must be a response alone, and the game must weigh pairs."""
+    """Needs a model that is a link of one sum, and a game whose solver has `solve_weighted`."""
 
     numbers_per_row = _POINT_COUNTS[1]  # the terms of a usual series
     _tables: tuple[Index, Any] | None = None

@@ -26,18 +26,19 @@ from shapquad.compat.arguments import (
 )
 from shapquad.compat.rescaling import RescaledScale
 from shapquad.compat.trees import TreeLimits, read_trees, recounted, with_parameter
+from shapquad.core.guard import ROWS_PER_CHECK
 from shapquad.core.scales import Scale
 from shapquad.data import is_sparse
 from shapquad.errors import AdditivityError, respelled
 from shapquad.explainer import Explainer
 from shapquad.lazy import RecentlyUsed, load
-from shapquad.readers.containers import BOOSTERS, classes_from, library_of, read_rows
+from shapquad.readers import read_rows
+from shapquad.readers.ancestry import BOOSTERS, classes_from, library_of
 from shapquad.results.explanation import Explanation
 from shapquad.results.interactions import Interactions
 
 # For these, shap keeps the axis of a single output, so programs write expected_value[0].
 _WITH_AN_AXIS = ("sklearn", "pyspark", "ngboost", "gpboost", "pyod", "causalml", "econml")
-_ROWS_TO_CHECK = 32  # as many as the guard takes from a chunk
 _EXPLAINERS_TO_KEEP = 4  # a loop over tree limits must not keep a model for each
 _IN_SHAPS_WORDS = respelled(
     {
@@ -240,8 +241,8 @@ class TreeExplainer:
         rows = rows.borrowed() if borrows else rows
         y = y if self._output == "log_loss" else None
         if is_checked and tree_limit is not None:  # only the whole model has an output to compare
-            first = None if y is None else np.atleast_1d(y)[:_ROWS_TO_CHECK]
-            self._explainer(None, True).predict(rows.rows(slice(_ROWS_TO_CHECK)), y=first)
+            first = None if y is None else np.atleast_1d(y)[:ROWS_PER_CHECK]
+            self._explainer(None, True).predict(rows.rows(slice(ROWS_PER_CHECK)), y=first)
         result = self._explainer(tree_limit, is_checked)(rows, y=y, offset=offset, sparse=sparse)
         if not self._has_both_classes:
             return result

@@ -19,9 +19,9 @@ from shapquad.errors import UnsupportedModelError
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.models.trees import TreeEnsemble
-from shapquad.readers import advice_for, read_model
-from shapquad.readers.containers import classes_from, library_of
-from shapquad.readers.examples import example_rows
+from shapquad.readers import example_rows, read_model
+from shapquad.readers.ancestry import classes_from, library_of
+from shapquad.readers.common.refusals import advice_for
 from shapquad.trees import paths
 
 

@@ -8,16 +8,16 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from shapquad import budgets
 from shapquad.arrays import Bools, Ints, in_batches
 from shapquad.data import FrameTable, SparseTable, Table, as_table, is_sparse
 from shapquad.data.cells import is_missing
+from shapquad.data.stacking import stack
 from shapquad.lazy import cached_property
 
-# Set while probing against a background. A column may then hold any numbers from which its own
-# follow, if those are cheaper to make. They are comparable only within one table.
+# Set while probing against a background, which only asks whether a column changes. An encoder may
+# then return cheaper numbers that determine the column. They are comparable only within one table.
 encoding_stand_ins = ContextVar("encoding_stand_ins", default=False)
 
 
@@ -31,7 +31,7 @@ class Hybrids:
 
     def __init__(self, rows: Table, background: Table, players: Ints, original: Any = None) -> None:
         self._n_rows, self.players = rows.n_rows, players
-        self._pool = as_table(_stack(rows, background))
+        self._pool = as_table(stack(rows, background))
         self._sparse_type = type(original) if is_sparse(original) else None
         self.background = self._pool.rows(slice(rows.n_rows, None))
 
@@ -101,7 +101,8 @@ class Hybrids:
         columns = np.flatnonzero(np.isin(self.players, players))
         slots, matters = np.searchsorted(players, self.players[columns]), []
         for batch in in_batches(len(rows), budgets.TASK_BYTES // (8 * max(1, len(columns)))):
-            pairs, places = np.nonzero(self.differences(rows[batch], donors[batch], columns))
+            differs = self.differences(rows[batch], donors[batch], columns, counts_none=True)
+            pairs, places = np.nonzero(differs)
             matters.append(np.zeros((len(batch), len(players)), bool))
             matters[-1][pairs, slots[places]] = True
         return np.concatenate(matters)
@@ -117,12 +118,18 @@ class Hybrids:
         by_row = is_other[: self._n_rows, ~is_varying]
         return np.flatnonzero(is_varying), np.flatnonzero(~is_varying), by_row
 
-    def differences(self, rows: Ints, donors: Ints, columns: Ints | None = None) -> Bools:
-        """(n, columns) whether each row and its donor hold different cells, by default in all."""
+    def differences(
+        self, rows: Ints, donors: Ints, columns: Ints | None = None, counts_none: bool = False
+    ) -> Bools:
+        """(n, columns) whether each row and its donor hold different cells, by default in all.
+
+        With `counts_none`, None differs from NaN, as it does to some models.
+        """
         donors = donors + self._n_rows
         columns = np.arange(self._pool.n_columns) if columns is None else columns
         if not isinstance(self._pool, SparseTable):
-            return (self._codes[rows] != self._codes[donors])[:, columns]
+            mine, theirs = (self._codes[at][:, columns] for at in (rows, donors))
+            return mine != theirs if counts_none else mine.clip(-1) != theirs.clip(-1)
         # Some models tell a stored 0 from an absent entry, so those differ too.
         own, other = (self._pool.native[at][:, columns].tocoo() for at in (rows, donors))
         differs, cells = np.zeros(own.shape, bool), np.zeros(own.shape, own.dtype)
@@ -134,7 +141,7 @@ class Hybrids:
 
     @cached_property
     def _codes(self) -> Ints:
-        """Equal within a column where its cells are."""
+        """Equal within a column where its cells are. A missing label is -1, or -2 if it is None."""
         codes = np.empty((self._pool.n_rows, self._pool.n_columns), np.intp)
         for column in range(self._pool.n_columns):
             cells = self._pool.column(column)
@@ -142,12 +149,9 @@ class Hybrids:
                 codes[:, column] = np.unique(cells, return_inverse=True)[1]
             else:
                 codes[:, column] = self._pool.labels(column)[0]
+                missing = np.flatnonzero(codes[:, column] < 0)
+                codes[missing, column] = [-2 if cell is None else -1 for cell in cells[missing]]
         return codes
-
-
-def in_container_of(like: Table, table: Table) -> Table:
-    """The table as a frame or sparse matrix `like` this one, in types that suit both."""
-    return as_table(_stack(like, table)).rows(slice(like.n_rows, None))
 
 
 def spelled(row: Table) -> bytes:
@@ -202,105 +206,3 @@ def _mix_pandas(
             mixed = cells.array.take(np.where(is_own[columns[0]], rows, donors))
             parts.append(pd.Series(mixed, dtype=cells.dtype, name=columns[0], copy=False))
     return pd.concat(parts, axis=1).sort_index(axis=1).set_axis(names, axis=1)
-
-
-def _stack(rows: Table, background: Table) -> Any:
-    """One container: the rows' if they are sparse or a frame, else the background's."""
-    tables = rows, background
-    typed = [table for table in tables if isinstance(table, FrameTable | SparseTable)]
-    like = min(typed, key=lambda table: table.is_loose, default=None)
-    if like is None:
-        is_text = {table.native.dtype.kind in "US" for table in tables}
-        return np.concatenate(
-            [t.native for t in tables], dtype=object if len(is_text) > 1 else None
-        )
-    if not isinstance(like, FrameTable):
-        from scipy.sparse import csr_array, vstack
-
-        everything = np.arange(rows.n_columns)
-        parts = [t.native if is_sparse(t.native) else t.numbers(everything, float) for t in tables]
-        return vstack([csr_array(part) for part in parts], format="csr")
-    library = like.frame.implementation
-    module, frames = library.to_native_namespace(), [_as_frame(table, like) for table in tables]
-    if library.is_polars():
-        # Text beside a category type becomes that type.
-        labelled = {
-            name: kind
-            for frame in reversed(frames)
-            for name, kind in frame.schema.items()
-            if kind in (module.Categorical, module.Enum)
-        }
-        return module.concat([frame.cast(labelled) for frame in frames], how="vertical_relaxed")
-    if library.is_pyarrow():
-        return module.concat_tables(frames, promote_options="permissive").combine_chunks()
-    if all(map(len, frames)) and _have_the_same_plain_columns(*frames):  # many times faster
-        return module.concat(frames, ignore_index=True).set_axis(like.native.columns, axis=1)
-    columns = [_stack_series(*(f.iloc[:, j] for f in frames)) for j in range(rows.n_columns)]
-    return module.concat(columns, axis=1).set_axis(like.native.columns, axis=1)
-
-
-def _have_the_same_plain_columns(first: Any, second: Any) -> bool:
-    """Whether two pandas frames agree in names and types, and have no categories to unite."""
-    kinds = set(zip(first.dtypes, second.dtypes, strict=True))
-    return first.columns.equals(second.columns) and all(
-        own.name != "category" and own == other for own, other in kinds
-    )
-
-
-def _as_frame(table: Table, like: FrameTable) -> Any:
-    """The table in the library of `like`, under its column names."""
-    library = like.frame.implementation
-    module = library.to_native_namespace()
-    has_lost_types = table is not like and (table.is_loose or not isinstance(table, FrameTable))
-    if has_lost_types or type(table) is not type(like):
-        cells = [table.column(column) for column in range(table.n_columns)]
-        if has_lost_types:
-            kinds = like.frame.schema.dtypes()
-            cells = [_as_whole(own, kinds[j], like, j) for j, own in enumerate(cells)]
-        named = {str(j): c.tolist() if c.dtype == object else c for j, c in enumerate(cells)}
-        table = as_table(module.table(named) if library.is_pyarrow() else module.DataFrame(named))
-    if library.is_pandas():
-        return table.native
-    assert isinstance(table, FrameTable)
-    return table.frame.rename(
-        dict(zip(table.frame.columns, like.frame.columns, strict=True))
-    ).to_native()
-
-
-def _as_whole(cells: NDArray[Any], kind: Any, like: FrameTable, column: int) -> Any:
-    """Floats as the integers or truth values of this column of `like`, if they can be.
-
-    Integers get 64 bits, since arithmetic that suits floats could overflow a narrower type.
-    """
-    import narwhals.stable.v2 as nw
-
-    if cells.dtype.kind != "f" or not (kind.is_integer() or kind == nw.Boolean):
-        return cells
-    is_gap = np.isnan(cells)
-    wide = bool if kind == nw.Boolean else np.uint64 if kind == nw.UInt64 else np.int64
-    with np.errstate(invalid="ignore"):
-        whole = cells.astype(wide)
-    if not ((whole == cells) | is_gap).all():
-        return cells
-    if not is_gap.any():
-        return whole
-    with_gaps = np.where(is_gap, np.array(None), whole)
-    if not like.frame.implementation.is_pandas():
-        return with_gaps
-    pd = sys.modules["pandas"]
-    shared = pd.concat([pd.Series(whole), like.native.iloc[:1, column]]).dtype
-    # A NumPy type has no gaps, so pandas too would hold such a column as floats.
-    return cells if isinstance(shared, np.dtype) else pd.array(with_gaps, shared)
-
-
-def _stack_series(*parts: Any) -> Any:
-    """Two pandas columns as one. A category type is kept, with any further labels at its end."""
-    pd = sys.modules["pandas"]
-    kinds = [part.dtype for part in parts if isinstance(part.dtype, pd.CategoricalDtype)]
-    if not kinds:
-        return pd.concat([part for part in parts if len(part)], ignore_index=True)
-    labels = pd.concat([part.astype(object) for part in parts], ignore_index=True)
-    levels = kinds[0].categories
-    if further := [label for label in labels.dropna().unique() if label not in levels]:
-        levels = levels.append(pd.Index(further))
-    return labels.astype(pd.CategoricalDtype(levels, kinds[0].ordered))

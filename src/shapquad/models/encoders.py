@@ -21,7 +21,7 @@ encoding_hybrids = ContextVar("encoding_hybrids", default=False)
 
 
 class Encoder:
-    """An `EncodeFunction` that can also say what it does. The defaults claim nothing about it."""
+    """An `EncodeFunction` that can also say what it does. By default, nothing is known."""
 
     # The library whose own container of rows, such as `xgboost.DMatrix`, it can read.
     container_library: str | None = None

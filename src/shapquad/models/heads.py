@@ -21,13 +21,13 @@ TIE = 1e-11
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """outer(inner(parts))."""
+    """outer(inner(x)), which can be pickled. It also joins encoders and libraries' methods."""
 
-    inner: Head
-    outer: Head
+    inner: Callable[[Any], Any]
+    outer: Callable[[Any], Any]
 
-    def __call__(self, parts: Floats) -> Floats:
-        return self.outer(self.inner(parts))
+    def __call__(self, given: Any) -> Any:
+        return self.outer(self.inner(given))
 
 
 @dataclass(frozen=True)

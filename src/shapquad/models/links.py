@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -86,6 +88,16 @@ class SignedSquare(Link):
     def units(self, n_outputs: int) -> Floats:
         """A square has no natural unit. This tiny one keeps its chord's slope at 0 above zero."""
         return np.full(n_outputs, 1e-100)
+
+
+@dataclass(frozen=True)
+class FunctionLink(Link):
+    """Any function that treats each output on its own, such as a library's inverse of a link."""
+
+    function: Callable[[Floats], Any]
+
+    def __call__(self, raw: Floats) -> Floats:
+        return np.asarray(self.function(raw), np.float64)
 
 
 class Normalising(Link):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -48,27 +48,16 @@ class Reading:
     form: Form
     inputs: InputSchema
     outputs: OutputSchema
-    own_output: Callable[[Table], ArrayLike] | None
-    precision: DTypeLike
-    exact_response: Reading | None
-    inexact_reason: str | None
+    own_output: Callable[[Table], ArrayLike] | None = None
+    precision: DTypeLike = np.float64
+    exact_response: Reading | None = None
+    inexact_reason: str | None = None
     calls_model: bool = False
     needs_background: str | None = None
 
-    def __init__(
-        self,
-        *,
-        form: Form,
-        inputs: InputSchema | None = None,
-        outputs: OutputSchema | None = None,
-        own_output: Callable[[Table], ArrayLike] | None = None,
-        precision: DTypeLike = np.float64,
-        exact_response: Reading | None = None,
-        inexact_reason: str | None = None,
-        calls_model: bool = False,
-        needs_background: str | None = None,
-        **keywords: Any,
-    ) -> None:
+    def __init__(self, *, form: Form, **keywords: Any) -> None:
+        inputs, outputs = keywords.pop("inputs", None), keywords.pop("outputs", None)
+        others = {own.name: keywords.pop(own.name, own.default) for own in fields(self)}
         of_inputs, of_outputs = (
             {field: keywords.pop(name) for name, field in known.items() if name in keywords}
             for known in (_INPUT_KEYWORDS, _OUTPUT_KEYWORDS)
@@ -77,17 +66,16 @@ class Reading:
             raise TypeError(f"Reading takes no keyword {next(iter(keywords))!r}.")
         if inputs is None and not of_inputs.keys() >= {"count", "encode", "sources"}:
             raise TypeError("Reading needs the keywords n_inputs, encode and sources.")
-        vars(self).update(
-            form=form,
-            inputs=InputSchema(**of_inputs) if inputs is None else replace(inputs, **of_inputs),
-            outputs=replace(outputs or OutputSchema(), **of_outputs),
-            own_output=own_output,
-            precision=precision,
-            exact_response=exact_response,
-            inexact_reason=inexact_reason,
-            calls_model=calls_model,
-            needs_background=needs_background,
-        )
+        inputs = InputSchema(**of_inputs) if inputs is None else replace(inputs, **of_inputs)
+        outputs = replace(outputs or OutputSchema(), **of_outputs)
+        vars(self).update(others, form=form, inputs=inputs, outputs=outputs)
+
+    @classmethod
+    def of_plain_numbers(
+        cls, form: Form, names: tuple[str, ...] | None = None, **others: Any
+    ) -> Reading:
+        """The reading of a form that takes each input, in order, as a float64."""
+        return cls(form=form, inputs=InputSchema.of_plain_numbers(form, names), **others)
 
     def __getattr__(self, name: str) -> Any:
         """Users can read each keyword back. Our own code reads the schemas."""

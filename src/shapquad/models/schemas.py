@@ -165,3 +165,14 @@ class OutputSchema:
         if output == "raw" and not isinstance(self.link, Identity):
             return 0.0 if self.gives_probabilities or isinstance(self.link, NoResponse) else None
         return 1.0 if self.is_classifier and output != "log_loss" else None
+
+
+# The usual outputs of classifiers and rankers.
+LOG_ODDS = OutputSchema.of_classifier("log-odds", Sigmoid())
+CLASS_SCORES = OutputSchema.of_classifier("class score", Softmax())
+PROBABILITIES = OutputSchema.of_classifier("probability", Identity())
+PREDICTED_CLASS = replace(PROBABILITIES, scale="predicted class", response_scale="predicted class")
+DECISION_FUNCTION = OutputSchema.of_classifier(
+    "decision function", NoResponse("the model gives scores, not probabilities")
+)
+RANKING_SCORES = OutputSchema("ranking score", response_scale="ranking score")

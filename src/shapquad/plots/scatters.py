@@ -342,12 +342,9 @@ def _number_axis(ax: Axes, numbers: Floats, names: list[str]) -> tuple[Floats, f
         locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=whole)
         ticks = np.asarray(locator.tick_values(low, high))
         ticks = ticks[(ticks >= low - 0.04 * span) & (ticks <= high + 0.02 * span)]
-        form = "z,.12g" if max(abs(low), abs(high)) >= 1e4 else "z.12g"  # no comma in a year
-        ax.set_xticks([*ticks, *centres], [*(format(tick, form) for tick in ticks), *names])
-        ax.set_xlim(low - 0.04 * span, centres[-1] + 0.075 * span)
-        ax.axvspan(
-            high + 0.075 * span, centres[-1] + 0.075 * span, color="#F3F3F3", lw=0, zorder=-1
-        )
+        ax.set_xticks([*ticks, *centres], [*style.tick_texts(ticks.tolist()), *names])
+        ax.set_xlim(low - 0.04 * span, end := centres[-1] + 0.075 * span)
+        ax.axvspan(high + 0.075 * span, end, color="#F3F3F3", lw=0, zorder=-1)
     return centres, 0.05 * span
 
 
@@ -382,10 +379,10 @@ def _scatter_by(
         style.colour_bar(ax, drawn, f"{name} (grey: missing)" if np.isnan(shades).any() else name)
         return
     codes, names = _categories(column, len(style.PALETTE) - 1, len(style.PALETTE) - 1)
-    palette, has_gaps = list(style.PALETTE[: len(names)]), bool(np.isnan(column.numbers).any())
-    if column.is_ordered and (n_known := len(names) - has_gaps) > 2:
+    palette, has_missing = list(style.PALETTE[: len(names)]), bool(np.isnan(column.numbers).any())
+    if column.is_ordered and (n_known := len(names) - has_missing) > 2:
         palette[:n_known] = map(to_hex, style.low_to_high()(np.linspace(0, 1, n_known)))
-    if has_gaps:
+    if has_missing:
         palette[-1] = style.NEUTRAL
     ax.scatter(x, y, c=np.array(palette)[codes].tolist(), alpha=0.7, **dots)
     handles = [Line2D([], [], marker="o", ls="", color=colour) for colour in palette]

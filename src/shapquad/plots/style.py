@@ -51,13 +51,17 @@ def require_matplotlib() -> None:
         raise ImportError('Plots need Matplotlib: pip install "shapquad[plot]"') from error
 
 
-def require_rows(result: object, *kinds: type[Result]) -> None:
-    """Raise unless `result` is of one of these kinds and has something to show."""
+def require_kind(result: object, *kinds: type) -> None:
     if not isinstance(result, kinds):
         raise TypeError(
             f"This plot takes shapquad's {' or '.join(kind.__name__ for kind in kinds)}, not "
             f"{type(result).__module__}.{type(result).__name__}."
         )
+
+
+def require_rows(result: Any, *kinds: type[Result]) -> None:
+    """Raise unless `result` is of one of these kinds and has something to show."""
+    require_kind(result, *kinds)
     if not len(result) or not result.feature_names:
         raise ValueError("There is nothing to plot: the result has no rows or no features.")
 
@@ -102,9 +106,13 @@ def prepare_rows(ax: Axes | None, names: Sequence[object], pitch: float = 0.32) 
     return ax
 
 
+def set_title(ax: Axes, title: str) -> None:
+    ax.set_title(wrapped(title, 50, 2), loc="left", fontweight="bold", **PLAIN)
+
+
 def finish(ax: Axes, result: display.Described, title: str, x_label: str, *notes: str) -> Axes:
     """Add the title and x label and, under those, the notes and the result's caveats."""
-    ax.set_title(wrapped(title, 50, 2), loc="left", fontweight="bold", **PLAIN)
+    set_title(ax, title)
     ax.set_xlabel(wrapped(x_label, 64), **PLAIN)
     lines = [wrapped(note, 76, 6) for note in (*notes, *display.caveats(result)) if note]
     if lines:
@@ -145,6 +153,14 @@ def number_ticks(ax: Axes, axis: Literal["x", "y"]) -> None:
         n_steps = 7
         line.set_major_formatter(ScalarFormatter(useOffset=False))
     line.set_major_locator(MaxNLocator(n_steps, steps=[1, 2, 2.5, 5, 10]))
+
+
+def tick_texts(ticks: Sequence[float]) -> list[str]:
+    """Labels for numbers on an axis that also has other ticks. Years get no comma."""
+    largest = max(map(abs, ticks), default=0)
+    form = ",.12g" if largest >= 1e4 else ".12g"
+    exact = (tick if abs(tick) > 1e-12 * largest else 0.0 for tick in ticks)  # 0 may be rounded
+    return [format(tick, form).replace("-", "\N{MINUS SIGN}") for tick in exact]
 
 
 def logarithmic_x(ax: Axes, low: float, high: float) -> None:

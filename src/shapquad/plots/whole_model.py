@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,12 +14,10 @@ from shapquad.results import display, selection
 from shapquad.results.change import Change
 from shapquad.results.feature_data import MISSING
 from shapquad.results.partial_dependence import Axis, PartialDependence
-from shapquad.results.summary import Summary
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Shown = TypeVar("Shown", bound=Summary)
 
 _MOST_CURVES = 200  # more individual curves only hide each other
 _MARGIN = 0.03  # of a numeric axis. A last step is drawn so far, as it has no end of its own.
@@ -32,12 +30,12 @@ def change(
     result: Change, *, top: int = 10, output_name: Hashable | None = None, ax: Axes | None = None
 ) -> Axes:
     """Step from the mean before to the mean after, largest part first."""
-    shown = _single_output(result, Change, output_name)
+    style.require_kind(result, Change)
+    shown = result.single_output(output_name)
     ax = waterfall(shown.as_row(), top=top, ax=ax)
     names = [label.get_text() for label in ax.get_yticklabels()]
     ax.set_yticks(ax.get_yticks(), ["Before", *names[1:-1], "After"], **style.PLAIN)
-    title = f"What changed, from {shown.n_rows[0]:,} rows to {shown.n_rows[1]:,}"
-    ax.set_title(title, loc="left", fontweight="bold", **style.PLAIN)
+    style.set_title(ax, f"What changed, from {shown.n_rows[0]:,} rows to {shown.n_rows[1]:,}")
     ax.set_xlabel(style.wrapped(f"Mean {display.measure(shown)}", 64), **style.PLAIN)
     return ax
 
@@ -53,7 +51,8 @@ def partial_dependence(
 
     Missing values stand apart. Individual curves are drawn if the result has them.
     """
-    shown = _single_output(result, PartialDependence, output_name)
+    style.require_kind(result, PartialDependence)
+    shown = result.single_output(output_name)
     selection.require_count("top", top)
     notes = [f"The mean over {display.count(shown.n_rows, 'background row')}."]
     kept = [_kept_points(axis, top) for axis in shown.axes]
@@ -80,15 +79,6 @@ def partial_dependence(
             notes.append("Grey bars: where the rows are.")
     title = f"Partial dependence on {' and '.join(map(str, shown.feature_names))}"
     return style.finish(ax, shown, title, x_label, " ".join(notes))
-
-
-def _single_output(result: object, kind: type[Shown], output_name: Hashable | None) -> Shown:
-    if not isinstance(result, kind):
-        raise TypeError(
-            f"This plot takes shapquad's {kind.__name__}, not "
-            f"{type(result).__module__}.{type(result).__name__}."
-        )
-    return result.single_output(output_name)
 
 
 def _kept_points(axis: Axis, top: int) -> Ints:
@@ -172,11 +162,7 @@ def _add_gap_tick(ax: Axes, side: str, place: float, within: tuple[float, float]
     """Keep the ticks that lie `within` the numbers, and add one for the missing values."""
     line = ax.xaxis if side == "x" else ax.yaxis
     ticks = [tick for tick in line.get_majorticklocs() if within and within[0] <= tick <= within[1]]
-    style_of = "{:,.10g}" if max(map(abs, ticks), default=0) >= 1e4 else "{:.10g}"
-    texts = [
-        style_of.format(round(tick, 12) + 0.0).replace("-", "\N{MINUS SIGN}") for tick in ticks
-    ]
-    line.set_ticks([*ticks, place], [*texts, MISSING], **style.PLAIN)
+    line.set_ticks([*ticks, place], [*style.tick_texts(ticks), MISSING], **style.PLAIN)
 
 
 def _heat_map(shown: PartialDependence, kept: list[Ints], ax: Axes | None) -> Axes:

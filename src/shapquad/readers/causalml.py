@@ -13,9 +13,9 @@ from shapquad.data import Table
 from shapquad.models.links import NoResponse
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
-from shapquad.readers.combining import add_readings
-from shapquad.readers.containers import classes_from
-from shapquad.readers.refusals import no_reader, not_fitted, unsupported
+from shapquad.readers.ancestry import classes_from
+from shapquad.readers.common.combining import add_readings
+from shapquad.readers.common.refusals import no_reader, not_fitted, unsupported
 from shapquad.readers.sklearn.estimators import MethodOutput
 from shapquad.readers.sklearn.nodes import node_values, read_trees
 

@@ -15,9 +15,10 @@ from shapquad.arrays import Floats
 from shapquad.models.heads import Affine, Chain
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
-from shapquad.readers.combining import add_readings, compose
-from shapquad.readers.containers import as_dense_numbers, classes_from
-from shapquad.readers.refusals import no_reader, not_fitted, unsupported
+from shapquad.readers.ancestry import classes_from
+from shapquad.readers.common.combining import add_readings, compose
+from shapquad.readers.common.containers import as_dense_numbers
+from shapquad.readers.common.refusals import no_reader, not_fitted, unsupported
 from shapquad.readers.sklearn.estimators import MethodOutput
 from shapquad.readers.sklearn.nodes import node_values, read_trees
 

@@ -1,7 +1,7 @@
 """Reads FLAML's wrappers as the model inside, on the columns that FLAML makes for it.
 
-FLAML puts the categorical columns first, drops constant ones, fills gaps and takes dates apart.
-Each column that it makes comes from one input, so its own code makes them.
+FLAML puts the categorical columns first, drops constant ones, fills in missing values and splits
+dates into parts. Each column that it makes comes from one input, so its own code makes them.
 """
 
 from __future__ import annotations
@@ -17,13 +17,13 @@ from shapquad.arrays import Ints
 from shapquad.data import ArrayTable, FrameTable, Table, as_table
 from shapquad.models.reading import Reading
 from shapquad.models.recoding import require_same_kind
-from shapquad.readers.combining import on_columns
-from shapquad.readers.containers import as_input, as_numbers
-from shapquad.readers.dispatch import read_model
-from shapquad.readers.examples import examples
-from shapquad.readers.refusals import no_reader, not_fitted, unsupported
+from shapquad.readers.common.combining import on_columns
+from shapquad.readers.common.containers import as_input, as_numbers
+from shapquad.readers.common.dispatch import read_model
+from shapquad.readers.common.examples import current_examples
+from shapquad.readers.common.refusals import no_reader, not_fitted, unsupported
 
-_GAP = "__NAN__"  # the label that FLAML gives to missing and unseen ones
+_MISSING = "__NAN__"  # the label that FLAML gives to missing and unseen ones
 _DATE_PARTS = "year month day hour minute second dayofweek dayofyear quarter"
 # The classes whose `_preprocess` treats each column on its own, and needs no fitted state.
 _COLUMNWISE = ("BaseEstimator", "SKLearnEstimator", "LGBMEstimator", "CatBoostEstimator")
@@ -82,20 +82,49 @@ def _read_wrapped(model: Any, steps: Any, transformer: Any, label_encoder: Any) 
     labelled, encoder = transformer._cat_columns, getattr(transformer, "_ordinal_encoder", None)
     if labelled and encoder is None:
         raise unsupported(model, "this release of FLAML numbers the labels anew in each batch")
-    made, dates = [*labelled, *transformer._num_columns], transformer._datetime_columns
-    date_of = {f"{part}_{date}": date for date in dates for part in _DATE_PARTS.split()}
-    for name in examples.get().columns():  # FLAML keeps the caller's own column of such a name
-        date_of.pop(str(name), None)
+    made, date_of = [*labelled, *transformer._num_columns], _dates_behind_parts(transformer)
     inputs = [name for name in made if name not in date_of]
     position = {name: at for at, name in enumerate(inputs)}
     columns = np.array([position[date_of.get(name, name)] for name in made])
     labels = {
-        at: [label for label in known.tolist() if label != _GAP]
+        at: [label for label in known.tolist() if label != _MISSING]
         for at, known in enumerate(encoder.categories_ if encoder else ())
     }
     view = _View(steps.transform, tuple(inputs), labels)
     reading = on_columns(inner, columns, view, len(inputs), tuple(map(str, inputs)))
-    return _relabelled(reading, classes, labels=labels)
+    spell_name = partial(_name_unless_part, date_of) if date_of else str
+    return _relabelled(reading, classes, labels=labels, spell_name=spell_name)
+
+
+def _dates_behind_parts(transformer: Any) -> dict[Hashable, Hashable]:
+    """The date column behind each column such as `year_start` that FLAML makes.
+
+    It lists them just before their date, in a fixed order. If the caller has a column of that name,
+    FLAML takes it in place of the part.
+    """
+    columns, dates, given = (
+        transformer._num_columns,
+        transformer._datetime_columns,
+        current_examples(),
+    )
+    own, date_of = {*given.columns(), *(given.names or ()), *dates}, {}
+    for date in dates:
+        at = columns.index(date)
+        for name in reversed([f"{part}_{date}" for part in _DATE_PARTS.split()]):
+            if at and columns[at - 1] == name:
+                at, date_of[name] = at - 1, date
+    return {name: date for name, date in date_of.items() if name not in own}
+
+
+def _name_unless_part(date_of: Mapping[Hashable, Hashable], name: Hashable) -> str:
+    """Sees each column of the rows, and refuses one that we took for a part of a date."""
+    if name in date_of:
+        raise ValueError(
+            f"The data has a column {name!r}, which is also what FLAML calls a part of the date "
+            f"{date_of[name]!r}, and the explainer was built without knowing that. Use "
+            f"sq.explain(model, X), or build the explainer with a background or feature_names=."
+        )
+    return str(name)
 
 
 def _relabelled(reading: Reading, classes: list[Hashable] | None, **of_inputs: Any) -> Reading:
@@ -119,7 +148,7 @@ class _View:
     Attributes:
         names: The columns of the frame that it needs, if it needs one.
         labels: Those of each categorical input.
-        keeps_numbers: Whether it was seen to leave numbers without gaps as they are. It takes
+        keeps_numbers: Whether it was seen to leave finite numbers as they are. It takes
             milliseconds, so it is then skipped for such rows.
     """
 
@@ -144,7 +173,7 @@ class _View:
 
     def _transformed(self, table: Table) -> Table:
         for column, known in self.labels.items():
-            given = [label for label in table.labels(column)[1] if label != _GAP]
+            given = [label for label in table.labels(column)[1] if label != _MISSING]
             require_same_kind(given, set(known), table, column)
         if isinstance(table, FrameTable):
             rows = table.frame.to_pandas()

@@ -12,15 +12,15 @@ import numpy as np
 from shapquad.arrays import Floats, Matrix
 from shapquad.data import Table
 from shapquad.models.encoders import ColumnEncoder
+from shapquad.models.heads import Chain
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.recoding import Categories
 from shapquad.models.schemas import InputSchema, OutputSchema
-from shapquad.readers.combining import Chained
-from shapquad.readers.containers import as_numbers
-from shapquad.readers.formulas import Design, formulaic_terms, read_formula
-from shapquad.readers.generalised import outputs_of_family, with_exact_mean
-from shapquad.readers.refusals import no_reader, not_fitted
+from shapquad.readers.common.containers import as_numbers
+from shapquad.readers.common.formulas import Design, formulaic_terms, read_formula
+from shapquad.readers.common.generalised import outputs_of_family, with_exact_mean
+from shapquad.readers.common.refusals import no_reader, not_fitted
 
 
 def read(model: Any) -> Reading:
@@ -42,13 +42,9 @@ def read(model: Any) -> Reading:
         return with_exact_mean(_read_categories(model, levels, outputs))
     form = LinearModel(model.coef_, intercept)
     has_names = len(set(names)) == len(names) and not str(names[0]).startswith("_col_")
-    reading = Reading(
-        form=form,
-        inputs=InputSchema.of_plain_numbers(form, tuple(map(str, names)) if has_names else None),
-        outputs=outputs,
-        own_output=Chained(as_numbers, model.linear_predictor),
-    )
-    return with_exact_mean(reading)
+    texts = tuple(map(str, names)) if has_names else None
+    own = Chain(as_numbers, model.linear_predictor)
+    return with_exact_mean(Reading.of_plain_numbers(form, texts, outputs=outputs, own_output=own))
 
 
 def _design(model: Any, frame: Any) -> Design:
@@ -84,7 +80,7 @@ def _read_categories(model: Any, levels: dict[str, list[Any]], outputs: OutputSc
             labels={source: recoding.codes for source, recoding in recodings.items()},
         ),
         outputs=outputs,
-        own_output=Chained(partial(_frame, tuple(coefficients), levels), model.linear_predictor),
+        own_output=Chain(partial(_frame, tuple(coefficients), levels), model.linear_predictor),
     )
 
 

@@ -16,10 +16,10 @@ from shapquad.models.links import NoResponse
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.models.trees import TreeEnsemble
-from shapquad.readers import boosters
+from shapquad.readers.common import boosters
+from shapquad.readers.common.refusals import faults_reported, no_reader, not_fitted, unsupported
 from shapquad.readers.lightgbm.encoder import LightGBMEncoder
 from shapquad.readers.lightgbm.reader import read_saved
-from shapquad.readers.refusals import no_reader, not_fitted, unsupported
 
 _FIXED_EFFECT = OutputSchema(
     "fixed effect", NoResponse("its response also depends on the random effects")
@@ -52,7 +52,7 @@ def read(model: Any) -> Reading:
     found = re.search(r"\nobjective=(\w+).*", text)
     outputs = _FIXED_EFFECT if booster.has_gp_model else found and _OBJECTIVES.get(found[1])
     known = text.replace(found[0], "", 1) if found and outputs else text
-    with boosters.faults_reported(f"The export of this {type(model).__name__}", "lightgbm", ""):
+    with faults_reported(f"The export of this {type(model).__name__}", "lightgbm", ""):
         reading = read_saved(known.encode(), "")
     form, encoder = reading.form, reading.inputs.encode
     assert isinstance(form, TreeEnsemble)

@@ -11,21 +11,21 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.data import Table
-from shapquad.models.links import Sigmoid, Softmax
+from shapquad.models.heads import Chain
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import InputSchema, OutputSchema
+from shapquad.models.schemas import CLASS_SCORES, LOG_ODDS, InputSchema, OutputSchema
 from shapquad.models.tables import TableSum, TableTerm
-from shapquad.readers.boosters import spelled_number
-from shapquad.readers.combining import Chained
-from shapquad.readers.containers import as_input, classes_from
-from shapquad.readers.examples import examples
-from shapquad.readers.refusals import no_reader, not_fitted, unsupported
+from shapquad.readers.ancestry import classes_from
+from shapquad.readers.common.boosters import spelled_number
+from shapquad.readers.common.containers import as_input
+from shapquad.readers.common.examples import current_examples
+from shapquad.readers.common.refusals import no_reader, not_fitted, unsupported
 
 _LINKS = {
     "identity": OutputSchema(),
-    "logit": OutputSchema.of_classifier("log-odds", Sigmoid()),
-    "vlogit": OutputSchema.of_classifier("log-odds", Sigmoid()),
-    "mlogit": OutputSchema.of_classifier("class score", Softmax()),
+    "logit": LOG_ODDS,
+    "vlogit": LOG_ODDS,
+    "mlogit": CLASS_SCORES,
 }
 _VARIANCE_POWERS = {"poisson_deviance": 1.0, "gamma_deviance": 2.0, "tweedie_deviance": 1.5}
 _FOR_PREDICTING = ("bins_", "intercept_", "term_features_", "term_scores_")
@@ -64,14 +64,14 @@ def read(model: Any) -> Reading:
             labels={source: bins for source, bins in binnings if _holds_text(bins)},
         ),
         outputs=outputs,
-        own_output=Chained(partial(as_input, names=None), model._predict_score),
+        own_output=Chain(partial(as_input, names=None), model._predict_score),
         needs_background=None if has_counts else "it has no true counts of its training rows",
     )
 
 
 def _names(model: Any) -> tuple[str, ...] | None:
     """None if the columns go by position, as they do if `feature_names` only relabelled them."""
-    names, given = tuple(model.feature_names_in_), examples.get().columns()
+    names, given = tuple(model.feature_names_in_), current_examples().columns()
     if getattr(model, "feature_names", None) is not None and given and not set(names) & set(given):
         return None
     return None if names == tuple(f"feature_{at:04}" for at in range(len(names))) else names

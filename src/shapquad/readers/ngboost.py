@@ -12,13 +12,13 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.data import Table
-from shapquad.models.heads import OnMatrix
+from shapquad.models.heads import Chain, OnMatrix
 from shapquad.models.links import NoResponse, Sigmoid, Softmax
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
-from shapquad.readers.combining import add_readings, apply_head
-from shapquad.readers.containers import as_dense_numbers
-from shapquad.readers.refusals import no_reader, not_fitted, unsupported
+from shapquad.readers.common.combining import add_readings, apply_head
+from shapquad.readers.common.containers import as_dense_numbers
+from shapquad.readers.common.refusals import no_reader, not_fitted, unsupported
 from shapquad.readers.sklearn.estimators import class_schema
 from shapquad.readers.sklearn.forests import is_plain_tree
 from shapquad.readers.sklearn.nodes import node_values, read_trees
@@ -72,7 +72,8 @@ def read(model: Any) -> Reading:
         mean = add_readings([parameters], [weights], has_output_axis=bool(shape))
     else:
         mean = apply_head(parameters, OnMatrix(partial(_mean, twin)), n_means)
-    return replace(parameters, exact_response=replace(mean, own_output=partial(_predict, twin)))
+    mean = replace(mean, own_output=Chain(as_dense_numbers, twin.predict))
+    return replace(parameters, exact_response=mean)
 
 
 def _read_sums(model: Any, twin: Any, outputs: OutputSchema, n_zeros: int = 0) -> Reading:
@@ -84,7 +85,7 @@ def _read_sums(model: Any, twin: Any, outputs: OutputSchema, n_zeros: int = 0) -
     return read_trees(
         SimpleNamespace(n_features_in_=model.n_features),
         trees,
-        node_values(trees)[:, 0, 0] * np.repeat(steps, [tree.tree_.node_count for tree in trees]),
+        node_values(trees, weights=steps)[:, 0, 0],
         partial(_parameters, twin, n_zeros),
         outputs,
         inputs_of_trees=[np.asarray(own) for own in model.col_idxs for _ in range(n_parameters)],
@@ -114,10 +115,6 @@ def _snapshot(model: Any) -> Any:
 def _parameters(model: Any, n_zeros: int, table: Table) -> Floats:
     columns = np.pad(model.pred_param(as_dense_numbers(table)), ((0, 0), (n_zeros, 0)))
     return columns if columns.shape[1] > 1 else columns[:, 0]
-
-
-def _predict(model: Any, table: Table) -> Floats:
-    return model.predict(as_dense_numbers(table))
 
 
 def _mean(model: Any, parameters: Floats) -> Floats:

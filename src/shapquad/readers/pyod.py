@@ -8,8 +8,8 @@ from typing import Any
 from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.links import Exp
 from shapquad.models.reading import Reading
-from shapquad.readers.dispatch import read_model
-from shapquad.readers.refusals import no_reader, not_fitted
+from shapquad.readers.common.dispatch import read_model
+from shapquad.readers.common.refusals import no_reader, not_fitted
 
 
 def read(model: Any) -> Reading:

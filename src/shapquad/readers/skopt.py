@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from shapquad.models.reading import Reading
-from shapquad.readers.dispatch import read_model
-from shapquad.readers.refusals import no_reader, not_fitted, unsupported
+from shapquad.readers.common.dispatch import read_model
+from shapquad.readers.common.refusals import no_reader, not_fitted, unsupported
 from shapquad.readers.sklearn.forests import read_mean
 
 _MEDIAN = 0.5  # the quantile that `predict` returns
@@ -18,12 +18,12 @@ def read(model: Any) -> Reading:
     if isinstance(model, learning.RandomForestRegressor | learning.ExtraTreesRegressor):
         if not hasattr(model, "estimators_"):
             raise not_fitted(model)
-        return read_mean(model, model.estimators_)
+        return read_mean(model)
     if not isinstance(model, learning.GradientBoostingQuantileRegressor):
         raise no_reader(model)
     if not hasattr(model, "regressors_"):
         raise not_fitted(model)
     if _MEDIAN not in model.quantiles:
         reason = "it predicts the median, which is not among its quantiles"
-        raise unsupported(model, reason, "Explain one of its regressors_", can_be_sampled=False)
+        raise unsupported(model, reason, "Explain one of its regressors_", can_be_called=False)
     return read_model(model.regressors_[list(model.quantiles).index(_MEDIAN)])

@@ -11,14 +11,15 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from shapquad.arrays import Floats, Ints
+from shapquad.models.heads import Chain
 from shapquad.models.links import Exp
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
-from shapquad.readers.combining import Chained, apply_head
-from shapquad.readers.containers import as_dense_numbers
-from shapquad.readers.generalised import with_exact_mean
-from shapquad.readers.refusals import no_reader, refuse_overrides, unsupported
+from shapquad.readers.common.combining import apply_head
+from shapquad.readers.common.containers import as_dense_numbers
+from shapquad.readers.common.generalised import with_exact_mean
+from shapquad.readers.common.refusals import no_reader, refuse_overrides, unsupported
 from shapquad.readers.sklearn import pipelines
 from shapquad.readers.sklearn.estimators import numeric_reading, require_fitted, snapshot
 from shapquad.readers.sklearn.nodes import node_values, read_trees
@@ -48,7 +49,7 @@ def read(model: Any) -> Reading:
         return with_exact_mean(numeric_reading(model, form, _asking(model, [], ask), outputs))
     trees = list(model.estimators_.ravel())
     rates = model.learning_rate * getattr(model, "_scale", np.ones(len(trees)))[: len(trees)]
-    value = node_values(trees)[:, 0, 0] * np.repeat(rates, [t.tree_.node_count for t in trees])
+    value = node_values(trees, weights=rates)[:, 0, 0]
     start = model._raw_predict_init(np.zeros((1, model.n_features_in_))).item()
     own_output = _asking(model, trees, ask)
     return read_trees(model, trees, value, own_output, outputs, allows_nan=False, base_value=start)
@@ -65,7 +66,7 @@ def read_curve(model: Any, times: Floats) -> Reading:
     if kind in _AVERAGES:
         if model.low_memory:
             reason = "low_memory=True keeps no curves"
-            raise unsupported(model, reason, "Fit it with low_memory=False", can_be_sampled=False)
+            raise unsupported(model, reason, "Fit it with low_memory=False", can_be_called=False)
         steps = _steps(model.unique_times_, times)
         return _read_mean(model, lambda tree: tree.tree_.value[:, steps, _SURVIVAL], outputs, ask)
     if kind == "CoxnetSurvivalAnalysis":
@@ -134,10 +135,10 @@ class _Proportional:
             return self.baseline ** np.exp(risk)
 
 
-def _asking(model: Any, trees: list[Any], ask: Callable[[Any, Floats], Any]) -> Chained:
+def _asking(model: Any, trees: list[Any], ask: Callable[[Any, Floats], Any]) -> Chain:
     twin = snapshot(model, trees)
     vars(twin).pop("feature_names_in_", None)
-    return Chained(as_dense_numbers, partial(ask, twin))
+    return Chain(as_dense_numbers, partial(ask, twin))
 
 
 def _risk(model: Any, rows: Floats) -> Floats:

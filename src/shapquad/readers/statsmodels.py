@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.models.links import Softmax
+from shapquad.models.heads import Chain
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import InputSchema, OutputSchema
-from shapquad.readers.combining import Chained
-from shapquad.readers.containers import as_dense_numbers
-from shapquad.readers.formulas import Design, FormulaTerm, formulaic_terms, read_formula
-from shapquad.readers.generalised import LINKS, outputs_of, outputs_of_family, with_exact_mean
-from shapquad.readers.refusals import no_reader
+from shapquad.models.schemas import CLASS_SCORES, OutputSchema
+from shapquad.readers.common.containers import as_dense_numbers
+from shapquad.readers.common.formulas import Design, FormulaTerm, formulaic_terms, read_formula
+from shapquad.readers.common.generalised import (
+    LINKS,
+    outputs_of,
+    outputs_of_family,
+    with_exact_mean,
+)
+from shapquad.readers.common.refusals import no_reader
 
 # The classes go by their exact names, since many of their subclasses predict in other ways.
 _LINEAR = ("OLS", "WLS", "GLS", "GLSAR", "QuantReg", "RLM", "MixedLM")
@@ -53,13 +57,8 @@ def read(results: Any) -> Reading:
     has_names = type(model.data).__name__ == "PandasData" and _had_columns(model.data)
     columns = getattr(model.data.orig_exog, "columns", model.exog_names)[: form.n_features]
     names = tuple(map(str, columns)) if has_names else None
-    reading = Reading(
-        form=form,
-        inputs=InputSchema.of_plain_numbers(form, names),
-        outputs=outputs,
-        own_output=Chained(as_dense_numbers, predict),
-    )
-    return with_exact_mean(reading)
+    own = Chain(as_dense_numbers, predict)
+    return with_exact_mean(Reading.of_plain_numbers(form, names, outputs=outputs, own_output=own))
 
 
 def _had_columns(data: Any) -> bool:
@@ -73,9 +72,7 @@ def _had_columns(data: Any) -> bool:
 def _outputs(model: Any, kind: str) -> OutputSchema:
     if kind == "MNLogit":
         classes = list(model._ynames_map.values())
-        return OutputSchema.of_classifier("class score", Softmax()).with_classes(
-            classes, len(classes)
-        )
+        return CLASS_SCORES.with_classes(classes, len(classes))
     if kind in _COUNTS:
         return OutputSchema.of_log_mean(1.0 if kind == "Poisson" else None)
     if kind in ("GLM", "GEE"):

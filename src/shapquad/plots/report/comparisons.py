@@ -79,8 +79,7 @@ def segments_section(subject: Subject, segments: Mapping[Hashable, Explanation])
             weights=None if subject.weights is None else compared.shares,
             confidence=subject.confidence if large else None,
         )
-        title = style.wrapped(f"{heading}: importance", 50, 2)
-        plot.set_title(title, loc="left", fontweight="bold", **style.PLAIN)
+        style.set_title(plot, f"{heading}: importance")
         parts.append(page.pictures([plot]))
     findings = _extremes(subject, heading, {at: means[at] for at in plotted if at in means})
     return Section(page.section(heading, [text], *parts), tuple(findings))

@@ -24,8 +24,8 @@ _PAIRS = 1_000
 _PAIR_ROWS, _FEWEST_PAIR_ROWS, _PAIR_VALUES = 1_000, 20, 1_000_000
 # On a scale that is not additive: 100 rows up to 10 features, 20 rows at 22, and none beyond.
 _BENT_PAIR_ROWS, _BENT_PAIR_VALUES = 100, 4_800
-# So many of the explained rows stand for a background: for trees, and for a kernel model, in which
-# each point of a curve costs a prediction of every row.
+# How many of the explained rows serve as a background. A kernel model gets fewer than trees do,
+# since each point of its curves costs a prediction of every row.
 _TREE_CURVE_ROWS, _KERNEL_CURVE_ROWS = 2_000, 200
 _BENT_CURVE_POINTS = 50  # as each costs a prediction of every background row
 

@@ -32,7 +32,7 @@ _GAMES = {
     "factor-dropping": "An absent feature's factor in the kernel is 1, so the base value is not "
     "the mean prediction.",
 }
-# The record lists so many columns that are made from several features, and so many models.
+# The most derived columns, and the most models, that the record lists. More would fill pages.
 _MIXED_COLUMNS, _MODELS = 8, 25
 
 

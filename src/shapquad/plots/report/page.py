@@ -96,7 +96,7 @@ def document(title: str, parts: Iterable[Html]) -> str:
 
 def section(heading: str, paragraphs: Iterable[str], *parts: Html) -> Html:
     """A heading and its paragraphs, which stay on one printed page with what follows them."""
-    lead = "".join(f"<p>{html_text(text)}</p>" for text in paragraphs if text)
+    lead = "".join(paragraph(text) for text in paragraphs if text)
     return Html(
         f'<section><div class="lead"><h2>{html_text(heading)}</h2>{lead}</div>\n'
         f"{''.join(parts)}</section>"

@@ -9,8 +9,8 @@ from typing import Any
 
 from numpy.typing import DTypeLike, NDArray
 
-from shapquad.readers.boosters import check
 from shapquad.readers.catboost.flatbuffer import Records
+from shapquad.readers.common.refusals import check
 
 MAGIC = b"CBM1"
 _CORE_START = 8

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from shapquad.readers.boosters import check
 from shapquad.readers.catboost.flatbuffer import OFFSET_BYTES, Records, gather
 from shapquad.readers.catboost.hashing import Words
+from shapquad.readers.common.refusals import check
 
 _SLOT = np.dtype([("key", "<u8"), ("entry", "<u4")])
 _EMPTY = np.uint64(2**64 - 1)  # the key of a free slot

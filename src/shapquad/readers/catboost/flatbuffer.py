@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Bools, Ints
 from shapquad.lazy import cached_property
-from shapquad.readers.boosters import check
+from shapquad.readers.common.refusals import check
 
 OFFSET_BYTES = 4  # of an offset, and of the length that precedes a vector
 

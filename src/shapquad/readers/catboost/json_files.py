@@ -10,9 +10,9 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from shapquad.errors import UnsupportedModelError
-from shapquad.readers.boosters import faults_reported
 from shapquad.readers.catboost.cbm import CbmField, CbmModel
 from shapquad.readers.catboost.ctrs import BY_CLASS, MEANS, read_identities
+from shapquad.readers.common.refusals import faults_reported
 from shapquad.releases import refuse_if_newer
 
 _CONVERT = """

@@ -109,7 +109,7 @@ def _require_texts(cells: NDArray[Any], column: str) -> None:
         if not isinstance(cell, str | bytes):
             raise ValueError(
                 f"CatBoost takes only strings in the text {column}, but it holds {cell!r}. "
-                f"Convert it, and fill its gaps, as you did for training."
+                f"Convert it, and fill in missing values, as you did for training."
             )
 
 

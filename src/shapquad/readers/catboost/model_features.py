@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
-from shapquad.readers.boosters import check
 from shapquad.readers.catboost.cbm import CbmField, CbmModel
 from shapquad.readers.catboost.ctrs import Ctr, Projection, read_ctrs
+from shapquad.readers.common.refusals import check
 
 _NAN_AS_TRUE = 2  # among the treatments of NaN: as is, as false, as true
 # Only `drop_unused_features` leaves gaps among the features' numbers, and the guard's rows are

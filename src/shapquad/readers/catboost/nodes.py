@@ -8,8 +8,8 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints, starts_of
 from shapquad.models.trees import LEAF
-from shapquad.readers.boosters import check
 from shapquad.readers.catboost.cbm import CbmField, CbmModel
+from shapquad.readers.common.refusals import check
 
 _MAX_DEPTH = 16  # of the oblivious trees that CatBoost grows
 _STEP = np.dtype([("left", "<u2"), ("right", "<u2")])

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.models.links import Exp, Link, Sigmoid, Softmax
+from shapquad.models.links import Exp, FunctionLink, Sigmoid, Softmax
 from shapquad.models.schemas import OutputSchema
-from shapquad.readers.boosters import check
+from shapquad.readers.common.refusals import check
 
 # What exp(raw) is, for each loss that works on its logarithm.
 _LOG_LINKS = {"LogLinQuantile": "quantile", "Cox": "hazard ratio", "SurvivalAft": "survival time"}
@@ -23,12 +23,9 @@ _UNNAMED = ("PythonUserDefinedPerObject", "")
 _RANKING = ("PairLogit", "Yeti", "Query", "Stochastic", "LambdaMart", "GroupQuantile")
 
 
-@dataclass(frozen=True)
-class MeanAndVariance(Link):
+def _mean_and_variance(raw: Floats) -> Floats:
     """The second output is the logarithm of a standard deviation, and becomes a variance."""
-
-    def __call__(self, raw: Floats) -> Floats:
-        return np.stack([raw[..., 0], np.exp(2 * raw[..., 1])], axis=-1)
+    return np.stack([raw[..., 0], np.exp(2 * raw[..., 1])], axis=-1)
 
 
 def read_objective(
@@ -65,11 +62,12 @@ def read_objective(
         names = _classes(labels, positions)
     elif name in ("Poisson", "Tweedie"):
         power = 1 if name == "Poisson" else float(loss["params"]["variance_power"])
-        objective = OutputSchema("log mean", Exp(variance_power=power), "mean")
+        objective = OutputSchema.of_log_mean(power)
     elif name in _LOG_LINKS:
         objective = OutputSchema(f"log {_LOG_LINKS[name]}", Exp(), _LOG_LINKS[name])
     elif name == "RMSEWithUncertainty":
-        objective, names = OutputSchema(link=MeanAndVariance()), ("mean", "uncertainty")
+        objective = OutputSchema(link=FunctionLink(_mean_and_variance))
+        names = "mean", "uncertainty"
     elif name == "MultiQuantile":
         names = tuple(float(level) for level in loss["params"]["alpha"].split(","))
     elif name.startswith(_RANKING):

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
+from shapquad.errors import listing
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import Derivation, InputSchema
 from shapquad.models.trees import LEAF, TreeEnsemble
-from shapquad.readers.boosters import check, faults_reported
 from shapquad.readers.catboost.cbm import MAGIC, CbmField, CbmModel, saved_by
 from shapquad.readers.catboost.encoder import CatBoostEncoder
 from shapquad.readers.catboost.json_files import json_to_cbm
@@ -20,10 +20,8 @@ from shapquad.readers.catboost.library import OwnModel
 from shapquad.readers.catboost.model_features import ModelFeatures, read_features
 from shapquad.readers.catboost.nodes import read_nodes
 from shapquad.readers.catboost.objectives import read_objective
-from shapquad.readers.refusals import not_fitted, unsupported
+from shapquad.readers.common.refusals import check, faults_reported, not_fitted, unsupported
 from shapquad.releases import installed
-
-_NAMES_IN_A_MESSAGE = 8
 
 
 def read(model: Any) -> Reading:
@@ -140,10 +138,9 @@ def _read_leaves(model: CbmModel) -> tuple[Floats, Floats, Floats]:
 def _inexact_reason(mixed_inputs: list[int], names: tuple[str, ...] | None) -> str | None:
     if not mixed_inputs:
         return None
-    listed = [repr(names[i] if names else i) for i in mixed_inputs[:_NAMES_IN_A_MESSAGE]]
-    listed += ["..."] * (len(mixed_inputs) > _NAMES_IN_A_MESSAGE)
+    listed = listing([names[at] if names else at for at in mixed_inputs])
     return (
-        f"The model splits on combinations of columns ({', '.join(listed)}). As in CatBoost's own "
+        f"The model splits on combinations of columns ({listed}). As in CatBoost's own "
         f"SHAP, a combination is one player, whose value goes in equal parts to its CTR columns "
         f"and not to its numeric or one-hot ones. For exact values, fit with "
         f"max_ctr_complexity=1, or pass a background of up to 1,000 rows."

@@ -12,9 +12,9 @@ from shapquad.data import FrameTable, Table
 from shapquad.lazy import cached_property
 from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.recoding import LabelTypeError, Recoding
-from shapquad.readers import boosters
+from shapquad.readers.common import boosters
 
-_NAMES_TO_SHOW = 8
+_NAMES_TO_SHOW = 8  # in a message, which must stay readable
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -15,9 +15,9 @@ from shapquad.arrays import Bools, Floats, Ints
 from shapquad.models.slopes import VaryingSlope
 from shapquad.models.sums import FormSum, SumPart
 from shapquad.models.trees import LEAF, TreeEnsemble
-from shapquad.readers.boosters import check
+from shapquad.readers.common.linked_nodes import LinkedNodes
+from shapquad.readers.common.refusals import check
 from shapquad.readers.lightgbm.nodes import ModelText, Treatment, field_numbers
-from shapquad.readers.linked_nodes import LinkedNodes
 
 
 def with_linear_leaves(

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Floats, Ints
 from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble, used_columns, word_starts
-from shapquad.readers.boosters import check
+from shapquad.readers.common.refusals import check
 
 ZERO_BAND = float(np.float32(1e-35))  # LightGBM reads any |x| up to this as 0
 
@@ -112,9 +112,7 @@ def read_trees(text: ModelText) -> tuple[TreeEnsemble, Ints, Ints]:
     """
     trees, n_outputs = text.trees, text.n_outputs
     check(n_outputs > 0 and len(trees) % n_outputs == 0, "a round of trees is incomplete")
-    n_leaves = field_numbers(trees, "num_leaves", np.ones(len(trees), np.int64), np.int32).astype(
-        int
-    )
+    n_leaves = _count_in_each(trees, "num_leaves")
     check(n_leaves > 0, "a tree has no leaves")
     leaf_value = field_numbers(trees, "leaf_value", n_leaves, np.float64)
     n_splits, sizes = n_leaves - 1, 2 * n_leaves - 1
@@ -187,9 +185,7 @@ def _category_sets(
 ) -> CategorySets:
     """The sets of the splits `nodes`: each is set number `position` of its `tree`."""
     fault = "a split's categories are out of range"
-    n_sets = field_numbers(trees, "num_cat", np.ones(len(trees), np.int64), np.int32).astype(
-        np.int64
-    )
+    n_sets = _count_in_each(trees, "num_cat")
     check(n_sets == np.bincount(tree, minlength=len(trees)), fault)
     # LightGBM numbers a tree's sets in the order of its splits.
     check(position == np.arange(len(tree)) - (np.cumsum(n_sets) - n_sets)[tree], fault)
@@ -223,6 +219,10 @@ def field_numbers(
     numbers = wide.astype(dtype)
     check(numbers == wide, fault)
     return numbers
+
+
+def _count_in_each(trees: list[dict[str, str]], field: str) -> Ints:
+    return field_numbers(trees, field, np.ones(len(trees), np.int64), np.int32).astype(np.int64)
 
 
 def _hashable(label: Any) -> Hashable:

@@ -17,37 +17,43 @@ from shapquad.arrays import Floats
 from shapquad.data import Table
 from shapquad.lazy import cached_property
 from shapquad.models.form import Form
-from shapquad.models.links import Sigmoid, SignedSquare, Softmax, Softplus
+from shapquad.models.links import Sigmoid, SignedSquare, Softplus
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import InputSchema, OutputSchema
+from shapquad.models.schemas import (
+    CLASS_SCORES,
+    LOG_ODDS,
+    RANKING_SCORES,
+    InputSchema,
+    OutputSchema,
+)
 from shapquad.models.trees import TreeEnsemble
-from shapquad.readers import boosters
-from shapquad.readers.boosters import check
+from shapquad.readers.common import boosters
+from shapquad.readers.common.refusals import check, faults_reported, not_fitted, unsupported
 from shapquad.readers.lightgbm.encoder import LightGBMEncoder
 from shapquad.readers.lightgbm.linear_leaves import with_linear_leaves
 from shapquad.readers.lightgbm.nodes import ZERO_BAND, ModelText, Treatment, read_trees
-from shapquad.readers.refusals import not_fitted, unsupported
 from shapquad.releases import installed, is_before, refuse_if_newer
 
 # `model_to_string` does all its work twice if the text exceeds 1 MiB, so we ask for less at a time.
 _EXPORT_BYTES = 750_000
 # Asking the caller's booster this often costs about as much as loading one of our own.
 _CALLS_TO_BORROW = 8
+_ROUNDING = 1e-13  # of a float64 sum of leaves, as a share of the sum of their sizes
 # One thread, because a thread pool would hang after a fork.
 _ONE_THREAD: dict[str, Any] = {"num_threads": 1}
 
+_NO_MEANS = "linear leaves record no means of their features"
+
 _PLAIN = OutputSchema()
-_LOGISTIC = OutputSchema.of_classifier("log-odds", Sigmoid())
-_RANKING = OutputSchema("ranking score", response_scale="ranking score")
 _ROOT = OutputSchema("square root of the prediction", SignedSquare())
 _OBJECTIVES = {
     **dict.fromkeys(("regression", "regression_l1", "huber", "fair", "quantile", "mape"), _PLAIN),
     "poisson": OutputSchema.of_log_mean(1),
     "gamma": OutputSchema.of_log_mean(2),
     "tweedie": OutputSchema.of_log_mean(None),
-    **dict.fromkeys(("lambdarank", "rank_xendcg"), _RANKING),
-    **dict.fromkeys(("binary", "multiclassova", "cross_entropy"), _LOGISTIC),
-    "multiclass": OutputSchema.of_classifier("class score", Softmax()),
+    **dict.fromkeys(("lambdarank", "rank_xendcg"), RANKING_SCORES),
+    **dict.fromkeys(("binary", "multiclassova", "cross_entropy"), LOG_ODDS),
+    "multiclass": CLASS_SCORES,
     "cross_entropy_lambda": OutputSchema("raw score", Softplus(), "intensity"),
     "custom": OutputSchema("raw score", response_scale="raw score"),
 }
@@ -74,7 +80,7 @@ def read(model: Any) -> Reading:
     if not booster.num_trees():
         raise not_fitted(model)
     subject, release = f"The export of this {type(model).__name__}", installed("lightgbm")
-    with boosters.faults_reported(subject, "lightgbm", release):
+    with faults_reported(subject, "lightgbm", release):
         return _read_text(_export(booster), release, classes, booster is not model, booster)
 
 
@@ -163,9 +169,7 @@ def _read_text(
         ),
         outputs=objective.with_classes(classes, form.n_outputs),
         own_output=None if find_spec("lightgbm") is None else own_score,
-        needs_background=None
-        if form is trees
-        else "linear leaves record no means of their features",
+        needs_background=None if form is trees else _NO_MEANS,
     )
 
 
@@ -232,7 +236,7 @@ class _Borrowed:
             return None
         kept = form.value[nodes, 0].reshape(len(nodes), text.n_rounds, -1) * text.n_averaged
         gap = abs(kept.sum(axis=1) - total.reshape(len(nodes), -1))
-        return total if (gap <= 1e-13 * abs(kept).sum(axis=1)).all() else None
+        return total if (gap <= _ROUNDING * abs(kept).sum(axis=1)).all() else None
 
 
 class _OwnScore:
@@ -270,7 +274,7 @@ class _OwnScore:
         sources, recodings = self.encoder.sources, self.encoder.recodings(table)
         if self.encoder.is_narrowed(table):
             rows = boosters.coded_rows(table, sources, recodings)
-            is_as_given = boosters.has_number_type(table) and not recodings
+            is_as_given = boosters.is_number_matrix(table) and not recodings
             return rows if is_as_given else rows.astype(object)  # for LightGBM to round
         for with_labels in (boosters.labelled_rows, boosters.relabelled_rows):
             if (frame := with_labels(table, sources, recodings)) is not None:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from shapquad.data import as_table
 from shapquad.errors import UnsupportedModelError
-from shapquad.readers.examples import examples
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.common.examples import current_examples
+from shapquad.readers.common.refusals import unsupported
 
 FLOAT_TYPES = (1, 11)  # TensorProto's FLOAT and DOUBLE
 _LABEL_LISTS = ("classlabels_int64s", "classlabels_ints", "classlabels_strings")
@@ -50,7 +50,7 @@ def refusal(reason: str) -> UnsupportedModelError:
     if has_runtime():
         return unsupported("ONNX model", reason)
     instead = "With onnxruntime installed and a background, it is explained by calling it"
-    return unsupported("ONNX model", reason, instead, can_be_sampled=False)
+    return unsupported("ONNX model", reason, instead, can_be_called=False)
 
 
 def attributes(node: Any) -> dict[str, Any]:
@@ -81,7 +81,7 @@ def _array(tensor: Any) -> NDArray[Any]:
 
     if tensor.external_data:
         reason = "it keeps tensors in other files"
-        raise unsupported("ONNX model", reason, "Pass what onnx.load returns", can_be_sampled=False)
+        raise unsupported("ONNX model", reason, "Pass what onnx.load returns", can_be_called=False)
     return numpy_helper.to_array(tensor)
 
 
@@ -110,7 +110,7 @@ class Graph:
         ]
         if not scores or not self.inputs:
             reason = "it has no input, or no output that holds scores"
-            raise unsupported("ONNX model", reason, can_be_sampled=False)
+            raise unsupported("ONNX model", reason, can_be_called=False)
         self.output: str = scores[0]
 
     def nodes_before(self, tensor: str) -> list[Any]:
@@ -146,11 +146,11 @@ def _input(value: Any) -> Input:
 
     tensor = value.type.tensor_type
     sizes = [axis.dim_value for axis in tensor.shape.dim]
-    width, rows = 1 if len(sizes) == 1 else sizes[-1] if sizes else 0, examples.get().rows
+    width, rows = 1 if len(sizes) == 1 else sizes[-1] if sizes else 0, current_examples().rows
     if not width and rows is not None:
         width = as_table(rows).n_columns
     if not tensor.elem_type or len(sizes) > 2 or width < 1:
         reason = f"its input {value.name!r} is not a table with a known number of columns"
-        raise unsupported("ONNX model", reason, can_be_sampled=False)
+        raise unsupported("ONNX model", reason, can_be_called=False)
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(tensor.elem_type))
     return Input(value.name, dtype, width, is_flat=len(sizes) == 1)

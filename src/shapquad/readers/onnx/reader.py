@@ -11,14 +11,15 @@ import numpy as np
 from shapquad.arrays import Floats
 from shapquad.data import Table
 from shapquad.errors import AdditivityError
-from shapquad.models.links import Exp, Identity, Link, NoResponse, OneVersusRest, Sigmoid, Softmax
+from shapquad.models.heads import Chain
+from shapquad.models.links import Exp, Identity, Link, OneVersusRest, Sigmoid, Softmax
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import OutputSchema
+from shapquad.models.schemas import DECISION_FUNCTION, PROBABILITIES, OutputSchema
 from shapquad.models.trees import TreeEnsemble
-from shapquad.readers.boosters import check, faults_reported
-from shapquad.readers.combining import Chained, add_readings
-from shapquad.readers.generalised import with_exact_mean
+from shapquad.readers.common.combining import add_readings
+from shapquad.readers.common.generalised import with_exact_mean
+from shapquad.readers.common.refusals import check, faults_reported, no_reader
 from shapquad.readers.onnx.columns import read_inputs
 from shapquad.readers.onnx.graph import (
     FLOAT_TYPES,
@@ -30,7 +31,6 @@ from shapquad.readers.onnx.graph import (
 )
 from shapquad.readers.onnx.running import Runner
 from shapquad.readers.onnx.trees import read_trees
-from shapquad.readers.refusals import no_reader
 
 _TREES = ("TreeEnsembleRegressor", "TreeEnsembleClassifier", "TreeEnsemble")
 _LINES = ("LinearRegressor", "LinearClassifier", "MatMul")
@@ -130,7 +130,7 @@ def _read_sum(
         n_targets = len(classes or ()) if is_classifier else given["n_targets"]
         trees, columns, codes = read_trees(given, n_targets, is_classifier and n_targets == 2)
         inputs = read_inputs(graph, core.input[0], columns, takes_nan=True)
-        encode = Chained(inputs.encode, codes) if codes else inputs.encode
+        encode = Chain(inputs.encode, codes) if codes else inputs.encode
         return Reading(form=trees, inputs=replace(inputs, encode=encode))
     if core.op_type != "MatMul":
         intercept = np.array(given.get("intercepts", np.zeros(given.get("targets", 1))))
@@ -184,10 +184,9 @@ def _outputs(reading: Reading, link: Link, classes: tuple[Any, ...] | None) -> O
     elif classes is None:
         return OutputSchema()
     elif isinstance(form, TreeEnsemble) and form.value.min() >= 0:  # ONNX's own rule
-        outputs = OutputSchema.of_classifier("probability", link)
+        outputs = PROBABILITIES
     else:
-        no_link = NoResponse("the model gives scores, not probabilities")
-        outputs = OutputSchema.of_classifier("decision function", no_link)
+        outputs = DECISION_FUNCTION
     check(classes is None or len(classes) == max(2, form.n_outputs), "its classes lack scores")
     return outputs.with_classes(classes, form.n_outputs)
 

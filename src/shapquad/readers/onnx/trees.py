@@ -10,8 +10,8 @@ import numpy as np
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.memory import require_memory
 from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble
-from shapquad.readers.boosters import check
-from shapquad.readers.linked_nodes import LinkedNodes
+from shapquad.readers.common.linked_nodes import LinkedNodes
+from shapquad.readers.common.refusals import check
 from shapquad.readers.onnx.graph import refusal
 
 # TreeEnsemble numbers the modes and the aggregates in these orders.

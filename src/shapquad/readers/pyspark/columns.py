@@ -61,14 +61,14 @@ def _numbers(column: Column, table: Table, made: dict[Column, Floats]) -> Floats
 def label_codes(labels: list[str], keeps_invalid: bool) -> Categories:
     """A StringIndexer's recoding. It spells numbers as text, and gives others the next code."""
     codes: dict[Any, float] = {label: code for code, label in enumerate(labels)}
-    numbers = [spelled_number(label) for label in labels]
+    numbers = [number_of_label(label) for label in labels]
     if None not in numbers:
         codes |= {float(np.float32(n)): code for code, n in enumerate(numbers) if type(n) is float}
         codes |= {number: code for code, number in enumerate(numbers)}
     return Categories(codes, *(2 * [len(labels)] if keeps_invalid else [np.nan, np.nan]))
 
 
-def spelled_number(label: str) -> float | None:
+def number_of_label(label: str) -> float | None:
     """The number that Spark would spell like this, if any."""
     try:
         number = float(label) if "." in label else int(label)
@@ -77,7 +77,7 @@ def spelled_number(label: str) -> float | None:
     return number if "." in label or str(number) == label else None
 
 
-def refuse_gaps(stage: str, x: Floats, table: Table, source: int) -> Floats:
+def refuse_missing(stage: str, x: Floats, table: Table, source: int) -> Floats:
     """Earlier steps have turned whatever the stage takes for invalid into NaN."""
     if np.isnan(x).any():
         raise ValueError(

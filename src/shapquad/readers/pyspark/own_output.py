@@ -11,13 +11,13 @@ import numpy as np
 from shapquad.arrays import Floats
 from shapquad.data import Table
 from shapquad.errors import ModelWasEdited
-from shapquad.readers.containers import as_dense_numbers
-from shapquad.readers.pyspark.columns import holds_integers, spelled_number
+from shapquad.readers.common.containers import as_dense_numbers
+from shapquad.readers.pyspark.columns import holds_integers, number_of_label
 
 
 @dataclass(frozen=True, eq=False)
 class SparkOutput:
-    """Asks the model in the JVM. It pickles without the model, and then has nobody to ask.
+    """Asks the model in the JVM. A pickled copy has no model, so the guard skips it.
 
     Attributes:
         vector: The frame's column of vectors, if the inputs are its entries.
@@ -73,7 +73,7 @@ class SparkOutput:
         return [row[self.features] for row in frame.collect()]
 
     def _cells(self, table: Table, column: int) -> Any:
-        """An input with nulls for its gaps. Numbers that are labels get the type of training."""
+        """An input with nulls where it is missing. Numeric labels get the type of training."""
         import pyarrow as pa
 
         if column not in self.labels:
@@ -83,6 +83,6 @@ class SparkOutput:
         positions, labels = table.labels(column)
         given = pa.array(labels, None if labels else pa.string())
         if not pa.types.is_string(given.type):
-            are_whole = all(type(spelled_number(label)) is int for label in self.labels[column])
+            are_whole = all(type(number_of_label(label)) is int for label in self.labels[column])
             given = given.cast(pa.int64() if are_whole else pa.float64())
         return given.take(pa.array(positions, mask=positions < 0))

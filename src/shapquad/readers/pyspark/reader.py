@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from shapquad.models.encoders import ColumnEncoder, EncodeFunction
-from shapquad.models.links import Identity, Sigmoid
+from shapquad.models.links import Sigmoid
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import InputSchema, OutputSchema
-from shapquad.readers.pyspark.columns import StageEncoder, spelled_number, whole_only
+from shapquad.models.schemas import PROBABILITIES, InputSchema, OutputSchema
+from shapquad.readers.common.refusals import no_reader, unsupported
+from shapquad.readers.pyspark.columns import StageEncoder, number_of_label, whole_only
 from shapquad.readers.pyspark.nodes import read_trees
 from shapquad.readers.pyspark.own_output import SparkOutput
 from shapquad.readers.pyspark.stages import Lineage, class_labels
-from shapquad.readers.refusals import no_reader, unsupported
 
 _TREE_MODELS = [
     f"{family}{task}Model"
@@ -43,7 +43,7 @@ def read(model: Any) -> Reading:
             "Save the model, and load it in a classic session, such as a local one. An explainer "
             "that is made there can be pickled, and used with Spark Connect"
         )
-        raise unsupported(model, reason, instead, can_be_sampled=False)
+        raise unsupported(model, reason, instead, can_be_called=False)
 
     form, positions, categorical = read_trees(final, kind)
     lineage, features = Lineage(stages), final.getFeaturesCol()
@@ -84,16 +84,15 @@ def _flatten(model: Any) -> list[Any]:
 
 
 def _as_given(labels: list[str]) -> list[Any]:
-    numbers = list(map(spelled_number, labels))
+    numbers = list(map(number_of_label, labels))
     return labels if None in numbers else numbers
 
 
 def _outputs(final: Any, kind: str, stages: list[Any], n_outputs: int) -> OutputSchema:
     if kind.endswith("RegressionModel"):
         return OutputSchema()
-    outputs = OutputSchema.of_classifier("probability", Identity())
+    outputs = PROBABILITIES
     if kind.startswith("GBT"):
         outputs = OutputSchema.of_classifier("half log-odds", Sigmoid(2.0))
-    return outputs.with_classes(
-        class_labels(stages, final.getLabelCol(), final.numClasses), n_outputs
-    )
+    classes = class_labels(stages, final.getLabelCol(), final.numClasses)
+    return outputs.with_classes(classes, n_outputs)

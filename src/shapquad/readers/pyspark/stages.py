@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from shapquad.readers.common.refusals import unsupported
 from shapquad.readers.pyspark import columns
 from shapquad.readers.pyspark.columns import Column
-from shapquad.readers.refusals import unsupported
 
 _INSTEAD = "Explain its last stage, on the vectors that the earlier stages make"
 
@@ -59,7 +59,7 @@ class Lineage:
             reason = (
                 "it assembles vectors that were made before it, whose widths it does not record"
             )
-            raise unsupported("PipelineModel", reason, _INSTEAD, can_be_sampled=False)
+            raise unsupported("PipelineModel", reason, _INSTEAD, can_be_called=False)
         return made
 
     def input_of(self, at: int, place: int, width: int | None = None) -> list[Column]:
@@ -68,7 +68,7 @@ class Lineage:
     def valid(self, at: int, column: Column) -> Column:
         """The column, once it is known to hold nothing that the stage refuses or skips."""
         if not _keeps_invalid(stage := self.stages[at]):
-            self.checked.append(column.then(partial(columns.refuse_gaps, type(stage).__name__)))
+            self.checked.append(column.then(partial(columns.refuse_missing, type(stage).__name__)))
         return column
 
 
@@ -93,7 +93,7 @@ def class_labels(stages: list[Any], target: str, n_classes: int) -> list[Hashabl
 
 def _unread(stage: Any) -> Exception:
     reason = f"shapquad does not read its stage {type(stage).__name__}"
-    return unsupported("PipelineModel", reason, _INSTEAD, can_be_sampled=False)
+    return unsupported("PipelineModel", reason, _INSTEAD, can_be_called=False)
 
 
 def _keeps_invalid(stage: Any) -> bool:

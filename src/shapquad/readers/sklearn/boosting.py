@@ -12,11 +12,11 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from shapquad.arrays import Floats
 from shapquad.data import Table
 from shapquad.models.encoders import ColumnEncoder
-from shapquad.models.links import Exp, Identity, Link, NoResponse, Sigmoid, Softmax
+from shapquad.models.links import Identity, Link, NoResponse, Sigmoid, Softmax
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble, used_columns
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.common.refusals import unsupported
 from shapquad.readers.sklearn.estimators import (
     MethodOutput,
     class_schema,
@@ -27,10 +27,9 @@ from shapquad.readers.sklearn.estimators import (
 from shapquad.readers.sklearn.native_categories import categories_of, output_on_labels
 from shapquad.readers.sklearn.nodes import gather, node_values, read_trees
 
-# The raw scale and our link for each of scikit-learn's link classes.
+# The raw scale and our link for scikit-learn's link classes, apart from LogLink.
 _LINKS: dict[str, tuple[str, Link | NoResponse]] = {
     "IdentityLink": ("prediction", Identity()),
-    "LogLink": ("log of the prediction", Exp()),
     "LogitLink": ("log-odds", Sigmoid()),
     "HalfLogitLink": ("half log-odds", Sigmoid(2.0)),
     "MultinomialLogit": ("class score", Softmax()),
@@ -47,11 +46,7 @@ _HISTOGRAM_FIELDS = {
 }
 
 
-def read(model: Any) -> Reading:
-    return _read_histogram(model) if hasattr(model, "_predictors") else _read_ordinary(model)
-
-
-def _read_ordinary(model: Any) -> Reading:
+def read_ordinary(model: Any) -> Reading:
     init = model.init_
     is_dummy = type(init) in (DummyClassifier, DummyRegressor) and init.strategy != "stratified"
     if not (is_dummy or init == "zero"):
@@ -65,7 +60,7 @@ def _read_ordinary(model: Any) -> Reading:
     return read_trees(
         model,
         trees,
-        model.learning_rate * node_values(trees)[:, 0, 0],
+        node_values(trees, weights=model.learning_rate)[:, 0, 0],
         "decision_function" if is_classifier(model) else "predict",
         _outputs(model, len(start)),
         allows_nan=False,
@@ -74,7 +69,7 @@ def _read_ordinary(model: Any) -> Reading:
     )
 
 
-def _read_histogram(model: Any) -> Reading:
+def read_histogram(model: Any) -> Reading:
     trees = [tree for boosting_round in model._predictors for tree in boosting_round]
     arrays = gather([tree.nodes for tree in trees], _HISTOGRAM_FIELDS)
     is_split = arrays.pop("is_leaf") == 0
@@ -113,9 +108,9 @@ def _category_sets(trees: list[Any]) -> CategorySets:
 
 def _outputs(model: Any, n_outputs: int) -> OutputSchema:
     name = type(model._loss.link).__name__
+    if name == "LogLink":
+        return OutputSchema.of_log_mean(variance_power(model._loss))
     scale, link = _LINKS.get(name, ("raw score", NoResponse(f"its loss has the link {name}")))
-    if isinstance(link, Exp):
-        link = Exp(variance_power=variance_power(model._loss))
     if is_classifier(model):
         return class_schema(model, scale, link, has_axis=n_outputs > 1)
     return OutputSchema(scale, link)

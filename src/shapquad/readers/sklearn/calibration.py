@@ -20,22 +20,22 @@ from shapquad.models.heads import Affine, Blockwise, Chain, Polyline, Shares
 from shapquad.models.links import Link, NoResponse, OneVersusRest, Sigmoid, Softmax
 from shapquad.models.reading import Reading
 from shapquad.models.trees import LEAF, TreeEnsemble
-from shapquad.readers.combining import add_readings, apply_head
-from shapquad.readers.containers import library_of
-from shapquad.readers.dispatch import read_model
-from shapquad.readers.methods import (
+from shapquad.readers.ancestry import library_of
+from shapquad.readers.common.combining import add_readings, apply_head
+from shapquad.readers.common.dispatch import read_model
+from shapquad.readers.common.methods import (
     method_of,
     positive_class,
     read_method,
     with_response,
     without_noise,
 )
-from shapquad.readers.refusals import unsupported
 from shapquad.readers.sklearn.estimators import (
     ClassOutput,
     MethodOutput,
     class_schema,
     probability_schema,
+    require_two_classes,
 )
 from shapquad.readers.sklearn.pipelines.steps import flatten, unwrap
 from shapquad.readers.sklearn.stand_ins import stand_in
@@ -48,9 +48,8 @@ _ROUNDED_PROBABILITY = 1e-4  # what the floor and the logit of a rounded probabi
 
 
 def read(model: Any) -> Reading:
+    require_two_classes(model)
     classes = np.asarray(model.classes_)
-    if len(classes) < 2:
-        raise unsupported(model, "it was fitted on one class", "Fit it on at least two")
     folds = [_Fold(fold, classes) for fold in model.calibrated_classifiers_]
     members = [fold.probabilities() for fold in folds]
     share = np.eye(members[0].form.n_outputs) / len(folds)
@@ -209,7 +208,9 @@ def _own_output(model: Any, folds: list[_Fold]) -> Callable[[Table], Floats] | N
 
 @dataclass(frozen=True, eq=False)
 class _Confirmed:
-    """The log-odds, which scikit-learn does not give, moved by any error in their probability."""
+    """Our log-odds, as scikit-learn gives none. Any error in their probability is added to them,
+    so that the guard sees it.
+    """
 
     log_odds: Callable[[Table], Any]
     link: Link

@@ -13,15 +13,15 @@ from sklearn.base import is_classifier
 from shapquad.arrays import Floats, Ints
 from shapquad.data import Table, as_table
 from shapquad.models.encoders import ColumnEncoder
-from shapquad.models.heads import Blockwise, Majority, OneHot, Shares, WeightedMedian
+from shapquad.models.heads import Blockwise, Chain, Majority, OneHot, Shares, WeightedMedian
 from shapquad.models.links import Identity, Link, NoResponse, Normalising, OneVersusRest, Sigmoid
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.models.trees import TreeEnsemble
-from shapquad.readers.combining import Chained, add_readings, apply_head, compose, on_columns
-from shapquad.readers.containers import as_input
-from shapquad.readers.dispatch import read_model
-from shapquad.readers.methods import (
+from shapquad.readers.common.combining import add_readings, apply_head, compose, on_columns
+from shapquad.readers.common.containers import as_input
+from shapquad.readers.common.dispatch import read_model
+from shapquad.readers.common.methods import (
     in_classes,
     method_of,
     numeric_labels,
@@ -31,17 +31,16 @@ from shapquad.readers.methods import (
     with_response,
     without_noise,
 )
-from shapquad.readers.refusals import unsupported
-from shapquad.readers.scores import pair_names, target_class_names
+from shapquad.readers.common.refusals import unsupported
+from shapquad.readers.common.scores import pair_names, target_class_names
 from shapquad.readers.sklearn import forests
 from shapquad.readers.sklearn.estimators import (
     ClassOutput,
     class_schema,
     column_inputs,
     input_names,
-    library_class,
     n_inputs,
-    winner_schema,
+    predicted_class,
 )
 from shapquad.readers.sklearn.native_categories import categories_of
 from shapquad.readers.sklearn.stand_ins import over_members
@@ -49,23 +48,10 @@ from shapquad.readers.sklearn.stand_ins import over_members
 _AS_ARRAY = partial(as_input, names=None)
 
 
-def read(model: Any) -> Reading:
-    name = library_class(model).__name__
-    if name.startswith("Bagging"):
-        return _read_bagging(model)
-    if name.startswith("Voting"):
-        return _read_voting(model)
-    if name.startswith("MultiOutput"):
-        return _read_multi_output(model, _read_members(model))
-    if name == "AdaBoostRegressor":
-        return _read_median(model)
-    return _read_one_vs_rest(model)
-
-
-def _read_bagging(model: Any) -> Reading:
+def read_bagging(model: Any) -> Reading:
     estimators, columns = model.estimators_, model.estimators_features_
     if all(forests.is_plain_tree(e) and not categories_of(e) for e in estimators):
-        return forests.read_mean(model, estimators, columns)
+        return forests.read_mean(model, columns)
     shares = np.full(len(estimators), 1 / len(estimators))
     if not is_classifier(model):
         return _mean(model, "predict", [read_method(e, "predict") for e in estimators], shares)
@@ -139,24 +125,21 @@ def _array_columns(table: Table, columns: Ints) -> Table:
     return as_table(as_input(table, None)[:, columns])
 
 
-def _read_voting(model: Any) -> Reading:
+def read_voting(model: Any) -> Reading:
     weights = np.ones(len(model.estimators)) if model.weights is None else np.array(model.weights)
     weights = weights[[estimator != "drop" for _, estimator in model.estimators]]
     method = "predict_proba" if getattr(model, "voting", None) == "soft" else "predict"
     members = [read_method(estimator, method) for estimator in model.estimators_]
     if getattr(model, "voting", None) != "hard":
         return _mean(model, method, members, weights / weights.sum())
-    outputs, n_classes = winner_schema(model), len(model.classes_)
-    n_outputs = len(outputs.names or ())
-    winner = compose(members, Majority(weights, n_classes), 1, has_output_axis=False)
+    winner = compose(members, Majority(weights, len(model.classes_)), 1, has_output_axis=False)
     if (labels := over_members(model, method, members)) is not None:
         positions = partial(np.searchsorted, np.array(model.classes_))
-        winner = replace(winner, own_output=Chained(labels, positions))
-    is_winner = OneHot(np.arange(n_classes, dtype=np.float64)[-n_outputs:])
-    return replace(apply_head(winner, is_winner, n_outputs), outputs=outputs)
+        winner = replace(winner, own_output=Chain(labels, positions))
+    return predicted_class(model, winner)
 
 
-def _read_median(model: Any) -> Reading:
+def read_median(model: Any) -> Reading:
     members = [read_method(estimator, "predict") for estimator in model.estimators_]
     placed = _on_arrays(model, members, [np.arange(n_inputs(model))] * len(members))
     head = WeightedMedian(model.estimator_weights_[: len(members)].copy())
@@ -164,11 +147,13 @@ def _read_median(model: Any) -> Reading:
     return replace(compose(placed, head, 1, has_output_axis=False), own_output=own_output)
 
 
-def _read_multi_output(model: Any, members: Sequence[Reading]) -> Reading:
+def read_multi_output(model: Any, readings: Sequence[Reading] = ()) -> Reading:
+    """`readings` take the place of the members' own."""
+    members = readings or _read_members(model)
     total = _side_by_side(members, [np.eye(member.form.n_outputs) for member in members])
 
     def read_responses() -> Reading:
-        return _read_multi_output(model, list(map(response_of, model.estimators_, members)))
+        return read_multi_output(model, list(map(response_of, model.estimators_, members)))
 
     if not is_classifier(model):
         total = replace(total, own_output=over_members(model, "predict", members))
@@ -185,7 +170,7 @@ def _read_multi_output(model: Any, members: Sequence[Reading]) -> Reading:
     return with_response(replace(total, outputs=outputs), read_responses)
 
 
-def _read_one_vs_rest(model: Any) -> Reading:
+def read_one_vs_rest(model: Any) -> Reading:
     members = _read_members(model)
     if len(members) == 1 and len(model.classes_) == 2:
         return _with_classes_of(model, members[0])

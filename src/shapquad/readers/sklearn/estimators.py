@@ -17,12 +17,14 @@ from shapquad.data import Table
 from shapquad.errors import ModelWasEdited
 from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.form import Form
+from shapquad.models.heads import OneHot
 from shapquad.models.links import Identity, Link, NoResponse
 from shapquad.models.reading import Reading
 from shapquad.models.recoding import Categories
-from shapquad.models.schemas import InputSchema, OutputSchema
-from shapquad.readers.containers import as_numbers
-from shapquad.readers.refusals import not_fitted
+from shapquad.models.schemas import PREDICTED_CLASS, InputSchema, OutputSchema
+from shapquad.readers.common.combining import apply_head
+from shapquad.readers.common.containers import as_numbers
+from shapquad.readers.common.refusals import not_fitted, unsupported
 
 # These large attributes are not copied, since no prediction of a mean reads them.
 _NOT_FOR_PREDICTING = frozenset({"L_", "cv_results_", "oob_decision_function_", "oob_prediction_"})
@@ -71,11 +73,17 @@ def probability_schema(model: Any) -> OutputSchema:
     return class_schema(model, "probability", Identity(), has_axis=len(model.classes_) != 2)
 
 
-def winner_schema(model: Any) -> OutputSchema:
-    """Like `probability_schema`, for outputs that are 1 for the predicted class and else 0."""
-    return replace(
-        probability_schema(model), scale="predicted class", response_scale="predicted class"
-    )
+def predicted_class(model: Any, position: Reading) -> Reading:
+    """Outputs that are 1 for the class at `position` and else 0, shaped as `probability_schema`."""
+    n_classes = len(model.classes_)
+    codes = np.arange(1 if n_classes == 2 else 0, n_classes, dtype=np.float64)
+    outputs = PREDICTED_CLASS.with_classes(class_labels(model), len(codes))
+    return replace(apply_head(position, OneHot(codes), len(codes)), outputs=outputs)
+
+
+def require_two_classes(model: Any) -> None:
+    if len(model.classes_) < 2:
+        raise unsupported(model, "it was fitted on one class", "Fit it on at least two")
 
 
 def column_inputs(model: Any, encoder: ColumnEncoder) -> InputSchema:
@@ -94,8 +102,8 @@ def numeric_reading(
     model: Any, form: Form, own_output: Callable[[Table], Any], outputs: OutputSchema | None = None
 ) -> Reading:
     """The reading of a linear or kernel model, which takes every input as a plain number."""
-    inputs = InputSchema.of_plain_numbers(form, input_names(model))
-    return Reading(form=form, inputs=inputs, outputs=outputs, own_output=own_output)
+    names = input_names(model)
+    return Reading.of_plain_numbers(form, names, outputs=outputs, own_output=own_output)
 
 
 def snapshot(model: Any, trees: list[Any]) -> Any:

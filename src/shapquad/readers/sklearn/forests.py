@@ -15,29 +15,19 @@ from sklearn.tree import BaseDecisionTree
 
 from shapquad.arrays import Floats, Ints
 from shapquad.data import Table
-from shapquad.models.links import Exp, Identity, Sigmoid, Softmax
+from shapquad.models.links import Exp, Sigmoid, Softmax
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import OutputSchema
-from shapquad.readers.refusals import unsupported
-from shapquad.readers.scores import target_class_names
+from shapquad.models.schemas import PROBABILITIES, OutputSchema
+from shapquad.readers.common.refusals import unsupported
+from shapquad.readers.common.scores import target_class_names
 from shapquad.readers.sklearn.estimators import (
     ONE_CLASS_OUTPUT,
     class_labels,
     class_schema,
     library_class,
+    require_two_classes,
 )
 from shapquad.readers.sklearn.nodes import node_values, read_trees
-
-
-def read(model: Any) -> Reading:
-    if isinstance(model, BaseDecisionTree):
-        return read_mean(model, [model])
-    match library_class(model).__name__:
-        case "AdaBoostClassifier":
-            return _read_adaboost(model)
-        case "IsolationForest":
-            return _read_isolation_forest(model)
-    return read_mean(model, model.estimators_)
 
 
 def is_plain_tree(model: Any) -> bool:
@@ -45,11 +35,10 @@ def is_plain_tree(model: Any) -> bool:
     return isinstance(model, BaseDecisionTree) and type(model) is library_class(model)
 
 
-def read_mean(
-    model: Any, trees: Sequence[Any], inputs_of_trees: Sequence[Ints] | None = None
-) -> Reading:
+def read_mean(model: Any, inputs_of_trees: Sequence[Ints] | None = None) -> Reading:
     """Read a model that averages its trees' predictions or class probabilities."""
-    method, outputs = "predict_proba", OutputSchema.of_classifier("probability", Identity())
+    trees = getattr(model, "estimators_", [model])
+    method, outputs = "predict_proba", PROBABILITIES
     if not is_classifier(model):
         value = node_values(trees)[:, :, 0]
         value = value[:, 0] if value.shape[1] == 1 else value
@@ -74,7 +63,7 @@ def _class_shares(tree: Any, n_classes: int) -> Floats:
     return widened
 
 
-def _read_adaboost(model: Any) -> Reading:
+def read_adaboost(model: Any) -> Reading:
     """A tree votes 1 for its leaf's class and -1 / (k - 1) for each of the other k - 1."""
     trees, n_classes = model.estimators_, len(model.classes_)
     if not all(map(is_plain_tree, trees)):
@@ -84,12 +73,10 @@ def _read_adaboost(model: Any) -> Reading:
             f"single tree's label is a sum over leaves",
             "Boost a DecisionTreeClassifier",
         )
-    if n_classes == 1:
-        raise unsupported(model, "it was fitted on one class", "Fit it on at least two")
+    require_two_classes(model)
     ballots = np.where(np.eye(n_classes), 1, -1 / (n_classes - 1))
-    votes = node_values(trees, lambda tree: ballots[tree.tree_.value[:, 0].argmax(axis=1)])
     shares = model.estimator_weights_[: len(trees)] / model.estimator_weights_.sum()
-    votes *= np.repeat(shares, [tree.tree_.node_count for tree in trees])[:, None]
+    votes = node_values(trees, lambda tree: ballots[tree.tree_.value[:, 0].argmax(axis=1)], shares)
     is_binary = n_classes == 2
     link = Sigmoid() if is_binary else Softmax(1 / (n_classes - 1))
     outputs = class_schema(model, "weighted vote", link, has_axis=not is_binary)
@@ -97,7 +84,7 @@ def _read_adaboost(model: Any) -> Reading:
     return read_trees(model, trees, value, "decision_function", outputs, allows_nan=False)
 
 
-def _read_isolation_forest(model: Any) -> Reading:
+def read_isolation_forest(model: Any) -> Reading:
     """score_samples = -2 ** (-h / c(max_samples)), for the mean path length h."""
     trees = model.estimators_
     depth = np.concatenate([tree.tree_.compute_node_depths() for tree in trees]) - 1

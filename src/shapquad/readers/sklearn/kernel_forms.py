@@ -17,7 +17,7 @@ from shapquad.errors import UnsupportedModelError
 from shapquad.models.form import Form
 from shapquad.models.products import KERNEL_NAMES, LinearModel, ProductModel, ProjectionModel
 from shapquad.models.sums import FormSum, SumPart
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.common.refusals import unsupported
 
 # Each product costs as much to explain as a whole model, and powers of sums multiply their number.
 _MOST_PRODUCTS = 256
@@ -52,10 +52,8 @@ def kernel_form(
 
 def _checked_degree(model: Any, degree: float) -> int:
     if degree != int(degree) or not 0 <= degree <= _HIGHEST_DEGREE:
-        raise unsupported(
-            model,
-            f"its kernel's degree {degree:g} is not a whole number up to {_HIGHEST_DEGREE}",
-        )
+        reason = f"its kernel's degree {degree:g} is not a whole number up to {_HIGHEST_DEGREE}"
+        raise unsupported(model, reason)
     return int(degree)
 
 
@@ -165,9 +163,8 @@ def _expand(model: Any, kernel: Any) -> list[_KernelProduct]:
             for _ in range(int(power) - 1):
                 products = _times(model, products, base)
             return products
-    raise not_a_product(
-        model, kernel, "RBF, ConstantKernel and WhiteKernel, in any sums and products"
-    )
+    instead = "RBF, ConstantKernel and WhiteKernel in any sums and products, plus any DotProduct"
+    raise not_a_product(model, kernel, instead)
 
 
 def not_a_product(model: Any, kernel: Any, alternatives: str) -> UnsupportedModelError:

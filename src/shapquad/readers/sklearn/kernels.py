@@ -14,13 +14,14 @@ from numpy.typing import DTypeLike
 
 from shapquad.arrays import Floats, Matrix, starts_of
 from shapquad.data import Table, as_table, is_sparse
+from shapquad.data.convert import as_dense
 from shapquad.models.links import NoResponse
 from shapquad.models.products import ProjectionModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
-from shapquad.readers.containers import as_dense_numbers, as_numbers
-from shapquad.readers.refusals import no_reader, not_fitted, unsupported
-from shapquad.readers.scores import pair_names
+from shapquad.readers.common.containers import as_dense_numbers, as_numbers
+from shapquad.readers.common.refusals import not_fitted, unsupported
+from shapquad.readers.common.scores import pair_names
 from shapquad.readers.sklearn.estimators import (
     ONE_CLASS_OUTPUT,
     MethodOutput,
@@ -37,23 +38,10 @@ _HARMLESS_KERNEL_ERROR, _MOST_KERNEL_ERROR = 1e-10, 1e-5
 _MOST_OUTPUT_ERROR = 1e-6  # as a share of the outputs: a float32 model is no better
 
 
-def read(model: Any) -> Reading:
-    kind = library_class(model).__name__
-    if kind == "KernelRidge":
-        return _read_kernel_ridge(model)
-    if kind == "GaussianProcessRegressor":
-        return _read_process_regressor(model)
-    if kind == "GaussianProcessClassifier":
-        return _read_process_classifier(model)
-    if not hasattr(model, "support_vectors_"):
-        raise no_reader(model)
-    return _read_support_vector_machine(model, kind)
-
-
-def _read_support_vector_machine(model: Any, kind: str) -> Reading:
+def read_support_vector_machine(model: Any) -> Reading:
     if model.kernel not in ("rbf", "poly", "linear"):
         raise not_a_product(model, model.kernel, '"poly", "rbf" or "linear"')
-    dual = model.dual_coef_.toarray() if is_sparse(model.dual_coef_) else model.dual_coef_
+    kind, dual = library_class(model).__name__, as_dense(model.dual_coef_)
     is_regression = kind.endswith("SVR")
     method = "predict" if is_regression else "decision_function"
     rows_of = as_numbers if model._sparse else as_dense_numbers
@@ -93,7 +81,7 @@ def _one_vs_one(dual: Floats, n_support: Any) -> Floats:
     return coefficients
 
 
-def _read_kernel_ridge(model: Any) -> Reading:
+def read_kernel_ridge(model: Any) -> Reading:
     centres, coefficients = model.X_fit_, np.asarray(model.dual_coef_, np.float64)
     gamma = 1 / centres.shape[1] if model.gamma is None else model.gamma
     parameters = {"gamma": gamma, "degree": model.degree, "coef0": model.coef0}
@@ -134,7 +122,7 @@ def _cancellation(coefficients: Floats, own_output: MethodOutput, centres: Matri
     )
 
 
-def _read_process_regressor(model: Any) -> Reading:
+def read_process_regressor(model: Any) -> Reading:
     if not hasattr(model, "alpha_"):  # unfitted, it predicts from the prior and passes as fitted
         raise not_fitted(model)
     coefficients = model.alpha_ * model._y_train_std
@@ -148,7 +136,7 @@ def _read_process_regressor(model: Any) -> Reading:
     return replace(numeric_reading(model, form, own_output), inexact_reason=reason)
 
 
-def _read_process_classifier(model: Any) -> Reading:
+def read_process_classifier(model: Any) -> Reading:
     classes = class_labels(model)
     if len(classes) > 2:
         raise unsupported(

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.data import is_sparse
+from shapquad.data.convert import as_dense
 from shapquad.models.heads import Chain, Shares
-from shapquad.models.links import Link, NoResponse, OneVersusRest, Sigmoid, Softmax
+from shapquad.models.links import FunctionLink, Link, NoResponse, OneVersusRest, Sigmoid, Softmax
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
-from shapquad.readers.combining import apply_head
-from shapquad.readers.generalised import with_exact_mean
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.common.combining import apply_head
+from shapquad.readers.common.generalised import with_exact_mean
+from shapquad.readers.common.refusals import unsupported
 from shapquad.readers.sklearn.estimators import (
     ONE_CLASS_OUTPUT,
     MethodOutput,
@@ -36,7 +36,7 @@ def read(model: Any) -> Reading:
     if not hasattr(model, "coef_"):
         raise unsupported(model, "it has no coefficients that shapquad knows how to read")
     kind = library_class(model).__name__
-    coefficients = model.coef_.toarray() if is_sparse(model.coef_) else np.asarray(model.coef_)
+    coefficients = np.asarray(as_dense(model.coef_))
     weights = coefficients.reshape(-1, n_inputs(model)).T
     if hasattr(model, "classes_"):
         return _read_classifier(model, kind, weights)
@@ -68,7 +68,7 @@ def _read_classifier(model: Any, kind: str, weights: Floats) -> Reading:
     if isinstance(link, Link) or not hasattr(model, "predict_proba"):
         return scores
     # The modified Huber loss of several classes, which are equally likely where all scores are low.
-    shares = apply_head(scores, Chain(_Ramp(), Shares(1 / form.n_outputs)))
+    shares = apply_head(scores, Chain(_ramp, Shares(1 / form.n_outputs)))
     own_output = MethodOutput(model, "predict_proba")
     response = replace(shares, outputs=probability_schema(model), own_output=own_output)
     return replace(scores, exact_response=response)
@@ -89,13 +89,10 @@ def _classifier_link(model: Any, kind: str, is_binary: bool) -> Link | NoRespons
     if model.loss == "log_loss":
         return Sigmoid() if is_binary else OneVersusRest()
     if is_binary:
-        return _Ramp()
+        return FunctionLink(_ramp)
     return NoResponse("the modified Huber loss's class probabilities jump where all scores are low")
 
 
-@dataclass(frozen=True)
-class _Ramp(Link):
+def _ramp(raw: Floats) -> Floats:
     """The modified Huber loss's probability: a straight line from 0 at -1 to 1 at 1."""
-
-    def __call__(self, raw: Floats) -> Floats:
-        return (np.clip(raw, -1.0, 1.0) + 1.0) / 2.0
+    return (np.clip(raw, -1.0, 1.0) + 1.0) / 2.0

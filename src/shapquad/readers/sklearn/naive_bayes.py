@@ -15,20 +15,21 @@ from shapquad.arrays import Floats, Matrix
 from shapquad.data import Table, is_sparse
 from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.form import Form
+from shapquad.models.heads import Chain
 from shapquad.models.links import Sigmoid, Softmax
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema
 from shapquad.models.sums import FormSum, SumPart
-from shapquad.readers.combining import Chained
-from shapquad.readers.containers import as_dense_numbers, as_numbers
-from shapquad.readers.refusals import no_reader, unsupported
+from shapquad.readers.common.containers import as_dense_numbers, as_numbers
+from shapquad.readers.common.refusals import no_reader, unsupported
 from shapquad.readers.sklearn.estimators import (
     MethodOutput,
     class_schema,
     input_names,
     library_class,
     n_inputs,
+    require_two_classes,
 )
 
 
@@ -36,8 +37,7 @@ def read(model: Any) -> Reading:
     kind, is_binary = library_class(model).__name__, len(model.classes_) == 2
     if kind not in _READERS:
         raise no_reader(model)
-    if len(model.classes_) < 2:
-        raise unsupported(model, "it was fitted on a single class")
+    require_two_classes(model)
     with np.errstate(all="ignore"):
         form, inputs, rows_of = _READERS[kind](model)
     link = Sigmoid() if is_binary else Softmax()
@@ -45,7 +45,7 @@ def read(model: Any) -> Reading:
         form=form,
         inputs=replace(inputs, names=input_names(model)),
         outputs=class_schema(model, "log-odds", link, has_axis=not is_binary),
-        own_output=Chained(MethodOutput(model, "predict_joint_log_proba", rows_of), _contrast),
+        own_output=Chain(MethodOutput(model, "predict_joint_log_proba", rows_of), _contrast),
         # The library subtracts whole log-likelihoods, which can dwarf their difference.
         precision=np.float32,
     )
@@ -90,7 +90,7 @@ def _read_bernoulli(model: Any) -> _Parts:
     if model.binarize is None:
         return form, inputs, as_numbers
     rows_of = _OwnFloats(inputs.encode)
-    return form, replace(inputs, encode=Chained(rows_of, _Above(model.binarize))), rows_of
+    return form, replace(inputs, encode=Chain(rows_of, _Above(model.binarize))), rows_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -172,7 +172,7 @@ def _sum_of_terms(
     numbers = ColumnEncoder(
         features, allows_nan=False, allows_infinity=False, allows_negative=allows_negative
     )
-    encode = Chained(Chained(numbers, terms_of), _by_output)
+    encode = Chain(Chain(numbers, terms_of), _by_output)
     inputs = InputSchema(count=count, encode=encode, sources=np.tile(features, n_outputs))
     parts = tuple(
         SumPart(LinearModel(np.ones(count), own), output * count + features, weights[None])

@@ -11,7 +11,7 @@ import numpy as np
 from shapquad.arrays import Floats
 from shapquad.data import Table
 from shapquad.models.recoding import Categories
-from shapquad.readers.containers import as_dense_numbers
+from shapquad.readers.common.containers import as_dense_numbers
 from shapquad.readers.sklearn.estimators import MethodOutput
 
 

@@ -24,7 +24,7 @@ from shapquad.models.trees import (
     used_columns,
     word_starts,
 )
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.common.refusals import unsupported
 from shapquad.readers.sklearn.estimators import MethodOutput, column_inputs, n_inputs
 from shapquad.readers.sklearn.native_categories import categories_of, output_on_labels
 
@@ -54,19 +54,21 @@ def gather(records: Sequence[NDArray[Any]], fields: Mapping[str, str]) -> dict[s
 
 
 def node_values(
-    trees: Sequence[Any], of_tree: Callable[[Any], NDArray[Any]] = lambda tree: tree.tree_.value
+    trees: Sequence[Any],
+    of_tree: Callable[[Any], NDArray[Any]] = lambda tree: tree.tree_.value,
+    weights: ArrayLike = 1.0,
 ) -> Floats:
-    """`of_tree` for each tree, laid end to end, without holding two copies of them all.
+    """`of_tree` times each tree's weight, laid end to end, without holding two copies of them all.
 
-    By default that is (n_nodes, n_targets, n_classes), with one class for a regression.
+    By default the shape is (n_nodes, n_targets, n_classes), with one class for a regression.
     """
     n_nodes, shape = sum(tree.tree_.node_count for tree in trees), of_tree(trees[0]).shape[1:]
     n_bytes = n_nodes * (8 * math.prod(shape) + _BYTES_PER_NODE)
     require_memory(n_bytes, "Reading these trees", "Use fewer or smaller trees")
     values, end = np.empty((n_nodes, *shape)), 0
-    for own in map(of_tree, trees):
+    for own, weight in zip(map(of_tree, trees), np.full(len(trees), weights), strict=True):
         start, end = end, end + len(own)
-        values[start:end] = own
+        np.multiply(own, weight, out=values[start:end])
     return values
 
 

@@ -15,8 +15,8 @@ from shapquad.arrays import Floats
 from shapquad.models.heads import Affine, Chain, Winner
 from shapquad.models.links import Sigmoid
 from shapquad.models.reading import Reading
-from shapquad.readers.combining import apply_head
-from shapquad.readers.methods import numeric_labels
+from shapquad.readers.common.combining import apply_head
+from shapquad.readers.common.methods import numeric_labels
 from shapquad.readers.sklearn.estimators import ClassOutput, MethodOutput, probability_schema
 
 # These three are libsvm's. Its iteration stops early, so only the same steps give the same numbers.

@@ -1,4 +1,4 @@
-"""Picks the module that reads an estimator. Only that module is imported."""
+"""Picks the function that reads an estimator. Only its module is imported."""
 
 from __future__ import annotations
 
@@ -6,45 +6,50 @@ from importlib import import_module
 from typing import Any
 
 from shapquad.models.reading import Reading
-from shapquad.readers.refusals import no_reader, refuse_overrides, unsupported
+from shapquad.readers.common.refusals import no_reader, refuse_overrides, unsupported
 from shapquad.readers.sklearn.estimators import library_class, require_fitted
 from shapquad.releases import newer_release_blamed
 
-# The module here whose `read(model)` takes each class, or each subpackage, of scikit-learn.
+# The function here that reads each class, or each subpackage, of scikit-learn.
 _READERS = {
-    "forests": (
+    "forests.read_mean": (
         "DecisionTreeClassifier DecisionTreeRegressor ExtraTreeClassifier ExtraTreeRegressor "
-        "RandomForestClassifier RandomForestRegressor ExtraTreesClassifier ExtraTreesRegressor "
-        "AdaBoostClassifier IsolationForest"
+        "RandomForestClassifier RandomForestRegressor ExtraTreesClassifier ExtraTreesRegressor"
     ),
-    "boosting": (
-        "GradientBoostingClassifier GradientBoostingRegressor "
-        "HistGradientBoostingClassifier HistGradientBoostingRegressor"
+    "forests.read_adaboost": "AdaBoostClassifier",
+    "forests.read_isolation_forest": "IsolationForest",
+    "boosting.read_ordinary": "GradientBoostingClassifier GradientBoostingRegressor",
+    "boosting.read_histogram": "HistGradientBoostingClassifier HistGradientBoostingRegressor",
+    "committees.read_bagging": "BaggingClassifier BaggingRegressor",
+    "committees.read_voting": "VotingClassifier VotingRegressor",
+    "committees.read_median": "AdaBoostRegressor",
+    "committees.read_multi_output": "MultiOutputClassifier MultiOutputRegressor",
+    "committees.read_one_vs_rest": "OneVsRestClassifier",
+    "calibration.read": "CalibratedClassifierCV",
+    "stacking.read": "StackingClassifier StackingRegressor",
+    "targets.read": "TransformedTargetRegressor",
+    "wrappers.read": (
+        "FrozenEstimator RFE RFECV SelfTrainingClassifier RANSACRegressor model_selection"
     ),
-    "committees": (
-        "BaggingClassifier BaggingRegressor VotingClassifier VotingRegressor "
-        "MultiOutputClassifier MultiOutputRegressor OneVsRestClassifier AdaBoostRegressor"
-    ),
-    "calibration": "CalibratedClassifierCV",
-    "stacking": "StackingClassifier StackingRegressor",
-    "targets": "TransformedTargetRegressor",
-    "wrappers": "FrozenEstimator RFE RFECV SelfTrainingClassifier RANSACRegressor model_selection",
-    "pipelines": "Pipeline",
-    "kernels": "SVC NuSVC SVR NuSVR OneClassSVM KernelRidge gaussian_process",
-    "naive_bayes": "naive_bayes",
-    "linear_models": (
+    "pipelines.read": "Pipeline",
+    "kernels.read_support_vector_machine": "SVC NuSVC SVR NuSVR OneClassSVM",
+    "kernels.read_kernel_ridge": "KernelRidge",
+    "kernels.read_process_regressor": "GaussianProcessRegressor",
+    "kernels.read_process_classifier": "GaussianProcessClassifier",
+    "naive_bayes.read": "naive_bayes",
+    "linear_models.read": (
         "LinearSVC LinearSVR LinearDiscriminantAnalysis PLSRegression PLSCanonical CCA linear_model"
     ),
 }
 _READER_OF = {name: reader for reader, names in _READERS.items() for name in names.split()}
 
 _CHAIN = "its later members read the predictions of earlier ones"
-_CODED = "it picks a class from its members' votes"
+_VOTES = "it picks a class from its members' votes"
 _REFUSALS = {
     "ClassifierChain": _CHAIN,
     "RegressorChain": _CHAIN,
-    "OneVsOneClassifier": _CODED,
-    "OutputCodeClassifier": _CODED,
+    "OneVsOneClassifier": _VOTES,
+    "OutputCodeClassifier": _VOTES,
 }
 
 
@@ -61,4 +66,5 @@ def read(model: Any) -> Reading:
     refuse_overrides(model, ancestor)
     if ancestor.__name__ != "FixedThresholdClassifier":  # it predicts if its estimator is fitted
         require_fitted(model)
-    return import_module(f"{__package__}.{reader}").read(model)
+    module, function = reader.split(".")
+    return getattr(import_module(f"{__package__}.{module}"), function)(model)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,15 @@ from shapquad.arrays import Floats
 from shapquad.data import Table, as_table
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.encoders import ColumnEncoder
-from shapquad.models.heads import OneHot, OnMatrix, Polyline
+from shapquad.models.heads import Chain, OnMatrix, Polyline
 from shapquad.models.links import Link, NoResponse
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema, OutputSchema
-from shapquad.readers.combining import Chained, add_readings, apply_head, compose
-from shapquad.readers.dispatch import read_model
-from shapquad.readers.examples import example_rows
-from shapquad.readers.methods import (
+from shapquad.readers.common.combining import add_readings, apply_head, compose
+from shapquad.readers.common.dispatch import read_model
+from shapquad.readers.common.examples import example_rows
+from shapquad.readers.common.methods import (
     method_of,
     numeric_labels,
     positive_class,
@@ -32,13 +32,13 @@ from shapquad.readers.methods import (
     response_of,
     without_noise,
 )
-from shapquad.readers.refusals import unsupported
-from shapquad.readers.scores import pair_names
+from shapquad.readers.common.refusals import unsupported
+from shapquad.readers.common.scores import pair_names
 from shapquad.readers.sklearn.estimators import (
     ClassOutput,
     class_schema,
+    predicted_class,
     probability_schema,
-    winner_schema,
 )
 from shapquad.readers.sklearn.stand_ins import over_members
 
@@ -59,10 +59,7 @@ def read(model: Any) -> Reading:
         if "ovo" in shapes and reading.form.has_output_axis:
             outputs = replace(outputs, names=pair_names(model.classes_), is_one_vs_one=True)
         return replace(reading, outputs=outputs)
-    outputs, codes = winner_schema(model), np.arange(len(model.classes_), dtype=np.float64)
-    n_outputs = len(outputs.names or ())
-    wins = apply_head(_read_any(model, "predict"), OneHot(codes[-n_outputs:]), n_outputs)
-    return replace(wins, outputs=outputs)
+    return predicted_class(model, _read_any(model, "predict"))
 
 
 def read_method_of_classifier(model: Any, method: str) -> Reading:
@@ -104,8 +101,7 @@ def _read_linear(model: Any) -> Reading | None:
     own_output = _own_output(model, members, final.own_output)
     *weights, rest = np.split(form.weights, np.cumsum([m.form.n_outputs for m in members]))
     if model.passthrough:
-        direct = LinearModel(rest)
-        members.append(Reading(form=direct, inputs=InputSchema.of_plain_numbers(direct)))
+        members.append(Reading.of_plain_numbers(LinearModel(rest)))
         weights.append(np.eye(form.n_outputs))
     if is_classifier(model):
         outputs = class_schema(model, outputs.scale, outputs.link, form.has_output_axis)
@@ -123,7 +119,7 @@ def _read_any(model: Any, method: str) -> Reading:
     final.set_params(**{name: 1 for name in final.get_params() if name.endswith("n_jobs")})
     call: Callable[[Any], Any] = getattr(final, method)
     call = ClassOutput(call) if method == "predict_proba" else call
-    own_output = _own_output(model, members, partial(_on_table, call))
+    own_output = _own_output(model, members, Chain(attrgetter("native"), call))
     width = sum(member.form.n_outputs for member in members)
     if model.passthrough:
         count = members[0].inputs.count
@@ -135,13 +131,9 @@ def _read_any(model: Any, method: str) -> Reading:
     return replace(reading, outputs=OutputSchema(), own_output=own_output)
 
 
-def _on_table(call: Callable[[Any], Any], table: Table) -> Any:
-    return call(table.native)
-
-
-def _own_output(model: Any, members: list[Reading], final: Any) -> Chained | None:
+def _own_output(model: Any, members: list[Reading], final: Any) -> Chain | None:
     columns = over_members(model, "_transform", members, model.stack_method_)
-    return Chained(Chained(columns, _as_table_of_floats), final) if columns else None
+    return Chain(Chain(columns, _as_table_of_floats), final) if columns else None
 
 
 def _as_table_of_floats(columns: Any) -> Table:
@@ -152,22 +144,16 @@ def _read_inputs(count: int, allows_nan: bool) -> Reading:
     """Each input as a part. A sum cannot hold NaN, so a further part says where one was."""
     form = LinearModel(np.eye(count * (1 + allows_nan)))
     if not allows_nan:
-        return Reading(form=form, inputs=InputSchema.of_plain_numbers(form))
-    encode = _NumbersAndGaps(ColumnEncoder(np.arange(count), allows_infinity=False))
-    sources = np.tile(np.arange(count), 2)
-    reading = Reading(form=form, n_inputs=count, encode=encode, sources=sources)
-    return apply_head(reading, _with_gaps, count)
+        return Reading.of_plain_numbers(form)
+    encode = Chain(ColumnEncoder(np.arange(count), allows_infinity=False), _with_nan_flags)
+    inputs = InputSchema(count=count, encode=encode, sources=np.tile(np.arange(count), 2))
+    return apply_head(Reading(form=form, inputs=inputs), _with_nan, count)
 
 
-@dataclass(frozen=True, eq=False)
-class _NumbersAndGaps:
-    encode: ColumnEncoder
-
-    def __call__(self, table: Table) -> Floats:
-        numbers = self.encode(table)
-        return np.hstack([np.nan_to_num(numbers), np.isnan(numbers)])
+def _with_nan_flags(numbers: Floats) -> Floats:
+    return np.hstack([np.nan_to_num(numbers), np.isnan(numbers)])
 
 
-def _with_gaps(parts: Floats) -> Floats:
-    numbers, gaps = np.split(parts, 2, axis=-1)
-    return np.where(gaps > 0.5, np.nan, numbers)
+def _with_nan(parts: Floats) -> Floats:
+    numbers, flags = np.split(parts, 2, axis=-1)
+    return np.where(flags > 0.5, np.nan, numbers)

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from shapquad.arrays import Floats
 from shapquad.models.heads import Affine, OnMatrix
-from shapquad.models.links import Exp, Link, NoResponse
+from shapquad.models.links import Exp, FunctionLink, Link, NoResponse
 from shapquad.models.products import LinearModel, LogLinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
-from shapquad.readers.combining import add_readings, apply_head
-from shapquad.readers.methods import read_method, with_response
+from shapquad.readers.common.combining import add_readings, apply_head
+from shapquad.readers.common.methods import read_method, with_response
 from shapquad.readers.sklearn.pipelines.steps import plain_class
 
 # An inverse counts as affine if it is so at these sizes, of both signs. The guard checks real rows.
 _SIZES = np.geomspace(1e-9, 1e15, 199)
 _FAR = 2.0**100  # a slope measured this far from 0 loses no digits to the intercept
-_ROUNDING = 1e-13
+_ROUNDING = 1e-13  # of a few float64 operations, as a share of their terms
 
 
 def read(model: Any) -> Reading:
@@ -48,7 +47,9 @@ def _link(transformer: Any, inverse: OnMatrix, n_outputs: int) -> Link | NoRespo
             return Exp()
         if transformer.inverse_func is np.expm1:
             return Exp(shift=-1)
-    return _Inverse(inverse) if n_outputs == 1 else NoResponse("its inverse may mix the targets")
+    return (
+        FunctionLink(inverse) if n_outputs == 1 else NoResponse("its inverse may mix the targets")
+    )
 
 
 def _as_affine(inverse: OnMatrix, n_outputs: int) -> Affine | None:
@@ -64,11 +65,3 @@ def _as_affine(inverse: OnMatrix, n_outputs: int) -> Affine | None:
     except Exception:  # an inverse that refuses some numbers is not affine
         return None
     return line if is_affine.all() and len(intercept) == n_outputs else None
-
-
-@dataclass(frozen=True, eq=False)
-class _Inverse(Link):
-    inverse: OnMatrix
-
-    def __call__(self, raw: Floats) -> Floats:
-        return self.inverse(raw)

@@ -10,10 +10,11 @@ import numpy as np
 from shapquad.arrays import Ints
 from shapquad.data import Table, as_table
 from shapquad.models.reading import Reading
-from shapquad.readers.combining import on_columns, selected
-from shapquad.readers.containers import as_input
-from shapquad.readers.dispatch import read_model
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.ancestry import classes_from
+from shapquad.readers.common.combining import on_columns, selected
+from shapquad.readers.common.containers import as_input
+from shapquad.readers.common.dispatch import read_model
+from shapquad.readers.common.refusals import unsupported
 from shapquad.readers.sklearn.estimators import input_names, library_class, n_inputs
 
 # Wrappers that hand their input on unchanged, and the attributes that may hold the model inside.
@@ -29,7 +30,7 @@ ON_COLUMNS = ("RFE", "RFECV", "SelfTrainingClassifier", "RANSACRegressor")
 
 def wrapped(model: Any) -> Any:
     """The model to which this one hands its input unchanged, or None."""
-    kinds = [c.__name__ for c in type(model).__mro__ if c.__module__.startswith("sklearn.")]
+    kinds = classes_from(model, "sklearn")
     attributes = (name for kind in kinds for name in _TRANSPARENT.get(kind, ()))
     return next((vars(model)[name] for name in attributes if name in vars(model)), None)
 

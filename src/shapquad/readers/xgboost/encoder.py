@@ -13,8 +13,8 @@ from shapquad.arrays import Floats, Ints
 from shapquad.data import Table
 from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.recoding import Categories, Recoding
-from shapquad.readers import boosters
-from shapquad.readers.boosters import check
+from shapquad.readers.common import boosters
+from shapquad.readers.common.refusals import check
 
 # Earlier releases measured pandas labels in characters but cut them out of their UTF-8 bytes.
 _FIRST_VERSION_WITH_WHOLE_LABELS = (3, 4)

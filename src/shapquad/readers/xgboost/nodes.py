@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints, starts_of
 from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble, used_columns
-from shapquad.readers.boosters import check
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.common.refusals import check, unsupported
 from shapquad.readers.xgboost.ubjson import RecordField, RecordFields
 
 

@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from shapquad.arrays import Floats
-from shapquad.models.links import Exp, NoResponse, Sigmoid, Softmax
-from shapquad.models.schemas import OutputSchema
-from shapquad.readers.boosters import check
-from shapquad.readers.refusals import unsupported
+from shapquad.models.links import Exp, NoResponse, Sigmoid
+from shapquad.models.schemas import CLASS_SCORES, LOG_ODDS, RANKING_SCORES, OutputSchema
+from shapquad.readers.common.refusals import check, unsupported
 from shapquad.releases import precedes, refuse_if_newer
 
 _EPSILON = np.float32(1e-6)  # XGBoost's kRtEps, by which it keeps base scores off their limits
@@ -30,9 +29,6 @@ def _expectile_margins(score: NDArray[np.float32]) -> ArrayLike:
 
 
 _PLAIN = OutputSchema()
-_LOGISTIC = OutputSchema.of_classifier("log-odds", Sigmoid())
-_SOFTMAX = OutputSchema.of_classifier("class score", Softmax())
-_RANKING = OutputSchema("ranking score", response_scale="ranking score")
 _PLAIN_LOSSES = ["linear"] + [
     f"{loss}error" for loss in ("squared", "squaredlog", "pseudohuber", "absolute", "quantile")
 ]
@@ -49,17 +45,17 @@ OBJECTIVES: dict[str, tuple[OutputSchema, Callable[[NDArray[np.float32]], ArrayL
     "count:poisson": (OutputSchema.of_log_mean(1), np.log),
     "survival:cox": (OutputSchema("log hazard ratio", Exp(), "hazard ratio"), np.log),
     "survival:aft": (OutputSchema("log survival time", Exp(), "survival time"), np.log),
-    "binary:logistic": (_LOGISTIC, _logit),
+    "binary:logistic": (LOG_ODDS, _logit),
     "binary:logitraw": (OutputSchema("log-odds", response_scale="log-odds"), np.asarray),
     "binary:hinge": (
         OutputSchema("margin", NoResponse("binary:hinge predicts a label, not a probability")),
         np.asarray,
     ),
-    "multi:softprob": (_SOFTMAX, np.asarray),
-    "multi:softmax": (_SOFTMAX, np.asarray),
-    "rank:pairwise": (_RANKING, np.asarray),
-    "rank:ndcg": (_RANKING, np.asarray),
-    "rank:map": (_RANKING, np.asarray),
+    "multi:softprob": (CLASS_SCORES, np.asarray),
+    "multi:softmax": (CLASS_SCORES, np.asarray),
+    "rank:pairwise": (RANKING_SCORES, np.asarray),
+    "rank:ndcg": (RANKING_SCORES, np.asarray),
+    "rank:map": (RANKING_SCORES, np.asarray),
 }
 # Since 3.5, XGBoost takes the base score of these to be at least epsilon.
 _WITH_LEAST_SCORE = ("count:poisson", "reg:tweedie", "survival:cox")
@@ -100,14 +96,14 @@ def read_objective(
         if name in _WITH_LEAST_SCORE:
             score = np.maximum(score, _EPSILON)
         if name == "binary:logitraw" and is_classifier:
-            objective = _LOGISTIC  # earlier releases' `predict_proba` returns the margin
+            objective = LOG_ODDS  # earlier releases' `predict_proba` returns the margin
     if to_margin is np.log and not score.all():
         raise unsupported(
             "XGBoost model",
             "its base score is 0, as after a fit on zeros only, so XGBoost gives every row a "
             "margin of minus infinity",
             "Fit it with a positive base_score",
-            can_be_sampled=False,
+            can_be_called=False,
         )
     base_value = np.array(to_margin(np.broadcast_to(score, n_outputs)), np.float64)
     if n_outputs > 1:

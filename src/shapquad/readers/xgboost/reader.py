@@ -21,9 +21,8 @@ from shapquad.models.reading import Reading
 from shapquad.models.recoding import Recoding
 from shapquad.models.schemas import InputSchema
 from shapquad.models.trees import TreeEnsemble
-from shapquad.readers import boosters
-from shapquad.readers.boosters import check
-from shapquad.readers.refusals import not_fitted, unsupported
+from shapquad.readers.common import boosters
+from shapquad.readers.common.refusals import check, faults_reported, not_fitted, unsupported
 from shapquad.readers.xgboost import nodes, ubjson
 from shapquad.readers.xgboost.encoder import XGBoostEncoder, read_labels
 from shapquad.readers.xgboost.objectives import read_objective
@@ -68,7 +67,7 @@ def read(model: Any) -> Reading:
     except xgboost.core.XGBoostError as error:
         raise not_fitted(model) from error
     subject, release = f"The export of this {type(model).__name__}", installed("xgboost")
-    with boosters.faults_reported(subject, "xgboost", release):
+    with faults_reported(subject, "xgboost", release):
         document = ubjson.loads(export, "trees")
         predictor = _Predictor(release, is_wrapper, classes is not None, classes, missing)
         reading, own_margin = _read_document(document, export, predictor)

@@ -30,6 +30,7 @@ _ROWS_IN_A_PROBE = 1024  # enough to meet the rare rows that a clip at a quantil
 # Only the first few one-row calls are checked: a probe doubles their cost, and a single row
 # cannot be changed by others.
 _LONE_ROWS_TO_CHECK = 32
+# Each row that `_high_rows` picks costs a run of the pipeline, and a few cover most columns.
 _HIGH_ROWS_TO_CHECK, _ROWS_TO_PICK_FROM = 3, 64
 
 
@@ -120,7 +121,7 @@ class PipelineEncoder(Encoder):
         self._has_seen_a_batch |= table.n_rows > 1
 
     def _refusal(self, column: str) -> UnsupportedModelError:
-        """It does not point to `sq.estimate`, whose batches of hybrid rows would fare no better."""
+        """Calling the pipeline is no way out, since that also runs it on batches of rows."""
         steps = " or ".join(self.transform.custom_steps)
         return UnsupportedModelError(
             f"Cannot explain this Pipeline: what its step {steps} "

@@ -26,7 +26,7 @@ from shapquad.models.schemas import InputSchema
 from shapquad.readers.sklearn.pipelines.kernel_maps import kernel_model_of
 from shapquad.readers.sklearn.pipelines.linear_maps import AffineMap, projection_of, scaling_of
 from shapquad.readers.sklearn.pipelines.naming import output_names
-from shapquad.readers.sklearn.pipelines.steps import active_steps, plain_class, unwrap
+from shapquad.readers.sklearn.pipelines.steps import BRANCHES, active_steps, plain_class, unwrap
 
 Steps: TypeAlias = list[tuple[str, Any]]
 
@@ -93,10 +93,8 @@ def _fold_linear_maps(steps: Steps, model: Form) -> tuple[Steps, Form, InputSche
         whole = LinearModel(_shaped(line.weights, model), line.intercept)
         whole.weight_sizes = line.sizes
     elif type(model) is ProjectionModel and isinstance(model.directions, np.ndarray):
-        directions = model.directions.T
-        if (
-            folded := _fold_steps(steps, _Line(directions, abs(directions), model.offsets))
-        ) is None:
+        line = _Line(model.directions.T, abs(model.directions.T), model.offsets)
+        if (folded := _fold_steps(steps, line)) is None:
             return None
         steps, line = folded
         given = _shaped(model.coefficients, model), model.intercept, model.polynomial
@@ -152,15 +150,13 @@ def _identity_for(step: Any) -> Any:
 def _fold_branches(step: Any, line: _Line) -> tuple[Any, _Line] | None:
     """A copy of a ColumnTransformer or a FeatureUnion whose branches end before their maps."""
     kind = plain_class(step)
-    if kind not in ("ColumnTransformer", "FeatureUnion"):
+    if kind not in BRANCHES:
         return None
-    attribute = "transformers_" if kind == "ColumnTransformer" else "transformer_list"
-    if (widths := _branch_widths(step, getattr(step, attribute), len(line.weights))) is None:
+    given = getattr(step, BRANCHES[kind])
+    if (widths := _branch_widths(step, given, len(line.weights))) is None:
         return None
     branches, parts, factors = [], [], dict(step.transformer_weights or {})
-    for (name, member, *rest), end, width in zip(
-        getattr(step, attribute), np.cumsum(widths), widths, strict=True
-    ):
+    for (name, member, *rest), end, width in zip(given, np.cumsum(widths), widths, strict=True):
         own = slice(end - width, end)
         part, factor = _Line(line.weights[own], line.sizes[own], np.zeros(1)), factors.get(name, 1)
         # One raw column mixes with nothing, and what comes before its map may be a vocabulary.
@@ -171,10 +167,12 @@ def _fold_branches(step: Any, line: _Line) -> tuple[Any, _Line] | None:
             factors.pop(name, None)
         branches.append((name, member, *rest))
         parts.append(part)
-    if all(new[1] is old[1] for new, old in zip(branches, getattr(step, attribute), strict=True)):
+    if all(new[1] is old[1] for new, old in zip(branches, given, strict=True)):
         return None
     twin, ends = copy.copy(step), np.cumsum([len(part.weights) for part in parts]).tolist()
-    vars(twin).update({attribute: branches, "_sklearn_output_config": {"transform": "default"}})
+    vars(twin).update(
+        {BRANCHES[kind]: branches, "_sklearn_output_config": {"transform": "default"}}
+    )
     twin.transformer_weights = factors or None
     if kind == "ColumnTransformer":
         places = map(slice, [0, *ends], ends)

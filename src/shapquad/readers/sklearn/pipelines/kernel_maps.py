@@ -11,9 +11,9 @@ from shapquad.arrays import Floats, Matrix
 from shapquad.data.convert import as_dense
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.form import Form
+from shapquad.models.heads import Chain
 from shapquad.models.products import ProjectionModel
 from shapquad.models.schemas import InputSchema
-from shapquad.readers.combining import Chained
 from shapquad.readers.sklearn.kernel_forms import kernel_form
 from shapquad.readers.sklearn.pipelines.steps import plain_class
 
@@ -30,7 +30,7 @@ def kernel_model_of(
         form = ProjectionModel(step.random_weights_.T, step.random_offset_, coefficients, intercept)
         inputs = InputSchema.of_plain_numbers(form)
         if kind == "SkewedChi2Sampler":
-            inputs = replace(inputs, encode=Chained(inputs.encode, _ShiftedLog(step.skewedness)))
+            inputs = replace(inputs, encode=Chain(inputs.encode, _ShiftedLog(step.skewedness)))
         return form, inputs
     if kind == "Nystroem":
         parameters, centres = step._get_kernel_params(), step.components_

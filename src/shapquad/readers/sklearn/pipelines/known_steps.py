@@ -59,11 +59,13 @@ class KnownSteps:
             first = first_row.column(source)
             if first.dtype == object and not isinstance(first[0], str):
                 return None
-            stand_ins[sources == source] = _as_numbers(received, source, first.dtype.kind in "biuf")
+            stand_ins[sources == source] = _numbers_or_codes(
+                received, source, first.dtype.kind in "biuf"
+            )
         return stand_ins.T
 
 
-def _as_numbers(table: Table, column: int, is_number: bool) -> Any:
+def _numbers_or_codes(table: Table, column: int, is_number: bool) -> Any:
     if is_number:
         cells = table.column(column)
         is_small = cells.dtype.kind in "iu" and abs(cells.astype(float)).max() <= _LARGEST_WHOLE

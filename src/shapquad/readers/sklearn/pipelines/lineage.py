@@ -8,33 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapquad.arrays import Ints
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.common.refusals import unsupported
 from shapquad.readers.sklearn.pipelines.naming import output_names
 from shapquad.readers.sklearn.pipelines.presentation import InputNeeds
 from shapquad.readers.sklearn.pipelines.steps import active_steps, origins, plain_class, unwrap
 
 CONSTANT = -1  # the source of a column that depends on no raw column
 FIRST_MIXED = -2  # FIRST_MIXED - i is the source of a column made from `Lineage.mixers[i]`
-# Each output of these steps depends on every input, so there is nothing to find out by trials.
+# Each output of these steps depends on every input, so there is nothing to find out by probing.
 _MIX_EVERYTHING = (
-    "CCA",
-    "FactorAnalysis",
-    "FastICA",
-    "GaussianRandomProjection",
-    "IncrementalPCA",
-    "KMeans",
-    "KernelPCA",
-    "LinearDiscriminantAnalysis",
-    "MiniBatchKMeans",
-    "NMF",
-    "Normalizer",
-    "Nystroem",
-    "PCA",
-    "PLSCanonical",
-    "PLSRegression",
-    "PLSSVD",
-    "RBFSampler",
-    "TruncatedSVD",
+    *("PCA", "IncrementalPCA", "TruncatedSVD", "FactorAnalysis", "FastICA", "NMF"),
+    *("CCA", "PLSCanonical", "PLSRegression", "PLSSVD", "LinearDiscriminantAnalysis"),
+    *("KernelPCA", "Nystroem", "RBFSampler", "GaussianRandomProjection"),
+    *("KMeans", "MiniBatchKMeans", "Normalizer"),
 )
 
 
@@ -84,7 +70,7 @@ class Lineage:
         elif kind == "FeatureUnion":
             made = self._through_union(step, sources, width, path)
         elif kind == "PolynomialFeatures":
-            made = self._through_products(step, sources, path)
+            made = self._through_products(step, sources)
         elif (positions := origins(step, kind)) is not None:
             self.needs.add_step(step, kind, sources)
             made = sources[positions]
@@ -128,7 +114,7 @@ class Lineage:
         rest = max(0, (width or 0) - sum(len(part) for part in parts if part.ndim))
         return np.concatenate([sources[:0], *(p if p.ndim else np.full(rest, p) for p in parts)])
 
-    def _through_products(self, step: Any, sources: Ints, path: str) -> Ints:
+    def _through_products(self, step: Any, sources: Ints) -> Ints:
         self.needs.add_step(step, "PolynomialFeatures", sources)
         # The public powers_ is a dense table of outputs by inputs, too large for wide data.
         products = step._combinations(
@@ -157,8 +143,6 @@ class Lineage:
 
     def raw_columns(self, source: int) -> tuple[int, ...]:
         """Those that a column with this source may depend on."""
-        return (
-            self.mixers[FIRST_MIXED - source].raw
-            if source <= FIRST_MIXED
-            else (source,) * (source >= 0)
-        )
+        if source <= FIRST_MIXED:
+            return self.mixers[FIRST_MIXED - source].raw
+        return () if source == CONSTANT else (source,)

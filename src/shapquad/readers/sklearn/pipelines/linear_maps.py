@@ -9,6 +9,7 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array, eye_array
 
 from shapquad.arrays import Floats, Matrix
+from shapquad.readers.ancestry import classes_from
 from shapquad.readers.sklearn.estimators import library_class
 from shapquad.readers.sklearn.pipelines.steps import only_selects, plain_class
 
@@ -26,11 +27,10 @@ def projection_of(step: Any) -> AffineMap | None:
 
     A subclass may fit in its own way: partial least squares needs that to be a step at all.
     """
-    ancestors = type(step).__mro__
-    if not any(each.__module__.startswith("sklearn.") for each in ancestors):
+    if not classes_from(step, "sklearn"):
         return None
     parent = library_class(step)
-    owners = [step, *(each for each in ancestors if each not in parent.__mro__)]
+    owners = [step, *(each for each in type(step).__mro__ if each not in parent.__mro__)]
     if any(vars(owner).keys() & {"transform", "_transform"} for owner in owners):
         return None
     rule = _PROJECTIONS.get(parent.__name__)

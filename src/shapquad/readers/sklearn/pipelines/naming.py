@@ -9,7 +9,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from shapquad.readers.sklearn.estimators import input_names
-from shapquad.readers.sklearn.pipelines.steps import every_step, members, plain_class, unwrap
+from shapquad.readers.sklearn.pipelines.steps import (
+    BRANCHES,
+    every_step,
+    members,
+    plain_class,
+    unwrap,
+)
 
 Names: TypeAlias = tuple[str, ...]
 # By the id of a step: the number of columns that it returned, and their names if it gave a frame.
@@ -48,10 +54,10 @@ def _stated_names(step: Any, given: Names | None) -> Names | None:
 def _names_of_branches(step: Any, given: Names | None, observed: Observed) -> Names | None:
     """A container gives no names if one branch gives none. Here that branch's are numbered."""
     kind, names = plain_class(step), []
-    if kind not in ("ColumnTransformer", "FeatureUnion"):
+    if kind not in BRANCHES:
         return None
     has_prefix = getattr(step, "verbose_feature_names_out", True)
-    for name, member, *_ in getattr(step, "transformers_", None) or step.transformer_list:
+    for name, member, *_ in getattr(step, BRANCHES[kind]):
         own, width = given, observed.get(id(unwrap(member)), (None, None))[0]
         if kind == "ColumnTransformer":
             own = given and tuple(given[at] for at in step._transformer_to_input_indices[name])

@@ -13,7 +13,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints
 from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table
 from shapquad.data.cells import is_missing
-from shapquad.readers.containers import as_input
+from shapquad.readers.common.containers import as_input
 from shapquad.readers.sklearn.pipelines.steps import NUMERIC_ONE_TO_ONE
 
 _NUMERIC = (*NUMERIC_ONE_TO_ONE, "KBinsDiscretizer", "PolynomialFeatures", "SplineTransformer")
@@ -38,14 +38,14 @@ class InputNeeds:
 
     Attributes:
         needs: A `Need` for each raw column.
-        gaps: What stood for a missing label, in columns where that was None or pandas' NA.
+        markers: What stood for a missing label, in columns where that was None or pandas' NA.
         labels: For columns that an encoder reads, its labels; None if a step changes them first.
         unknown_reads: For each step that we cannot see through, the raw columns that reach it.
     """
 
     def __init__(self, n_inputs: int) -> None:
         self.needs = np.full(n_inputs, Need.NOTHING)
-        self.gaps: dict[int, Any] = {}
+        self.markers: dict[int, Any] = {}
         self.labels: dict[int, list[Any] | None] = {}
         self.unknown_reads: list[Ints] = []
 
@@ -64,9 +64,9 @@ class InputNeeds:
                 self.labels.setdefault(source, labels.tolist())
                 last = labels[-1]  # encoders put missing labels last, and NaN after None
                 if is_missing(last) and not isinstance(last, float | np.floating):
-                    self.gaps.setdefault(source, last)
+                    self.markers.setdefault(source, last)
         if getattr(step, "missing_values", np.nan) is None:
-            self.gaps.update(dict.fromkeys(sources.tolist()))
+            self.markers.update(dict.fromkeys(sources.tolist()))
 
     def _add(self, need: Need, sources: Ints) -> None:
         raw = sources[sources >= 0]
@@ -114,15 +114,15 @@ class InputNeeds:
             return False
         # PyArrow's conversion to NumPy gives a dictionary column's nulls a label.
         if library == "pyarrow" and any(
-            table.is_categorical(c) and _has_gaps(table, c) for c in others
+            table.is_categorical(c) and _has_missing(table, c) for c in others
         ):
             return False
         # A missing label reaches the steps as NaN if all labels are numbers, and otherwise as None.
         labelled = np.flatnonzero(self.needs == Need.LABELS).tolist()
         types = table.frame.schema.dtypes()
-        gap = np.nan if all(types[c].is_numeric() for c in labelled) else None
+        marker = np.nan if all(types[c].is_numeric() for c in labelled) else None
         return not any(
-            self.gaps.get(c, np.nan) is not gap and _has_gaps(table, c) for c in labelled
+            self.markers.get(c, np.nan) is not marker and _has_missing(table, c) for c in labelled
         )
 
     def _as_pandas(self, table: Table, names: tuple[str, ...] | None, keeps_numbers: bool) -> Any:
@@ -171,23 +171,23 @@ class InputNeeds:
             return table.numbers(np.array([column]), np.float32 if is_single else np.float64)[:, 0]
         if is_numpy and dtype.kind in "biu":
             return None
-        gap = self.gaps.get(column, np.nan)
+        marker = self.markers.get(column, np.nan)
         if is_numpy and dtype.kind == "f":
-            # A column of nothing but gaps has lost its type, and encoders of text refuse floats.
+            # A column of only missing values has lost its type, and text encoders refuse floats.
             is_empty = need == Need.LABELS and np.isnan(view.column(column)).all()
-            return np.full(view.n_rows, gap, object) if is_empty else None
+            return np.full(view.n_rows, marker, object) if is_empty else None
         if is_numpy and is_pandas:
             return None  # pandas tells None from NaN in objects, and so does the pipeline
         uses_nan = dtype.name in ("category", "str") or dtype.name.startswith("Sparse")
-        if uses_nan and column not in self.gaps:
+        if uses_nan and column not in self.markers:
             return None
         values = view.column(column)
         if values.dtype.kind != "O":
             return values
-        return np.where(sys.modules["pandas"].isna(values), np.array(gap, object), values)
+        return np.where(sys.modules["pandas"].isna(values), np.array(marker, object), values)
 
 
-def _has_gaps(table: Table, column: int) -> bool:
+def _has_missing(table: Table, column: int) -> bool:
     return bool((table.labels(column)[0] < 0).any())
 
 

@@ -16,12 +16,12 @@ from typing import Any
 import numpy as np
 
 from shapquad.data import Table
+from shapquad.models.heads import Chain
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import Combination, Derivation, InputSchema, with_inputs
-from shapquad.readers.combining import Chained
-from shapquad.readers.dispatch import read_model
-from shapquad.readers.examples import example_rows, examples
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.common.dispatch import read_model
+from shapquad.readers.common.examples import current_examples, example_rows
+from shapquad.readers.common.refusals import unsupported
 from shapquad.readers.sklearn.estimators import input_names, require_fitted
 from shapquad.readers.sklearn.pipelines.encoder import PipelineEncoder
 from shapquad.readers.sklearn.pipelines.folding import Steps, fold
@@ -44,7 +44,7 @@ def read(pipeline: Any, read_final: Callable[[Any], Reading] | None = None) -> R
     if plain_class(pipeline) != "Pipeline":
         raise unsupported(pipeline, "it replaces methods of scikit-learn's Pipeline")
     steps, final = flatten(pipeline, keeps_thresholds=read_final is not None)
-    read_final, given = read_final or read_model, examples.get()
+    read_final, given = read_final or read_model, current_examples()
     if not steps:
         return read_final(final)
     transform = Transform(steps, _recorded_width(final), given)
@@ -60,7 +60,7 @@ def read(pipeline: Any, read_final: Callable[[Any], Reading] | None = None) -> R
             f"its first step {name!r} ({type(step).__name__}) does not record a table of raw "
             f"columns, as when it reads texts or is code of your own",
             _TRANSFORMED if reads_texts else f"{_SHOW_ROWS}. {_TRANSFORMED}",
-            can_be_sampled=not reads_texts,
+            can_be_called=not reads_texts,
         )
     transform.deliver_as(inner.inputs.names, inner.inputs.spell_name)
     return _over_raw_columns(inner, steps, transform)
@@ -79,7 +79,7 @@ def split(model: Any) -> tuple[Callable[[Any], Table], Any, tuple[str, ...] | No
             f'columns="transformed" needs a scikit-learn Pipeline with a transformer, and this '
             f"{type(unwrap(model)).__name__} is none. Leave the option out."
         )
-    transform = Transform(steps, _recorded_width(final), examples.get(), learns_inputs=False)
+    transform = Transform(steps, _recorded_width(final), current_examples(), learns_inputs=False)
     names = transform.output_names
     are_distinct = names and len(set(names)) == len(names)
     return transform, final, names if are_distinct else input_names(final)
@@ -92,10 +92,10 @@ def _recorded_width(final: Any) -> int | None:
 
 def _over_raw_columns(inner: Reading, steps: Steps, transform: Transform) -> Reading:
     response = inner.exact_response and _over_raw_columns(inner.exact_response, steps, transform)
-    own_output = inner.own_output and Chained(transform.of_inputs, inner.own_output)
+    own_output = inner.own_output and Chain(transform.of_inputs, inner.own_output)
     if transform.sources.min(initial=0) <= FIRST_MIXED and (folded := fold(steps, inner)):
         steps, inner = folded
-        transform = Transform(steps, inner.inputs.count, examples.get())
+        transform = Transform(steps, inner.inputs.count, current_examples())
     inputs = _raw_inputs(inner.inputs, transform)
     return replace(inner, inputs=inputs, own_output=own_output, exact_response=response)
 

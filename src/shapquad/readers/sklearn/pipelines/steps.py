@@ -22,6 +22,8 @@ NUMERIC_ONE_TO_ONE = (
     "RobustScaler",
     "StandardScaler",
 )
+# The steps that run others side by side, and the attribute that lists those.
+BRANCHES = {"ColumnTransformer": "transformers_", "FeatureUnion": "transformer_list"}
 _ELEMENTWISE = (np.around, np.clip, np.nan_to_num, np.round)  # beside the ufuncs
 
 
@@ -60,11 +62,8 @@ def active_steps(pipeline: Any) -> list[tuple[str, Any]]:
 def members(step: Any) -> list[tuple[str, Any]]:
     """The named, fitted steps directly inside this one."""
     kind = plain_class(step)
-    if kind == "Pipeline":
-        named = active_steps(step)
-    else:
-        attribute = {"ColumnTransformer": "transformers_", "FeatureUnion": "transformer_list"}
-        named = getattr(step, attribute[kind]) if kind in attribute else []
+    named = getattr(step, BRANCHES[kind]) if kind in BRANCHES else []
+    named = active_steps(step) if kind == "Pipeline" else named
     return [(entry[0], unwrap(entry[1])) for entry in named if not isinstance(entry[1], str)]
 
 

@@ -15,8 +15,8 @@ import sklearn
 from shapquad.data import ArrayTable, FrameTable, Table, as_table, is_sparse
 from shapquad.data.columns import NamesInDoubtfulOrder, match_columns
 from shapquad.models.recoding import LabelTypeError, require_same_kind
-from shapquad.readers.containers import as_input
-from shapquad.readers.examples import Examples
+from shapquad.readers.common.containers import as_input
+from shapquad.readers.common.examples import Examples
 from shapquad.readers.sklearn.estimators import input_names, library_class
 from shapquad.readers.sklearn.pipelines.comparing import tables_differ
 from shapquad.readers.sklearn.pipelines.known_steps import KnownSteps
@@ -24,6 +24,7 @@ from shapquad.readers.sklearn.pipelines.lineage import Lineage
 from shapquad.readers.sklearn.pipelines.naming import Names, observing, output_names
 from shapquad.readers.sklearn.pipelines.presentation import other_types
 from shapquad.readers.sklearn.pipelines.steps import (
+    BRANCHES,
     every_step,
     is_elementwise,
     members,
@@ -64,7 +65,7 @@ class Transform:
         self.steps = [copy.deepcopy(step) for _, step in steps]  # a refit changes them in place
         for step in every_step(self.steps):
             # We run our own threads, and a pool for each chunk only adds cost.
-            if plain_class(step) in ("ColumnTransformer", "FeatureUnion"):
+            if plain_class(step) in BRANCHES:
                 step.n_jobs = 1
         self.width = width
         self.custom_steps = list(_custom_steps(steps))
@@ -76,7 +77,8 @@ class Transform:
         self.names = self._fitted_names = _text_names(getattr(first, "feature_names_in_", None))
         # scikit-learn's steps record the names of a frame's columns. The user's own need not.
         self._may_want_a_frame = self.names is None and _is_custom_class(first)
-        # For rows without names: the first are tried before the bare array, and the second after.
+        # Names for rows that have none. `_names_for_arrays` are tried before the bare array, and
+        # `_spare_names` only if that fails.
         self._names_for_arrays = self._spare_names = None
         if self._may_want_a_frame:
             self._names_for_arrays = _names_in(examples.rows)
@@ -101,8 +103,8 @@ class Transform:
                 self.sample = self(_first_rows(examples.rows))
         names = output_names(self.steps, self.names, observed)
         self.output_names = names if names and width in (None, len(names)) else None
-        is_told = self._knows_order or (learns_inputs and examples.names)
-        if self._names_for_arrays and not is_told and self._order_matters(examples.rows):
+        is_order_known = self._knows_order or (learns_inputs and examples.names)
+        if self._names_for_arrays and not is_order_known and self._order_matters(examples.rows):
             self.names = self.names and NamesInDoubtfulOrder(self.names)
             if learns_inputs or not self._hands_on_names:  # or else the explainer matches them
                 self._names_for_arrays = NamesInDoubtfulOrder(self._names_for_arrays)
@@ -170,7 +172,11 @@ class Transform:
     def __call__(self, data: Any) -> Table:
         """Transform raw data as the caller gave it: a table, or texts, or what else it takes."""
         if self.n_inputs is not None:
-            return self.of_inputs(self._select_inputs(as_table(data)), checks_types=True)
+            table = as_table(data)
+            columns = match_columns(table, self.n_inputs, self.names)
+            is_as_fitted = columns.tolist() == list(range(table.n_columns))
+            table = table if is_as_fitted else table.select(columns)
+            return self.of_inputs(table, checks_types=True)
         if isinstance(wanted := self._names_for_arrays, NamesInDoubtfulOrder):
             match_columns(as_table(data), len(wanted), wanted)
         if isinstance(data, Table):
@@ -179,12 +185,8 @@ class Transform:
             data = [data]
         elif hasattr(data, "to_pylist") and len(getattr(data, "shape", ())) < 2:
             data = data.to_pylist()  # a PyArrow array yields its own scalars, not text
-        if (
-            self.width is not None
-            and isinstance(data, Sized)
-            and not is_sparse(data)
-            and not len(data)
-        ):
+        is_empty = isinstance(data, Sized) and not is_sparse(data) and not len(data)
+        if is_empty and self.width is not None:
             return ArrayTable(np.empty((0, self.width)))
         return self._run(data.copy() if hasattr(data, "copy") else data)
 
@@ -213,15 +215,16 @@ class Transform:
 
     def _presentations(self, table: Table) -> Iterator[Any]:
         if self._may_want_a_frame:
-            if names := self._fitting(self._names_for_arrays) or _text_names(table.names):
+            names = self._if_one_for_each_input(self._names_for_arrays) or _text_names(table.names)
+            if names:
                 yield from self.lineage.needs.presentations(table, names)
             elif isinstance(table, FrameTable):
                 yield table.snapshot().native
         yield from self.lineage.needs.presentations(table, self._fitted_names)
-        if self._may_want_a_frame and (names := self._fitting(self._spare_names)):
+        if self._may_want_a_frame and (names := self._if_one_for_each_input(self._spare_names)):
             yield from self.lineage.needs.presentations(table, names)
 
-    def _fitting(self, names: Names | None) -> Names | None:
+    def _if_one_for_each_input(self, names: Names | None) -> Names | None:
         """The examples may be meant for a model around this one, which has other columns."""
         return names if names and len(names) == self.n_inputs else None
 
@@ -281,11 +284,6 @@ class Transform:
         if self._reorders:
             return made.select(match_columns(made, made.n_columns, self.output_names))
         return made
-
-    def _select_inputs(self, table: Table) -> Table:
-        assert self.n_inputs is not None
-        columns = match_columns(table, self.n_inputs, self.names)
-        return table if columns.tolist() == list(range(table.n_columns)) else table.select(columns)
 
 
 class _CheckedTransform:

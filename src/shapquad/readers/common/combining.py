@@ -20,18 +20,7 @@ from shapquad.models.reading import Reading
 from shapquad.models.schemas import InputSchema, with_inputs
 from shapquad.models.sums import FormSum, SumPart
 from shapquad.models.trees import CategorySets, TreeEnsemble
-from shapquad.readers.refusals import unsupported
-
-
-@dataclass(frozen=True, eq=False)
-class Chained:
-    """Calls `function` on what `derive` makes of a table."""
-
-    derive: Callable[[Table], Any]
-    function: Callable[[Any], Any]
-
-    def __call__(self, table: Table) -> Any:
-        return self.function(self.derive(table))
+from shapquad.readers.common.refusals import unsupported
 
 
 def on_columns(
@@ -51,7 +40,7 @@ def on_columns(
     renumbered = np.concatenate([columns, count + np.arange(len(inner.combinations))])
     inputs = InputSchema(
         count=count,
-        encode=Chained(derive, inner.encode),
+        encode=Chain(derive, inner.encode),
         sources=renumbered[inner.sources],
         names=names,
         labels={int(columns[column]): known for column, known in inner.labels.items()},
@@ -61,7 +50,7 @@ def on_columns(
     return replace(
         reading,
         inputs=inputs,
-        own_output=reading.own_output and Chained(derive, reading.own_output),
+        own_output=reading.own_output and Chain(derive, reading.own_output),
         exact_response=response and on_columns(response, columns, view, count, names),
     )
 
@@ -109,7 +98,7 @@ def compose(
     """
     heads = tuple(member.form.head for member in members)
     ends = np.cumsum([member.form.additive.n_outputs for member in members])
-    if len(members) == 1 and _can_be_kept(members[0].inputs):
+    if len(members) == 1 and _suits_any_parent(members[0].inputs):
         parts, inputs = members[0].form.additive, members[0].inputs
     else:
         places = np.split(np.eye(ends[-1]), ends[:-1])
@@ -141,7 +130,7 @@ def _made_of(members: Sequence[Reading], form: Form, inputs: InputSchema, head: 
 
 @dataclass(frozen=True, eq=False)
 class _OverMembers:
-    """The head of the members' own outputs, for want of a library that knows the whole model."""
+    """The head of the members' own outputs. It serves if no library knows the whole model."""
 
     own_outputs: tuple[Callable[[Table], Any], ...]
     head: Head
@@ -165,14 +154,14 @@ def _add_additive(
     return _add_parts(parts, intercept, len(inputs.sources), has_axis), inputs
 
 
-def _can_be_kept(inputs: InputSchema) -> bool:
-    """A booster's container of rows holds offsets, which suit only the booster's own output."""
+def _suits_any_parent(inputs: InputSchema) -> bool:
+    """False if the encoder takes a DMatrix or a Pool, whose offsets are meant for its booster."""
     return describe(inputs.encode).container_library is None
 
 
 def _join_inputs(members: Sequence[InputSchema]) -> tuple[InputSchema, list[Ints]]:
     """The members' columns laid side by side, and the positions of each member's among them."""
-    if len(members) == 1 and _can_be_kept(members[0]):
+    if len(members) == 1 and _suits_any_parent(members[0]):
         return members[0], [np.arange(len(members[0].sources))]
     count = members[0].count
     if any(member.count != count for member in members):
@@ -231,11 +220,8 @@ def _add_parts(parts: Sequence[SumPart], intercept: Floats, n_columns: int, has_
         elif not isinstance(part.form, TreeEnsemble):
             others.append(part)
     if intercept.any() and not (trees or lines):
-        trees = [
-            SumPart(
-                TreeEnsemble.constant(0.0), np.zeros(0, np.int64), np.zeros((1, len(intercept)))
-            )
-        ]
+        leaf = TreeEnsemble.constant(0.0)  # which will hold the intercept
+        trees = [SumPart(leaf, np.zeros(0, np.int64), np.zeros((1, len(intercept))))]
     groups: list[tuple[Callable[..., Form], list[SumPart], Ints]] = [
         (_add_lines, group, group[0].columns) for group in lines.values()
     ]

@@ -1,4 +1,4 @@
-"""Rows in the libraries' containers. The boosters' own also hold offsets."""
+"""Tables out of XGBoost's and CatBoost's containers of rows, and into those that models take."""
 
 from __future__ import annotations
 
@@ -12,23 +12,10 @@ import numpy as np
 from shapquad.arrays import Floats
 from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table
 from shapquad.data.cells import are_numbers
+from shapquad.data.convert import as_dense
 from shapquad.models.encoders import describe
 from shapquad.models.reading import Reading
-
-BOOSTERS = ("xgboost", "lightgbm", "catboost")
-
-
-def library_of(thing: object) -> str | None:
-    """The library that an object's class comes from, or derives from, if it is one we know."""
-    packages = (ancestor.__module__.partition(".")[0] for ancestor in type(thing).__mro__)
-    return next(
-        (package for package in packages if package in (*BOOSTERS, "sklearn", "shap")), None
-    )
-
-
-def classes_from(model: object, *packages: str) -> list[str]:
-    """The names of the model's class and its ancestors, for those that these packages define."""
-    return [c.__name__ for c in type(model).__mro__ if c.__module__.partition(".")[0] in packages]
+from shapquad.readers.ancestry import BOOSTERS, library_of
 
 
 def read_rows(X: Any, reading: Reading) -> tuple[Table, Floats | None]:
@@ -104,7 +91,7 @@ def as_input(table: Table, names: tuple[str, ...] | None) -> Any:
     if isinstance(table, FrameTable):
         renaming = {old: new for old, new in zip(table.names, names, strict=True) if old != new}
         return table.frame.rename(renaming).to_native() if renaming else table.native  # type: ignore[arg-type]
-    array = table.native.toarray() if isinstance(table, SparseTable) else table.native
+    array = as_dense(table.native)
     # The model was fitted on a frame, so a frame library is there, and most likely loaded.
     if "pandas" in sys.modules or find_spec("pandas"):
         return import_module("pandas").DataFrame(array, columns=list(names)).infer_objects()

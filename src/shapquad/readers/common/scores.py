@@ -17,9 +17,9 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.models.links import Identity, NoResponse
-from shapquad.models.schemas import OutputSchema
-from shapquad.readers.containers import library_of
+from shapquad.models.links import Identity
+from shapquad.models.schemas import DECISION_FUNCTION, PREDICTED_CLASS, PROBABILITIES, OutputSchema
+from shapquad.readers.ancestry import library_of
 
 _METHODS = ("predict_proba", "decision_function", "predict", "score_samples")
 _PREDICTING_LABELS = ("classifier", "clusterer", "outlier_detector", "density_estimator")
@@ -48,19 +48,15 @@ class Scorer:
 
     def describe(self, sample: Floats) -> tuple[OutputSchema, bool]:
         """What outputs like this sample mean, and whether only the second of two is kept."""
-        width, classes = sample[0].size, _classes(self.owner)
+        width, classes = sample[0].size, classes_of(self.owner)
         if self.method == "predict":
             return OutputSchema(), False
         is_score = self.method in ("decision_function", "score_samples")
         if is_score and classes is None:
             scale = self.method.replace("_", " ").removesuffix(" samples")
             return OutputSchema(scale, Identity(), scale, is_outlier_score=True), False
-        outputs = OutputSchema.of_classifier("probability", Identity())
-        if self.method == "wins":
-            outputs = replace(outputs, scale="predicted class", response_scale="predicted class")
-        elif is_score:
-            link = NoResponse("the model gives scores, not probabilities")
-            outputs = OutputSchema.of_classifier("decision function", link)
+        outputs = DECISION_FUNCTION if is_score else PROBABILITIES
+        outputs = PREDICTED_CLASS if self.method == "wins" else outputs
         if classes and isinstance(classes[0], tuple):
             each = classes if sum(map(len, classes)) == width else [own[-1:] for own in classes]
             names = target_class_names(each)
@@ -87,7 +83,7 @@ def scorer_of(model: Any, method: str | None = None) -> Scorer | None:
     It is None if there is no such function.
     """
     if isinstance(model, str | os.PathLike):  # of the files, only ONNX ones can be run as they are
-        model = import_module("shapquad.readers.saved_models").onnx_model_in(model)
+        model = import_module("shapquad.readers.common.saved_models").onnx_model_in(model)
     if model is None or isinstance(model, type):
         return None
     ancestors = {(c.__module__.partition(".")[0], c.__name__) for c in type(model).__mro__}
@@ -104,7 +100,7 @@ def scorer_of(model: Any, method: str | None = None) -> Scorer | None:
         return _of_booster(partial(_xgboost_scores, model), model, model)
     if not any(hasattr(model, name) for name in _METHODS):
         return _of_function(model) if callable(model) else None
-    kind, is_classifier = _estimator_type(model), _classes(model) is not None
+    kind, is_classifier = _estimator_type(model), classes_of(model) is not None
     gives_labels = is_classifier or kind in _PREDICTING_LABELS
     # An outlier detector's predict_proba, if it has one, only rescales its decision function.
     wanted = ["predict_proba"] * is_classifier + ["decision_function", "predict_proba"]
@@ -123,7 +119,7 @@ def _of_function(function: Any) -> Scorer | None:
     owner, name = getattr(function, "__self__", None), getattr(function, "__name__", None)
     if owner is None or name not in _METHODS:
         return Scorer(function, name or type(function).__name__, function)
-    if name == "predict" and (_classes(owner) or _estimator_type(owner) in _PREDICTING_LABELS):
+    if name == "predict" and (classes_of(owner) or _estimator_type(owner) in _PREDICTING_LABELS):
         raise ValueError(
             f"{_title(owner, name)} returns labels, which are not amounts to share among "
             f"features. Pass the model itself, or a function that returns its scores."
@@ -163,7 +159,7 @@ def _title(model: Any, method: str) -> str:
     return f"{type(model).__name__}.{method}"
 
 
-def _classes(model: Any) -> tuple[Any, ...] | None:
+def classes_of(model: Any) -> tuple[Any, ...] | None:
     """A classifier's labels or, if it has several targets, a tuple of labels for each."""
     classes = getattr(model, "classes_", None)
     if classes is None or not len(classes):  # CatBoost's regressors have an empty list

@@ -7,13 +7,14 @@ from typing import Any
 from sklearn.pipeline import Pipeline
 
 from shapquad.models.reading import Reading
-from shapquad.readers.refusals import no_reader, not_fitted
+from shapquad.readers.ancestry import classes_from
+from shapquad.readers.common.refusals import no_reader, not_fitted
 from shapquad.readers.sklearn import pipelines
 
 
 def read(model: Any) -> Reading:
     """The raw output is the estimator's, such as log-odds, and not the points of `score`."""
-    if not any(ancestor.__name__ == "Scorecard" for ancestor in type(model).__mro__):
+    if "Scorecard" not in classes_from(model, "optbinning"):
         raise no_reader(model)
     if not model._is_fitted:
         raise not_fitted(model)

@@ -1,14 +1,9 @@
-"""What the readers of the boosting libraries share.
-
-All three report a faulty model in the same way. XGBoost and LightGBM also share how labels become
-codes, and how rows are handed to the library for the guard.
-"""
+"""How XGBoost, LightGBM and GPBoost turn labels into codes, and how the guard gives them rows."""
 
 from __future__ import annotations
 
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from itertools import islice
 from typing import Any, TypeGuard
 
@@ -17,12 +12,8 @@ from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.data import FrameTable, Table, is_sparse
-from shapquad.errors import TooLargeError, UnsupportedModelError
 from shapquad.models.recoding import Categories, LabelTypeError, Recoding
 from shapquad.models.trees import CODES_PER_WORD, LEAF, TreeEnsemble
-from shapquad.releases import fault_of, refuse_if_newer
-
-_PARSER_ERRORS = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 
 
 def label_columns(table: Table, columns: Sequence[int]) -> list[int]:
@@ -49,14 +40,14 @@ def is_other_frame(table: Table) -> TypeGuard[FrameTable]:
     return isinstance(table, FrameTable) and not is_pandas(table)
 
 
-def has_number_type(table: Table) -> bool:
+def is_number_matrix(table: Table) -> bool:
     """Whether the table is an array or sparse matrix of numbers, which libraries take as is."""
     return table.names is None and table.native.dtype.kind in "biuf"
 
 
 def holds_codes(table: Table) -> bool:
     """Whether the table's numbers are category codes. Those of a list or a Series are labels."""
-    return has_number_type(table) and not table.is_loose
+    return is_number_matrix(table) and not table.is_loose
 
 
 def by_label(labels: Sequence[Hashable], unseen: float | None) -> Categories:
@@ -157,7 +148,7 @@ def coded_rows(table: Table, read: Ints, recodings: Mapping[int, Recoding]) -> M
 
         is_single = table.native.dtype == np.float32
         return csr_matrix(table.native, dtype=np.float32 if is_single else np.float64)
-    if has_number_type(table) and not recodings:
+    if is_number_matrix(table) and not recodings:
         return np.ascontiguousarray(table.native)
     rows = _numbers_without(table, read, recodings)
     for column in recodings.keys() & read.tolist():
@@ -216,28 +207,3 @@ def _numbers_without(table: Table, read: Ints, labelled: Iterable[int]) -> Float
     plain = np.setdiff1d(read, list(labelled))
     numbers[:, plain] = table.numbers(plain, np.float64)
     return numbers
-
-
-def check(condition: object, fault: str) -> None:
-    """Raise a ValueError unless `condition` holds for every element."""
-    if not np.all(condition):  # type: ignore[call-overload]
-        raise ValueError(fault)
-
-
-@contextmanager
-def faults_reported(subject: str, library: str, release: str) -> Iterator[None]:
-    """Turn whatever a malformed export makes a parser raise into one kind of ValueError.
-
-    `release` is that of the `library` that wrote the export, or empty if it is unknown.
-    """
-    try:
-        with np.errstate(all="ignore"):  # the form refuses the non-finite numbers that result
-            yield
-    except (TooLargeError, UnsupportedModelError):
-        raise
-    except _PARSER_ERRORS as error:
-        refuse_if_newer(library, release, fault_of(error))
-        raise ValueError(
-            f"{subject} is corrupt, cut short, or in a format that shapquad does not know: "
-            f"{fault_of(error)}. Save the model again with a current release of its library."
-        ) from error

@@ -20,11 +20,12 @@ from shapquad.errors import UnsupportedModelError
 from shapquad.models.heads import Winner
 from shapquad.models.links import Identity, NoResponse
 from shapquad.models.reading import Reading
-from shapquad.readers.calling import read_or_call
-from shapquad.readers.combining import add_readings, apply_head
-from shapquad.readers.containers import classes_from, library_of
-from shapquad.readers.dispatch import read_model
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.ancestry import classes_from, library_of
+from shapquad.readers.common.calling import read_or_call
+from shapquad.readers.common.combining import add_readings, apply_head
+from shapquad.readers.common.dispatch import read_model
+from shapquad.readers.common.refusals import unsupported
+from shapquad.readers.common.scores import classes_of
 
 # Coarser than the rounding of a sum of leaves, and finer than anything that the guard notices.
 _DECIMALS_OF_A_PROBABILITY = 12
@@ -39,7 +40,7 @@ def _read_method(model: Any, method: str) -> Reading:
     if method == "decision_function" and classes_from(model, "flaml"):
         raise unsupported(model, "its decision_function skips the steps that FLAML has fitted")
     if library_of(model) == "sklearn" and method != "predict_proba":
-        special = import_module("shapquad.readers.sklearn.methods").read(model, method)
+        special = import_module("shapquad.readers.sklearn.special_methods").read(model, method)
         if special is not None:
             return special
     return method_of(model, read_model(model), method)
@@ -48,7 +49,7 @@ def _read_method(model: Any, method: str) -> Reading:
 def method_of(model: Any, reading: Reading, method: str) -> Reading:
     """A method that follows from the model's own reading."""
     outputs, is_catboost = reading.outputs, library_of(model) == "catboost"
-    if method == "predict" and not has_classes(model):
+    if method == "predict" and classes_of(model) is None:
         if outputs.is_outlier_score:
             raise unsupported(model, "its predict gives labels for outliers, and not a score")
         # CatBoost's predict undoes the logarithm for only some of its losses.
@@ -138,13 +139,6 @@ def without_noise(probabilities: Reading) -> Reading:
 
 def _rounded(probabilities: Floats) -> Floats:
     return probabilities.round(_DECIMALS_OF_A_PROBABILITY)
-
-
-def has_classes(model: Any) -> bool:
-    """Whether this is a fitted classifier. All of CatBoost's models have `classes_`."""
-    return hasattr(model, "classes_") and (
-        library_of(model) != "catboost" or hasattr(model, "predict_proba")
-    )
 
 
 def numeric_labels(model: Any) -> Floats:

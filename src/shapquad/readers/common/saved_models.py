@@ -11,11 +11,11 @@ from typing import Any
 
 from shapquad.models.reading import Reading
 from shapquad.readers import lightgbm, xgboost
-from shapquad.readers.boosters import faults_reported
+from shapquad.readers.common.refusals import faults_reported
 from shapquad.readers.xgboost import ubjson
 from shapquad.releases import refuse_if_newer
 
-_HEAD_BYTES = 256  # enough to tell every format, so that no other file is read whole
+HEAD_BYTES = 256  # enough to tell every format, so that no other file is read whole
 _LIGHTGBM = re.compile(rb"tree\r?\n")
 _CATBOOST = re.compile(rb"CBM1")
 # The field `ir_version`, and the tag of one of the fields that may follow it.
@@ -35,9 +35,9 @@ def read(path: str | os.PathLike[str]) -> Reading:
     if not file.is_file():
         raise ValueError(f"{subject} {'is not a regular file' if file.exists() else 'is missing'}.")
     with file.open("rb") as stream:
-        head = stream.read(_HEAD_BYTES)
+        head = stream.read(HEAD_BYTES)
     if _CATBOOST.match(head):
-        return _read_catboost(file)
+        return import_module("shapquad.readers.catboost").read_file(file)
     if _ONNX.match(head):
         return import_module("shapquad.readers.onnx").read(onnx_model_in(file))
     if _LIGHTGBM.match(head):
@@ -53,7 +53,7 @@ def read(path: str | os.PathLike[str]) -> Reading:
             if "learner" in document:
                 return xgboost.read_saved(document, content)
         if "features_info" in document:
-            return _read_catboost(file)
+            return import_module("shapquad.readers.catboost").read_file(file)
         refuse_if_newer("xgboost", release, "it lacks 'learner'")
     if PICKLE.match(head):
         raise ValueError(
@@ -74,11 +74,7 @@ def onnx_model_in(path: str | os.PathLike[str]) -> Any:
     if not file.is_file():
         return None
     with file.open("rb") as stream:
-        if not _ONNX.match(head := stream.read(_HEAD_BYTES)):
+        if not _ONNX.match(head := stream.read(HEAD_BYTES)):
             return None
         content, subject = head + stream.read(), f"The model file {str(file)!r}"
     return import_module("shapquad.readers.onnx").load(content, subject)
-
-
-def _read_catboost(file: Path) -> Reading:
-    return import_module("shapquad.readers.catboost").read_file(file)

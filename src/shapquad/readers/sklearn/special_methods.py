@@ -9,34 +9,27 @@ import numpy as np
 
 from shapquad.models.heads import TIE, Winner
 from shapquad.models.reading import Reading
-from shapquad.readers.combining import add_readings, apply_head
-from shapquad.readers.dispatch import has_registered_reader, read_model
-from shapquad.readers.methods import (
+from shapquad.readers.common.combining import add_readings, apply_head
+from shapquad.readers.common.dispatch import has_registered_reader, read_model
+from shapquad.readers.common.methods import (
     method_of,
     numeric_labels,
     positive_class,
     read_method,
     response_of,
 )
-from shapquad.readers.refusals import refuse_overrides
+from shapquad.readers.common.refusals import refuse_overrides
 from shapquad.readers.sklearn import pairwise, stacking, wrappers
 from shapquad.readers.sklearn.estimators import library_class, require_fitted
 from shapquad.readers.sklearn.pipelines import reader as pipelines
 
-_SPECIAL = (
-    "Pipeline",
-    "StackingClassifier",
-    "BaggingClassifier",
-    "SVC",
-    "NuSVC",
-    *wrappers.ON_COLUMNS,
-)
+_SPECIAL = ("Pipeline", "StackingClassifier", "BaggingClassifier", "SVC", "NuSVC")
 
 
 def read(model: Any, method: str) -> Reading | None:
-    """None for a model whose own reading tells all."""
+    """The reading of this method, or None if `method_of` can derive it from the model's reading."""
     kind, read_inner = library_class(model).__name__, partial(read_method, method=method)
-    is_special = kind in _SPECIAL or wrappers.wrapped(model) is not None
+    is_special = kind in _SPECIAL + wrappers.ON_COLUMNS or wrappers.wrapped(model) is not None
     if not is_special or has_registered_reader(model):
         return None
     refuse_overrides(model, library_class(model))

@@ -12,13 +12,12 @@ from typing import Any
 
 from shapquad.models.form import Form
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import InputSchema
-from shapquad.readers.calling import read_or_call
-from shapquad.readers.refusals import NoReaderError, advice_for, no_reader, refuse_overrides
+from shapquad.readers.common.calling import read_or_call
+from shapquad.readers.common.refusals import NoReaderError, advice_for, no_reader, refuse_overrides
 from shapquad.releases import require_supported
 
-# Each of these packages has a module of the same name here, with a function `read(model)`. If
-# that raises `no_reader(model)`, the library of the model's next ancestor is asked.
+# Each of these packages has a module of the same name in `readers`, with a function `read(model)`.
+# If that raises `no_reader(model)`, the library of the model's next ancestor is asked.
 _LIBRARIES = (
     *("sklearn", "xgboost", "lightgbm", "catboost", "optbinning"),
     *("pyspark", "ngboost", "gpboost", "pyod", "skopt", "causalml", "econml", "flaml"),
@@ -58,9 +57,9 @@ def _read(model: Any) -> Reading:
     if isinstance(model, Reading):
         return model
     if isinstance(model, Form):
-        return Reading(form=model, inputs=InputSchema.of_plain_numbers(model))
+        return Reading.of_plain_numbers(model)
     if isinstance(model, str | os.PathLike):
-        return import_module("shapquad.readers.saved_models").read(model)
+        return import_module("shapquad.readers.common.saved_models").read(model)
     unasked = set(_LIBRARIES)
     for ancestor in type(model).__mro__:
         if ancestor in _registered:

@@ -3,32 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
-from shapquad.arrays import Floats
 from shapquad.data import Table
-from shapquad.models.links import Exp, Identity, Link, Sigmoid
+from shapquad.models.heads import Chain
+from shapquad.models.links import Exp, FunctionLink, Identity, Link, Sigmoid
 from shapquad.models.products import LinearModel, LogLinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
-from shapquad.readers.combining import Chained
 
-
-@dataclass(frozen=True)
-class InverseLink(Link):
-    """Any function of each output on its own, such as a library's inverse of a link."""
-
-    inverse: Callable[[Floats], Any]
-
-    def __call__(self, raw: Floats) -> Floats:
-        return np.asarray(self.inverse(raw), np.float64)
-
-
-LINKS: dict[str, Link] = {"identity": Identity(), "logit": Sigmoid(), "probit": InverseLink(ndtr)}
+LINKS: dict[str, Link] = {"identity": Identity(), "logit": Sigmoid(), "probit": FunctionLink(ndtr)}
 _VARIANCE_POWERS = {"Poisson": 1.0, "Gamma": 2.0, "InverseGaussian": 3.0}
 
 
@@ -37,7 +25,7 @@ def outputs_of_family(family: Any, link: Any) -> OutputSchema:
     kind = type(family).__name__.removesuffix("Distribution")
     is_known = type(link).__module__.startswith(("statsmodels.", "glum."))
     name = type(link).__name__.lower().removesuffix("link") if is_known else ""
-    ours = LINKS.get(name, InverseLink(link.inverse))
+    ours = LINKS.get(name, FunctionLink(link.inverse))
     if name == "log" or (name == "tweedie" and link.power == 1):
         power = getattr(family, "var_power", getattr(family, "power", _VARIANCE_POWERS.get(kind)))
         ours = Exp(variance_power=power or None)
@@ -66,6 +54,6 @@ def with_exact_mean(reading: Reading, own_mean: Callable[[Table], Any] | None = 
         reading,
         form=LogLinearModel(form),
         outputs=replace(outputs, scale=outputs.response_scale, link=Identity()),
-        own_output=own_mean or (reading.own_output and Chained(reading.own_output, np.exp)),
+        own_output=own_mean or (reading.own_output and Chain(reading.own_output, np.exp)),
     )
     return replace(reading, exact_response=mean)

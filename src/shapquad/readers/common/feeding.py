@@ -13,10 +13,11 @@ import numpy as np
 
 from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table, is_sparse
 from shapquad.data.columns import are_default_names, match_columns
-from shapquad.data.hybrids import in_container_of
-from shapquad.readers.containers import BOOSTERS, as_input, library_of
+from shapquad.data.stacking import in_container_of
+from shapquad.readers.ancestry import BOOSTERS, library_of
+from shapquad.readers.common.containers import as_input
 
-_ROWS_IN_A_PROBE = 16
+_ROWS_IN_A_PROBE = 16  # few enough to cost nothing, and enough to show effects between rows
 
 
 @dataclass(frozen=True, eq=False)

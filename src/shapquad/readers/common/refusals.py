@@ -1,4 +1,4 @@
-"""The errors for models that we cannot read, and their advice to have the model called."""
+"""The errors for a model that is unknown, not fitted or corrupt, and the advice in them."""
 
 from __future__ import annotations
 
@@ -7,10 +7,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from shapquad.errors import UnsupportedModelError
-from shapquad.readers.examples import examples
-from shapquad.readers.scores import scorer_of
+import numpy as np
 
+from shapquad.errors import TooLargeError, UnsupportedModelError
+from shapquad.readers.common.examples import current_examples
+from shapquad.readers.common.scores import scorer_of
+from shapquad.releases import fault_of, refuse_if_newer
+
+_PARSER_ERRORS = ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError
 _CALLING = "To explain it by calling it on mixtures of rows,"
 _BACKGROUND = "The background is the training rows, or a sample of them."
 
@@ -39,18 +43,18 @@ def refuse_overrides(model: Any, ancestor: type) -> None:
 
 
 def unsupported(
-    model: object, reason: str, instead: str = "", *, can_be_sampled: bool = True
+    model: object, reason: str, instead: str = "", *, can_be_called: bool = True
 ) -> UnsupportedModelError:
     """The refusal of a model, given itself or a name for it.
 
     The model may be a part of the caller's, so `instead` must not refer to a variable, and must
-    not lead to explaining some other function than the caller's model. If it `can_be_sampled`, an
+    not lead to explaining some other function than the caller's model. If it `can_be_called`, an
     explainer with a background calls the model in place of raising this.
     """
     name = model if isinstance(model, str) else type(model).__name__
     message = f"Cannot explain this {name} exactly: {reason}." + (instead and f" {instead}.")
     error = UnsupportedModelError(message)
-    error.before_sampling_advice = message if can_be_sampled else None
+    error.before_sampling_advice = message if can_be_called else None
     return error
 
 
@@ -86,9 +90,34 @@ def _calling_advice(model: Any) -> str:
             f"{_CALLING} load the file with its own library, and use "
             f"sq.explain(model, X, background). {_BACKGROUND}"
         )
-    if examples.get().may_call or cannot_be_called:
+    if current_examples().may_call or cannot_be_called:
         return (
             f"{_CALLING} use sq.explain(function, X, background), with a function from rows to "
             f"numbers such as probabilities. Class labels are not such numbers. {_BACKGROUND}"
         )
     return f"{_CALLING} pass a background, as in sq.explain(model, X, background). {_BACKGROUND}"
+
+
+def check(condition: object, fault: str) -> None:
+    """Raise a ValueError unless `condition` holds for every element."""
+    if not np.all(condition):  # type: ignore[call-overload]
+        raise ValueError(fault)
+
+
+@contextmanager
+def faults_reported(subject: str, library: str, release: str) -> Iterator[None]:
+    """Turn whatever a malformed export makes a parser raise into one kind of ValueError.
+
+    `release` is that of the `library` that wrote the export, or empty if it is unknown.
+    """
+    try:
+        with np.errstate(all="ignore"):  # the form refuses the non-finite numbers that result
+            yield
+    except (TooLargeError, UnsupportedModelError):
+        raise
+    except _PARSER_ERRORS as error:
+        refuse_if_newer(library, release, fault_of(error))
+        raise ValueError(
+            f"{subject} is corrupt, cut short, or in a format that shapquad does not know: "
+            f"{fault_of(error)}. Save the model again with a current release of its library."
+        ) from error

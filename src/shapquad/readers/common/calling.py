@@ -18,24 +18,26 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.data import Table, as_table, is_sparse
+from shapquad.data import Table, as_table
 from shapquad.data.columns import NamesInDoubtfulOrder
+from shapquad.data.convert import as_dense
 from shapquad.errors import UnsupportedModelError
 from shapquad.models.products import LinearModel
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import Derivation, InputSchema
-from shapquad.readers.containers import BOOSTERS, as_input, library_of
-from shapquad.readers.examples import examples
-from shapquad.readers.feeding import Feed, feeds
-from shapquad.readers.refusals import not_fitted
-from shapquad.readers.scores import Scorer, scorer_of
+from shapquad.readers.ancestry import BOOSTERS, classes_from, library_of
+from shapquad.readers.common.containers import as_input
+from shapquad.readers.common.examples import current_examples
+from shapquad.readers.common.feeding import Feed, feeds
+from shapquad.readers.common.refusals import not_fitted
+from shapquad.readers.common.scores import Scorer, scorer_of
 
 # These give the caller's rows to their members as they are, and match no columns by position.
 _HANDING_ROWS_ON = {"Composite", "BaseSearchCV", "FrozenEstimator", "CalibratedClassifierCV"}
 # As a share of the largest output, how far a float32 network's sums may move with the batch size.
 _BATCH_ROUNDING = 1e-4
 
-# The model that is being read, and the example rows if they are not those of its members.
+# The model that is being read, and its example rows unless it hands those on to its members.
 _parent: ContextVar[tuple[Any, Any] | None] = ContextVar("parent", default=None)
 _locks: WeakValueDictionary[int, Any] = WeakValueDictionary()
 _locks_lock = threading.Lock()
@@ -49,11 +51,11 @@ def read_or_call(model: Any, read: Callable[[], Reading], method: str | None = N
     Args:
         method: The method whose result is wanted. By default, the model's scores.
     """
-    given, parent = examples.get(), _parent.get()
+    given, parent = current_examples(), _parent.get()
     if not given.may_call or (parent is not None and parent[0] is model):
         return read()
     rows = None if parent is not None and parent[1] is given.rows else given.rows
-    hands_on = rows is not None and any(c.__name__ in _HANDING_ROWS_ON for c in type(model).__mro__)
+    hands_on = rows is not None and _HANDING_ROWS_ON & {*classes_from(model, "sklearn", "shapquad")}
     token = _parent.set((model, None if hands_on else given.rows))
     try:
         return read()
@@ -89,7 +91,7 @@ def read_or_call(model: Any, read: Callable[[], Reading], method: str | None = N
 
 def _reading(scorer: Scorer, feed: Feed, returned: Any) -> Reading:
     """The reading of a function that has `returned` this for the probe."""
-    sample = _as_numbers(returned, feed.probe.n_rows, scorer.name)
+    sample = _checked_outputs(returned, feed.probe.n_rows, scorer.name)
     if scorer.may_give_labels and np.asarray(returned).dtype.kind in "biu":
         raise UnsupportedModelError(
             f"{scorer.name} returns whole numbers, which may be labels. If they are amounts, pass "
@@ -149,7 +151,7 @@ class _Call:
     def _outputs(self, table: Table) -> Floats:
         rows, width = self.feed(table), self.sample[0].size
         with _lock_of(self.function):  # it may reuse the array that it returns, so that is copied
-            outputs = _as_numbers(self.function(rows), table.n_rows, self.name, width)
+            outputs = _checked_outputs(self.function(rows), table.n_rows, self.name, width)
         return outputs.reshape(table.n_rows, width)
 
     def _repeats(self, rows: slice) -> bool:
@@ -194,7 +196,7 @@ class _Call:
 
 @dataclass(frozen=True, eq=False)
 class _OwnOutput:
-    """What the guard asks. The background's outputs are kept, so the model must not change."""
+    """`own_output`, which refuses a model that has changed, since outputs are cached."""
 
     call: _Call
     has_axis: bool
@@ -204,11 +206,11 @@ class _OwnOutput:
         return self.call(table) if self.has_axis else self.call(table)[:, 0]
 
 
-def _as_numbers(returned: Any, n_rows: int, name: str, width: int | None = None) -> Floats:
+def _checked_outputs(returned: Any, n_rows: int, name: str, width: int | None = None) -> Floats:
     """A new (n_rows,) or (n_rows, k) array of finite numbers, or an error that names the fault."""
     if isinstance(returned, list) and returned and np.ndim(returned[0]) == 2:
         returned = np.column_stack(returned)  # the probabilities of several targets
-    array = np.asarray(returned.toarray() if is_sparse(returned) else returned)
+    array = np.asarray(as_dense(returned))
     if array.dtype == object:
         array = np.array(array.tolist())
     if array.dtype.kind not in "biuf":

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from shapquad.data import as_table
+from shapquad.data import Table, as_table
 
 
 class Examples(NamedTuple):
@@ -27,12 +27,14 @@ class Examples(NamedTuple):
     explained: Any = None
 
     def columns(self) -> tuple[Hashable, ...]:
-        """The names in `rows`, if that is a data frame."""
-        return (as_table(self.rows).names or ()) if hasattr(self.rows, "columns") else ()
+        """The names in `rows`, if that is a data frame or a `Table`."""
+        is_table = isinstance(self.rows, Table) or hasattr(self.rows, "columns")
+        return (as_table(self.rows).names or ()) if is_table else ()
 
 
 _NONE = Examples()
-examples = ContextVar("examples", default=_NONE)
+_current = ContextVar("examples", default=_NONE)
+current_examples = _current.get
 
 
 @contextmanager
@@ -40,10 +42,10 @@ def example_rows(
     rows: Any, names: tuple[Hashable, ...] | None, may_call: bool, explained: Any = None
 ) -> Iterator[None]:
     """Readers within the block see these. Without rows, those of an outer block remain."""
-    outer = examples.get()
+    outer = _current.get()
     explained = outer.explained if explained is None else explained
-    token = examples.set(Examples(outer.rows if rows is None else rows, names, may_call, explained))
+    token = _current.set(Examples(outer.rows if rows is None else rows, names, may_call, explained))
     try:
         yield
     finally:
-        examples.reset(token)
+        _current.reset(token)

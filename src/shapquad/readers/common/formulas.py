@@ -16,13 +16,13 @@ from scipy.sparse import csr_array
 from shapquad.arrays import Floats, Ints
 from shapquad.data import FrameTable, Table
 from shapquad.data.convert import as_dense
+from shapquad.models.heads import Chain
 from shapquad.models.products import LinearModel, finite_numbers
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import Derivation, InputSchema, OutputSchema
-from shapquad.readers.combining import Chained
-from shapquad.readers.containers import as_input
-from shapquad.readers.generalised import with_exact_mean
-from shapquad.readers.refusals import unsupported
+from shapquad.readers.common.containers import as_input
+from shapquad.readers.common.generalised import with_exact_mean
+from shapquad.readers.common.refusals import unsupported
 
 _ROUNDING = 1e-9  # as a share of the largest sum, how far one may move with the number of rows
 # A design matrix, as some arrays or sparse matrices, each with the positions of its columns.
@@ -73,7 +73,7 @@ def read_formula(
     used = dict.fromkeys(name for term in terms for name in term.variables)
     names = tuple(name for name in dict.fromkeys([*order, *used]) if name in used)
     if not names:
-        raise unsupported("model", "its formula reads no column", can_be_sampled=False)
+        raise unsupported("model", "its formula reads no column", can_be_called=False)
     position = {name: at for at, name in enumerate(names)}
     given = finite_numbers("The model's coefficients", coefficients)
     weights = given.reshape(len(given), -1)
@@ -101,7 +101,7 @@ def read_formula(
             combinations=tuple(Derivation(own, titles[own], is_certain=True) for own in mixed),
         ),
         outputs=outputs,
-        own_output=Chained(as_frame, linear_predictor),
+        own_output=Chain(as_frame, linear_predictor),
     )
     return with_exact_mean(reading)
 
@@ -165,7 +165,7 @@ class _TermSums:
                     "model",
                     "a term of its formula, such as x - x.mean(), depends on the other rows",
                     "Use a transform that keeps what it learned, such as center(x)",
-                    can_be_sampled=False,
+                    can_be_called=False,
                 )
 
 

@@ -1,0 +1,1 @@
+"""What the readers share. `dispatch` picks the reader for a model, so start there."""
