@@ -196,3 +196,23 @@ assert repr(result) and sq.plots.bar and sq.report
 assert not {"pandas", "polars", "pyarrow", "matplotlib"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("container", CONTAINERS)
+def test_reasons_are_the_same_in_batches(container, monkeypatch):
+    result = with_classes("abc", container).with_scale("points")
+    whole = result.reasons(2)
+    monkeypatch.setattr("shapquad.results.explanation._REASONS_AT_ONCE", 6)
+    monkeypatch.setattr("shapquad.results.explanation._REASONS_PER_FEATURE", 0)
+    if isinstance(whole, pd.DataFrame):
+        pd.testing.assert_frame_equal(result.reasons(2), whole)
+    else:
+        assert result.reasons(2).equals(whole)
+
+
+def test_a_long_frame_repeats_cells_for_each_output_and_shares_no_memory():
+    result = with_classes("abc")
+    long = result.to_frame(long=True)
+    assert as_lists(long)["feature_label"][:9] == [None] * 3 + ["freelance"] * 3 + [None] * 3
+    assert long["feature_value"].tolist()[6:9] == [30] * 3
+    assert not np.shares_memory(long["value"].to_numpy(), result.values)

@@ -244,3 +244,14 @@ def test_data_can_be_given_afterwards(path):
     pd.testing.assert_frame_equal(loaded.reasons(), result.reasons())
     with pytest.raises(ValueError, match="data has 3 rows, but the file has 9"):
         sq.load(path, data=result.data[:3])
+
+
+@pytest.mark.parametrize("store", [np.asarray, as_sparse])
+@pytest.mark.parametrize("width", [3, 1001])
+def test_a_large_result_goes_in_several_row_groups(width, store, tmp_path, monkeypatch):
+    monkeypatch.setattr("shapquad.budgets.TASK_BYTES", 64 * width)
+    values = np.random.default_rng(0).normal(size=(11, width))
+    result = explanation(store(values), store(values + 1))
+    path = result.save(tmp_path / "large.parquet")
+    assert pq.read_metadata(path).num_row_groups > 1
+    assert_same(sq.load(path), result)

@@ -19,6 +19,7 @@ from shapquad.models.encoders import describe
 from shapquad.models.recoding import require_same_kind
 from shapquad.results import selection
 from shapquad.results.partial_dependence import Axis
+from shapquad.results.segments import sorted_order
 
 
 class Held(NamedTuple):
@@ -173,10 +174,7 @@ def _label_grid(means: Means, held: Held, given: Any, most: int) -> Grid:
 
 
 def _sorted(labels: list[Any]) -> list[Any]:
-    try:
-        return sorted(labels)
-    except TypeError:  # they are of several types
-        return sorted(labels, key=str)
+    return [labels[at] for at in sorted_order(labels)]
 
 
 def _checked_labels(rows: Table, source: int, given: list[Any]) -> list[Any]:

@@ -87,9 +87,9 @@ class Means:
         require_memory(4 * n_bytes, "These curves", "Use fewer points or fewer features")
         # This checks that columns come from the inputs that they claim. A copy takes the check, so
         # that the explainer still makes its own on real rows.
-        copy.copy(model).checked_on(
-            model.features.layout(points), points.rows(slice(ROWS_PER_CHECK))
-        )
+        layout, first = model.features.layout(points), points.rows(slice(ROWS_PER_CHECK))
+        with threads.set_up():
+            copy.copy(model).checked_on(layout, first)
         rows = model.encode(points)
         model.scale.check(Chunk(slice(None), points, rows))
         columns = rows.columns if isinstance(rows, InputRows) else rows

@@ -14,6 +14,7 @@ from shapquad.indices import Shapley
 from shapquad.results import display
 from shapquad.results.display import PRINTED_ROWS, Printout
 from shapquad.results.explanation import Explanation, row_steps
+from shapquad.results.export import make_frame
 from shapquad.results.summary import Summary
 from shapquad.results.value_arrays import descending
 
@@ -61,10 +62,10 @@ class Change(Summary):
         names, values, errors = self._parts()
         order = descending(abs(values).reshape(len(names), -1).sum(axis=1))
         columns = [("feature", objects([str(name) for name in names])[order])]
-        columns += self._by_output("value", values[order])
+        columns += self._columns("value", values[order])
         if errors is not None:
-            columns += self._by_output("standard_error", errors[order])
-        return self._frame(columns)
+            columns += self._columns("standard_error", errors[order])
+        return make_frame(columns, self.library)
 
     def as_row(self, output_name: Hashable | None = None) -> Explanation:
         """One output's parts as the explanation of one row, which leads from before to after."""
@@ -92,11 +93,8 @@ class Change(Summary):
             return self.feature_names, self.values, errors
         own = np.asarray(self.base_change)[None]
         errors = None if errors is None else np.concatenate([errors, np.zeros_like(own)])
-        return (
-            [*self.feature_names, f"({self.base_name})"],
-            np.concatenate([self.values, own]),
-            errors,
-        )
+        names = [*self.feature_names, f"({self.base_name})"]
+        return names, np.concatenate([self.values, own]), errors
 
     def _printout(self) -> Printout:
         title = f"Change from {self.n_rows[0]:,} rows to {display.count(self.n_rows[1], 'row')}"
@@ -106,15 +104,9 @@ class Change(Summary):
         shown = self.single_output()
         names, steps, errors = row_steps(shown.as_row(), PRINTED_ROWS)
         like = np.abs(steps).max(initial=0.0)
-        texts = [
-            display.rounded(step, like=like, sign="+")
-            + (
-                ""
-                if np.isnan(error)
-                else f" \N{PLUS-MINUS SIGN} {display.rounded(error, like=like)}"
-            )
-            for step, error in zip(steps, errors, strict=True)
-        ]
+        texts = [display.rounded(step, like=like, sign="+") for step in steps]
+        for at in np.flatnonzero(~np.isnan(errors)):
+            texts[at] += f" \N{PLUS-MINUS SIGN} {display.rounded(errors[at], like=like)}"
         table = [
             ("", "mean"),
             ("Before", display.rounded(shown.before, like=like)),

@@ -132,7 +132,7 @@ def _aligned(first: Result, part: Result, place: int) -> Result:
         if isinstance(part, Interactions) or first.feature_columns or part.feature_columns:
             raise refusal("orders of features", "explain tables with their columns in one order")
         part = part.select(features=first.feature_names)
-    if _columns(first) != _columns(part):
+    if first.columns_of_features != part.columns_of_features:
         raise refusal("groups", "give all explainers the same groups=")
     kinds = [type(own.data) for own in (first, part)]
     if kinds[0] is not kinds[1]:
@@ -141,10 +141,6 @@ def _aligned(first: Result, part: Result, place: int) -> Result:
     if first.data is not None and as_table(first.data).names != as_table(part.data).names:
         raise refusal("columns", "their names or their order differ in the data")
     return part
-
-
-def _columns(result: Result) -> list[tuple[int, ...]]:
-    return result.feature_columns or [(at,) for at in range(len(result.feature_names))]
 
 
 def _with_all_subsets(parts: list[Interactions]) -> list[Interactions]:
@@ -200,15 +196,21 @@ def _stacked_data(parts: list[Any]) -> Any:
         return module.concat(parts, how="vertical_relaxed")
     if library.is_pyarrow():
         return module.concat_tables(parts, promote_options="permissive")
-    parts = [part.copy(deep=False) for part in parts]
-    for column, kinds in enumerate(zip(*(part.dtypes for part in parts), strict=True)):
-        # pandas would turn categories into objects if their levels differ.
-        if all(isinstance(kind, module.CategoricalDtype) for kind in kinds) and len(set(kinds)) > 1:
+    return module.concat(_with_merged_categories(parts, module))
+
+
+def _with_merged_categories(frames: list[Any], pandas: Any) -> list[Any]:
+    """pandas would turn categories into objects if their levels differ."""
+    if not any(isinstance(kind, pandas.CategoricalDtype) for kind in frames[0].dtypes):
+        return frames
+    frames = [frame.copy(deep=False) for frame in frames]
+    for column, kinds in enumerate(zip(*(frame.dtypes for frame in frames), strict=True)):
+        if all(isinstance(kind, pandas.CategoricalDtype) for kind in kinds) and len(set(kinds)) > 1:
             levels = merged_levels([kind.categories.tolist() for kind in kinds])
             is_ordered = all(kind.ordered for kind in kinds)
-            for part in parts:
-                part.isetitem(column, part.iloc[:, column].array.set_categories(levels, is_ordered))
-    return module.concat(parts)
+            for own in frames:
+                own.isetitem(column, own.iloc[:, column].array.set_categories(levels, is_ordered))
+    return frames
 
 
 def merged_levels(lists: Sequence[Sequence[Any]]) -> list[Any]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from html import escape
-from typing import Any, Protocol
+from typing import Any
 
 from shapquad.arrays import Floats
 from shapquad.indices import Banzhaf, BetaShapley, Index
@@ -20,23 +20,6 @@ _WAYS = {
     "sampling": "By sampling coalitions",
     "rescaling": "By rescaling the raw values",
 }
-
-
-class Described(Protocol):
-    """What `Result` and `SubsetStrengths` both say about their numbers."""
-
-    @property
-    def scale(self) -> str: ...
-    @property
-    def output_names(self) -> list[Hashable] | None: ...
-    @property
-    def is_classifier(self) -> bool: ...
-    @property
-    def inexact_reason(self) -> str | None: ...
-    @property
-    def method(self) -> str: ...
-    @property
-    def calls_model(self) -> bool: ...
 
 
 def index_name(index: Index) -> str:
@@ -113,8 +96,21 @@ class Printout:
     table: list[tuple[str, str]] = field(default_factory=list)
 
 
-class Displayed:
-    """Gives both reprs to a class that has a printout."""
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Described:
+    """What every kind of result says about its numbers, and both reprs. `Result` has the terms."""
+
+    scale: str = "prediction"
+    output_names: list[Hashable] | None = None
+    is_classifier: bool = False
+    inexact_reason: str | None = None
+    method: str = "formula"
+    calls_model: bool = False
+
+    @property
+    def exact(self) -> bool:
+        """Whether the numbers are the stated game's exact values, up to rounding."""
+        return self.inexact_reason is None
 
     def _printout(self) -> Printout:
         raise NotImplementedError

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from shapquad.arrays import Floats, Ints
 from shapquad.data import as_table, is_sparse
+from shapquad.data.cells import objects
 from shapquad.data.convert import as_dense
 from shapquad.errors import listing
 from shapquad.memory import require_memory
@@ -19,6 +20,7 @@ from shapquad.results import arithmetic, display, matching
 from shapquad.results.display import PRINTED_ROWS, Printout
 from shapquad.results.export import (
     ERROR_ENDING,
+    Coded,
     columns_by_output,
     distinct_columns,
     frame_library,
@@ -27,8 +29,9 @@ from shapquad.results.export import (
     name_column,
     scale_column,
     shap_explanation,
+    stacked_frames,
 )
-from shapquad.results.feature_data import describe_cells, read_cells
+from shapquad.results.feature_data import describe_cells, read_cells, read_feature
 from shapquad.results.importance import checked_weights, interval, shares_of
 from shapquad.results.relativities import Units
 from shapquad.results.result import Result
@@ -50,6 +53,9 @@ NamedArrays: TypeAlias = dict[str, NDArray[Any]]
 Direction: TypeAlias = Literal["both", "up", "down"]
 
 _SCORES = {"both": np.absolute, "up": np.positive, "down": np.negative}
+# A reason takes about 200 bytes until its frame has it. Each feature costs time in each batch, so a
+# batch also has many reasons for each feature.
+_REASONS_AT_ONCE, _REASONS_PER_FEATURE = 250_000, 20
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -130,11 +136,9 @@ class Explanation(Result):
         factor = arithmetic.as_number(factor, "multiplied by one number")
         if factor == 1:
             return self
-        factors = dict.fromkeys(("base_values", *self._differences), factor)
         arrays = {
-            name: times(array, own)
-            for name, own in (factors | {"standard_errors": abs(factor)}).items()
-            if (array := getattr(self, name)) is not None
+            name: times(array, abs(factor) if name == "standard_errors" else factor)
+            for name, array in self._arrays("base_values", *self._by_row_and_output).items()
         }
         return replace(self, **arrays, **arithmetic.scaled_fields(self, factor))
 
@@ -215,9 +219,15 @@ class Explanation(Result):
                 each row's likeliest class.
             relativities: Whether to show the values of a log scale as factors, exp(value).
         """
-        units = Units(self, relativities)
-        reasons = reason_columns(self, top, direction, output_name, relativities).items()
-        return make_frame([*reasons, *_scale_column(units, len(self))], self.data, self.row_index)
+        require_count("top", top)
+        n_features, frames = max(1, len(self.feature_names)), []
+        size = max(_REASONS_AT_ONCE, _REASONS_PER_FEATURE * n_features) // min(top, n_features)
+        for first in range(0, max(1, len(self)), size):
+            batch = self if len(self) <= size else self.take(slice(first, first + size))
+            reasons = reason_columns(batch, top, direction, output_name, relativities).items()
+            scale = _scale_column(Units(self, relativities), len(batch))
+            frames.append(make_frame([*reasons, *scale], self.data))
+        return stacked_frames(frames, self.row_index)
 
     def to_frame(self, *, long: bool = False, relativities: bool = False) -> Any:
         """The values in the caller's frame library, with the caller's row index.
@@ -231,7 +241,7 @@ class Explanation(Result):
         if long:
             lines = long_columns(self, units)
             labels = None if self.row_index is None else self.row_index[lines["row"]]
-            return make_frame(lines.items(), self.data, labels)
+            return make_frame(lines.items(), self.data, labels, copy=False)
         library = frame_library(self.data)
         if is_sparse(self.values) and library.is_pandas():
             sparse_array = library.to_native_namespace().arrays.SparseArray
@@ -426,20 +436,28 @@ def total_columns(
     return list(columns_by_output(totals, stacked, explanation))
 
 
-def long_columns(explanation: Explanation, units: Units) -> NamedArrays:
+def long_columns(explanation: Explanation, units: Units) -> dict[str, Any]:
     """One line for each row, feature and output; for sparse values, for the stored ones."""
     (rows, features, *outputs), values = long_entries(explanation.values)
-    numbers = np.full(len(values), np.nan)
-    labels = np.full(len(values), None, dtype=object)
-    for _, places, column in read_cells(explanation, rows, features):
+    numbers, codes = np.full(len(values), np.nan), np.zeros(len(values), np.int32)
+    labels: list[str | None] = [None]
+    if is_sparse(explanation.values):
+        shape = -1, 1
+        cells: Iterable[Any] = (each[1:] for each in read_cells(explanation, rows, features))
+    else:
+        shape, count = (-1, math.prod(explanation.shape[2:])), len(explanation.feature_names)
+        cells = ((slice(at, None, count), read_feature(explanation, at)) for at in range(count))
+    for places, column in cells:
         if column is not None and column.labels is None:
-            numbers[places] = column.numbers
+            numbers.reshape(shape)[places] = column.numbers[:, None]
         elif column is not None:
-            labels[places] = np.where(np.isnan(column.numbers), None, column.texts())  # type: ignore[call-overload]
-    columns = {"row": rows, "feature": name_column(explanation.feature_names)[features]}
+            codes.reshape(shape)[places] = np.nan_to_num(column.numbers + len(labels))[:, None]
+            labels += column.labels or []
+    columns = {"row": rows, "feature": Coded(name_column(explanation.feature_names), features)}
     if explanation.output_axis is not None:
-        columns["output_name"] = name_column(explanation.output_axis)[outputs[0]]
-    columns |= {"value": units.values(values), "feature_value": numbers, "feature_label": labels}
+        columns["output_name"] = Coded(name_column(explanation.output_axis), outputs[0])
+    columns |= {"value": units.values(values), "feature_value": numbers}
+    columns["feature_label"] = Coded(objects(labels), codes)
     if explanation.standard_errors is not None:
         errors = entries_at(explanation.standard_errors, (rows, features, *outputs))
         columns["standard_error"] = units.errors(values, errors)

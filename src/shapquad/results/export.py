@@ -4,24 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from importlib.util import find_spec
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from shapquad.arrays import Floats
+from shapquad.arrays import Floats, Ints
 from shapquad.data import FrameTable, as_table, is_sparse
 from shapquad.data.cells import objects
 from shapquad.results.feature_data import is_numeric_matrix, own_columns, read_column
+from shapquad.results.output_choice import WithOutputs
 from shapquad.results.result import Result
 
 ERROR_ENDING = "_standard_error"
 
 
 def frame_library(data: Any) -> Any:
-    """A frame's Narwhals Implementation. For other data, that of the first library installed."""
+    """A frame's Narwhals Implementation, or a named library's, or else the first one installed."""
     import narwhals.stable.v2 as nw
 
+    if isinstance(data, str):
+        return nw.Implementation.from_string(data)
     if data is not None and isinstance(table := as_table(data), FrameTable):
         return table.frame.implementation
     for name in ("pandas", "polars", "pyarrow"):
@@ -30,18 +33,63 @@ def frame_library(data: Any) -> Any:
     raise ImportError("A data frame needs pandas, polars or PyArrow: pip install pandas")
 
 
-def make_frame(columns: Iterable[tuple[str, Any]], like: Any = None, row_index: Any = None) -> Any:
-    """A frame of named arrays in the library of `like`. Object arrays hold text or None."""
+class Coded(NamedTuple):
+    """The column `labels[codes]`, which a frame's library makes without an object for each line."""
+
+    labels: NDArray[Any]
+    codes: Ints
+
+
+def make_frame(
+    columns: Iterable[tuple[str, Any]], like: Any = None, row_index: Any = None, copy: bool = True
+) -> Any:
+    """A frame of named arrays or `Coded` columns, in the library of `like`.
+
+    Object arrays hold text or None. Without `copy`, the frame may keep the arrays themselves.
+    """
     import narwhals.stable.v2 as nw
 
-    named = distinct_columns(columns)
     library = frame_library(like)
-    if library.is_pandas_like():
-        return library.to_native_namespace().DataFrame(named, index=row_index)
-    for name, values in named.items():
-        if values.dtype == object:
-            named[name] = nw.new_series(name, values.tolist(), nw.String(), backend=library)
-    return nw.from_dict(named, backend=library).to_native()
+
+    def column(cells: Any) -> Any:
+        if isinstance(cells, Coded):
+            return column(cells.labels)[cells.codes]
+        if cells.dtype == object:
+            return nw.new_series("", cells.tolist(), nw.String(), backend=library)
+        return nw.new_series("", cells, backend=library)
+
+    named = distinct_columns(columns)
+    if not library.is_pandas_like():
+        return nw.from_dict(
+            {n: column(own) for n, own in named.items()}, backend=library
+        ).to_native()
+    pandas = library.to_native_namespace()
+    named |= {n: _decoded(own, pandas) for n, own in named.items() if isinstance(own, Coded)}
+    return _with_index(pandas.DataFrame(named, copy=copy), row_index)
+
+
+def _decoded(column: Coded, pandas: Any) -> Any:
+    """A Series of the type that pandas infers from the few labels, and not from all the lines."""
+    labels = pandas.Series(column.labels)
+    if isinstance(labels.dtype, np.dtype):
+        return pandas.Series(column.labels[column.codes], dtype=labels.dtype, copy=False)
+    return pandas.Series(labels.array.take(column.codes), copy=False)
+
+
+def _with_index(frame: Any, row_index: Any) -> Any:
+    if row_index is not None and frame_library(frame).is_pandas_like():
+        frame.index = row_index
+    return frame
+
+
+def stacked_frames(frames: Sequence[Any], row_index: Any) -> Any:
+    """Frames from `make_frame` without an index, one below the other."""
+    import narwhals.stable.v2 as nw
+
+    if len(frames) == 1:
+        return _with_index(frames[0], row_index)
+    whole = nw.maybe_reset_index(nw.concat(list(map(nw.from_native, frames))))
+    return _with_index(whole.to_native(), row_index)
 
 
 def name_column(names: Sequence[Hashable]) -> NDArray[Any]:
@@ -70,16 +118,23 @@ def distinct_columns(
     return named
 
 
+def titles_by_output(
+    names: Iterable[Hashable], result: WithOutputs, ending: str = ""
+) -> Iterator[str]:
+    """Such as "Age" or, with an output axis, "Age_good" and "Age_bad"."""
+    suffixes = [f"_{output}" for output in result.output_axis or []] or [""]
+    return (f"{name}{suffix}{ending}" for name in names for suffix in suffixes)
+
+
 def columns_by_output(
     names: Iterable[Hashable], values: Any, result: Result, ending: str = ""
 ) -> Iterator[tuple[str, Floats]]:
     """Name the columns of `(n, len(names))` values or, with an output axis, of each output's."""
-    suffixes = [f"_{output}" for output in result.output_axis or []] or [""]
-    titles = [f"{name}{suffix}{ending}" for name in names for suffix in suffixes]
+    titles = list(titles_by_output(names, result, ending))
     if not is_sparse(values):
         planes = values if values.ndim == 3 else values[:, :, None]
         for position, title in enumerate(titles):
-            yield title, planes[:, *divmod(position, len(suffixes))]
+            yield title, planes[:, *divmod(position, planes.shape[2])]
         return
     stored = values.reshape(len(result), len(titles)).tocsc()
     for title, start, stop in zip(titles, stored.indptr[:-1], stored.indptr[1:], strict=True):
@@ -95,10 +150,13 @@ def scale_column(result: Result, n_lines: int, label: str | None = None) -> list
     return [("scale", objects([label or result.scale]).repeat(n_lines))]
 
 
-def long_entries(values: Any) -> tuple[tuple[NDArray[np.intp], ...], Floats]:
-    """The coordinates and value of every entry (if sparse, every stored one), row by row."""
+def long_entries(values: Any) -> tuple[tuple[Ints, ...], Floats]:
+    """New arrays of the coordinates and value of each entry (if sparse, stored one), row by row."""
     if not is_sparse(values):
-        return tuple(axis.ravel() for axis in np.indices(values.shape)), values.ravel()
+        rows, *others = np.indices(values.shape, sparse=True)
+        axes = [rows, *(axis.astype(np.min_scalar_type(-axis.size)) for axis in others)]
+        coordinates = (np.broadcast_to(axis, values.shape).flatten() for axis in axes)
+        return tuple(coordinates), values.flatten()
     stored = values.tocoo()
     order = np.lexsort(stored.coords[::-1])
     return tuple(axis[order].astype(np.intp) for axis in stored.coords), stored.data[order]

@@ -29,9 +29,9 @@ def checked_weights(column: Table) -> Floats:
     return weights
 
 
-def shares_of(weights: Floats | None) -> Floats | None:
+def shares_of(weights: Floats) -> Floats | None:
     """The weights, scaled to sum to 1."""
-    if weights is None or not len(weights):
+    if not len(weights):
         return None
     if not weights.any():
         raise ValueError("The weights of these rows are all zero, so they have no mean.")

@@ -134,17 +134,20 @@ class Interactions(Result):
             wide += export.scale_column(self, len(self))
             return export.make_frame(wide, self.data, self.row_index)
         (rows, subsets, *outputs), values = export.long_entries(self.values)
-        lines = [
+        lines: list[tuple[str, Any]] = [
             ("row", rows),
             *member_columns(self.subsets, self.feature_names, self.order, subsets),
         ]
         if self.output_axis is not None:
-            lines.append(("output_name", export.name_column(self.output_axis)[outputs[0]]))
+            lines.append(
+                ("output_name", export.Coded(export.name_column(self.output_axis), outputs[0]))
+            )
         labels = None if self.row_index is None else self.row_index[rows]
         lines.append(("value", values))
         if errors is not None:
-            lines.append(("standard_error", errors.ravel()))
-        return export.make_frame(lines + export.scale_column(self, len(rows)), self.data, labels)
+            lines.append(("standard_error", errors.flatten()))
+        lines += export.scale_column(self, len(rows))
+        return export.make_frame(lines, self.data, labels, copy=False)
 
     def to_shap(self) -> Any:
         """A shap.Explanation of `to_matrix()`. A diagonal of remainders has NaN for its errors."""

@@ -85,8 +85,7 @@ def require_same_rows(first: Result, second: Result) -> None:
 
 
 def _columns_of(result: Result) -> dict[Hashable, tuple[int, ...]]:
-    columns = result.feature_columns or [(at,) for at in range(len(result.feature_names))]
-    return dict(zip(result.feature_names, columns, strict=True))
+    return dict(zip(result.feature_names, result.columns_of_features, strict=True))
 
 
 def _shared_columns(

@@ -13,7 +13,7 @@ from shapquad.arrays import Bools, Floats
 from shapquad.data.cells import is_missing, objects
 from shapquad.results import display
 from shapquad.results.display import PRINTED_ROWS, Printout
-from shapquad.results.export import name_column
+from shapquad.results.export import make_frame, name_column
 from shapquad.results.feature_data import MISSING, FeatureData
 from shapquad.results.strengths import subset_title
 from shapquad.results.summary import Summary
@@ -92,12 +92,13 @@ class PartialDependence(Summary):
             points = axis.points
             if axis.kind == "labels":
                 texts = np.where(axis.is_gap, np.array(None), axis.texts)
-                points = (
-                    texts if name_column(list(points)).dtype == object else np.array(list(points))
-                )
+                is_text = name_column(list(points)).dtype == object
+                points = texts if is_text else np.array(list(points))
             columns.append((str(axis.name), points[at]))
-        columns += self._by_output("value", self.values)
-        return self._frame(columns + [("share", self.axes[0].shares)] * (len(self.axes) == 1))
+        columns += self._columns("value", self.values)
+        if len(self.axes) == 1:
+            columns.append(("share", self.axes[0].shares))
+        return make_frame(columns, self.library)
 
     def _printout(self) -> Printout:
         sizes = " by ".join(f"{len(axis.points):,}" for axis in self.axes)
@@ -151,8 +152,8 @@ class HStatistic(Summary):
         """One line: "feature_1", "feature_2" (None for all the others), "h" and "strength"."""
         first, second = [*map(str, self.feature_names), None][:2]
         names = [("feature_1", objects([first])), ("feature_2", objects([second]))]
-        numbers = self._by_output("h", self.value) + self._by_output("strength", self.strength)
-        return self._frame(names + numbers)
+        numbers = self._columns("h", self.value) + self._columns("strength", self.strength)
+        return make_frame(names + numbers, self.library)
 
     def _printout(self) -> Printout:
         names = subset_title((*self.feature_names, "the other features")[:2])

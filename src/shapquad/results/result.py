@@ -16,11 +16,12 @@ from shapquad.data import as_table
 from shapquad.errors import listing
 from shapquad.indices import Index
 from shapquad.results import display, selection
-from shapquad.results.display import Displayed, Printout
-from shapquad.results.origins import Origin, joint_origin, origin_fields
+from shapquad.results.display import Printout
+from shapquad.results.origins import joint_origin, origin_fields
+from shapquad.results.output_choice import WithOutputs
 from shapquad.results.segments import Segments, column_for, name_of_column, segment_rows
 from shapquad.results.selection import ALL, Positions
-from shapquad.results.value_arrays import take_along, times
+from shapquad.results.value_arrays import take_along
 
 # Results that were pickled before they had `class_total` get it from their scale when they open.
 _STORED_CLASS_TOTALS = {"probability": 1.0} | dict.fromkeys(
@@ -35,7 +36,7 @@ METHODS = ("formula", "enumeration", "sampling", "rescaling")
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Result(Displayed):
+class Result(WithOutputs):
     """What was explained, and how.
 
     `result[rows, features, outputs]` is a result of the same kind. Rows go by position; features
@@ -79,47 +80,26 @@ class Result(Displayed):
     data: Any
     feature_names: list[Hashable]
     feature_columns: list[tuple[int, ...]] | None = None
-    output_names: list[Hashable] | None = None
-    is_classifier: bool = False
-    classes: tuple[Hashable, ...] | None = None
-    class_total: float | None = None
     class_direction: int = 1
     row_index: Any = None
     game: str
     index: Index
-    output: str = "raw"
-    scale: str = "prediction"
     is_scale_named: bool = False
     log_rate: float | None = None
-    inexact_reason: str | None = None
     error_bound: float | None = 0.0
-    method: str = METHODS[0]
-    calls_model: bool = False
     dependencies: dict[str, tuple[Hashable, ...]] | None = None
-    origins: tuple[Origin, ...] = (Origin(),)
     row_origins: Ints | None = None
 
     # The arrays whose first axis is the rows, and those among them whose last is the outputs.
     _by_row: ClassVar[tuple[str, ...]] = ()
     _by_row_and_output: ClassVar[tuple[str, ...]] = ("values",)
-    # The arrays that hold the output itself, and those that hold differences between outputs.
     _levels: ClassVar[tuple[str, ...]] = ("base_values",)
     _differences: ClassVar[tuple[str, ...]] = ("values",)
-
-    @property
-    def exact(self) -> bool:
-        """Whether the numbers are the stated game's exact values, up to rounding in `precision`."""
-        return self.inexact_reason is None
 
     @property
     def precision(self) -> str:
         """The float type of the values: "float64" or "float32"."""
         return vars(self)["values"].dtype.name
-
-    @property
-    def model_name(self) -> str | None:
-        """The model's class, file or function, or None if it is unknown."""
-        return joint_origin(self.origins).model_name
 
     @property
     def model_fingerprint(self) -> str | None:
@@ -137,18 +117,9 @@ class Result(Displayed):
         return np.zeros(len(self), np.int32) if self.row_origins is None else self.row_origins
 
     @property
-    def output_axis(self) -> list[Hashable] | None:
-        """The names along the output axis (positions, if it has none), or None without one."""
-        if self.base_values.ndim == 1:
-            return None
-        return list(self.output_names or range(self.base_values.shape[1]))
-
-    @property
-    def output_choices(self) -> list[Hashable]:
-        """The names that `single_output` takes."""
-        names, both = self.output_axis or self.output_names or [], list(self.classes or ())
-        mirrors = self.output_axis is None and self.class_total is not None
-        return both if mirrors and len(both) == 2 and names and names[0] in both else names
+    def columns_of_features(self) -> list[tuple[int, ...]]:
+        """`feature_columns`, with a list in place of None."""
+        return self.feature_columns or [(at,) for at in range(len(self.feature_names))]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         by_scale = {"class_total": _STORED_CLASS_TOTALS, "log_rate": _STORED_LOG_RATES}
@@ -247,58 +218,22 @@ class Result(Displayed):
             raise ValueError("A scale's name cannot be blank.")
         return replace(self, scale=name, is_scale_named=True)
 
-    def single_output(self, output_name: Hashable | None = None) -> Self:
-        """The result without an output axis: for the named output, else for the obvious one.
-
-        That is the only output, or a binary classifier's positive class.
-        """
-        if output_name is not None:
-            return self.select(outputs=output_name)
-        if self.needs_output_name:
-            raise ValueError(
-                f"There are several outputs: [{listing(self.output_axis or [])}]. "
-                "Choose one with output_name=."
-            )
-        return self if self.output_axis is None else self.take(outputs=-1)
-
     def chosen_outputs(self, output_name: Hashable | None) -> Self:
         """The result for the named or the obvious output, or else with all of its outputs."""
         keeps_all = output_name is None and self.needs_output_name
         return self if keeps_all else self.single_output(output_name)
 
-    @property
-    def needs_output_name(self) -> bool:
-        """Whether there are several outputs, none of which can stand for the others."""
-        return len(self.output_axis or []) > (2 if self.is_classifier else 1)
-
-    def _as_output(self, key: Any) -> Self:
-        """A result without an output axis, for its own output or for the other of two classes."""
-        chosen, choices = key if isinstance(key, list) else [key], self.output_choices
-        if chosen == self.output_names:
-            return self
-        if len(chosen) != 1 or chosen[0] not in choices:
-            others = f", which can be shown for [{listing(choices)}]" if choices[1:] else ""
-            raise ValueError(
-                f"Cannot choose {key!r}: there is only one output "
-                f"({display.measure(self)}){others}."
-            )
-        arrays = {n: self.class_total - getattr(self, n) for n in self._levels}
-        for name in self._differences:
-            if (array := getattr(self, name)) is not None:
-                arrays[name] = times(array, -1.0)
-        return replace(self, output_names=[choices[choices.index(chosen[0])]], **arrays)
+    def _count_outputs(self) -> int | None:
+        return None if self.base_values.ndim == 1 else self.base_values.shape[1]
 
     def _take_rows(self, key: Any) -> Self:
         rows = selection.rows_by_position(key, len(self), self.row_index)
+        of_rows = self.row_origins
         return replace(
             self,
             data=None if self.data is None else as_table(self.data).rows(rows).native,
             row_index=None if self.row_index is None else self.row_index[rows],
-            **(
-                {}
-                if self.row_origins is None
-                else origin_fields(self.origins, self.row_origins[rows])
-            ),
+            **({} if of_rows is None else origin_fields(self.origins, of_rows[rows])),
             **self._sliced(("base_values", *self._by_row, *self._by_row_and_output), 0, rows),
         )
 
@@ -317,8 +252,7 @@ class Result(Displayed):
         raise TypeError(f"{type(self).__name__} can be sliced by row and output, not by feature.")
 
     def _sliced(self, names: tuple[str, ...], axis: int, where: Positions | int) -> dict[str, Any]:
-        arrays = {name: array for name in names if (array := getattr(self, name)) is not None}
-        return {name: take_along(array, axis, where) for name, array in arrays.items()}
+        return {name: take_along(own, axis, where) for name, own in self._arrays(*names).items()}
 
     def _method(self) -> str:
         return display.index_name(self.index)

@@ -60,8 +60,7 @@ def column_for(result: Any, given: Any, what: str) -> Table:
     columns: dict[Hashable, int] = {}
     if result.data is not None:
         table = as_table(result.data)
-        groups = result.feature_columns or [(at,) for at in range(table.n_columns)]
-        singles = zip(result.feature_names, groups, strict=True)
+        singles = zip(result.feature_names, result.columns_of_features, strict=True)
         columns = {name: own[0] for name, own in singles if len(own) == 1}
         columns |= {name: column for column, name in enumerate(table.names or ())}
         if given in columns:
@@ -112,6 +111,14 @@ def segment_rows(column: Table, bins: int | Sequence[float] | None) -> dict[Hash
     return rows | ({None if MISSING in rows else MISSING: gaps} if len(gaps) else {})
 
 
+def sorted_order(labels: Sequence[Any]) -> list[int]:
+    """The labels' positions in ascending order. Labels of several types are sorted as text."""
+    try:
+        return sorted(range(len(labels)), key=labels.__getitem__)
+    except TypeError:
+        return sorted(range(len(labels)), key=lambda at: str(labels[at]))
+
+
 def _labels(column: Table) -> CodedLabels:
     codes, labels = column.labels(0)
     if column.is_categorical(0):
@@ -121,10 +128,7 @@ def _labels(column: Table) -> CodedLabels:
             f"This column has {len(labels):,} different numbers. Pass bins=4 for quartiles, or "
             f"the cuts as in bins=[25, 60]. For a segment of each number, make it a category."
         )
-    try:
-        order = sorted(range(len(labels)), key=labels.__getitem__)
-    except TypeError:  # labels of several types
-        order = sorted(range(len(labels)), key=lambda at: str(labels[at]))
+    order = sorted_order(labels)
     return np.append(np.argsort(order), -1).astype(np.intp)[codes], [labels[at] for at in order]
 
 

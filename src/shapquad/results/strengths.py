@@ -12,11 +12,11 @@ from shapquad.arrays import Floats, Ints
 from shapquad.data.cells import objects
 from shapquad.indices import Index
 from shapquad.results import display, export
-from shapquad.results.display import PRINTED_ROWS, Displayed, Printout
+from shapquad.results.display import PRINTED_ROWS, Described, Printout
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class SubsetStrengths(Displayed):
+class SubsetStrengths(Described):
     """The strongest subsets, strongest first.
 
     Attributes:
@@ -35,17 +35,6 @@ class SubsetStrengths(Displayed):
     order: int
     n_rows: int
     index: Index
-    scale: str = "prediction"
-    inexact_reason: str | None = None
-    output_names: list[Hashable] | None = None
-    is_classifier: bool = False
-    method: str = "formula"
-    calls_model: bool = False
-
-    @property
-    def exact(self) -> bool:
-        """Whether the numbers are the stated game's exact values, up to float64 rounding."""
-        return self.inexact_reason is None
 
     @property
     def subset_names(self) -> list[tuple[Hashable, ...]]:
@@ -89,4 +78,4 @@ def member_columns(
     names = objects([*map(str, feature_names), None])
     padded = [subset + (-1,) * (order - len(subset)) for subset in subsets]
     members = np.array(padded, dtype=np.intp).reshape(len(subsets), order)
-    return [(f"feature_{place + 1}", names[members[lines, place]]) for place in range(order)]
+    return [(f"feature_{at + 1}", export.Coded(names, members[lines, at])) for at in range(order)]

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from importlib import import_module
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.data import FrameTable, Table
-from shapquad.errors import listing
-from shapquad.results import export, selection
-from shapquad.results.display import Displayed
-from shapquad.results.origins import Origin
+from shapquad.results import export
+from shapquad.results.output_choice import WithOutputs
 
 
 def frame_library_of(table: Table) -> str | None:
@@ -23,7 +20,7 @@ def frame_library_of(table: Table) -> str | None:
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Summary(Displayed):
+class Summary(WithOutputs):
     """Numbers on one scale. Where the model has several outputs, those are their last axis.
 
     Attributes:
@@ -33,22 +30,10 @@ class Summary(Displayed):
     `Result` describes the other fields.
     """
 
-    output_names: list[Hashable] | None = None
     has_output_axis: bool = False
-    is_classifier: bool = False
-    classes: tuple[Hashable, ...] | None = None
-    class_total: float | None = None
-    output: str = "raw"
-    scale: str = "prediction"
-    inexact_reason: str | None = None
-    method: str = "formula"
-    calls_model: bool = False
-    origins: tuple[Origin, ...] = (Origin(),)
     library: str | None = None
 
-    # The fields that hold the output itself, differences between outputs, and sizes.
-    _levels: ClassVar[tuple[str, ...]] = ()
-    _differences: ClassVar[tuple[str, ...]] = ()
+    # The fields that hold sizes, which are the same for either of two classes.
     _sizes: ClassVar[tuple[str, ...]] = ()
 
     @staticmethod
@@ -61,66 +46,18 @@ class Summary(Displayed):
             "has_output_axis": has_output_axis,
         }
 
-    @property
-    def model_name(self) -> str | None:
-        """The model's class, file or function. `origins` also has its fingerprint."""
-        return self.origins[0].model_name
+    def _by_outputs(self) -> dict[str, Any]:
+        return self._arrays(*self._levels, *self._differences, *self._sizes)
 
-    @property
-    def exact(self) -> bool:
-        """Whether the numbers are exact, up to float64 rounding."""
-        return self.inexact_reason is None
+    def _count_outputs(self) -> int | None:
+        return next(iter(self._by_outputs().values())).shape[-1] if self.has_output_axis else None
 
-    @property
-    def output_axis(self) -> list[Hashable] | None:
-        """The names along the output axis (positions, if it has none), or None without one."""
-        if not self.has_output_axis:
-            return None
-        return list(self.output_names or range(next(iter(self._arrays().values())).shape[-1]))
+    def _take_outputs(self, key: int) -> Self:
+        arrays = {name: array[..., key][()] for name, array in self._by_outputs().items()}
+        chosen = [(self.output_axis or [])[key]]
+        return replace(self, output_names=chosen, has_output_axis=False, **arrays)
 
-    @property
-    def needs_output_name(self) -> bool:
-        """Whether there are several outputs, none of which can stand for the others."""
-        return len(self.output_axis or []) > (2 if self.is_classifier else 1)
-
-    def single_output(self, output_name: Hashable | None = None) -> Self:
-        """The result without an output axis: for the named output, else for the obvious one.
-
-        That is the only output, or a binary classifier's positive class.
-        """
-        if (names := self.output_axis) is None:
-            return self if output_name is None else self._as_class(output_name)
-        if output_name is None and self.needs_output_name:
-            raise ValueError(
-                f"There are several outputs: [{listing(names)}]. Choose one with output_name=."
-            )
-        at = -1 if output_name is None else selection.by_name([output_name], names, "output")[0]
-        arrays = {name: array[..., at][()] for name, array in self._arrays().items()}
-        return replace(self, output_names=[names[at]], has_output_axis=False, **arrays)
-
-    def _as_class(self, name: Hashable) -> Self:
-        """For the one output that there is, or for the other of two classes."""
-        own, total, both = self.output_names or [], self.class_total, list(self.classes or ())
-        selection.by_name([name], both if total is not None and len(both) == 2 else own, "output")
-        if name in own:
-            return self
-        arrays = {
-            field: (total if field in self._levels else 0.0) - array
-            for field, array in self._arrays().items()
-            if field not in self._sizes
-        }
-        return replace(self, output_names=[name], **arrays)
-
-    def _arrays(self) -> dict[str, Any]:
-        names = (*self._levels, *self._differences, *self._sizes)
-        return {name: array for name in names if (array := getattr(self, name)) is not None}
-
-    def _by_output(self, title: str, numbers: Floats) -> list[tuple[str, Floats]]:
+    def _columns(self, title: str, numbers: Floats) -> list[tuple[str, Floats]]:
         """A frame's column or, with an output axis, one for each output, such as "value_bad"."""
-        titles = [f"{title}_{name}" for name in self.output_axis or []] or [title]
+        titles = list(export.titles_by_output([title], self))
         return list(zip(titles, np.reshape(numbers, (-1, len(titles))).T, strict=True))
-
-    def _frame(self, columns: Iterable[tuple[str, Any]]) -> Any:
-        module = self.library and import_module(self.library)
-        empty = module and (module.table({}) if self.library == "pyarrow" else module.DataFrame())
-        return export.make_frame(columns, empty)

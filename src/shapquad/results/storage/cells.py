@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -22,11 +22,18 @@ from shapquad.data.cells import is_missing, objects
 from shapquad.data.pyarrow import computable_type
 from shapquad.results.feature_data import has_order
 from shapquad.results.storage.labels import from_json, to_json
-from shapquad.results.storage.numbers import AddColumn, Entry, read_array, write_array
+from shapquad.results.storage.numbers import (
+    AddColumn,
+    Entry,
+    StoredColumns,
+    read_array,
+    write_array,
+)
 from shapquad.results.storage.record import UnreadableError
 
 _ENDING = "_data"
 _ARROW_TYPES = {str: pa.large_string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+_ARROW_TIME_UNITS = ("[s]", "[ms]", "[us]", "[ns]")
 _UNCHANGED_TYPES = (*_ARROW_TYPES.values(), pa.float32(), pa.string())
 
 
@@ -51,20 +58,21 @@ def write_data(data: Any, titles: Sequence[Hashable], add: AddColumn) -> Entry:
     return entry | {"names": to_json(list(table.names or ())), "columns": columns}
 
 
-def read_data(entry: Entry, read: Callable[[str], Any], n_rows: int, row_index: Any) -> Any:
+def read_data(entry: Entry, columns: StoredColumns, row_index: Any) -> Any:
     """The reverse of `write_data`."""
     if "array" in entry:
-        return read_array(entry["array"], read, n_rows)
+        return read_array(entry["array"], columns)
     names, library = from_json(entry["names"]), entry["library"]
-    stored = [(read(own["column"]), own) for own in entry["columns"]]
+    stored = ((columns.whole(own["column"]), own) for own in entry["columns"])
     if library == "numpy":
-        array = np.empty((n_rows, len(stored)), entry["type"])
+        array = np.empty((columns.n_rows, len(entry["columns"])), entry["type"])
         for line, column in zip(array.T, stored, strict=True):
             line[:] = _to_numpy(*column)
         return array
     if library == "pandas":
         pandas = _library("pandas")
-        frame = pandas.DataFrame({at: _to_pandas(*column) for at, column in enumerate(stored)})
+        series = {at: _to_pandas(*column) for at, column in enumerate(stored)}
+        frame = pandas.DataFrame(series, copy=False)
         frame.columns = pandas.Index(names).set_names(from_json(entry["axis_names"]))
         if entry.get("names_are_objects"):  # pandas 3 would infer a type of text
             frame.columns = frame.columns.astype(object)
@@ -92,14 +100,14 @@ def write_row_index(index: Any, add: AddColumn) -> Entry:
     return entry | {"columns": columns}
 
 
-def read_row_index(entry: Entry, read: Callable[[str], Any]) -> Any:
+def read_row_index(entry: Entry, columns: StoredColumns) -> Any:
     """The reverse of `write_row_index`. None without pandas, which alone has such labels."""
     if not find_spec("pandas"):
         return None
     pandas, names = _library("pandas"), from_json(entry["names"])
     if "range" in entry:
         return pandas.RangeIndex(*entry["range"], name=names[0])
-    series = [_to_pandas(read(own["column"]), own) for own in entry["columns"]]
+    series = [_to_pandas(columns.whole(own["column"]), own) for own in entry["columns"]]
     levels = [pandas.Index(own, dtype=own.dtype, tupleize_cols=False) for own in series]
     if len(levels) == 1:
         return levels[0].rename(names[0])
@@ -113,12 +121,7 @@ def _library(name: str) -> Any:
 
 
 def _of_numpy(cells: Any) -> tuple[Any, Entry]:
-    if cells.dtype.kind in "biuf" or np.dtype(cells.dtype).name[-3:] in (
-        "[s]",
-        "ms]",
-        "us]",
-        "ns]",
-    ):
+    if cells.dtype.kind in "biuf" or cells.dtype.name.endswith(_ARROW_TIME_UNITS):
         return _of_arrow(pa.array(cells))
     return _of_objects(list(cells) if cells.dtype.kind in "mM" else cells.tolist())
 

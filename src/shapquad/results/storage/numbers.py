@@ -8,7 +8,7 @@ of three layouts: `columns`, one for each number; `list`, one column of all of a
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,6 +24,33 @@ AddColumn: TypeAlias = Callable[[str, Any], str]
 
 # Databases take about this many columns, and each one adds to the footer of every row group.
 _MOST_COLUMNS = 1_000
+
+
+class StoredColumns:
+    """An open Parquet file's columns, which are read only when they are asked for."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._names = file, frozenset(file.schema_arrow.names)
+        self.n_rows, self.unread = file.metadata.num_rows, set(self._names)
+
+    def whole(self, name: str) -> Any:
+        return self._file.read(self._asked([name]), use_threads=False).column(name)
+
+    def in_groups(self, names: list[str]) -> Iterator[tuple[slice, list[Any]]]:
+        """Each row group's rows, and its part of these columns."""
+        names, first = self._asked(names), 0
+        for group in range(self._file.num_row_groups if names else 0):
+            table = self._file.read_row_group(group, names)
+            yield slice(first, first + len(table)), list(map(table.column, names))
+            first += len(table)
+        if names and first != self.n_rows:
+            raise ValueError(f"its row groups hold {first:,} of its {self.n_rows:,} rows")
+
+    def _asked(self, names: list[str]) -> list[str]:
+        if missing := [name for name in names if name not in self._names]:
+            raise KeyError(missing[0])
+        self.unread.difference_update(names)
+        return names
 
 
 def write_array(array: Any, name: str, titles: Iterable[str], add: AddColumn) -> Entry:
@@ -46,31 +73,35 @@ def _lists(starts: Any, cells: Any) -> Any:
     return pa.LargeListArray.from_arrays(starts.astype(np.int64), cells)
 
 
-def read_array(entry: Entry, read: Callable[[str], Any], n_rows: int) -> Any:
-    """The reverse of `write_array`. `read` gives a column by its name."""
-    shape, dtype = tuple(entry["shape"]), np.dtype(entry["type"])
+def read_array(entry: Entry, stored: StoredColumns) -> Any:
+    """The reverse of `write_array`."""
+    shape, dtype, n_rows = tuple(entry["shape"]), np.dtype(entry["type"]), stored.n_rows
     width = math.prod(shape)
 
-    def numbers(column: Any, kind: Any = dtype) -> Any:
-        if column.null_count or column.type != pa.from_numpy_dtype(kind):
-            raise ValueError(f"a column of {kind} holds gaps or another type")
+    def numbers(column: Any) -> Any:
+        if column.null_count or column.type != pa.from_numpy_dtype(dtype):
+            raise ValueError(f"a column of {dtype} holds gaps or another type")
         return column.to_numpy()
 
     if "columns" in entry:
         if len(entry["columns"]) != width:
             raise ValueError(f"it lists {len(entry['columns'])} columns for the shape {shape}")
         flat = np.empty((width, n_rows), dtype)
-        for line, name in zip(flat, entry["columns"], strict=True):
-            line[:] = numbers(read(name))
+        for rows, columns in stored.in_groups(entry["columns"]):
+            for line, column in zip(flat, columns, strict=True):
+                line[rows] = numbers(column)
         return flat.T.reshape(n_rows, *shape)
-    lists = read(entry["list"])
-    cells, lengths = np.array(numbers(pc.list_flatten(lists))), pc.list_value_length(lists)
     if "positions" not in entry:
-        return cells.reshape(n_rows, *shape)
+        array = np.empty((n_rows, *shape), dtype)
+        for rows, (lists,) in stored.in_groups([entry["list"]]):
+            array[rows] = numbers(pc.list_flatten(lists)).reshape(array[rows].shape)
+        return array
     from scipy.sparse import csr_array
 
-    positions = np.array(pc.list_flatten(read(entry["positions"])).to_numpy())
-    starts = np.append(0, np.cumsum(lengths.to_numpy()))
-    rows = csr_array((cells, positions, starts), (n_rows, width))
-    rows.check_format()  # SciPy's compiled loops trust the positions
-    return unfolded(rows, shape)
+    lists = stored.whole(entry["list"])
+    cells = np.array(numbers(pc.list_flatten(lists)))
+    positions = np.array(pc.list_flatten(stored.whole(entry["positions"])).to_numpy())
+    starts = np.append(0, np.cumsum(pc.list_value_length(lists).to_numpy()))
+    folded = csr_array((cells, positions, starts), (n_rows, width))
+    folded.check_format()  # SciPy's compiled loops trust the positions
+    return unfolded(folded, shape)

@@ -15,7 +15,7 @@ from shapquad.data.columns import ColumnMatcher
 from shapquad.data.label_order import require_same_order
 from shapquad.results.result import Result
 from shapquad.results.storage.cells import read_data, read_row_index
-from shapquad.results.storage.numbers import read_array
+from shapquad.results.storage.numbers import StoredColumns, read_array
 from shapquad.results.storage.record import KINDS, UnreadableError, fields_of, record_in
 
 _MAGIC = b"PAR1"
@@ -67,17 +67,17 @@ def load(path: str | os.PathLike[str], data: Any) -> Result:
 
 
 def _fields(file: Any, record: dict[str, Any]) -> dict[str, Any]:
-    fields, n_rows = fields_of(record), record["n_rows"]
-    table = file.read()  # all columns, so that every checksum is verified
-    if len(table) != n_rows:
-        raise ValueError(f"it has {len(table):,} rows, but was written with {n_rows:,}")
-    read = dict(zip(table.column_names, table.columns, strict=True)).__getitem__
-    arrays = {name: read_array(entry, read, n_rows) for name, entry in record["arrays"].items()}
+    fields, stored = fields_of(record), StoredColumns(file)
+    if stored.n_rows != (n_rows := record["n_rows"]):
+        raise ValueError(f"it has {stored.n_rows:,} rows, but was written with {n_rows:,}")
+    arrays = {name: read_array(entry, stored) for name, entry in record["arrays"].items()}
     if record["relativities"]:
         arrays = _as_logarithms(arrays, fields["log_rate"] or 1.0)
     _require_shapes(arrays, fields, KINDS[record["kind"]])
-    index = record["row_index"] and read_row_index(record["row_index"], read)
-    data = record["data"] and read_data(record["data"], read, n_rows, index)
+    index = record["row_index"] and read_row_index(record["row_index"], stored)
+    data = record["data"] and read_data(record["data"], stored, index)
+    for _ in stored.in_groups(sorted(stored.unread)):  # so that every checksum is verified
+        pass
     return fields | arrays | {"row_index": index, "data": data}
 
 

@@ -6,6 +6,7 @@ import math
 import os
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +14,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from shapquad import budgets
 from shapquad.data import as_table
 from shapquad.files import whole_file
 from shapquad.results.concatenation import joint_description, merged_levels
 from shapquad.results.explanation import Explanation
-from shapquad.results.export import ERROR_ENDING
+from shapquad.results.export import ERROR_ENDING, titles_by_output
 from shapquad.results.feature_data import own_columns
 from shapquad.results.interactions import Interactions
 from shapquad.results.result import Result
@@ -41,9 +43,11 @@ def save(result: Result, path: str | os.PathLike[str]) -> None:
         index = result.row_index
         record["row_index"] = None if index is None else write_row_index(index, columns.add)
         record["data"] = None if result.data is None else _write_data(result, columns)
-        table = pa.table(columns.by_name)
-        with open_parquet(draft, table.schema) as writer:
-            writer.write_table(table)
+        n_bytes = sum(cells.nbytes for cells in columns.by_name.values())
+        size = max(1, len(result) * budgets.TASK_BYTES // max(1, n_bytes))
+        with open_parquet(draft, columns.rows(slice(0)).schema) as writer:
+            for first in range(0, max(1, len(result)), size):  # each is a row group
+                writer.write_table(columns.rows(slice(first, first + size)))
             writer.add_key_value_metadata(footer_of(record))
 
 
@@ -135,7 +139,7 @@ class StreamedFile:
                 both = [from_json(each["levels"]) for each in (before, own)]
                 before["levels"] = to_json(merged_levels(both))
         self._record["data"] = earlier
-        return pa.table(columns.by_name)
+        return columns.rows(slice(None))
 
 
 class _Columns:
@@ -155,21 +159,20 @@ class _Columns:
         self.by_name[name] = cells
         return name
 
+    def rows(self, rows: slice) -> pa.Table:
+        return pa.table({name: cells[rows] for name, cells in self.by_name.items()})
+
 
 def _arrays(result: Any) -> Iterator[tuple[str, Any, Iterable[str]]]:
     """Each array of a result, with the names that `to_frame` gives to its columns."""
-
-    def titles(names: Iterable[Hashable], ending: str = "") -> Iterator[str]:
-        suffixes = [f"_{output}" for output in result.output_axis or []] or [""]
-        return (f"{name}{suffix}{ending}" for name in names for suffix in suffixes)
-
+    titles = partial(titles_by_output, result=result)
     is_subsets = isinstance(result, Interactions)
     names = list(map(subset_title, result.subset_names)) if is_subsets else result.feature_names
     yield "values", result.values, titles(names)
     yield "base_values", result.base_values, titles(["base_value"])
     if not is_subsets:
         yield "outputs", result.outputs, titles(["output"])
-    yield "standard_errors", result.standard_errors, titles(names, ERROR_ENDING)
+    yield "standard_errors", result.standard_errors, titles(names, ending=ERROR_ENDING)
     if is_subsets:
         yield "feature_values", result.feature_values, titles(result.feature_names)
     else:
