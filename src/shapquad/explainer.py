@@ -16,7 +16,7 @@ from shapquad.arrays import Floats, FloatType
 from shapquad.core import change, gradients, interactions, values
 from shapquad.core.dependencies import Declared
 from shapquad.core.features import Features, Groups
-from shapquad.core.prepared import PreparedModel
+from shapquad.core.prepared import PreparedModel, Settings
 from shapquad.core.run import Run
 from shapquad.core.scales import Scale
 from shapquad.core.threads import thread_count, working
@@ -29,9 +29,7 @@ from shapquad.indices import Index, Shapley
 from shapquad.lazy import load
 from shapquad.memory import refusing_if_short
 from shapquad.models.reading import Reading
-from shapquad.readers import read_model
-from shapquad.readers.containers import read_rows
-from shapquad.readers.examples import example_rows, examples
+from shapquad.readers import current_examples, example_rows, read_model, read_rows
 from shapquad.results.change import Change
 from shapquad.results.explanation import Explanation
 from shapquad.results.gradients import CreditCurve, Gradient, Ranking
@@ -146,11 +144,13 @@ class Explainer:
             if names is None and table.n_columns == reading.inputs.count:
                 names = table.names
         features = Features(reading.inputs, groups, names)
-        given = table, background_weights, output, tolerance, device, check_additivity, dtype
         self._relative_error = float(relative_error)
         make_scale = partial(self._bent_scale, relative_error=self._relative_error)
+        settings = Settings(tolerance, device, check_additivity, dtype, make_scale)
         with working(n_jobs):
-            self._model = PreparedModel(reading, features, *given, dependencies, make_scale)
+            self._model = PreparedModel(
+                reading, output, features, dependencies, table, background_weights, settings
+            )
         self.model_name = model_name
         self.is_additive = not self._model.is_bent
         # Rows may show that a derived column has too many players for a formula.
@@ -389,7 +389,7 @@ def pairs_per_row(explainer: Explainer) -> int:
 
 def _names_to_be_explained(reading: Reading) -> tuple[Hashable, ...] | None:
     """For a model without names, those of the rows that `explain` was given."""
-    rows = examples.get().explained
+    rows = current_examples().explained
     if rows is None or reading.inputs.names is not None or is_on_device(rows):
         return None
     table = read_rows(rows, reading)[0]

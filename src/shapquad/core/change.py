@@ -112,6 +112,7 @@ class _MeanValues:
     def __init__(self, run: Run, shares: Floats, accuracy: Accuracy, relative_error: float) -> None:
         self._run, self._shares, self._accuracy, self.n_rows = run, shares, accuracy, run.n_rows
         self._shape, model = (run.n_features, run.model.n_outputs), run.model
+        self._in_model = np.argsort(run.layout.place)  # each feature of the table's order
         self._gaps = np.empty((run.n_rows, model.n_outputs))  # each output less its base value
         self.output, self.base_value = np.zeros((2, model.n_outputs))
         with threads.set_up():
@@ -120,10 +121,10 @@ class _MeanValues:
                 bases = model.scale.base_values(chunk.offset, chunk.y)
                 self._gaps[chunk.rows] = outputs - bases
                 self.output += shares[chunk.rows] @ outputs
-                is_shared = len(bases) == 1 and chunk.offset is None and chunk.y is None
-                self.base_value = (
-                    bases[0] if is_shared else self.base_value + shares[chunk.rows] @ bases
-                )
+                if chunk.offset is None and chunk.y is None:
+                    self.base_value = bases[0]
+                else:
+                    self.base_value += shares[chunk.rows] @ bases
         self.n_draws = 0
         if model.is_bent and relative_error > 0 and np.count_nonzero(shares) > _ALWAYS_WHOLE:
             self._start_sampling()
@@ -136,7 +137,7 @@ class _MeanValues:
         # Equal rows share their random numbers, so their errors add up as they are.
         errors_of: dict[bytes, Floats] = {}
         solvers = run.solvers([1])
-        features = np.argsort(run.layout.place)[solvers.subsets[0][:, 0]]
+        features = self._in_model[solvers.subsets[0][:, 0]]
         for rows, solution in run.solve(solvers):
             self._accuracy.include(solution)
             self.values[features] += np.einsum("n,nsk->sk", self._shares[rows], solution.values[0])
@@ -174,8 +175,7 @@ class _MeanValues:
         place = run.layout.placement(self._raw_solver)
         raw = place(self._raw_solver.solve(chunk.encoded))
         ends = scale.game.base_value + raw.sum(axis=1)
-        features = np.argsort(run.layout.place)[place.subsets[:, 0]]
-        controls[:, features] = raw @ _slopes(scale, ends, chunk)
+        controls[:, self._in_model[place.subsets[:, 0]]] = raw @ _slopes(scale, ends, chunk)
         return controls
 
     def draw(self, count: int) -> None:
@@ -216,7 +216,7 @@ class _MeanValues:
         run = replace(whole, table=whole.table.rows(rows), row_index=None, offset=offset, y=y)
         residuals, errors = np.zeros((2, len(rows), *self._shape))
         solvers = run.solvers([1])
-        features = np.argsort(run.layout.place)[solvers.subsets[0][:, 0]]
+        features = self._in_model[solvers.subsets[0][:, 0]]
         for own, solution in run.solve(solvers):
             residuals[own, features] = solution.values[0]
             if solution.standard_errors is not None:

@@ -5,23 +5,22 @@ from __future__ import annotations
 import copy
 from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shapquad.arrays import Bools, Floats, Ints, Matrix
+from shapquad.arrays import Bools, Floats, Ints
 from shapquad.core.donors import made_up_donors
 from shapquad.core.features import ColumnLayout, Features
 from shapquad.core.guard import ROWS_PER_CHECK
 from shapquad.core.pair_games import LANE_BITS
-from shapquad.core.probing import Claims, IsOpen, Prober, breaches
+from shapquad.core.probing import Claims, IsOpen, Prober, breaches, encode_with
 from shapquad.data import Table
 from shapquad.data.hybrids import encoding_stand_ins
 from shapquad.data.repeats import without_repeats
 from shapquad.errors import AdditivityError, UnsupportedModelError, listing
-from shapquad.models.encoders import EncodeFunction, describe
+from shapquad.models.encoders import describe
 from shapquad.models.mixed import encoding_sharers
 from shapquad.models.schemas import Derivation, InputSchema
 
@@ -269,17 +268,9 @@ class Dependencies:
         self, is_open: IsOpen = lambda column, claim: True, takes_stand_ins: bool = False
     ) -> Prober:
         encode = self._schema.encode
-        encode = partial(_encode_with, encoding_sharers, encode) if self._shared else encode
-        encode = partial(_encode_with, encoding_stand_ins, encode) if takes_stand_ins else encode
+        encode = partial(encode_with, encoding_sharers, encode) if self._shared else encode
+        encode = partial(encode_with, encoding_stand_ins, encode) if takes_stand_ins else encode
         return Prober(encode, self._features.of_input, len(self._schema.sources), is_open)
 
     def _listing(self, players: Iterable[int]) -> str:
         return listing([self._features.name_of(player) for player in sorted(players)])
-
-
-def _encode_with(flag: ContextVar[bool], encode: EncodeFunction, table: Table) -> Matrix:
-    token = flag.set(True)
-    try:
-        return encode(table)
-    finally:
-        flag.reset(token)

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,9 +18,9 @@ from shapquad.core.dependencies import Declared, Dependencies
 from shapquad.core.features import ColumnLayout, Features
 from shapquad.core.game import Background, GameSpec, SubsetList, background_shares, size_class
 from shapquad.core.guard import ROWS_PER_CHECK, Guard
+from shapquad.core.outputs import ExplainedOutput
 from shapquad.core.pair_games import LANE_BITS
 from shapquad.core.registry import build_game
-from shapquad.core.responses import response_of
 from shapquad.core.scales import AdditiveScale, Scale
 from shapquad.data import Table
 from shapquad.data.device import on_host
@@ -29,33 +29,42 @@ from shapquad.lazy import RecentlyUsed, cached_property
 from shapquad.memory import require_memory
 from shapquad.models.encoders import ColumnEncoder, describe
 from shapquad.models.form import Form
-from shapquad.models.links import Link, NoResponse
 from shapquad.models.mixed import InputRows, MixedForm
 from shapquad.models.reading import Reading
-from shapquad.models.schemas import InputSchema
 from shapquad.results.fingerprints import fingerprint, table_fingerprint
 from shapquad.results.origins import Origin
 
 # Each solver may keep tables. Three serve values and interactions, or calls of a few sizes.
 _SOLVERS_TO_KEEP = 3
-# Exact combinations take about 20 microseconds for each pair of rows and 300 trees, while shared
-# ones take no time in the background's size.
+# CatBoost's combinations take 20 to 70 microseconds for each pair of rows if they are exact, while
+# shared ones take no time in the background's size.
 _MOST_ROWS_FOR_EXACT_COMBINATIONS = 1000
-# Makes the scale for a form whose output is bent, from the guard and the form's game.
-BentScaleMaker: TypeAlias = Callable[[Form, GameSpec, Guard, Bend], Scale]
+
+
+class Settings(NamedTuple):
+    """The explainer's options that decide how a game is played. `GameSpec` describes most.
+
+    Attributes:
+        make_bent_scale: Makes the scale of an output whose values come from coalitions.
+    """
+
+    tolerance: float | None
+    device: str
+    is_guarded: bool
+    dtype: FloatType
+    make_bent_scale: Callable[[Form, GameSpec, Guard, Bend], Scale]
 
 
 class PreparedModel:
     """A model with its features, its background and the scale to explain.
 
-    It pickles without the game and the solvers, which it builds again on first use.
+    The game follows from the `dependencies`. Rows may show further ones, and then get a copy of the
+    model with another game. It pickles without the game and the solvers, which it builds again.
 
     Attributes:
-        reading: The reading whose form is played: the model's own, or that of its exact response.
-        response: The function of the raw output that is explained, or None for the output itself.
+        reading, response, n_outputs, has_output_axis: As in `ExplainedOutput`.
         is_bent: Whether values come from coalitions: the scale is no sum, or the model is called.
         encode: Makes the rows that the game takes from a table of the inputs.
-        n_outputs, has_output_axis: Those of the explained scale.
         dtype: The type of the values in its results.
         description: The fields that all of the explainer's results have in common.
         background_inputs, background: The background's rows that have any weight, as a table of
@@ -65,71 +74,36 @@ class PreparedModel:
     def __init__(
         self,
         reading: Reading,
+        output: str,
         features: Features,
+        declared: Declared | None,
         background: Table | None,
         weights: ArrayLike | None,
-        output: str,
-        tolerance: float | None,
-        device: str,
-        is_guarded: bool,
-        dtype: FloatType,
-        declared: Declared | None,
-        make_bent_scale: BentScaleMaker,
+        settings: Settings,
     ) -> None:
         # Before any call, which may leave traces in the model.
         schema = reading.inputs
         of_model = fingerprint(reading.form, schema.encode, schema.names, reading.outputs)
-        if output != "raw" and isinstance(reading.outputs.link, NoResponse):
-            reading = reading.exact_response or reading
-        self.reading, self.features, self._make_bent_scale = reading, features, make_bent_scale
-        self._offset_link: Link | None = None
-        if output == "response" and reading.exact_response is not None:
-            assert isinstance(reading.outputs.link, Link)
-            self.reading, self._offset_link = reading.exact_response, reading.outputs.link
-        self.response = None if self._offset_link else response_of(reading, output)
-        self.n_outputs = (self.response or reading.form).n_outputs
-        is_one_loss = output == "log_loss" and self.n_outputs == 1
-        self.has_output_axis = reading.form.has_output_axis and not is_one_loss
+        self._output = explained = ExplainedOutput(reading, output)
+        if background is None:
+            explained.require_no_need_of_background()
+        self.reading, self.response = explained.reading, explained.response
+        self.n_outputs, self.has_output_axis = explained.n_outputs, explained.has_output_axis
+        self.features, self._settings, self.dtype = features, settings, settings.dtype
+        self._guard = Guard(self.reading, settings.is_guarded, settings.dtype)
+        self._hybrids_are_due = settings.is_guarded and not self._has_plain_encoder()
 
-        self._is_curved = self.response is not None or self.reading.form.head is not None
-        self._label = reading.outputs.scale if output == "raw" else reading.outputs.response_scale
-        self._label = self._label if self.response is None else self.response.scale
-        if reading.needs_background and background is None:
-            raise ValueError(
-                f"This model needs a background, since {reading.needs_background}. Pass the "
-                f"training rows or a sample of them, as in sq.explain(model, X, background)."
-            )
-        if self._is_curved and background is None:
-            way_out = "" if reading.form.head else ' Without one, use output="raw".'
-            raise ValueError(
-                f"This model's {self._label} is not a sum, so explaining it needs a background: "
-                f"rows to compare with. Pass the training rows or a sample of them, as in "
-                f'sq.explain(model, X, background, output="{output}").{way_out}'
-            )
-        self.description = self._describe(reading, output, is_one_loss)
-
-        self._guard, self.dtype = Guard(self.reading, is_guarded, dtype), dtype
-        schema, encoder = self.reading.inputs, describe(self.reading.inputs.encode)
-        self._may_share = not (self._is_curved or features.derived)
-        is_costly = background is None or device == "cuda" or _is_costly_to_mix(schema, background)
-        shares_combinations = background is None or (self._may_share and is_costly)
-        self.dependencies = Dependencies(schema, features, declared, shares_combinations)
-        # Our own encoders of a booster's or a plain model's columns cannot mix up their sources.
-        is_plain = isinstance(encoder, ColumnEncoder) or encoder.container_library is not None
-        self._hybrids_are_due = is_guarded and not is_plain
-        inputs, encoded = self._read_background(background, weights)
-        self.background_inputs, self.background = inputs, encoded
-        origin = Origin(model_fingerprint=of_model)
-        if inputs is not None and encoded is not None:
-            of_rows = partial(table_fingerprint, inputs, encoded.weights)
+        # A share of a combination's value has a meaning only on a sum of CatBoost's own columns.
+        self._may_share = not (explained.is_curved or features.derived)
+        shares = background is None or (self._may_share and not self._is_quick_to_mix(background))
+        self.dependencies = Dependencies(self.reading.inputs, features, declared, shares)
+        inputs, self.background = self._read_background(background, weights)
+        self.background_inputs, origin = inputs, Origin(model_fingerprint=of_model)
+        if inputs is not None and self.background is not None:
+            of_rows = partial(table_fingerprint, inputs, self.background.weights)
             origin = Origin(None, of_model, inputs.n_rows, of_rows)
-        self.description["origins"] = (origin,)
-        self._others = inputs if schema.combinations or schema.combined or not is_plain else None
-        self._plain_spec = GameSpec(
-            features.of_column, features.n_players, encoded, tolerance, device, is_guarded
-        )
-        if inputs is not None:
             self.dependencies = self.dependencies.found_in(inputs, inputs)
+        self.description: dict[str, Any] = explained.description | {"origins": (origin,)}
         self._set_up_game()
         if inputs is not None and self._spec.background is not None:
             self.scale.check(Chunk(slice(None), inputs, self._spec.background.rows))
@@ -144,64 +118,81 @@ class PreparedModel:
         named = replace(self.description["origins"][0], model_name=str(name))
         self.description = self.description | {"origins": (named,)}
 
-    def _set_up_game(self) -> None:
-        """Sets all that follows from the dependencies."""
-        spec, self.encode = self._plain_spec, self.reading.inputs.encode
-        self._form, players = self.reading.form.additive, self.dependencies.of_column
-        self.features, self.is_bent = self.dependencies.features(), self._is_curved
-        self._spec = replace(spec, players=players, n_players=self.features.n_players)
-        self._solvers = RecentlyUsed[tuple[Index, int, int], SubsetList](_SOLVERS_TO_KEEP)
-        vars(self).pop("scale", None)
-        if spec.background is None:
-            self.dependencies.require_single_players()
-        elif mixed := self.dependencies.mixed():
-            assert self._others is not None
-            given = self.features.of_input, players, mixed, self.dependencies.check_pairs
-            self._form = MixedForm(self._form, self.encode, *given)
-            self.is_bent |= max(map(len, mixed.values())) > LANE_BITS  # each coalition is called
-            background = replace(
-                spec.background, rows=InputRows(self._others, spec.background.rows)
-            )
-            read = np.unique(np.concatenate([players, *mixed.values()]))
-            self._spec = replace(spec, players=read, background=background, device="cpu")
-            self.encode = self._form.rows_of
-        if self.scale.game.calls_model and not self.is_bent:  # as for a kernel on mixed columns
-            self.is_bent = True
-            del self.scale
-        self.description = self.description | {
-            "game": self.scale.game.name,
-            "calls_model": self.scale.game.calls_model or self.reading.calls_model,
-        }
-        is_exact = self.dependencies.makes_combinations_exact
-        self.description["inexact_reason"] = None if is_exact else self.reading.inexact_reason
-
-    def with_shared_combinations(self) -> PreparedModel:
-        """This model or a copy, for what exact combinations lack: gradients, and rows of a Pool."""
-        if not (self._may_share and self.dependencies.makes_combinations_exact):
-            return self
-        model = copy.copy(self)
-        model.dependencies = Dependencies(self.reading.inputs, self.features, None, True)
-        model._set_up_game()
-        return model
-
     def checked_on(self, layout: ColumnLayout, table: Table) -> PreparedModel:
         """This model, or a copy with further dependencies that these rows show."""
         if not (self.features.derived or self._hybrids_are_due) or not table.n_rows:
             return self
         rows, model = layout.inputs(table), self
-        dependencies = self.dependencies.found_in(rows, self._others)
-        if dependencies.claims != self.dependencies.claims:
-            model = copy.copy(self)
-            model.dependencies = dependencies
-            model._set_up_game()
-        else:
+        dependencies = self.dependencies.found_in(rows, self.background_inputs)
+        if dependencies.claims == self.dependencies.claims:
             self.dependencies = dependencies
+        else:
+            model = self._with(dependencies)
         model._check_hybrids(rows)
         return model
 
+    def with_shared_combinations(self) -> PreparedModel:
+        """This model or a copy, for what exact combinations lack: gradients, and rows of a Pool."""
+        if not (self._may_share and self.dependencies.makes_combinations_exact):
+            return self
+        return self._with(Dependencies(self.reading.inputs, self.features, None, True))
+
+    def _is_quick_to_mix(self, background: Table) -> bool:
+        """Whether a formula gives the exact values of CatBoost's combinations, and in good time."""
+        widest = max((len(own.inputs) for own in self.reading.inputs.combined.values()), default=0)
+        is_small = widest <= LANE_BITS and background.n_rows <= _MOST_ROWS_FOR_EXACT_COMBINATIONS
+        return is_small and background.has_cells and self._settings.device == "cpu"
+
+    def _has_plain_encoder(self) -> bool:
+        """Our own encoders of a booster's or a plain model's columns cannot mix up sources."""
+        encoder = describe(self.reading.inputs.encode)
+        return isinstance(encoder, ColumnEncoder) or encoder.container_library is not None
+
+    def _with(self, dependencies: Dependencies) -> PreparedModel:
+        model = copy.copy(self)  # without the scale, as in `__getstate__`
+        model.dependencies = dependencies
+        model._set_up_game()
+        return model
+
+    def _set_up_game(self) -> None:
+        """Sets all that follows from the dependencies."""
+        settings, dependencies = self._settings, self.dependencies
+        self.features, self.is_bent = dependencies.features(), self._output.is_curved
+        self._form, self.encode = self.reading.form.additive, self.reading.inputs.encode
+        given = settings.tolerance, settings.device, settings.is_guarded
+        players, n_players = dependencies.of_column, self.features.n_players
+        self._spec = GameSpec(players, n_players, self.background, *given)
+        self._solvers = RecentlyUsed[tuple[Index, int, int], SubsetList](_SOLVERS_TO_KEEP)
+        if self.background is None:
+            dependencies.require_single_players()
+        elif mixed := dependencies.mixed():
+            self._mix(mixed)
+        if self.scale.game.calls_model and not self.is_bent:  # as for a kernel on mixed columns
+            self.is_bent = True
+            del self.scale
+        is_exact = dependencies.makes_combinations_exact
+        self.description = self.description | {
+            "game": self.scale.game.name,
+            "calls_model": self.scale.game.calls_model or self.reading.calls_model,
+            "inexact_reason": None if is_exact else self.reading.inexact_reason,
+        }
+
+    def _mix(self, mixed: dict[int, tuple[int, ...]]) -> None:
+        """Changes to the game whose rows keep their inputs, for columns of several players."""
+        inputs, encoded, players = self.background_inputs, self.background, self._spec.players
+        assert inputs is not None
+        assert encoded is not None
+        given = self.features.of_input, players, mixed, self.dependencies.check_pairs
+        form = MixedForm(self._form, self.encode, *given)
+        self._form, self.encode = form, form.rows_of
+        self.is_bent |= max(map(len, mixed.values())) > LANE_BITS  # each coalition is called
+        background = replace(encoded, rows=InputRows(inputs, encoded.rows))
+        read = np.unique(np.concatenate([players, *mixed.values()]))
+        self._spec = replace(self._spec, players=read, background=background, device="cpu")
+
     def _check_hybrids(self, rows: Table) -> None:
         """Adding up cannot show credit on the wrong feature, so the first rows are also mixed."""
-        donors = rows if self._others is None else self._others
+        donors = rows if self.background_inputs is None else self.background_inputs
         if not self._hybrids_are_due or (donors is rows and rows.n_rows == 1):
             return
         sample = rows.rows(np.linspace(0, rows.n_rows - 1, ROWS_PER_CHECK).astype(np.intp))
@@ -214,11 +205,11 @@ class PreparedModel:
 
     @cached_property
     def scale(self) -> Scale:
-        if not self.is_bent:
-            game = build_game(self._form, replace(self._spec, dtype=self.dtype))
-            return AdditiveScale(game, self._guard, self._offset_link)
-        bend = Bend(self.reading.form.head, self.response, self.n_outputs, self._offset_link)
-        return self._make_bent_scale(self._form, self._spec, self._guard, bend)
+        form, spec, guard, output = self._form, self._spec, self._guard, self._output
+        if self.is_bent:
+            return self._settings.make_bent_scale(form, spec, guard, output.bend)
+        game = build_game(form, replace(spec, dtype=self.dtype))
+        return AdditiveScale(game, guard, output.offset_link)
 
     def solver(self, index: Index, order: int, n_rows: int) -> SubsetList:
         """A solver for chunks of about `n_rows` rows. Calls of a similar size share one."""
@@ -246,24 +237,3 @@ class PreparedModel:
             require_memory(2 * n_bytes, "This background", "Use a sample of its rows")
         inputs = inputs.snapshot()
         return inputs, Background(self.reading.inputs.encode(inputs), shares)
-
-    def _describe(self, reading: Reading, output: str, is_one_loss: bool) -> dict[str, Any]:
-        outputs = reading.outputs
-        # Results show two class outputs as one, which is right only if they are one target's.
-        is_two_targets = reading.form.n_outputs == 2 and len(outputs.classes or ()) != 2
-        return {
-            "output_names": None if is_one_loss else outputs.names,
-            "is_classifier": outputs.is_classifier and not is_one_loss and not is_two_targets,
-            "classes": outputs.classes,
-            "class_total": outputs.class_total(output),
-            "log_rate": outputs.log_rate(output),
-            "output": output,
-            "scale": self._label,
-        }
-
-
-def _is_costly_to_mix(schema: InputSchema, background: Table) -> bool:
-    """Whether the raw values of CatBoost's combinations cannot be had exactly, or not in time."""
-    widest = max((len(own.inputs) for own in schema.combined.values()), default=0)
-    is_large = widest > LANE_BITS or background.n_rows > _MOST_ROWS_FOR_EXACT_COMBINATIONS
-    return is_large or not background.has_cells

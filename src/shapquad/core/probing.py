@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from contextvars import ContextVar
 from functools import cache
 from itertools import combinations, count
 from typing import Any, TypeAlias
@@ -40,18 +41,24 @@ _MOST_RARE_ROWS = _CASES_AT_ONCE = 128
 _ROUNDING = 1e-12  # as a share of a number, by which it may differ elsewhere in its batch
 
 
-def encode_hybrids(encode: EncodeFunction, hybrids: Table) -> Matrix:
-    token = encoding_hybrids.set(True)
+def encode_with(flag: ContextVar[bool], encode: EncodeFunction, table: Table) -> Matrix:
+    """Encode while the flag is set, which tells the encoders what the table is for."""
+    token = flag.set(True)
     try:
-        return encode(hybrids)
+        return encode(table)
+    finally:
+        flag.reset(token)
+
+
+def encode_hybrids(encode: EncodeFunction, hybrids: Table) -> Matrix:
+    try:
+        return encode_with(encoding_hybrids, encode, hybrids)
     except Exception as error:
         error.add_note(
             "This happened on a mixture of two rows, such as Shapley values are made of. If some "
             "columns make sense only together, put them in one group, with groups=."
         )
         raise
-    finally:
-        encoding_hybrids.reset(token)
 
 
 class Prober:
@@ -74,18 +81,18 @@ class Prober:
     def widen_thoroughly(
         self, claims: Claims, rows: Table, donors: Table, are_background: bool = True
     ) -> Claims:
-        """`widen`, and once more for those on either side who are likely to show a further rule.
+        """`widen`, and once more for the rows and donors that are likeliest to show a further rule.
 
-        Those are the rows that hold a rare value, or that have just broken a claim.
+        Those hold a rare value, or have just broken a claim.
         """
         n_pairs = _PAIRS_WITH_THE_BACKGROUND if are_background else _FEW_PAIRS
         self._telling_rows = []
         claims = self.widen(claims, rows, donors, n_pairs)
-        special = [*self._telling_rows[-_MOST_RARE_ROWS:], *_kinds(rows, _RARE_SHARE)]
+        special = [*self._telling_rows[-_MOST_RARE_ROWS:], *_rows_of_each_kind(rows, _RARE_SHARE)]
         if chosen := list(dict.fromkeys(special))[: 2 * _MOST_RARE_ROWS]:
             claims = self.widen(claims, rows.rows(np.array(chosen)), donors, n_pairs // 4)
         if are_background and self._turns(rows, donors, n_pairs) < donors.n_rows:
-            chosen = _kinds(donors, _RARE_SHARE)[:_MOST_RARE_ROWS]
+            chosen = _rows_of_each_kind(donors, _RARE_SHARE)[:_MOST_RARE_ROWS]
             claims = self.widen(claims, donors.rows(np.array(chosen, int)), rows, n_pairs // 4)
         return claims
 
@@ -97,18 +104,18 @@ class Prober:
     def widen(self, claims: Claims, rows: Table, donors: Table, pairs: int = _FEW_PAIRS) -> Claims:
         """The claims, with every player added that about so many pairs show to be missing.
 
-        If there are more, all rows meet the donors that hold each kind of value, in up to half of
-        their turns. In the other turns they go round all the donors.
+        In a *turn*, each row meets one donor. If there are fewer turns than donors, up to half go
+        to donors that hold each kind of value. In the others, the rows go round all the donors.
         """
         n_turns, n_rows = self._turns(rows, donors, pairs), rows.n_rows
         has_room = _FEWEST_DONORS < n_turns < donors.n_rows
-        kinds = _kinds(donors, 1.0)[: n_turns // 2] if has_room else []
+        kinds = _rows_of_each_kind(donors, 1.0)[: n_turns // 2] if has_room else []
         n_free, start = n_turns - len(kinds), 0
         order = np.concatenate([self._rng.permutation(donors.n_rows), np.array(kinds, int)])
         while start < n_rows * n_turns:
             if not (tried := {c: own for c, own in claims.items() if self._is_open(c, own)}):
                 break
-            # Twins cost hybrids for each claim, so only each row's first turn gets them.
+            # A claim of several players needs hybrids of its own, so it gets only the first turn.
             twinned = sorted({tuple(sorted(own)) for own in tried.values() if len(own) > 1})
             twinned = twinned if start < n_rows else []
             n_trials = _separating_codes(len(self.suspects)).shape[1] + 3 * len(twinned)
@@ -128,8 +135,9 @@ class Prober:
             )
             missing = self._missing(tried, rows, row[slots], donors, donor[slots], coalitions)
             claims = claims | {column: claims[column] | own for column, own in missing.items()}
-            start = start if missing else end
-            finish_step()
+            end = start if missing else end  # the same pairs try the wider claims
+            finish_step((end - start) / (n_rows * n_turns - start))
+            start = end
         return claims
 
     def sample(self, rows: Table, donors: Table) -> Table:
@@ -142,8 +150,8 @@ class Prober:
     def _coalitions(self, twinned: list[tuple[int, ...]], n_variants: int) -> Bools:
         """(trials, variants, players). In a variant, each suspect is once in while another is out.
 
-        Each `twinned` set adds three twins, which agree on nobody else with the donor, the row, and
-        the first coalition.
+        Each `twinned` set adds a *twin* of the donor, of the row and of the first coalition: one
+        that agrees with it on that set's players, and differs from it on all others.
         """
         shape, rng = (n_variants, self._n_players), self._rng
         codes, places = _separating_codes(len(self.suspects)), np.zeros(self._n_players, np.intp)
@@ -288,7 +296,7 @@ def _separating_codes(n_players: int) -> Bools:
     return (ones[:, :, None] == np.arange(n_bits)).any(axis=1)
 
 
-def _kinds(table: Table, largest_share: float) -> list[int]:
+def _rows_of_each_kind(table: Table, largest_share: float) -> list[int]:
     """Rows that hold each kind of value with up to this share of its column, the rarest first.
 
     Each value is a kind, the missing one included. Where that would be too many to try, numbers
