@@ -103,3 +103,13 @@ def test_large_backgrounds_and_gradients_share_combinations_and_say_so():
     assert not gradient.exact
     assert_allclose(gradient.value, model.predict(ROWS))
     assert explainer(ROWS).exact
+
+
+def test_groups_within_and_across_combinations_are_exact():
+    groups = {"one": ["p", "size"], "two": ["q", "flag"]}
+    own, by_hybrids = (
+        sq.explain(fitted(name), ROWS, BACKGROUND, groups=groups)
+        for name in ("alone", "known step")
+    )
+    assert own.exact
+    assert_allclose(own.values, by_hybrids.values, atol=1e-10)

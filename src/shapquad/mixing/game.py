@@ -25,13 +25,12 @@ from shapquad.core.registry import build_game as build_inner_game
 from shapquad.core.subsets import all_subsets, find_subsets
 from shapquad.core.threads import in_steps, n_threads, run_tasks, set_up
 from shapquad.data import as_table
-from shapquad.data.convert import as_dense
 from shapquad.data.hybrids import Hybrids
 from shapquad.data.repeats import distinct_rows
 from shapquad.indices import Index
 from shapquad.lazy import cached_property
 from shapquad.mixing.calling import CalledPairGames
-from shapquad.mixing.covering import covering
+from shapquad.mixing.mixtures import MixtureMaker
 from shapquad.mixing.parting import parted
 from shapquad.models.mixed import InputRows, MixedForm
 
@@ -55,13 +54,15 @@ class MixedGame(Game):
         self.calls_model = not self.weighs_pairs
         self.pair_costs = PairCosts(*[_NANOSECONDS_PER_HYBRID] * 3)
         if not self.calls_model:
-            self._coalitions, self._layout = covering(form, spec.n_players)
+            self._mixtures = MixtureMaker(form, spec.n_players)
             self.pair_costs = self.costs_of(self.inner)
 
     def costs_of(self, inner: Game) -> PairCosts:
         """With the making of hybrids, for the inner game or a part of it."""
         pair, in_cube, in_block = inner.pair_costs
-        pair = _COST_OF_MIXED_FORKS * pair + _NANOSECONDS_PER_HYBRID * len(self._coalitions)
+        pair = _COST_OF_MIXED_FORKS * pair + _NANOSECONDS_PER_HYBRID * (
+            self._mixtures.n_hybrids - 2
+        )
         return PairCosts(pair, in_cube, 2 * in_block)
 
     def inputs_of(self, players: Ints) -> Ints:
@@ -117,24 +118,17 @@ class MixedGame(Game):
 
     def with_mixtures(self, rows: InputRows, others: InputRows) -> RowPairs:
         """The pairs as the inner game takes them."""
-        row, other = np.indices((rows.shape[0], others.shape[0])).reshape(2, -1)
-        n_hybrids, present = len(self._coalitions), np.repeat(self._coalitions, len(row), axis=0)
-        hybrids = Hybrids(rows.table, others.table, self.form.of_input)
-        table = hybrids.table(np.tile(row, n_hybrids), np.tile(other, n_hybrids), present)
-        ends = as_dense(others.columns)[other], as_dense(rows.columns)[row]
-        columns = np.concatenate([*ends, as_dense(encode_hybrids(self.form.encode, table))])
-        mixtures = self._layout._replace(columns=columns.reshape(n_hybrids + 2, len(row), -1))
-        self.form.check_pairs(rows.table, others.table, mixtures.columns, self._coalitions)
-        return RowPairs(rows.columns, others.columns, mixtures)
+        return RowPairs(rows.columns, others.columns, self._mixtures(rows, others))
 
     def _predict_hybrids(self, hybrids: Any) -> Floats:
         with set_up():
             return self.inner.predict(encode_hybrids(self.form.encode, as_table(hybrids)))
 
     @property
-    def numbers_per_pair(self) -> int:
+    def bytes_per_pair(self) -> int:
         """In its hybrid rows, before and after encoding."""
-        return (len(self._coalitions) + 2) * (self.form.n_features + len(self.form.of_input))
+        of_columns = self.background.rows.columns.dtype.itemsize * self.form.n_features
+        return self._mixtures.n_hybrids * (of_columns + 8 * len(self.form.of_input))
 
 
 build_game = MixedGame
@@ -192,7 +186,7 @@ class _MixedSolver(Solver):
         in_step = min(
             max(_FEWEST_PAIRS_IN_A_STEP, by_time), budgets.TASK_BYTES // max(1, values[:1].nbytes)
         )
-        in_call = budgets.TASK_BYTES // (8 * game.numbers_per_pair)
+        in_call = budgets.TASK_BYTES // game.bytes_per_pair
         of_others = in_batches(n_others, min(in_call, in_step))
 
         def add(batch: Ints) -> None:
