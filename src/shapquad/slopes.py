@@ -12,11 +12,11 @@ background weights are multiplied by b. Weights must be positive, so each sign o
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shapquad.arrays import Floats, Matrix
+from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.core import registry
 from shapquad.core.game import Background, Game, GameSpec, Solver
 from shapquad.core.pair_games import Blocks, Cube, PairCosts, PairGames, RowPairs
@@ -41,23 +41,41 @@ def _gated(rows: Matrix, gate: float) -> Floats:
     return gated
 
 
+@dataclass(frozen=True, eq=False)
+class _GatedRows:
+    """`_gated(rows[chosen], gate)`, made one slice at a time, which is how trees read a background.
+
+    Each feature has up to three games, so copies would take many times the background's size.
+    """
+
+    rows: Matrix
+    gate: float
+    chosen: Ints | None = None
+
+    def __len__(self) -> int:
+        return len(self.rows if self.chosen is None else self.chosen)
+
+    def __getitem__(self, own: slice) -> Floats:
+        return _gated(self.rows[own if self.chosen is None else self.chosen[own]], self.gate)
+
+
 class SlopeGame(Game):
     name = "interventional"
 
     def __init__(self, form: VaryingSlope, spec: GameSpec) -> None:
         assert spec.background is not None
 
-        def game_against(others: Floats, weights: Floats) -> Game:
+        def game_against(others: _GatedRows, weights: Floats) -> Game:
             background = Background(others, weights / weights.sum())
             return registry.build_game(form.gated, replace(spec, background=background))
 
         others, weights = spec.background.rows, spec.background.weights
         moments = weights * _factors(others)
-        self._present = game_against(_gated(others, 0), weights)
+        self._present = game_against(_GatedRows(others, 0), weights)
         self._absent = [
-            (game_against(_gated(others[own], 1), moments[own]), float(moments[own].sum()))
-            for own in (moments > 0, moments < 0)
-            if own.any()
+            (game_against(_GatedRows(others, 1, own), moments[own]), float(moments[own].sum()))
+            for own in map(np.flatnonzero, (moments > 0, moments < 0))
+            if len(own)
         ]
         self.base_value = weights @ self.predict(others)
         self.magnitude = self._present.magnitude * abs(moments).sum()
