@@ -5,12 +5,15 @@
 Each cell has a size, its CPU seconds on one thread, their growth over the size before, and the peak
 memory beyond the result if that is 16 MB or more. Sizes go up by tens while a step stays within a
 few seconds. A series in rows keeps its explainer, and the others build theirs in each step.
+System time is named if it reaches 0.1 s: it mostly goes to the first touch of fresh memory, whose
+cost depends on the machine.
 It needs Linux, and interpret-core, statsmodels and category_encoders for their requests.
 """
 
 import contextlib
 import ctypes
 import io
+import os
 import pickle
 import re
 import sys
@@ -319,15 +322,15 @@ def resident_megabytes(field):
 
 
 def measure(function):
-    """CPU seconds, and the megabytes that were in use at the peak but not at the end."""
+    """CPU seconds, the megabytes in use at the peak but not at the end, and system seconds."""
     resident_megabytes("VmRSS")
     Path("/proc/self/clear_refs").write_text("5")  # starts a new peak
-    start = time.process_time()
+    start, in_system = time.process_time(), os.times().system
     result = function()
-    seconds = time.process_time() - start
+    seconds, in_system = time.process_time() - start, os.times().system - in_system
     extra = resident_megabytes("VmHWM") - resident_megabytes("VmRSS")
     del result
-    return seconds, extra
+    return seconds, extra, in_system
 
 
 def series(request, axis):
@@ -335,11 +338,12 @@ def series(request, axis):
     before = None
     for size in SIZES[axis]:
         n_compiled = len(COMPILED.buffer)
-        seconds, extra = measure(function := request(**{axis: size}))
+        seconds, extra, in_system = measure(function := request(**{axis: size}))
         if before is None or len(COMPILED.buffer) > n_compiled or seconds < 0.1:
-            seconds, extra = min((seconds, extra), measure(function))
+            seconds, extra, in_system = min((seconds, extra, in_system), measure(function))
         growth = f" ({seconds / before:.1f}x)" if before else ""
-        yield f"{size:,}: {number(seconds)}{growth}" + f" {extra:.0f} MB" * (extra >= 16)
+        notes = f" {in_system:.2f} system" * (in_system >= 0.1) + f" {extra:.0f} MB" * (extra >= 16)
+        yield f"{size:,}: {number(seconds)}{growth}{notes}"
         if seconds + 10 * (seconds - (before or seconds)) > LONGEST_STEP:
             return
         before = seconds

@@ -85,3 +85,12 @@ def test_a_row_with_enormous_log_odds_goes_another_way_and_leaves_the_others_alo
     np.testing.assert_allclose(result.totals, model.predict_proba(X[:3])[:, 1], atol=1e-12)
     np.testing.assert_array_equal(result.values[[0, 2]], explainer(X[[0, 2]]).values)
     assert (result.standard_errors is None) == (n_columns == 5)
+
+
+def test_a_background_with_extreme_rows_against_enumeration():
+    rng = np.random.default_rng(0)
+    model, X = logistic(rng.normal(size=5)), rng.normal(size=(2, 5))
+    background = rng.normal(size=(6, 5)) * np.array([1, 200, 1, 40, 1, 1])[:, None]
+    found = sq.explain(model, X, background, output="response")
+    worth = twins.interventional_worth(lambda rows: model.predict_proba(rows)[:, 1], X, background)
+    np.testing.assert_allclose(found.values, twins.values(worth), atol=1e-11)
