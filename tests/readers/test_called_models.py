@@ -324,15 +324,17 @@ def test_rows_and_background_in_different_orders():
         sq.explain(by_position, X, other)
 
 
-def test_none_is_another_cell_than_nan():
+@pytest.mark.parametrize("last", ["a", np.nan])
+@pytest.mark.parametrize("explain", [sq.explain, sq.estimate])
+def test_none_is_another_cell_than_nan(explain, last):
     """scikit-learn's encoders take them for two labels."""
 
     def predict(rows):
         return np.array([label is None for label in rows["label"]]) * rows["size"].to_numpy()
 
-    labels = pd.Series([None, np.nan, np.nan, "a"], dtype=object)
+    labels = pd.Series([None, np.nan, np.nan, last], dtype=object)
     rows = pd.DataFrame({"label": labels, "size": [4.0, 1.0, 2.0, 3.0]})
-    result = sq.explain(predict, rows[:1], rows[1:])
+    result = explain(predict, rows[:1], rows[1:])
     np.testing.assert_allclose(result.values, [[3.0, 1.0]], atol=1e-12)
 
 
