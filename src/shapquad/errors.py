@@ -10,7 +10,7 @@ class UnsupportedModelError(TypeError, ValueError):
     """The model cannot be explained exactly. The message says why, and what to do instead."""
 
     # The message without its advice to have the model called. None if calling is no way out.
-    before_sampling_advice: str | None = None
+    before_calling_advice: str | None = None
 
 
 class AdditivityError(ValueError):

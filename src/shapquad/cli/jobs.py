@@ -91,7 +91,7 @@ def _read(model: Any, path: Path, given: Options, options: CsvOptions, missing: 
     try:
         return read_model(model, missing=missing)
     except UnsupportedModelError as refusal:
-        if refusal.before_sampling_advice is None or isinstance(model, Path):
+        if refusal.before_calling_advice is None or isinstance(model, Path):
             raise
     recorded = list(getattr(model, "feature_names_in_", ()))
     others = [*(given.keep or ()), given.offset, given.target]

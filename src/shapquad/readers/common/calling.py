@@ -60,7 +60,7 @@ def read_or_call(model: Any, read: Callable[[], Reading], method: str | None = N
     try:
         return read()
     except UnsupportedModelError as error:
-        if error.before_sampling_advice is None or (scorer := scorer_of(model, method)) is None:
+        if error.before_calling_advice is None or (scorer := scorer_of(model, method)) is None:
             raise
         refusal = error
     finally:

@@ -54,7 +54,7 @@ def unsupported(
     name = model if isinstance(model, str) else type(model).__name__
     message = f"Cannot explain this {name} exactly: {reason}." + (instead and f" {instead}.")
     error = UnsupportedModelError(message)
-    error.before_sampling_advice = message if can_be_called else None
+    error.before_calling_advice = message if can_be_called else None
     return error
 
 
@@ -64,8 +64,8 @@ def advice_for(model: object) -> Iterator[None]:
     try:
         yield
     except UnsupportedModelError as error:
-        if error.before_sampling_advice is not None:
-            error.args = (f"{error.before_sampling_advice} {_calling_advice(model)}",)
+        if error.before_calling_advice is not None:
+            error.args = (f"{error.before_calling_advice} {_calling_advice(model)}",)
         raise
 
 
