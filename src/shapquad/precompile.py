@@ -120,7 +120,9 @@ def _probabilities() -> None:
                 background = _rows(n_others, width)
                 _ask(_classifier(form), rows, background, output="response", relative_error=0.5)
         classes = _trees(width, n_classes=3)
-        softmax = Reading(form=classes, inputs=InputSchema.of_plain_numbers(classes), link=Softmax())
+        softmax = Reading(
+            form=classes, inputs=InputSchema.of_plain_numbers(classes), link=Softmax()
+        )
         _ask(softmax, rows, _rows(3, width), output="response", relative_error=0.5)
     for n_rows, n_others in ((2, 3), (50, 5000)):
         model, background = _classifier(_trees(_NARROW)), _rows(n_others, _NARROW)

@@ -24,9 +24,9 @@ from shapquad.indices import Index
 from shapquad.models.slopes import VaryingSlope
 
 
-def _factors(rows: Matrix) -> Floats:
+def _factors(form: VaryingSlope, rows: Matrix) -> Floats:
     """Each row's x."""
-    factors = np.array(rows[:, -1], np.float64)
+    factors = np.array(rows[:, form.columns[-1]], np.float64)
     if np.isinf(factors).any():
         raise ValueError(
             "A feature that the model's linear leaves multiply holds infinity, so the model has "
@@ -35,19 +35,20 @@ def _factors(rows: Matrix) -> Floats:
     return np.nan_to_num(factors, copy=False)
 
 
-def _gated(rows: Matrix, gate: float) -> Floats:
-    gated = np.array(rows)
+def _gated(form: VaryingSlope, rows: Matrix, gate: float) -> Floats:
+    gated = rows.take(form.columns, axis=1)
     gated[:, -1] = gate
     return gated
 
 
 @dataclass(frozen=True, eq=False)
 class _GatedRows:
-    """`_gated(rows[chosen], gate)`, made one slice at a time, which is how trees read a background.
+    """`_gated` of the `chosen` rows, made slice by slice, which is how trees read a background.
 
     Each feature has up to three games, so copies would take many times the background's size.
     """
 
+    form: VaryingSlope
     rows: Matrix
     gate: float
     chosen: Ints | None = None
@@ -56,7 +57,8 @@ class _GatedRows:
         return len(self.rows if self.chosen is None else self.chosen)
 
     def __getitem__(self, own: slice) -> Floats:
-        return _gated(self.rows[own if self.chosen is None else self.chosen[own]], self.gate)
+        rows = self.rows[own if self.chosen is None else self.chosen[own]]
+        return _gated(self.form, rows, self.gate)
 
 
 class SlopeGame(Game):
@@ -64,16 +66,17 @@ class SlopeGame(Game):
 
     def __init__(self, form: VaryingSlope, spec: GameSpec) -> None:
         assert spec.background is not None
+        self._form, of_trees = form, replace(spec, players=spec.players[form.columns])
 
         def game_against(others: _GatedRows, weights: Floats) -> Game:
             background = Background(others, weights / weights.sum())
-            return registry.build_game(form.gated, replace(spec, background=background))
+            return registry.build_game(form.gated, replace(of_trees, background=background))
 
         others, weights = spec.background.rows, spec.background.weights
-        moments = weights * _factors(others)
-        self._present = game_against(_GatedRows(others, 0), weights)
+        moments = weights * _factors(form, others)
+        self._present = game_against(_GatedRows(form, others, 0), weights)
         self._absent = [
-            (game_against(_GatedRows(others, 1, own), moments[own]), float(moments[own].sum()))
+            (game_against(_GatedRows(form, others, 1, own), moments[own]), moments[own].sum())
             for own in map(np.flatnonzero, (moments > 0, moments < 0))
             if len(own)
         ]
@@ -83,31 +86,34 @@ class SlopeGame(Game):
         self.pair_costs = PairCosts.total([self._present.pair_costs] * 2)
 
     def predict(self, rows: Matrix) -> Floats:
-        return _factors(rows)[:, None] * self._present.predict(_gated(rows, 1))
+        form = self._form
+        return _factors(form, rows)[:, None] * self._present.predict(_gated(form, rows, 1))
 
     def count_subsets(self, order: int) -> int:
         return self._present.count_subsets(order)
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
         absent = [(game.solver(index, order, n_rows), total) for game, total in self._absent]
-        return _SlopeSolver(self._present.solver(index, order, n_rows), absent)
+        return _SlopeSolver(self._form, self._present.solver(index, order, n_rows), absent)
 
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
-        factors = _factors(rows)[:, None]
-        value, slopes = self._present.gradient(_gated(rows, 1), probabilities)
+        factors = _factors(self._form, rows)[:, None]
+        value, slopes = self._present.gradient(_gated(self._form, rows, 1), probabilities)
         value, slopes = value * factors, slopes * factors[:, None]
         for game, total in self._absent:
-            own_value, own_slopes = game.gradient(_gated(rows, 0), probabilities)
+            own_value, own_slopes = game.gradient(_gated(self._form, rows, 0), probabilities)
             value, slopes = value + total * own_value, slopes + total * own_slopes
         return value, slopes
 
     def pair_games(self, pairs: RowPairs) -> PairGames:
-        rows, others, _ = pairs
+        form, (rows, others, _) = self._form, pairs
         present, absent = (
-            self._present.pair_games(RowPairs(_gated(rows, gate), _gated(others, 1 - gate)))
+            self._present.pair_games(
+                RowPairs(_gated(form, rows, gate), _gated(form, others, 1 - gate))
+            )
             for gate in (1, 0)
         )
-        of_row, of_other = np.meshgrid(_factors(rows), _factors(others), indexing="ij")
+        of_row, of_other = np.meshgrid(_factors(form, rows), _factors(form, others), indexing="ij")
         return _ScaledPairGames([(present, of_row.ravel()), (absent, of_other.ravel())])
 
 
@@ -117,12 +123,15 @@ build_game = SlopeGame
 class _SlopeSolver(Solver):
     """The games have the same trees, so their solvers list the same subsets."""
 
-    def __init__(self, present: Solver, absent: list[tuple[Solver, float]]) -> None:
-        self._present, self._absent, self.subsets = present, absent, present.subsets
+    def __init__(
+        self, form: VaryingSlope, present: Solver, absent: list[tuple[Solver, float]]
+    ) -> None:
+        self._form, self._present, self._absent = form, present, absent
+        self.subsets = present.subsets
 
     def solve(self, rows: Matrix) -> Floats:
-        values = _factors(rows)[:, None, None] * self._present.solve(_gated(rows, 1))
-        closed = _gated(rows, 0)
+        opened, closed = (_gated(self._form, rows, gate) for gate in (1, 0))
+        values = _factors(self._form, rows)[:, None, None] * self._present.solve(opened)
         for solver, total in self._absent:
             values += total * solver.solve(closed)
         return values

@@ -42,6 +42,8 @@ def build_game(form: FormSum, spec: GameSpec) -> Game:
 
 def rows_of(part: SumPart, rows: Matrix) -> Matrix:
     """The columns of `rows` that the part reads."""
+    if isinstance(rows, np.ndarray) and np.array_equal(part.columns, np.arange(rows.shape[1])):
+        return rows
     return select_columns(rows, part.columns, part.form.reads_sparse)
 
 

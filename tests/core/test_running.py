@@ -115,6 +115,17 @@ def test_progress_is_shown_on_request_and_not_in_a_pipe(capsys, monkeypatch):
     assert "9001/9001" in capsys.readouterr().err
 
 
+def test_probing_has_a_bar_of_its_own(capsys):
+    from sklearn.linear_model import Ridge
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import FunctionTransformer
+
+    rows = np.random.default_rng(0).normal(size=(50, 3))
+    model = make_pipeline(FunctionTransformer(lambda X: X**2), Ridge()).fit(rows, rows[:, 0])
+    sq.explain(model, rows, rows[:5], progress=True)
+    assert "Probing the steps: 100%" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_ctrl_c_stops_the_work_and_its_threads(n_jobs, monkeypatch):
     done, advance, first_call = [], progress.Progress.add, threading.Lock()

@@ -28,6 +28,7 @@ _DEFAULT_ERROR = 1e-13  # about the rounding error of the series' sum
 _LARGEST_ERROR = 1e-3  # up to which the bound on the series' error holds
 _REACH_STEP = 4.0  # rows share a series if their scores stay within the same multiple of this
 # The number of terms grows with the reach. Log-odds beyond this come from columns in wrong units.
+_USUAL_EXTENT = 16.0  # of a row's effects. Up to twice this, the accuracy sets most of the terms.
 _LONGEST_REACH = 2000.0
 # Beyond these log-odds, values are about 1e-7 at most, and the series gives 8 digits or fewer.
 _SATURATED = 16.0
@@ -51,9 +52,14 @@ class AdditiveScores:
         self._error = min(scale.spec.tolerance or _DEFAULT_ERROR, _LARGEST_ERROR)
         self._solver = scale.game.solver(Shapley(), 1, n_others)
         size = budgets.TASK_BYTES // (8 * n_outputs * max(1, len(read)))
-        self._batches, self._kept = in_batches(n_others, size), RecentlyUsed[int, Floats](1)
-        extents = [_extents(self._others(number)) for number in range(len(self._batches))]
-        self._others_extents = np.concatenate(extents).max(axis=0)
+        rows, self._kept = scale.background.rows, RecentlyUsed[int, Floats](1)
+        by_batch = [_extents(self._effects(rows[batch])) for batch in in_batches(n_others, size)]
+        extents = np.concatenate(by_batch)
+        # A series grows with the reach of its batch, so rows that reach much further go apart.
+        bands = np.log2(np.maximum(1.0, extents.max(axis=(1, 2)) / _USUAL_EXTENT)).astype(int)
+        members = [np.flatnonzero(bands == band) for band in np.unique(bands)]
+        self._batches = [own[batch] for own in members for batch in in_batches(len(own), size)]
+        self._others_extents = np.stack([extents[batch].max(axis=0) for batch in self._batches])
 
     def _effects(self, rows: Matrix) -> Floats:
         """(n, outputs, players) on the scale of the log-odds."""
@@ -68,16 +74,16 @@ class AdditiveScores:
         return self._kept.get(batch, lambda: self._effects(rows[self._batches[batch]]))
 
     def _reaches(self, request: Request, effects: Floats) -> Floats:
-        """(n, outputs) a bound on the size of the log-odds of any hybrid row."""
+        """(batches, n, outputs) a bound on the size of the log-odds of any hybrid row."""
         base = self._scale.game.base_value + (0.0 if request.offset is None else request.offset)
-        extents = _extents(effects) + self._others_extents
+        extents = _extents(effects) + self._others_extents[:, None]
         odds = self._steepness * base
         return np.maximum(extents[..., 0] + odds, extents[..., 1] - odds)
 
     def accept(self, request: Request, can_enumerate: bool) -> tuple[Bools, Floats]:
         """Which rows the series suits, and the effects of those, for `solve`."""
         effects = self._effects(request.rows)
-        suits = self._reaches(request, effects).max(axis=1) <= _LONGEST_REACH
+        suits = self._reaches(request, effects).max(axis=(0, 2)) <= _LONGEST_REACH
         if can_enumerate:
             suits &= ~self._is_saturated(request)
         return suits, effects[suits]
@@ -98,8 +104,9 @@ class AdditiveScores:
         reaches, values = self._reaches(request, effects), request.zeros(n_rows)
         offsets = np.zeros_like(request.ends) + (0.0 if request.offset is None else request.offset)
 
-        def add_row(output: int, others: Floats, batch: Ints, row: int) -> None:
-            reach = _REACH_STEP * math.ceil(reaches[row, output] / _REACH_STEP)
+        def add_row(output: int, others: Floats, number: int, row: int) -> None:
+            batch = self._batches[number]
+            reach = _REACH_STEP * math.ceil(reaches[number, row, output] / _REACH_STEP)
             scores = self._steepness * (self._scale.starts[batch, output] + offsets[row, output])
             given = effects[row, output], others, scores, self._scale.background.weights[batch]
             for order, out in in_steps(list(zip(request.orders, values, strict=True))):
@@ -107,9 +114,9 @@ class AdditiveScores:
                 series = series_of(self._is_loss, reach, self._error, *problem)
                 out[row, :, output] += series_values(series, *given, order)
 
-        for number, batch in enumerate(in_steps(self._batches)):
+        for number in in_steps(range(len(self._batches)), list(map(len, self._batches))):
             for output in in_steps(range(effects.shape[1])):
-                task = partial(add_row, output, in_blocks(self._others(number)[:, output]), batch)
+                task = partial(add_row, output, in_blocks(self._others(number)[:, output]), number)
                 run_tasks(task, range(n_rows), [1.0] * n_rows)
         if request.y is not None and request.orders[0] == 1:  # the loss's linear part, (1/2 - y) s
             values[0] += (0.5 - request.y) * effects.transpose(0, 2, 1)

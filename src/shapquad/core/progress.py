@@ -14,7 +14,8 @@ _SECONDS_BEFORE_BAR = 1.0
 class Progress:
     """Counts rows. If `is_shown` is None, a bar appears on long work in a terminal or notebook."""
 
-    def __init__(self, n_rows: int, is_shown: bool | None) -> None:
+    def __init__(self, n_rows: int, is_shown: bool | None, title: str = "") -> None:
+        self._title = title
         self._n_rows, self._is_shown, self._n_done = n_rows, is_shown, 0.0
         self._show_at = time.monotonic() + (0.0 if is_shown else _SECONDS_BEFORE_BAR)
         self._lock = threading.Lock()
@@ -40,6 +41,6 @@ class Progress:
         if self._is_shown or in_terminal or "ipykernel" in sys.modules:
             from tqdm.auto import tqdm
 
-            self._bar = tqdm(total=self._n_rows, desc="Explaining", unit=" rows")
+            self._bar = tqdm(total=self._n_rows, desc=self._title, unit=" rows")
         else:
             self._is_shown = False

@@ -131,7 +131,11 @@ class Run:
         if targets is None and y is not None:
             raise ValueError('y is used only with output="log_loss".')
         offsets = None if offset is None else _read_offset(model, offset, table.n_rows)
-        model = model.checked_on(layout, table)  # last, since probing takes time
+        if model.features.derived:  # last, since probing takes time
+            with threads.working(n_jobs, table.n_rows, progress, "Probing the steps"):
+                model = model.checked_on(layout, table)
+        else:
+            model = model.checked_on(layout, table)
         layout = model.features.layout(table)
         return cls(model, table, layout, row_index, index, offsets, targets, n_jobs, progress)
 

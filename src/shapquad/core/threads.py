@@ -73,9 +73,11 @@ def thread_count(n_jobs: int | None) -> int:
 
 
 @contextmanager
-def working(n_jobs: int | None, n_rows: int = 0, progress: bool | None = False) -> Iterator[None]:
+def working(
+    n_jobs: int | None, n_rows: int = 0, progress: bool | None = False, title: str = "Explaining"
+) -> Iterator[None]:
     """The block's tasks run on `n_jobs` threads, and its steps add up to `n_rows` on the bar."""
-    team = _Team(thread_count(n_jobs), Progress(n_rows, progress))
+    team = _Team(thread_count(n_jobs), Progress(n_rows, progress, title))
     token = _assignment.set(_Assignment(team, n_rows, True))
     try:
         yield

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -93,8 +93,7 @@ class CatBoostEncoder(Encoder):
         if not (self.label_inputs or self.estimated_inputs):
             return numbers
         refuse_hybrids_of_pools(table)
-        floats = dict(zip(self._float_inputs, numbers.T, strict=True))
-        labels = {f: _hashed_labels(table, c, self.labels[c]) for f, c in self.label_inputs.items()}
+        floats, labels = self._floats_and_labels(table, numbers)
         columns = np.empty((table.n_rows, self._n_columns), np.float32, order="F")
         columns[:, : self._n_plain] = numbers[:, : self._n_plain]
         first_one_hot = self._n_plain + len(self._estimated)
@@ -105,13 +104,30 @@ class CatBoostEncoder(Encoder):
             codes, hashes = labels[feature]
             columns[:, column] = (hashes == label_hash).take(codes)
         for projection, tables in self._ctrs.items():
-            codes, keys = _keys(self._key_parts(projection, floats, labels))
+            codes, keys = _keys(part for _, part in self._key_parts(projection, floats, labels))
             for ctr_table, ctrs in tables.items():
                 counts = ctr_table.look_up(keys)
                 for column, ctr in ctrs:
                     # The codes are in range; "clip" only spares `take` a buffered copy.
                     ctr.values(counts).take(codes, out=columns[:, column], mode="clip")
         return columns
+
+    def mixed_columns(
+        self, table: Table, columns: Collection[int], rows_of: Callable[[int, int], Ints]
+    ) -> Iterator[tuple[int, Matrix]]:
+        """Each of these CTRs' values, where `rows_of(column, input)` supply each of its inputs."""
+        floats, labels = self._floats_and_labels(table, self.numbers(table))
+        for projection, tables in self._ctrs.items():
+            first, _ = next(iter(tables.values()))[0]  # the others have the same inputs
+            if first not in columns:
+                continue
+            codes, keys = _keys(
+                (own.take(rows_of(first, source)), values)
+                for source, (own, values) in self._key_parts(projection, floats, labels)
+            )
+            for ctr_table, ctrs in tables.items():
+                counts = ctr_table.look_up(keys)
+                yield from ((column, ctr.values(counts).take(codes)) for column, ctr in ctrs)
 
     def routed(self, pool: Any, names: tuple[Hashable, ...] | None) -> Table:
         """The rows of a Pool that does not give its cells back."""
@@ -147,18 +163,26 @@ class CatBoostEncoder(Encoder):
             rows[:, positions[column]] = labels.astype(str) if labels.dtype == np.uint64 else labels
         return self._model.raw_values(rows)
 
+    def _floats_and_labels(
+        self, table: Table, numbers: Matrix
+    ) -> tuple[dict[int, NDArray[Any]], dict[int, Coded]]:
+        labels = {f: _hashed_labels(table, c, self.labels[c]) for f, c in self.label_inputs.items()}
+        return dict(zip(self._float_inputs, numbers.T, strict=True)), labels
+
     def _key_parts(
         self, projection: Projection, floats: dict[int, NDArray[Any]], labels: dict[int, Coded]
-    ) -> Iterator[Coded]:
+    ) -> Iterator[tuple[int, Coded]]:
+        """Each part of a key, with the input that it is made from."""
         for feature in projection.labels:
-            yield labels[feature]
+            yield self.label_inputs[feature], labels[feature]
         for feature, border in projection.above:
             x = floats[feature]
             is_above = ~(x <= border) if feature in self._nan_is_above else x > border
-            yield is_above.view(np.uint8), _BITS
+            yield self._float_inputs[feature], (is_above.view(np.uint8), _BITS)
         for feature, label_hash in projection.equal:
             codes, hashes = labels[feature]
-            yield (hashes == label_hash).view(np.uint8).take(codes), _BITS
+            is_equal = (hashes == label_hash).view(np.uint8).take(codes)
+            yield self.label_inputs[feature], (is_equal, _BITS)
 
 
 def _keys(parts: Iterator[Coded]) -> tuple[Ints, Words]:

@@ -65,7 +65,8 @@ def with_linear_leaves(
         value = np.zeros(len(nodes.left))
         np.add.at(value, ends[leaf[is_own]], slopes[is_own])
         gated, columns = part(np.unique(tree_of_node[leaf[is_own]]), gates, value)
-        parts.append(SumPart(VaryingSlope(gated), np.append(columns[:-1], factor), identity))
+        slope = VaryingSlope(gated, np.append(columns[:-1], factor), len(sources))
+        parts.append(SumPart(slope, np.arange(len(sources)), identity))  # which copies no rows
     return FormSum(tuple(parts), len(sources), trees.has_output_axis)
 
 
