@@ -18,6 +18,12 @@ Whole: TypeAlias = int | np.integer[Any]
 Matrix: TypeAlias = Any
 
 
+def fits_float32(size: float) -> bool:
+    """Whether numbers of up to this size neither overflow nor lose digits by underflow."""
+    limits = np.finfo(np.float32)
+    return size == 0 or float(limits.tiny) < size < float(limits.max)
+
+
 def in_batches(count: int, at_most: int) -> list[Ints]:
     """The numbers below `count`, in as few near-equal batches as possible."""
     return np.array_split(np.arange(count), max(1, -(-count // max(1, at_most))))

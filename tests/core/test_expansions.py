@@ -14,7 +14,7 @@ from sklearn.preprocessing import PolynomialFeatures
 from sklearn.svm import SVR
 
 import shapquad as sq
-from shapquad.coalitions import called_rounds, rounds
+from shapquad.coalitions import plans, rounds
 from shapquad.coalitions import scale as coalition_scale
 from tests import twins
 
@@ -88,9 +88,8 @@ def test_dropped_factors_follow_the_definition(index):
 def test_sampled_values_lie_within_their_errors(monkeypatch, is_called, index):
     monkeypatch.setattr(coalition_scale, "_ALWAYS_EXACT", 0)
     monkeypatch.setattr(rounds, "time_to_enumerate", lambda *given: np.inf)
-    monkeypatch.setattr(called_rounds, "_ALWAYS_EXACT", 0)
-    monkeypatch.setattr(called_rounds, "_WORTH_OF_EXACTNESS", 0)
-    monkeypatch.setattr(called_rounds, "MOST_CALLS", 4096)
+    monkeypatch.setattr(rounds, "calls_to_enumerate", lambda *given: np.inf)
+    monkeypatch.setattr(plans, "MOST_CALLS", 4096)
     model = GradientBoostingClassifier(n_estimators=20, max_depth=4, random_state=0)
     model.fit(WIDE, WIDE.sum(axis=1) + Y > 0)
 

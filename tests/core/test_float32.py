@@ -125,6 +125,8 @@ def test_results_keep_the_type(tmp_path):
 def test_values_beyond_its_range_are_refused(times):
     with pytest.raises(ValueError, match="do not fit in float32"):
         sq.explain(sq.ProductModel(np.eye(4), times * np.ones(4)), X, dtype=np.float32)
+    with pytest.raises(ValueError, match="do not fit in float32"):
+        sq.explain(chain(4), X, dtype=np.float32) * times
 
 
 @pytest.mark.parametrize("dtype", [np.float16, int, "quick"])

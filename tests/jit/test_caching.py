@@ -2,6 +2,7 @@
 
 import os
 import py_compile
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -89,7 +90,6 @@ def double(values):
 def is_loaded(tmp_path, monkeypatch):
     """Calls `double` as a new process would, and tells whether its code came from the disk."""
     monkeypatch.setattr("numba.config.CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(caching.AppDirs, "user_cache_dir", str(tmp_path / "user"))
 
     def call(dtype=np.float64):
         loop = compiled(double)
@@ -144,6 +144,9 @@ def test_a_write_that_breaks_off_leaves_nothing(is_loaded, tmp_path, monkeypatch
 
 
 def test_a_read_only_cache_is_read_and_the_rest_goes_to_the_users(is_loaded, tmp_path, monkeypatch):
+    monkeypatch.setattr("numba.config.CACHE_DIR", "")
+    monkeypatch.setattr(caching.AppDirs, "user_cache_dir", str(tmp_path / "user"))
+    monkeypatch.setitem(double.__globals__, "__file__", shutil.copy(__file__, tmp_path))
     assert not is_loaded()
     monkeypatch.setattr(os, "access", lambda path, mode: tmp_path / "user" in path.parents)
     assert [is_loaded(), is_loaded(np.int64), is_loaded(np.int64)] == [True, False, True]

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from shapquad import budgets
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, Ints, fits_float32
 from shapquad.core import threads
 from shapquad.core.run import Accuracy, Run
 from shapquad.core.scales import Solution
@@ -65,8 +65,8 @@ class Gathered:
 
 
 def _require_float32_range(values: Floats) -> None:
-    largest, limits = max(values.max(initial=0.0), -values.min(initial=0.0)), np.finfo(np.float32)
-    if largest and not float(limits.tiny) < largest < float(limits.max):
+    largest = max(values.max(initial=0.0), -values.min(initial=0.0))
+    if not fits_float32(largest):
         raise ValueError(f"Values of {largest:.1e} do not fit in float32. Use dtype=np.float64.")
 
 

@@ -48,8 +48,9 @@ def _cache_folders(sources: Path) -> list[Path]:
     All are read, even those that cannot be written, as in a container image that compiled ahead.
     """
     own = f"{sources.name}_{hashlib.sha256(bytes(sources)).hexdigest()[:16]}"
-    chosen, of_user = numba.config.CACHE_DIR, AppDirs("numba", appauthor=False).user_cache_dir
-    return [Path(chosen, own) if chosen else sources / "__pycache__", Path(of_user, own)]
+    if numba.config.CACHE_DIR:
+        return [Path(numba.config.CACHE_DIR, own)]
+    return [sources / "__pycache__", Path(AppDirs("numba", appauthor=False).user_cache_dir, own)]
 
 
 class DiskCache(NullCache):

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapquad import budgets
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, Ints, fits_float32
 from shapquad.data import is_sparse
 from shapquad.data.convert import as_dense
 from shapquad.results.selection import Positions
@@ -47,6 +47,13 @@ def entries_at(values: Any, coordinates: tuple[Ints, ...]) -> Floats:
 
 def times(values: Any, factor: float) -> Any:
     """`factor * values`, without any -0.0."""
+    if values.dtype == np.float32 and factor and values.size:
+        largest = abs(factor) * max(float(values.max()), -float(values.min()))
+        if not (fits_float32(largest) and fits_float32(abs(factor))):
+            raise ValueError(
+                f"Multiplied by {factor:g}, these values do not fit in float32. Explain them with "
+                f"dtype=np.float64."
+            )
     return values * factor if is_sparse(values) else values * factor + 0.0
 
 

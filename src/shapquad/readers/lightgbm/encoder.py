@@ -12,9 +12,9 @@ from shapquad.data import FrameTable, Table
 from shapquad.lazy import cached_property
 from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.recoding import LabelTypeError, Recoding
-from shapquad.readers import boosters
+from shapquad.readers.common import boosters
 
-_NAMES_TO_SHOW = 8
+_NAMES_TO_SHOW = 8  # in a message, which must stay readable
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -110,9 +110,9 @@ class LightGBMEncoder(ColumnEncoder):
                     example = labels[number] if number in labels else placed[column][0]
                     raise LabelTypeError(
                         f"The model was fitted with labels such as {example!r} in "
-                        f"{table.describe_column(column)}, which now holds {number!r}, and "
-                        f"LightGBM takes a frame of numbers for codes. Give the column the labels "
-                        f"of training and a category type, or pass codes in an array."
+                        f"{table.describe_column(column)}, which now holds {number!r} without a "
+                        f"category type, and LightGBM takes a frame of numbers for codes. Give the "
+                        f"column the labels of training and that type, or pass codes in an array."
                     )
 
     def _category_columns(self, table: Table, with_labels: list[int]) -> list[int]:

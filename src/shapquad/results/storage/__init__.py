@@ -1,4 +1,4 @@
-"""Results as plain Parquet files. docs/stored-results.md describes the format."""
+"""Results as plain Parquet files. docs/file-format.md describes the format."""
 
 from __future__ import annotations
 
