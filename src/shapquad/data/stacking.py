@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.data import FrameTable, SparseTable, Table, as_table, is_sparse
+from shapquad.data.table import needs_cells
 
 
 def in_container_of(like: Table, table: Table) -> Table:
@@ -19,6 +20,8 @@ def in_container_of(like: Table, table: Table) -> Table:
 def stack(rows: Table, background: Table) -> Any:
     """One container: the rows' if they are sparse or a frame, else the background's."""
     tables = rows, background
+    if not (rows.has_cells and background.has_cells):
+        raise needs_cells()
     typed = [table for table in tables if isinstance(table, FrameTable | SparseTable)]
     like = min(typed, key=lambda table: table.is_loose, default=None)
     if like is None:

@@ -270,3 +270,11 @@ class FrameTable(Table):
     @abstractmethod
     def _numbers(self, column: int, dtype: DTypeLike) -> NDArray[Any]:
         """One column with a number dtype, not rounded other than to `dtype`."""
+
+
+def needs_cells() -> TypeError:
+    """The error for reading or mixing the cells of a table that does not have them."""
+    return TypeError(
+        "This needs the rows' values, which a Pool with categories or text does not give back. "
+        "Pass the table that it was made from."
+    )

@@ -16,7 +16,7 @@ from shapquad.readers.catboost.ctrs import Ctr, CtrTable, Projection
 from shapquad.readers.catboost.hashed_labels import HashedLabels, known_labels
 from shapquad.readers.catboost.hashing import Words, extend_key, hash_texts
 from shapquad.readers.catboost.library import OwnModel
-from shapquad.readers.catboost.pools import RoutedPool, refuse_hybrids_of_pools
+from shapquad.readers.catboost.pools import RoutedPool
 
 # A column with few distinct values: each row's position in a list of them, and that list.
 Coded = tuple[Ints, NDArray[np.int32]]
@@ -92,7 +92,6 @@ class CatBoostEncoder(Encoder):
         numbers = self.numbers(table)
         if not (self.label_inputs or self.estimated_inputs):
             return numbers
-        refuse_hybrids_of_pools(table)
         floats, labels = self._floats_and_labels(table, numbers)
         columns = np.empty((table.n_rows, self._n_columns), np.float32, order="F")
         columns[:, : self._n_plain] = numbers[:, : self._n_plain]

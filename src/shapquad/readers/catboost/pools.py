@@ -9,7 +9,7 @@ import numpy as np
 
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.data import Table
-from shapquad.models.encoders import encoding_hybrids
+from shapquad.data.table import needs_cells
 
 
 class RoutedPool(Table):
@@ -40,22 +40,7 @@ class RoutedPool(Table):
         return RoutedPool(self.columns, self.raw_values, len(columns), names)
 
     def column(self, column: int) -> NoReturn:
-        raise _needs_cells()
+        raise needs_cells()
 
     def numbers(self, columns: Ints, dtype: Any, absent: float = 0.0) -> NoReturn:
-        raise _needs_cells()
-
-
-def refuse_hybrids_of_pools(table: Table) -> None:
-    """Mixing the rows of two such Pools gives an array with nothing but missing cells."""
-    cells = table.native
-    is_array = encoding_hybrids.get() and isinstance(cells, np.ndarray) and cells.size
-    if is_array and cells.dtype == np.float64 and np.isnan(cells).all():
-        raise _needs_cells()
-
-
-def _needs_cells() -> TypeError:
-    return TypeError(
-        "This needs the rows' values, which a Pool with categories or text does not give back. "
-        "Pass the table that it was made from."
-    )
+        raise needs_cells()
