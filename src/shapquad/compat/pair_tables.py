@@ -27,7 +27,7 @@ from shapquad.trees.forest import Forest, cheapest_cut
 from shapquad.trees.pairs import PairStage
 from shapquad.trees.plan import walk_stages
 from shapquad.trees.route import Bits, route_blocks, to_blocks
-from shapquad.trees.stages import PAIR_LANES, Problem, run_stages
+from shapquad.trees.stages import MANY_LANES, Problem, run_stages
 
 ROWS = 8  # explained rows at once, whose weights for one background row fill a cache line
 _BLOCK = 64  # rows in one word of routed bits
@@ -62,7 +62,7 @@ class PairTables:
         forest, background = Forest(trees, spec.players, spec.n_players), spec.background
         assert background is not None
         self._forest, self._background, self._players = forest, background, subsets[:, 0]
-        self._problem = Problem(forest, background, index, 1, PAIR_LANES, walks_pairs=True)
+        self._problem = Problem(forest, background, index, 1, MANY_LANES, walks_pairs=True)
         n_others, bytes_per_row = len(background.weights), max(1, len(forest.conditions)) / 8
         step = min(_MOST_OTHERS, _BLOCK * max(1, int(TASK_BYTES / bytes_per_row / _BLOCK)))
         self._slabs = [slice(first, first + step) for first in range(0, n_others, step)]
@@ -75,7 +75,7 @@ class PairTables:
     def solve_weighted(self, rows: Matrix, pair_weights: Floats) -> Floats:
         forest, used = self._forest, self._forest.subsets(1)[:, 0]
         n_targets = len(used) * forest.n_outputs
-        sums = run_stages(self._walks, rows, n_targets, PAIR_LANES, pair_weights)
+        sums = run_stages(self._walks, rows, n_targets, MANY_LANES, pair_weights)
         groups = [slice(first, first + ROWS) for first in range(0, len(rows), ROWS)]
         row_bits = [self._route(rows[group]) for group in groups]
         for number, slab in enumerate(in_steps(self._slabs if len(self._pieces) else [])):

@@ -46,21 +46,29 @@ def subset_ranks(n_players: int, order: int) -> Ints:
 
 def distinct_subsets(subsets: Ints, n_players: int) -> Ints:
     """The distinct rows of `subsets`, in lexical order."""
-    return subsets[np.unique(_keys(subsets, n_players), return_index=True)[1]]
+    keys = _keys(subsets, n_players)
+    if (n_keys := n_players ** subsets.shape[1]) > len(keys):
+        return subsets[np.unique(keys, return_index=True)[1]]
+    examples = np.full(n_keys, -1)  # with so few keys, a table beats sorting
+    examples[keys] = np.arange(len(keys))
+    return subsets[examples[examples >= 0]]
 
 
 def find_subsets(listed: Ints, subsets: Ints, n_players: int) -> Ints:
     """The position of each of `subsets` in the sorted list `listed`, which holds them all."""
-    if listed.shape[1] == 1:
-        position = np.empty(n_players, np.intp)
-        position[listed[:, 0]] = np.arange(len(listed))
-        return position[subsets[:, 0]]
-    return np.searchsorted(_keys(listed, n_players), _keys(subsets, n_players))
+    listed_keys, keys = _keys(listed, n_players), _keys(subsets, n_players)
+    if (n_keys := n_players ** listed.shape[1]) > max(len(keys), n_players):
+        return np.searchsorted(listed_keys, keys)
+    position = np.empty(n_keys, np.intp)
+    position[listed_keys] = np.arange(len(listed))
+    return position[keys]
 
 
 def _keys(subsets: Ints, n_players: int) -> NDArray[Any]:
     """One sortable item for each row: a number if it fits 63 bits, else big-endian bytes."""
     order = subsets.shape[1]
+    if order == 1:
+        return subsets[:, 0]
     if n_players**order < 2**63:
         return subsets @ np.array([n_players**place for place in reversed(range(order))], np.int64)
     return np.ascontiguousarray(subsets, ">u4").view(f"V{4 * order}")[:, 0]

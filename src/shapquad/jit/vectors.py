@@ -167,20 +167,27 @@ def add_to(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load_rows(
-    typing: Any, array: Any, offset: Any, stride: Any, picks: Any, first: Any, size: Any
+    typing: Any,
+    array: Any,
+    offset: Any,
+    stride: Any,
+    picks: Any,
+    first: Any,
+    count: Any,
+    lanes: Any,
 ) -> Any:
-    """A square tuple of `size` vectors. The i-th starts at offset + stride * picks[first + i]."""
-    if array.layout != "C" or not isinstance(size, types.IntegerLiteral):
+    """A tuple of `count` vectors. The i-th starts at offset + stride * picks[first + i]."""
+    if array.layout != "C" or not all(isinstance(n, types.IntegerLiteral) for n in (count, lanes)):
         return None
-    vector, pick = VectorType(array.dtype, size.literal_value), VectorType(picks.dtype, 1)
-    square = types.UniTuple(vector, vector.lanes)
+    vector, pick = VectorType(array.dtype, lanes.literal_value), VectorType(picks.dtype, 1)
+    loaded = types.UniTuple(vector, count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         start, step, at = (
             context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2, 4)
         )
         rows = []
-        for row in range(vector.lanes):
+        for row in range(len(loaded)):
             place = args[3], builder.add(at, at.type(row))
             address = _address(context, builder, types.void(picks, types.intp), place, pick)
             picked = builder.extract_element(builder.load(address, align=1), at.type(0))
@@ -188,9 +195,9 @@ def load_rows(
             place = args[0], builder.add(start, builder.mul(step, picked))
             address = _address(context, builder, types.void(array, types.intp), place, vector)
             rows.append(builder.load(address, align=1))
-        return context.make_tuple(builder, square, rows)
+        return context.make_tuple(builder, loaded, rows)
 
-    return square(array, offset, stride, picks, first, size), generate
+    return loaded(array, offset, stride, picks, first, count, lanes), generate
 
 
 @intrinsic
@@ -216,6 +223,27 @@ def splat(typing: Any, number: Any, lanes: Any) -> Any:
         return _widen(context, builder, args[0], number, vector)
 
     return vector(number, lanes), generate
+
+
+@intrinsic(prefer_literal=True)
+def zeros_in_registers(typing: Any, count: Any, array: Any, at_most: Any) -> Any:
+    """Zeros of the array's type that fill `count` registers. Both numbers are constants."""
+    if not all(isinstance(each, types.IntegerLiteral) for each in (count, at_most)):
+        return None
+    lanes = count.literal_value * doubles_per_register() * 64 // array.dtype.bitwidth
+    vector = VectorType(array.dtype, min(lanes, at_most.literal_value))
+    return vector(count, array, at_most), lambda context, *_: context.get_constant_null(vector)
+
+
+@intrinsic
+def keep_rolled(typing: Any) -> Any:
+    """Keep LLVM from unrolling the loop around this call, which only costs if the loop is short."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        nothing = builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+        nothing.attributes.add("convergent")  # such a call may not be copied into a remainder
+
+    return types.void(), generate
 
 
 @intrinsic
@@ -260,6 +288,7 @@ def add_where(typing: Any, mask: Any, total: Any, addend: Any) -> Any:
             bits = builder.bitcast(word, ir.VectorType(ir.IntType(1), total.lanes))
             return builder.select(bits, builder.fadd(old, added), old)
         table, parts = _factors_of_bytes(builder.module), []
+        word = context.cast(builder, args[0], mask, types.uint64)  # an address takes it as signed
         for first in range(0, total.lanes, 8):
             byte = builder.and_(builder.lshr(word, word.type(first)), word.type(255))
             parts.append(builder.load(builder.gep(table, [word.type(0), byte])))
@@ -286,11 +315,11 @@ def _factors_of_bytes(module: Any) -> Any:
 
 @intrinsic
 def transpose(typing: Any, rows: Any) -> Any:
-    """The columns of a square tuple of vectors, whose length is a power of two."""
-    size = len(rows)
+    """The columns of a tuple of vectors. Its length is a power of two that divides their lanes."""
+    size, lanes = len(rows), rows.dtype.lanes
+    columns = types.UniTuple(VectorType(rows.dtype.dtype, size), lanes)
 
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vectors = [builder.extract_value(args[0], row) for row in range(size)]
+    def of_square(builder: Any, vectors: list[Any]) -> list[Any]:
         for step in (1 << power for power in range(size.bit_length() - 1)):
             # Swap the off-diagonal step-by-step blocks in each square of twice that size.
             low = [size + lane - step if lane & step else lane for lane in range(size)]
@@ -298,9 +327,15 @@ def transpose(typing: Any, rows: Any) -> Any:
                 pair = vectors[row], vectors[row + step]
                 vectors[row] = shuffle(builder, *pair, low)
                 vectors[row + step] = shuffle(builder, *pair, [lane + step for lane in low])
-        return context.make_tuple(builder, rows, vectors)
+        return vectors
 
-    return rows(rows), generate
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole, found = [builder.extract_value(args[0], row) for row in range(size)], []
+        for picks in (list(range(first, first + size)) for first in range(0, lanes, size)):
+            found += of_square(builder, [shuffle(builder, row, row, picks) for row in whole])
+        return context.make_tuple(builder, columns, found)
+
+    return columns(rows), generate
 
 
 @intrinsic

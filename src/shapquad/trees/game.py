@@ -10,7 +10,7 @@ from shapquad.core.game import Background, Game, Solver
 from shapquad.core.pair_games import PairGames, RowPairs
 from shapquad.indices import Banzhaf, Index
 from shapquad.jit.compiling import compiled
-from shapquad.jit.vectors import lanes_of, load, select, splat, store
+from shapquad.jit.vectors import doubles_per_register, lanes_of, load, select, splat, store
 from shapquad.lazy import RecentlyUsed, cached_property
 from shapquad.trees import forks, mixed_forks
 from shapquad.trees.flatten import Splits
@@ -20,15 +20,15 @@ from shapquad.trees.route import Bits
 from shapquad.trees.stages import (
     FEW_LANES,
     MANY_LANES,
-    PAIR_LANES,
     Branches,
     Problem,
     RoutedRows,
     Stage,
     run_stages,
 )
-from shapquad.trees.subset_sums import InterventionalTables
 from shapquad.trees.walk_stages import GradientStage
+
+_PREDICT_LANES = 4 * doubles_per_register()  # more would not fit in the registers
 
 
 class ForestGame(Game):
@@ -50,7 +50,7 @@ class ForestGame(Game):
 
     def predict(self, rows: Matrix) -> Floats:
         forest = self.forest
-        leaves = run_stages(self._predicting, rows, forest.n_outputs, MANY_LANES)
+        leaves = run_stages(self._predicting, rows, forest.n_outputs, _PREDICT_LANES)
         return forest.constant + leaves
 
     def pair_games(self, pairs: RowPairs) -> PairGames:
@@ -65,10 +65,9 @@ class ForestGame(Game):
         problem = self._problem(index, order, n_rows)
         is_deep = self.forest.stack_bytes(MANY_LANES) > MOST_STACK_BYTES
         if self._background is not None and order == 1:
-            problem = replace(problem, lanes=PAIR_LANES, walks_pairs=True)
-        elif max(n_rows, problem.n_background) > FEW_LANES and not is_deep:
-            problem = replace(problem, dtype=self.forest.float_type(index, order))
-            problem = replace(problem, lanes=problem.widest_lanes)
+            problem = replace(problem, lanes=MANY_LANES, walks_pairs=True)
+        elif max(n_rows, problem.n_background) > 2 * FEW_LANES and not is_deep:
+            problem = replace(problem, lanes=MANY_LANES, dtype=self.forest.float_type(index, order))
         return _TreeSolver(problem, n_rows)
 
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
@@ -86,7 +85,7 @@ class ForestGame(Game):
 
     @cached_property
     def _predicting(self) -> list[Stage]:
-        problem = Problem(self.forest, None, Banzhaf(), 1, MANY_LANES)
+        problem = Problem(self.forest, None, Banzhaf(), 1, _PREDICT_LANES)
         return [build() for build in walk_stages(problem, self.forest.roots, _PredictStage)]
 
     def _problem(self, index: Index, order: int, n_rows: int) -> Problem:
@@ -108,7 +107,7 @@ class _TreeSolver(Solver):
 
     @cached_property
     def _in_float64(self) -> Solver:
-        return _TreeSolver(replace(self._problem, dtype=np.float64, lanes=MANY_LANES), self._n_rows)
+        return _TreeSolver(replace(self._problem, dtype=np.float64), self._n_rows)
 
     def solve_weighted(self, rows: Matrix, pair_weights: Floats) -> Floats:
         # Tables sum over the background before the rows arrive, so they cannot weigh pairs.
@@ -116,10 +115,7 @@ class _TreeSolver(Solver):
 
     def _run(self, stages: list[Stage], rows: Matrix, pair_weights: Floats | None) -> Floats:
         shape = (len(rows), len(self.subsets), self._problem.forest.n_outputs)
-        # These tables take any lanes. With those of order 1, they compile once for all orders.
-        is_looked_up = all(isinstance(stage, InterventionalTables) for stage in stages)
-        lanes = PAIR_LANES if is_looked_up else self._problem.lanes
-        sums = run_stages(stages, rows, shape[1] * shape[2], lanes, pair_weights)
+        sums = run_stages(stages, rows, shape[1] * shape[2], self._problem.lanes, pair_weights)
         return sums.reshape(shape)
 
     def stages(self, allow_tables: bool = True) -> list[Stage]:

@@ -19,6 +19,7 @@ from shapquad.jit.vectors import (
     row_sums,
     store_rounded,
     transpose,
+    zeros_in_registers,
 )
 from shapquad.trees.bundles import MOST_TABLES, WIDTH, Bundles, bundles_of
 from shapquad.trees.flatten import MOST_BITS
@@ -141,16 +142,17 @@ def _write_lines(
     for table in range(len(first_lines)):
         for pattern in range(0, n_patterns, WIDTH):
             at = (pattern // lanes * n_columns + table * WIDTH) * lanes + pattern % lanes
-            square = transpose(load_rows(values, at, lanes, columns, 0, WIDTH))
+            square = transpose(load_rows(values, at, lanes, columns, 0, WIDTH, WIDTH))
             for line in range(WIDTH):
                 store_rounded(lines, (first_lines[table] + pattern + line) * WIDTH, square[line])
 
 
 @inlined
 def _lines_of(tables: PatternTables, table: int, patterns: Bits, at: int) -> tuple[Floats, ...]:
-    """The lines of a table for the WIDTH patterns from `at` on."""
+    """The lines of a table for the patterns from `at` on: as many as a column of one register."""
     start = tables.first_lines[np.uint64(table)] * WIDTH
-    return load_rows(tables.lines, start, WIDTH, patterns, at, WIDTH)
+    count = lanes_of(zeros_in_registers(1, tables.lines, WIDTH))
+    return load_rows(tables.lines, start, WIDTH, patterns, at, count, WIDTH)
 
 
 @compiled
@@ -158,12 +160,12 @@ def _look_up(
     literals: Literals, tables: PatternTables, bits: Bits, patterns: Bits, out: Floats
 ) -> None:
     """Add each table's line for each row to `out[block, targets]`. `patterns` is scratch."""
-    lanes = lanes_of(bits)
+    lanes, step = lanes_of(bits), lanes_of(zeros_in_registers(1, tables.lines, WIDTH))
     at_once, n_rows = BLOCKS_AT_ONCE * lanes, len(bits) * lanes
     for bundle in range(len(tables.targets)):
         first, end = tables.starts[bundle], tables.starts[bundle + 1]
         # Rows read a table in random order, which the processor cannot foresee. So each step also
-        # fetches one line of the next bundle's tables.
+        # fetches a little of the next bundle's tables.
         next_end = tables.starts[bundle + 2] if bundle + 1 < len(tables.targets) else end
         ahead, last = tables.first_lines[end] * WIDTH, tables.first_lines[next_end] * WIDTH
         targets = tables.targets[bundle]
@@ -171,13 +173,13 @@ def _look_up(
             for table in range(first, end):
                 piece, at = tables.pieces[table], (table - first) * at_once
                 find_patterns(literals, piece, bits, start // lanes, patterns, at)
-            for row in range(start, start + at_once if start + at_once < n_rows else n_rows, WIDTH):
+            for row in range(start, start + at_once if start + at_once < n_rows else n_rows, step):
                 prefetch(tables.lines, ahead if ahead < last else last)
-                ahead, at = ahead + WIDTH, row - start
+                ahead, at = ahead + step, row - start
                 sums = _lines_of(tables, first, patterns, at)
                 for table in range(first + 1, end):
                     prefetch(tables.lines, ahead if ahead < last else last)
-                    ahead, at = ahead + WIDTH, at + at_once
+                    ahead, at = ahead + step, at + at_once
                     sums = row_sums(sums, _lines_of(tables, table, patterns, at))
                 sums, block = transpose(sums), np.int64(np.uint64(row) // np.uint64(lanes))
                 to = block * out.shape[1] * lanes + (row & (lanes - 1))

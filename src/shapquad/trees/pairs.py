@@ -22,9 +22,9 @@ from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vectors import Vector, load, lowest_set_bit, select, splat, store
 from shapquad.trees.flatten import Splits
 from shapquad.trees.route import Bits
-from shapquad.trees.stages import PAIR_LANES, Branches, RoutedRows, Stage
+from shapquad.trees.stages import MANY_LANES, Branches, RoutedRows, Stage
 
-LANES = PAIR_LANES  # explained rows at once, and also background rows at once
+LANES = MANY_LANES  # explained rows at once, and also background rows at once
 _LOSSES = LANES * LANES  # where the losses start in the scratch array `totals`
 # An edge on the path. Each mask has a bit for each explained row or each background row.
 _EDGE = np.dtype(

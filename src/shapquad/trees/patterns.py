@@ -17,7 +17,7 @@ from shapquad.trees.forest import Pieces
 from shapquad.trees.route import Bits
 from shapquad.trees.stages import Branches
 
-BLOCKS_AT_ONCE = 4  # which share the work of reading a literal
+BLOCKS_AT_ONCE = 2  # which share the work of reading a literal
 
 
 class Literals(NamedTuple):
@@ -77,19 +77,12 @@ def find_patterns(
     literals: Literals, piece: int, bits: Bits, block: int, patterns: Bits, at: int
 ) -> None:
     """Write those of BLOCKS_AT_ONCE blocks to `patterns[at:]`. The last block stands for more."""
-    lanes, last = lanes_of(bits), len(bits) - 1
-    second = np.uint64(block + 1 if block + 1 < last else last)
-    third = np.uint64(block + 2 if block + 2 < last else last)
-    fourth = np.uint64(block + 3 if block + 3 < last else last)
-    a = b = c = d = splat(np.uint16(0), lanes)
+    lanes, next_block = lanes_of(bits), np.uint64(block + (block + 1 < len(bits)))
+    first = second = zero = splat(np.uint16(0), lanes)
     for literal in range(np.uint64(literals.starts[piece]), np.uint64(literals.starts[piece + 1])):
-        condition, bit = literals.condition[literal], literals.pattern_bit[literal]
-        flip = literals.sets_when[literal] - 1
-        a = select(bits[np.uint64(block), condition] ^ flip, a | bit, a)
-        b = select(bits[second, condition] ^ flip, b | bit, b)
-        c = select(bits[third, condition] ^ flip, c | bit, c)
-        d = select(bits[fourth, condition] ^ flip, d | bit, d)
-    store(patterns, at, a)
-    store(patterns, at + lanes, b)
-    store(patterns, at + 2 * lanes, c)
-    store(patterns, at + 3 * lanes, d)
+        condition, flip = literals.condition[literal], literals.sets_when[literal] - 1
+        bit = splat(literals.pattern_bit[literal], zero)
+        first |= select(bits[np.uint64(block), condition] ^ flip, bit, zero)
+        second |= select(bits[next_block, condition] ^ flip, bit, zero)
+    store(patterns, at, first)
+    store(patterns, at + lanes, second)

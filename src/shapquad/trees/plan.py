@@ -15,6 +15,7 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, runs_within
 from shapquad.budgets import CACHE_BYTES, KEPT_BYTES, TASK_BYTES
 from shapquad.core.threads import run_tasks
+from shapquad.jit.vectors import doubles_per_register
 from shapquad.trees.bundles import WIDTH
 from shapquad.trees.flatten import MOST_BITS, Splits
 from shapquad.trees.forest import cheapest_cut
@@ -26,16 +27,16 @@ from shapquad.trees.sweep import SweepStage
 from shapquad.trees.terms import TERMS_AT_ONCE, most_terms, piece_sizes, subsets_per_split
 from shapquad.trees.walk_stages import WalkStage
 
-_FITTED_LANES = 32  # walks take less time for each row in wider blocks, and more in narrower ones
-_WALK_PER_SPLIT = 0.15  # per split and row
-_WALK_PER_NODE = 0.11  # per quadrature node, split and row
+_SLOWDOWN = 8 / doubles_per_register()  # of walks and look-ups, in narrower registers
+_WALK_PER_SPLIT = 0.14  # per split and row
+_WALK_PER_NODE = 0.085  # per quadrature node, split and row
 _WALK_PER_TERM = 0.1  # per interaction term and row
 _WALK_PER_FACTOR = 0.03  # per factor of such a term, quadrature node and row
 _PAIR_PER_SPLIT = 0.025  # per split and pair of an explained row and a background row
 _PAIR_PER_LEAF = 2.0  # per leaf and pair that reaches it
 _PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that stay alive past one more player
 _LOOK_UP_PER_TABLE = 0.2  # per table and row
-_LOOK_UP_PER_TARGET = 0.06  # per target and row, as full tables share a bundle with few others
+_LOOK_UP_PER_TARGET = 0.05  # per target and row, as full tables share a bundle with few others
 _FETCH_PER_BYTE = 0.07  # per byte of the tables, for each run of rows
 _LOOK_UP_PER_LITERAL = 0.015  # per literal and row
 _COUNT_PER_PIECE = 0.9  # per piece and background row
@@ -120,7 +121,7 @@ def _choose(
 def _way_of_walking(problem: Problem, n_rows: int) -> type[Stage]:
     if problem.walks_pairs:
         return PairStage
-    is_too_deep = problem.forest.stack_bytes(min(problem.lanes, MANY_LANES)) > MOST_STACK_BYTES
+    is_too_deep = problem.forest.stack_bytes(problem.lanes) > MOST_STACK_BYTES
     can_sweep = problem.order == 1 and problem.background is None
     return SweepStage if can_sweep and (n_rows <= _MOST_ROWS_TO_SWEEP or is_too_deep) else WalkStage
 
@@ -172,7 +173,7 @@ def _soft_walk_costs(problem: Problem, roots: Splits) -> Floats:
         per_split = (
             per_split + subsets_per_split(roots["most_players"] - 1, problem.order) * per_term
         )
-    return piece_sizes(roots) * per_split * (_FITTED_LANES / problem.widest_lanes)
+    return piece_sizes(roots) * per_split * (_SLOWDOWN * np.dtype(problem.dtype).itemsize / 8)
 
 
 def _walk_costs(problem: Problem, trees: Splits) -> Floats:
@@ -211,6 +212,10 @@ def _table_costs(problem: Problem, roots: Splits) -> _TableCosts:
         solving = (size + 1) * n_tables * (_FILL_PER_SET * n_sets + 2 * n_patterns)
         solving += problem.n_background * (_COUNT_PER_PIECE + finding)
     fill = solving + _FILL_PER_PATTERN * n_tables * n_patterns + _SET_UP_PER_SPLIT * n_splits
-    n_bytes = n_tables * n_patterns * WIDTH * np.dtype(problem.dtype).itemsize
-    look_up = _LOOK_UP_PER_TABLE * n_tables + _LOOK_UP_PER_TARGET * n_targets + finding
+    size = np.dtype(problem.dtype).itemsize
+    n_bytes, per_target = (
+        n_tables * n_patterns * WIDTH * size,
+        _SLOWDOWN * size / 8 * _LOOK_UP_PER_TARGET,
+    )
+    look_up = _LOOK_UP_PER_TABLE * n_tables + per_target * n_targets + finding
     return _TableCosts(n_bytes, look_up + _FETCH_PER_BYTE * n_bytes / MOST_ROWS_PER_TASK, fill)

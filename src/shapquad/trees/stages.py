@@ -17,7 +17,6 @@ from shapquad.core.game import Background
 from shapquad.core.threads import in_steps, run_on_rows, split_rows
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_zeros
-from shapquad.jit.vectors import doubles_per_register
 from shapquad.lazy import cached_property
 from shapquad.trees.forest import Forest, Pieces
 from shapquad.trees.route import Bits, from_blocks, route_blocks, to_blocks
@@ -28,11 +27,7 @@ from shapquad.trees.terms import SplitTerms
 BRANCH = np.dtype([("bit", "u4"), ("left_if_clear", "u4")])
 Branches: TypeAlias = NDArray[Any]
 
-FEW_LANES = 8  # the narrowest mask
-# Four registers hide each step's scalar work, and with more the step's vectors no longer fit. With
-# AVX2, blocks of half or twice this size were 13% to 41% slower. Float32 takes twice as many.
-MANY_LANES = 4 * doubles_per_register()
-PAIR_LANES = 64  # the pair walk takes as many rows at once as the widest mask has bits
+FEW_LANES, MANY_LANES = 8, 64  # the rows in a block: the bits of the narrowest and the widest mask
 MOST_ROWS_PER_TASK = 2048
 # A task holds one bit for each of its rows and each condition of a stage.
 SPLITS_PER_STAGE = 8 * TASK_BYTES // MOST_ROWS_PER_TASK
@@ -59,10 +54,6 @@ class Problem:
     dtype: FloatType = np.float64
     walks_pairs: bool = False
     is_mirrored: bool = False
-
-    @property
-    def widest_lanes(self) -> int:
-        return MANY_LANES * 8 // np.dtype(self.dtype).itemsize
 
     @property
     def n_background(self) -> int:

@@ -27,7 +27,7 @@ from shapquad.trees.lookup import Filling, TableStage
 from shapquad.trees.patterns import BLOCKS_AT_ONCE, Literals, find_patterns
 from shapquad.trees.route import Bits
 from shapquad.trees.soft_tree import moments
-from shapquad.trees.stages import MOST_ROWS_PER_TASK, PAIR_LANES, Branches
+from shapquad.trees.stages import MANY_LANES, MOST_ROWS_PER_TASK, Branches
 
 # Rows of the scratch array `path`. A player's rank is its order of appearance on the path.
 _SPLIT_AT_LEVEL, _RANK_AT_LEVEL, _PLAYER_OF_RANK, _FAILED_IF_CLEAR, _FAILED_IF_SET = range(5)
@@ -47,7 +47,7 @@ class InterventionalTables(TableStage):
 
         def route(start: int) -> tuple[Bits, Floats]:
             others = slice(start, start + MOST_ROWS_PER_TASK)
-            return self.route(background.rows[others], PAIR_LANES), background.weights[others]
+            return self.route(background.rows[others], MANY_LANES), background.weights[others]
 
         def count(routed: list[tuple[Bits, Floats]], run: slice) -> None:
             literals = self.literals._replace(starts=self.literals.starts[run.start :])

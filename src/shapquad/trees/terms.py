@@ -90,7 +90,10 @@ class SplitTerms:
             terms = starts[which, None] + np.arange(len(choices))
             levels[terms], players[terms, 1:] = other_levels[chosen], other_players[chosen]
             players[terms, 0] = own[which, None]
-        players.sort(axis=1)
+        if order == 2:  # quicker than sorting
+            players[:, 0], players[:, 1] = np.minimum(*players.T), np.maximum(*players.T)
+        else:
+            players.sort(axis=1)
         return cls(starts, players, levels)
 
 

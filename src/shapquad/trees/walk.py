@@ -4,8 +4,8 @@ Three loops share the steps at the top of this file. `_walk_values` and `_walk_i
 over quadrature nodes, and `_walk_gradient` takes each row's own probabilities in their place.
 
 Their `stack` is (2 * levels, nodes, lanes). A split owns the slot 2 * depth + is_right, which holds
-its c on the way down and its G on the way up. The root's c is the node's weight. The steps take
-`zero`, a vector that tells them the lanes and the float type.
+its c on the way down and its G on the way up. The root's c is the node's weight. A block is taken
+in *parts* that fit in the registers, and `zero` is a vector of one part's lanes and float type.
 """
 
 from typing import Any, NamedTuple
@@ -15,7 +15,19 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, Whole
 from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import compiled, inlined
-from shapquad.jit.vectors import Vector, add_to, fma, lanes_of, load, select, splat, store
+from shapquad.jit.vectors import (
+    Vector,
+    add_to,
+    doubles_per_register,
+    fma,
+    keep_rolled,
+    lanes_of,
+    load,
+    select,
+    splat,
+    store,
+    zeros_in_registers,
+)
 from shapquad.memory import require_memory
 from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Pieces
@@ -30,6 +42,10 @@ _TAKEN, _RIGHT, _SPLIT = range(3)
 # Added to c in float32, this keeps long products from turning subnormal, which many processors
 # take a hundred times as long over. It is far below the rounding of any value.
 _LEAST_REACH = 1e-18
+# The registers that one vector of a part takes. Wider parts share more scalar work, until their
+# vectors no longer fit in the 32 registers of AVX-512, or the 16 of AVX2.
+_WIDE, _NARROW = 4, 2
+_OF_ONE_SPLIT = _WIDE if doubles_per_register() == 8 else _NARROW
 SWEEP_LANES = 4  # the nodes that the sweep takes at once: all that a path of eight players needs
 
 
@@ -45,14 +61,12 @@ class PieceArrays(NamedTuple):
 
 
 @inlined
-def _enter(
-    split: Any, branch: Any, position: Whole, path: Ints, bits: Bits, block: int
-) -> tuple[int, int]:
-    """Put a split on the path. Returns the masks of o and of o * goes_left."""
+def _enter(split: Any, branch: Any, position: Whole, path: Ints, routed: int) -> tuple[int, int]:
+    """Put a split on the path, given its routed bits. Returns the masks of o and o * goes_left."""
     depth = np.int64(split.depth)
     path[_TAKEN, depth] = path[split.is_right, depth]
     o = path[_TAKEN, split.earlier]
-    o_left = o & (bits[block, branch.bit] ^ -np.int64(branch.left_if_clear))
+    o_left = o & (np.int64(routed) ^ -np.int64(branch.left_if_clear))
     path[_TAKEN, depth + 1], path[_RIGHT, depth + 1] = o_left, o ^ o_left
     path[_SPLIT, depth] = position
     return o, o_left
@@ -66,41 +80,40 @@ def _recall(split: Any, path: Ints) -> tuple[int, int]:
 
 
 @inlined
-def _slope(share: float, masks: tuple[int, int], scale: float, zero: Vector) -> Vector:
-    """scale * s, where s = o * (goes_left - w)."""
-    if_right = select(masks[0], splat(-share * scale, zero), 0.0)
-    return select(masks[1], (1.0 - share) * scale, if_right)
+def _slope(share: float, masks: tuple[int, int], part: int, scale: float, zero: Vector) -> Vector:
+    """scale * s, where s = o * (goes_left - w), for the lanes from `part` on."""
+    if_right = select(masks[0] >> part, splat(-share * scale, zero), 0.0)
+    return select(masks[1] >> part, (1.0 - share) * scale, if_right)
 
 
 @inlined
-def _slots(split: Any, n_nodes: int, zero: Vector) -> tuple[int, int, int]:
+def _slots(split: Any, size: int) -> tuple[int, int, int]:
     """Where the slots of a split and of its two children start in the stack."""
-    size, level = n_nodes * lanes_of(zero), 2 * np.int64(split.depth)
+    level = 2 * np.int64(split.depth)
     return (level + split.is_right) * size, (level + 2) * size, (level + 3) * size
 
 
 @inlined
-def _step_down(stack: Floats, slots: Any, node: int, has_right: bool, p: Vector) -> None:
-    """Pass a split's c on to its subtrees."""
-    (here, left, right), lanes = slots, lanes_of(p)
-    reach = load(stack, here + node * lanes, lanes)
+def _step_down(stack: Floats, slots: Any, at: int, has_right: bool, p: Vector) -> None:
+    """Pass a split's c on to its subtrees, at this place within their slots."""
+    here, left, right = slots
+    reach = load(stack, here + at, lanes_of(p))
     if np.finfo(stack.dtype).bits == 32:
         reach += _LEAST_REACH
     reach_left, reach_right = descend(reach, p)
-    store(stack, left + node * lanes, reach_left)
+    store(stack, left + at, reach_left)
     if has_right:
-        store(stack, right + node * lanes, reach_right)
+        store(stack, right + at, reach_right)
 
 
 @inlined
-def _step_up(stack: Floats, slots: Any, node: int, leaves: Any, p: Vector) -> Vector:
+def _step_up(stack: Floats, slots: Any, at: int, leaves: Any, p: Vector) -> Vector:
     """Replace a split's c with its G, and return c * (G_left - G_right).
 
     `leaves` holds the split's n_subtrees, left_value and right_value.
     """
     (here, left, right), (n_subtrees, left_value, right_value) = slots, leaves
     lanes = lanes_of(p)
-    at = node * lanes
     expected, gap = ascend(
         p,
         load(stack, left + at, lanes) if n_subtrees else splat(left_value, p),
@@ -109,11 +122,6 @@ def _step_up(stack: Floats, slots: Any, node: int, leaves: Any, p: Vector) -> Ve
     reach = load(stack, here + at, lanes)
     store(stack, here + at, expected)
     return reach * gap
-
-
-@inlined
-def _add(out: Floats, block: int, target: int, s: Vector, total: Vector) -> None:
-    add_to(out, (block * out.shape[1] + target) * lanes_of(s), s * total)
 
 
 @inlined
@@ -129,98 +137,109 @@ def _fill_presences(
 
 
 @inlined
-def _between_leaves(split: Any, share: float, masks: Any, zero: Vector) -> tuple[Vector, float]:
+def _between_leaves(
+    split: Any, share: float, masks: Any, part: int, zero: Vector
+) -> tuple[Vector, float]:
     """Between two leaves, G = mean + u * s * gap, where gap is a number. Returns s * gap, mean."""
     gap = split.left_value - split.right_value
-    return _slope(share, masks, gap, zero), split.right_value + share * gap
+    return _slope(share, masks, part, gap, zero), split.right_value + share * gap
 
 
 @inlined
 def _last_two_levels(
-    parent: Any,
-    left: Any,
-    s_right: Vector,
-    mean_right: float,
-    stack: Floats,
-    presences: Floats,
-    zero: Vector,
+    parent: Any, left: Any, s_right: Vector, mean_right: float, stack: Floats, presences: Floats
 ) -> tuple[Vector, Vector, Vector]:
     """Down and up a split and its children in one step, which keeps c and G in registers.
 
     The children come from `_between_leaves`, and `s_right` is None if the right one is a leaf.
-    Returns the sums over the nodes for the split and for each child.
+    Returns the terms of the split and of each child, the right one's still without its slope.
     """
-    (here, n_nodes, own, share, s), (s_left, mean_left) = parent, left
-    lanes, own_left, own_right = lanes_of(zero), own + np.uint64(1), own + np.uint64(2)
-    total = total_left = total_right = zero
+    (here, lanes, n_nodes, own, share, s), (s_left, mean_left) = parent, left
+    own_left, own_right = own + np.uint64(1), own + np.uint64(2)
+    total = total_left = total_right = splat(0.0, s)
     for node in range(n_nodes):
-        reach = load(stack, here + node * lanes, lanes)
-        reach_left, reach_right = descend(reach, fma(s, presences[0, node, own], share))
+        keep_rolled()
+        reach = load(stack, here + node * lanes, lanes_of(s))
+        p, right = fma(s, presences[0, node, own], share), splat(mean_right, s)
+        reach_left, reach_right = descend(reach, p)
         total_left = fma(reach_left, presences[1, node, own_left], total_left)
         if s_right is not None:
             total_right = fma(reach_right, presences[1, node, own_right], total_right)
-    for node in range(n_nodes):  # one loop for both ways would run out of registers
-        reach, right = load(stack, here + node * lanes, lanes), splat(mean_right, zero)
-        if s_right is not None:
             right = fma(s_right, presences[0, node, own_right], right)
-        p = fma(s, presences[0, node, own], share)
         expected, gap = ascend(p, fma(s_left, presences[0, node, own_left], mean_left), right)
         store(stack, here + node * lanes, expected)
         total = fma(reach * gap, presences[1, node, own], total)
-    return total, total_left, total_right
+    return s * total, s_left * total_left, total_right
 
 
 @compiled
 def _walk_values(
     pieces: PieceArrays, node_counts: Ints, rules: Floats, bits: Bits, scratch: Any, out: Floats
 ) -> None:
-    """Add each split's term, summed over the nodes, to `out[block, target]`."""
+    """Add each split's term, summed over the nodes, to `out[block, target]`.
+
+    It takes a split for all parts of a block before it goes on, so they share its scalar work.
+    """
     splits, starts, branches, shares, z, targets = pieces
     (stack, path, presences), lanes = scratch, lanes_of(bits)
-    zero = splat(stack.dtype.type(0), lanes)
+    zero = zeros_in_registers(_OF_ONE_SPLIT, stack, lanes)
+    narrow = zeros_in_registers(_NARROW, stack, lanes)  # for three splits at once
     for piece in range(len(node_counts)):
         first, end, n_nodes = starts[piece], starts[piece + 1], node_counts[piece]
         _fill_presences(z, first, end, rules, n_nodes, presences)
         for block in range(len(bits)):
             for node in range(n_nodes):
-                store(stack, node * lanes, splat(rules[n_nodes, 1, node], zero))
-            position = first
+                keep_rolled()
+                store(stack, node * lanes, splat(stack.dtype.type(rules[n_nodes, 1, node]), lanes))
+            position, routed, to = first, bits[block], block * out.shape[1] * lanes
             while position < end:
                 at, own = np.uint64(position), np.uint64(position - first)
-                split, share = splits[at], shares[at]
-                masks = _enter(split, branches[at], at, path, bits, block)
-                slots, n_subtrees = _slots(split, n_nodes, zero), split.n_subtrees
+                split, share, target = splits[at], shares[at], to + targets[at] * lanes
+                masks = _enter(split, branches[at], at, path, routed[branches[at].bit])
+                slots, n_subtrees = _slots(split, n_nodes * lanes), split.n_subtrees
                 low, high = np.uint64(position + 1), np.uint64(position + n_subtrees)
                 if n_subtrees == 0:  # above two leaves
-                    s, mean = _between_leaves(split, share, masks, zero)
-                    total = zero
-                    for node in range(n_nodes):
-                        here = slots[0] + node * lanes
-                        total = fma(load(stack, here, lanes), presences[1, node, own], total)
-                        store(stack, here, fma(s, presences[0, node, own], mean))
+                    for part in range(0, lanes, lanes_of(zero)):
+                        (s, mean), total = _between_leaves(split, share, masks, part, zero), zero
+                        for node in range(n_nodes):
+                            keep_rolled()
+                            here = slots[0] + node * lanes + part
+                            reach = load(stack, here, lanes_of(zero))
+                            total = fma(reach, presences[1, node, own], total)
+                            store(stack, here, fma(s, presences[0, node, own], mean))
+                        add_to(out, target + part, s * total)
                 elif splits[low].n_subtrees | splits[high].n_subtrees:  # on the way down
-                    s = _slope(share, masks, 1.0, zero)
-                    for node in range(n_nodes):
-                        p = fma(s, presences[0, node, own], share)
-                        _step_down(stack, slots, node, n_subtrees == 2, p)
+                    for part in range(0, lanes, lanes_of(zero)):
+                        s = _slope(share, masks, part, 1.0, zero)
+                        for node in range(n_nodes):
+                            keep_rolled()
+                            p = fma(s, presences[0, node, own], share)
+                            _step_down(stack, slots, node * lanes + part, n_subtrees == 2, p)
                     position += 1
                     continue
                 else:  # its subtrees, at `low` and `high`, are single splits
-                    s = _slope(share, masks, 1.0, zero)
-                    parent = slots[0], n_nodes, own, share, s
-                    masks = _enter(splits[low], branches[low], low, path, bits, block)
-                    left = _between_leaves(splits[low], shares[low], masks, zero)
-                    if n_subtrees == 1:
-                        mean = split.right_value
-                        sums = _last_two_levels(parent, left, None, mean, stack, presences, zero)
-                    else:
-                        masks = _enter(splits[high], branches[high], high, path, bits, block)
-                        s_right, mean = _between_leaves(splits[high], shares[high], masks, zero)
-                        sums = _last_two_levels(parent, left, s_right, mean, stack, presences, zero)
-                        _add(out, block, targets[high], s_right, sums[2])
-                    _add(out, block, targets[low], left[0], sums[1])
-                    total = sums[0]
-                _add(out, block, targets[at], s, total)
+                    of_low = _enter(
+                        splits[low], branches[low], low, path, routed[branches[low].bit]
+                    )
+                    branch = branches[high]
+                    of_high = _enter(splits[high], branch, high, path, routed[branch.bit])
+                    for part in range(0, lanes, lanes_of(narrow)):
+                        slope = _slope(share, masks, part, 1.0, narrow)
+                        parent = slots[0] + part, lanes, n_nodes, own, share, slope
+                        left = _between_leaves(splits[low], shares[low], of_low, part, narrow)
+                        if n_subtrees == 1:
+                            mean = split.right_value
+                            terms = _last_two_levels(parent, left, None, mean, stack, presences)
+                        else:
+                            right = _between_leaves(
+                                splits[high], shares[high], of_high, part, narrow
+                            )
+                            terms = _last_two_levels(
+                                parent, left, right[0], right[1], stack, presences
+                            )
+                            add_to(out, to + targets[high] * lanes + part, right[0] * terms[2])
+                        add_to(out, to + targets[low] * lanes + part, terms[1])
+                        add_to(out, target + part, terms[0])
 
                 position += 1 + n_subtrees
                 next_depth = splits[np.uint64(position)].depth if position < end else 0
@@ -229,14 +248,16 @@ def _walk_values(
                     depth -= 1
                     at = np.uint64(path[_SPLIT, np.uint64(depth)])
                     split, share, own = splits[at], shares[at], at - np.uint64(first)
-                    s, total = _slope(share, _recall(split, path), 1.0, zero), zero
-                    slots = _slots(split, n_nodes, zero)
+                    masks, slots = _recall(split, path), _slots(split, n_nodes * lanes)
                     leaves = 1 + (split.n_subtrees == 2), 0.0, split.right_value  # no left leaf
-                    for node in range(n_nodes):
-                        p = fma(s, presences[0, node, own], share)
-                        term = _step_up(stack, slots, node, leaves, p)
-                        total = fma(term, presences[1, node, own], total)
-                    _add(out, block, targets[at], s, total)
+                    for part in range(0, lanes, lanes_of(zero)):
+                        s, total = _slope(share, masks, part, 1.0, zero), zero
+                        for node in range(n_nodes):
+                            keep_rolled()
+                            p = fma(s, presences[0, node, own], share)
+                            term = _step_up(stack, slots, node * lanes + part, leaves, p)
+                            total = fma(term, presences[1, node, own], total)
+                        add_to(out, to + targets[at] * lanes + part, s * total)
 
 
 @compiled
@@ -246,21 +267,26 @@ def _walk_interactions(
     """Add each term of `SplitTerms`, summed over the nodes, to `out[block, target]`.
 
     `factors`, (levels, nodes, lanes), holds the partner factor of the edge into each level. Its
-    level 0 holds du * c * (G_left - G_right) for the current split.
+    level 0 holds du * c * (G_left - G_right) for the current split. Each part is walked by itself.
     """
     splits, starts, branches, shares, z, targets = pieces
-    (stack, path, presences, factors, term_starts, term_levels), lanes = scratch, lanes_of(bits)
-    zero = splat(stack.dtype.type(0), lanes)
+    (stack, path, presences, factors, term_starts, term_levels), width = scratch, lanes_of(bits)
+    zero = zeros_in_registers(_WIDE, stack, width)
+    lanes = lanes_of(zero)
     for piece in range(len(node_counts)):
         first, end, n_nodes = starts[piece], starts[piece + 1], node_counts[piece]
         _fill_presences(z, first, end, rules, n_nodes, presences)
-        for block in range(len(bits)):
+        for row in range(0, len(bits) * width, lanes):
+            block, part = divmod(row, width)
+            to = block * out.shape[1] * width + part
             for node in range(n_nodes):
                 store(stack, node * lanes, splat(rules[n_nodes, 1, node], zero))
             for position in range(first, end):
                 at, own = np.uint64(position), np.uint64(position - first)
                 split, share, depth = splits[at], shares[at], np.int64(splits[at].depth)
-                masks = _enter(split, branches[at], at, path, bits, block)
+                masks = _enter(
+                    split, branches[at], at, path, np.int64(bits[block, branches[at].bit]) >> part
+                )
                 if depth > 0:
                     parent = path[_SPLIT, depth - 1]
                     edge = 1.0 - shares[parent] if split.is_right else shares[parent]
@@ -270,22 +296,22 @@ def _walk_interactions(
                         factor = select(path[_TAKEN, depth], if_followed, splat(if_not, zero))
                         store(factors, (depth * n_nodes + node) * lanes, factor)
                 if split.n_subtrees:  # on the way down
-                    s, slots = _slope(share, masks, 1.0, zero), _slots(split, n_nodes, zero)
+                    s, slots = _slope(share, masks, 0, 1.0, zero), _slots(split, n_nodes * lanes)
                     for node in range(n_nodes):
                         p = fma(s, presences[0, node, own], share)
-                        _step_down(stack, slots, node, split.n_subtrees == 2, p)
+                        _step_down(stack, slots, node * lanes, split.n_subtrees == 2, p)
                     continue
 
                 next_depth = splits[position + 1].depth if position + 1 < end else 0
                 while depth >= next_depth:  # on the way up, from this split on
                     at = np.uint64(path[_SPLIT, np.uint64(depth)])
                     split, share, own = splits[at], shares[at], at - np.uint64(first)
-                    s = _slope(share, _recall(split, path), 1.0, zero)
-                    slots = _slots(split, n_nodes, zero)
+                    s = _slope(share, _recall(split, path), 0, 1.0, zero)
+                    slots = _slots(split, n_nodes * lanes)
                     leaves = np.int64(split.n_subtrees), split.left_value, split.right_value
                     for node in range(n_nodes):
                         p = fma(s, presences[0, node, own], share)
-                        term = _step_up(stack, slots, node, leaves, p)
+                        term = _step_up(stack, slots, node * lanes, leaves, p)
                         store(factors, node * lanes, term * presences[1, node, own])
                     for entry in range(term_starts[at], term_starts[at + np.uint64(1)]):
                         total = zero
@@ -295,7 +321,7 @@ def _walk_interactions(
                                 level = term_levels[np.uint64(entry), partner]
                                 term *= load(factors, (level * n_nodes + node) * lanes, lanes)
                             total += term
-                        _add(out, block, targets[np.uint64(entry)], s, total)
+                        add_to(out, to + targets[np.uint64(entry)] * width, s * total)
                     depth -= 1
 
 
@@ -318,11 +344,11 @@ def _walk_gradient(
             for position in range(first, end):
                 at = np.uint64(position)
                 split, share, depth = splits[at], shares[at], np.int64(splits[at].depth)
-                masks = _enter(split, branches[at], at, path, bits, block)
+                masks = _enter(split, branches[at], at, path, bits[block, branches[at].bit])
                 if split.n_subtrees:  # on the way down
                     t = load(probabilities, (own + split.player) * lanes, lanes)
-                    p = fma(_slope(share, masks, 1.0, zero), presence(z[at], t)[0], share)
-                    _step_down(stack, _slots(split, 1, zero), 0, split.n_subtrees == 2, p)
+                    p = fma(_slope(share, masks, 0, 1.0, zero), presence(z[at], t)[0], share)
+                    _step_down(stack, _slots(split, lanes), 0, split.n_subtrees == 2, p)
                     continue
 
                 next_depth = splits[position + 1].depth if position + 1 < end else 0
@@ -330,11 +356,14 @@ def _walk_gradient(
                     at = np.uint64(path[_SPLIT, np.uint64(depth)])
                     split, share = splits[at], shares[at]
                     t = load(probabilities, (own + split.player) * lanes, lanes)
-                    s, (u, du) = _slope(share, _recall(split, path), 1.0, zero), presence(z[at], t)
+                    s, (u, du) = (
+                        _slope(share, _recall(split, path), 0, 1.0, zero),
+                        presence(z[at], t),
+                    )
                     leaves = np.int64(split.n_subtrees), split.left_value, split.right_value
-                    slots = _slots(split, 1, zero)
+                    slots = _slots(split, lanes)
                     term = _step_up(stack, slots, 0, leaves, fma(s, u, share))
-                    _add(out, block, targets[at], s, term * du)
+                    add_to(out, (block * out.shape[1] + targets[at]) * lanes, s * term * du)
                     depth -= 1
             place = ((block + 1) * out.shape[1] - 1 - splits[first].output) * lanes
             store(out, place, load(out, place, lanes) + load(stack, 0, lanes))

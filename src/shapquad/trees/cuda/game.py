@@ -26,7 +26,7 @@ from shapquad.trees.lookup import PatternTables, TableStage
 from shapquad.trees.patterns import Literals
 from shapquad.trees.plan import plan_stages
 from shapquad.trees.soft_tree import partner_factors, path_rule, presence
-from shapquad.trees.stages import SPLITS_PER_STAGE, Problem
+from shapquad.trees.stages import MANY_LANES, SPLITS_PER_STAGE, Problem
 from shapquad.trees.terms import SplitTerms, piece_sizes, subsets_per_split
 
 _MOST_SPLITS_PER_PIECE = 256  # so that even one large tree can be shared among blocks
@@ -37,7 +37,6 @@ _MOST_NODES_AT_ONCE = 4
 _USUAL_LEVELS, _MOST_LEVELS = 64, 1024
 # The CPU fills the tables and the device looks rows up, so the plan counts this many as one.
 _ROWS_PER_CPU_ROW = 32
-_TABLE_LANES = 32  # the block size in which the CPU routes the background
 _MOST_TABLE_BYTES = 10**9  # which also bounds the time in which the CPU fills them
 
 
@@ -64,7 +63,7 @@ class DeviceTreeGame(DeviceGame):
 
     def prepare_on_card(self, on_cpu: Solver, index: Index, order: int, n_rows: int) -> Solve:
         dtype = self._forest.float_type(index, order)
-        problem = Problem(self._forest, self._background, index, order, _TABLE_LANES, dtype)
+        problem = Problem(self._forest, self._background, index, order, MANY_LANES, dtype)
         if self._background is None:
             return _DeviceWalks(problem, *self._routing).run
         return _DeviceLookups(problem, n_rows).run
