@@ -212,10 +212,8 @@ def _table_costs(problem: Problem, roots: Splits) -> _TableCosts:
         solving = (size + 1) * n_tables * (_FILL_PER_SET * n_sets + 2 * n_patterns)
         solving += problem.n_background * (_COUNT_PER_PIECE + finding)
     fill = solving + _FILL_PER_PATTERN * n_tables * n_patterns + _SET_UP_PER_SPLIT * n_splits
-    size = np.dtype(problem.dtype).itemsize
-    n_bytes, per_target = (
-        n_tables * n_patterns * WIDTH * size,
-        _SLOWDOWN * size / 8 * _LOOK_UP_PER_TARGET,
-    )
+    itemsize = np.dtype(problem.dtype).itemsize
+    n_bytes = n_tables * n_patterns * WIDTH * itemsize
+    per_target = _LOOK_UP_PER_TARGET * _SLOWDOWN * itemsize / 8
     look_up = _LOOK_UP_PER_TABLE * n_tables + per_target * n_targets + finding
     return _TableCosts(n_bytes, look_up + _FETCH_PER_BYTE * n_bytes / MOST_ROWS_PER_TASK, fill)

@@ -87,7 +87,7 @@ def _slope(share: float, masks: tuple[int, int], part: int, scale: float, zero: 
 
 
 @inlined
-def _slots(split: Any, size: int) -> tuple[int, int, int]:
+def _slots(split: Any, size: int) -> tuple[Whole, Whole, Whole]:
     """Where the slots of a split and of its two children start in the stack."""
     level = 2 * np.int64(split.depth)
     return (level + split.is_right) * size, (level + 2) * size, (level + 3) * size
