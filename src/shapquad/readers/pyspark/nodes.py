@@ -10,6 +10,9 @@ import numpy as np
 from shapquad.arrays import Ints
 from shapquad.models.trees import LEAF, TreeEnsemble, used_columns
 
+# A long answer from the JVM can wait 40 ms on its socket, so each holds many trees.
+_TREES_AT_ONCE = 32
+
 
 def read_trees(model: Any, kind: str) -> tuple[TreeEnsemble, Ints, Ints]:
     """The trees, the position of each of their columns in the vector, and the categorical ones.
@@ -63,7 +66,7 @@ def read_trees(model: Any, kind: str) -> tuple[TreeEnsemble, Ints, Ints]:
 def _export(model: Any, is_single: bool) -> list[list[dict[str, Any]]]:
     """Each tree's nodes, as the records that Spark saves.
 
-    A call into the JVM takes far longer than a node does, so a tree comes over as one JSON text.
+    A call into the JVM takes far longer than a node does, so trees come over as JSON text.
     """
     from pyspark import SparkContext
 
@@ -76,7 +79,10 @@ def _export(model: Any, is_single: bool) -> list[list[dict[str, Any]]]:
     records = getattr(jvm.org.apache.spark.ml.tree, "DecisionTreeModelReadWrite$NodeData$")
     build = getattr(records, "MODULE$").build
     as_java = jvm.scala.jdk.javaapi.CollectionConverters.asJava
-    return [
-        json.loads(mapper.writeValueAsString(as_java(build(tree.rootNode(), 0)._1())))
-        for tree in ([model] if is_single else model.trees())
-    ]
+    trees, exported = [model] if is_single else list(model.trees()), []
+    for first in range(0, len(trees), _TREES_AT_ONCE):
+        batch = jvm.java.util.ArrayList()
+        for tree in trees[first : first + _TREES_AT_ONCE]:
+            batch.add(as_java(build(tree.rootNode(), 0)._1()))
+        exported += json.loads(mapper.writeValueAsString(batch))
+    return exported
