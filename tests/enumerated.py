@@ -34,6 +34,18 @@ def assert_pickles(explainer, X):
     )
 
 
+def assert_gradient_is_banzhaf(explainer, X):
+    banzhaf = explainer(X, sq.Banzhaf(0.3)).values
+    np.testing.assert_allclose(explainer.gradient(X, 0.3).values, banzhaf, atol=1e-12)
+
+
+def assert_exact_in_groups(model, X, background):
+    """For rows of `policies`, whose first two columns form a group."""
+    worth = twins.interventional_worth(model.predict, X, background, None, [0, 0, 1, 2])
+    grouped = sq.explain(model, X, background, groups={"both": ["a", "b"]})
+    np.testing.assert_allclose(grouped.values, twins.values(worth), atol=1e-12)
+
+
 def policies(n_rows=300):
     """Three numbers and a label, and a score in which they interact."""
     rng = np.random.default_rng(0)

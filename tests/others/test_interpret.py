@@ -4,7 +4,13 @@ import pytest
 
 import shapquad as sq
 from tests import twins
-from tests.enumerated import assert_exact, assert_pickles, policies
+from tests.enumerated import (
+    assert_exact,
+    assert_exact_in_groups,
+    assert_gradient_is_banzhaf,
+    assert_pickles,
+    policies,
+)
 
 glassbox = pytest.importorskip("interpret.glassbox")
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -30,11 +36,8 @@ def test_terms_of_two_and_three_inputs(model):
     )
     assert explainer.is_additive
     assert_pickles(explainer, X)
-    banzhaf = explainer(X, sq.Banzhaf(0.3)).values
-    np.testing.assert_allclose(explainer.gradient(X, 0.3).values, banzhaf, atol=1e-12)
-    worth = twins.interventional_worth(model.predict, X, BACKGROUND, None, [0, 0, 1, 2])
-    grouped = sq.explain(model, X, BACKGROUND, groups={"both": ["a", "b"]})
-    np.testing.assert_allclose(grouped.values, twins.values(worth), atol=1e-12)
+    assert_gradient_is_banzhaf(explainer, X)
+    assert_exact_in_groups(model, X, BACKGROUND)
 
 
 def test_the_training_rows_are_the_default_background(model):

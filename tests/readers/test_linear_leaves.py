@@ -3,8 +3,13 @@ import numpy as np
 import pytest
 
 import shapquad as sq
-from tests import twins
-from tests.enumerated import assert_exact, assert_pickles, policies
+from tests.enumerated import (
+    assert_exact,
+    assert_exact_in_groups,
+    assert_gradient_is_banzhaf,
+    assert_pickles,
+    policies,
+)
 
 FRAME, SCORE = policies(600)
 FRAME = FRAME.astype({"job": "category"})
@@ -40,11 +45,8 @@ def test_file_groups_and_gradient(tmp_path):
     model.booster_.save_model(path := tmp_path / "model.txt")
     explainer = assert_exact(path, model.predict, X, BACKGROUND)
     assert_pickles(explainer, X)
-    banzhaf = explainer(X, sq.Banzhaf(0.3)).values
-    np.testing.assert_allclose(explainer.gradient(X, 0.3).values, banzhaf, atol=1e-12)
-    worth = twins.interventional_worth(model.predict, X, BACKGROUND, None, [0, 0, 1, 2])
-    grouped = sq.explain(model, X, BACKGROUND, groups={"both": ["a", "b"]})
-    np.testing.assert_allclose(grouped.values, twins.values(worth), atol=1e-12)
+    assert_gradient_is_banzhaf(explainer, X)
+    assert_exact_in_groups(model, X, BACKGROUND)
 
 
 def test_refusals(tmp_path):

@@ -25,12 +25,11 @@ from shapquad.models.trees import TreeEnsemble
 from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Forest, cheapest_cut
 from shapquad.trees.pairs import PairStage
-from shapquad.trees.plan import walk_stages
+from shapquad.trees.plan import PAIRS_LEFT_PER_PLAYER, walk_stages
 from shapquad.trees.route import Bits, route_blocks, to_blocks
 from shapquad.trees.stages import MANY_LANES, Problem, run_stages
 
 ROWS = 8  # explained rows at once, whose weights for one background row fill a cache line
-_BLOCK = 64  # rows in one word of routed bits
 _MOST_BITS = 14  # a longer pattern's weights would not stay in the cache
 _MOST_OTHERS = 2**15  # background rows at once, whose weights are read again for each piece
 _PIECES_PER_TASK = 64  # enough to outweigh the allocation of a task's working arrays
@@ -38,7 +37,6 @@ _PIECES_PER_TASK = 64  # enough to outweigh the allocation of a task's working a
 _ADD_PER_OTHER = 2.0  # per piece and background row
 _LEAF_PER_PATTERN, _LEAF_PER_SET = 2.0, 5.0  # per leaf, and pattern or set of its players
 _WALK_PER_SPLIT, _WALK_PER_LEAF = 1.0, 16.0  # per background row, in the pair walk
-_PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that stay alive past one more player
 
 
 class _Scratch(NamedTuple):
@@ -64,7 +62,7 @@ class PairTables:
         self._forest, self._background, self._players = forest, background, subsets[:, 0]
         self._problem = Problem(forest, background, index, 1, MANY_LANES, walks_pairs=True)
         n_others, bytes_per_row = len(background.weights), max(1, len(forest.conditions)) / 8
-        step = min(_MOST_OTHERS, _BLOCK * max(1, int(TASK_BYTES / bytes_per_row / _BLOCK)))
+        step = min(_MOST_OTHERS, MANY_LANES * max(1, int(TASK_BYTES / bytes_per_row / MANY_LANES)))
         self._slabs = [slice(first, first + step) for first in range(0, n_others, step)]
         self._slabs_to_keep, self._kept = KEPT_BYTES / (step * bytes_per_row), dict[int, Bits]()
         tabulated, walked = _cheapest_pieces(forest.splits, n_others, len(self._slabs))
@@ -97,7 +95,7 @@ class PairTables:
     def _route(self, rows: Matrix) -> Bits:
         """(conditions, blocks), so that a piece reads each of its conditions in one run."""
         forest = self._forest
-        return route_blocks(forest.conditions, forest.words, to_blocks(rows, _BLOCK)).T.copy()
+        return route_blocks(forest.conditions, forest.words, to_blocks(rows, MANY_LANES)).T.copy()
 
     def _solve_pieces(
         self, row_bits: Bits, bits: Bits, weights: Floats, n_targets: int, first: int
@@ -105,8 +103,8 @@ class PairTables:
         starts = self._pieces.starts[first : first + _PIECES_PER_TASK + 1]
         n_bits = int(np.diff(starts).max())
         scratch = _Scratch(
-            np.empty(bits.shape[1] * _BLOCK, np.uint16),
-            np.empty(_BLOCK, np.uint16),
+            np.empty(bits.shape[1] * MANY_LANES, np.uint16),
+            np.empty(MANY_LANES, np.uint16),
             aligned_zeros(ROWS << n_bits),
             aligned_zeros(ROWS << n_bits),
             np.zeros((n_bits + 1, 2, 1 << n_bits), np.uint16),
@@ -130,7 +128,7 @@ def _cheapest_pieces(splits: Splits, n_others: int, n_slabs: int) -> tuple[Ints,
     leaf = _LEAF_PER_PATTERN * n_patterns + _LEAF_PER_SET * n_sets
     tables = _ADD_PER_OTHER * n_others + n_slabs * n_leaves * leaf
     tables[n_bits > _MOST_BITS] = np.inf
-    alive = _PAIRS_LEFT_PER_PLAYER ** ((splits["n_players"] + splits["most_players"]) / 2)
+    alive = PAIRS_LEFT_PER_PLAYER ** ((splits["n_players"] + splits["most_players"]) / 2)
     walk = n_others * (_WALK_PER_SPLIT * n_bits + _WALK_PER_LEAF * n_leaves * alive)
     is_root, is_table = cheapest_cut(splits, np.minimum(tables, walk)), tables < walk
     return np.flatnonzero(is_root & is_table), np.flatnonzero(is_root & ~is_table)
@@ -140,11 +138,11 @@ def _cheapest_pieces(splits: Splits, n_others: int, n_slabs: int) -> tuple[Ints,
 def _find_patterns(splits: Splits, first: int, end: int, bits: Bits, patterns: Bits) -> None:
     """Bit i of a row's pattern is that of the condition of split `first + i`."""
     for block in range(bits.shape[1]):
-        pattern = splat(np.uint16(0), _BLOCK)
+        pattern = splat(np.uint16(0), MANY_LANES)
         for position in range(first, end):
             with_bit = pattern | np.uint16(1 << (position - first))
             pattern = select(bits[splits[position].condition, block], with_bit, pattern)
-        store(patterns, block * _BLOCK, pattern)
+        store(patterns, block * MANY_LANES, pattern)
 
 
 @inlined

@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -131,13 +132,12 @@ class Run:
         if targets is None and y is not None:
             raise ValueError('y is used only with output="log_loss".')
         offsets = None if offset is None else _read_offset(model, offset, table.n_rows)
-        if model.features.derived:  # last, since probing takes time
-            with threads.working(n_jobs, table.n_rows, progress, "Probing the steps"):
-                model = model.checked_on(layout, table)
-        else:
-            model = model.checked_on(layout, table)
-        layout = model.features.layout(table)
-        return cls(model, table, layout, row_index, index, offsets, targets, n_jobs, progress)
+        probing = partial(threads.working, n_jobs, table.n_rows, progress, "Probing the steps")
+        with probing() if model.features.derived else nullcontext():  # last, as it takes time
+            checked = model.checked_on(layout, table)
+        if checked is not model:
+            layout = checked.features.layout(table)
+        return cls(checked, table, layout, row_index, index, offsets, targets, n_jobs, progress)
 
     def with_gradients(self) -> Run:
         return replace(self, model=self.model.with_shared_combinations())

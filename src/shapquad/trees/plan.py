@@ -34,7 +34,7 @@ _WALK_PER_TERM = 0.1  # per interaction term and row
 _WALK_PER_FACTOR = 0.03  # per factor of such a term, quadrature node and row
 _PAIR_PER_SPLIT = 0.025  # per split and pair of an explained row and a background row
 _PAIR_PER_LEAF = 2.0  # per leaf and pair that reaches it
-_PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that stay alive past one more player
+PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that stay alive past one more player
 _LOOK_UP_PER_TABLE = 0.2  # per table and row
 _LOOK_UP_PER_TARGET = 0.05  # per target and row, as full tables share a bundle with few others
 _FETCH_PER_BYTE = 0.07  # per byte of the tables, for each run of rows
@@ -180,7 +180,7 @@ def _walk_costs(problem: Problem, trees: Splits) -> Floats:
     """The cost of one row without tables, for the piece at each split of some whole trees."""
     if not problem.walks_pairs:
         return _soft_walk_costs(problem, trees) * max(1, problem.n_background)
-    survivors = _PAIRS_LEFT_PER_PLAYER ** np.arange(trees["n_players"].max() + 1)
+    survivors = PAIRS_LEFT_PER_PLAYER ** np.arange(trees["n_players"].max() + 1)
     totals = np.cumsum((2 - trees["n_subtrees"]) * survivors[trees["n_players"]])
     leaves = totals[np.arange(len(trees)) + trees["size"] - 1] - np.append(0.0, totals[:-1])
     return _PAIR_PER_LEAF * problem.n_background * leaves + (
