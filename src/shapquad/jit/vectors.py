@@ -167,37 +167,31 @@ def add_to(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def load_rows(
-    typing: Any,
-    array: Any,
-    offset: Any,
-    stride: Any,
-    picks: Any,
-    first: Any,
-    count: Any,
-    lanes: Any,
+    typing: Any, table: Any, first_row: Any, picks: Any, at: Any, step: Any, count: Any, lanes: Any
 ) -> Any:
-    """A tuple of `count` vectors. The i-th starts at offset + stride * picks[first + i]."""
-    if array.layout != "C" or not all(isinstance(n, types.IntegerLiteral) for n in (count, lanes)):
+    """A tuple of `count` rows of `lanes` numbers: the i-th is first_row + picks[at + i * step]."""
+    if table.layout != "C" or not all(isinstance(n, types.IntegerLiteral) for n in (count, lanes)):
         return None
-    vector, pick = VectorType(array.dtype, lanes.literal_value), VectorType(picks.dtype, 1)
+    vector, pick = VectorType(table.dtype, lanes.literal_value), VectorType(picks.dtype, 1)
     loaded = types.UniTuple(vector, count.literal_value)
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        start, step, at = (
-            context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2, 4)
+        first, start, stride = (
+            context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 3, 4)
         )
+        place = args[0], builder.mul(first, first.type(vector.lanes))
+        base = _address(context, builder, types.void(table, types.intp), place, vector)
+        base = builder.asm(ir.FunctionType(base.type, [base.type]), "", "=r,0", [base], False)
         rows = []
         for row in range(len(loaded)):
-            place = args[3], builder.add(at, at.type(row))
+            place = args[2], builder.add(start, builder.mul(stride, start.type(row)))
             address = _address(context, builder, types.void(picks, types.intp), place, pick)
-            picked = builder.extract_element(builder.load(address, align=1), at.type(0))
+            picked = builder.extract_element(builder.load(address, align=1), start.type(0))
             picked = context.cast(builder, picked, picks.dtype, types.intp)
-            place = args[0], builder.add(start, builder.mul(step, picked))
-            address = _address(context, builder, types.void(array, types.intp), place, vector)
-            rows.append(builder.load(address, align=1))
+            rows.append(builder.load(builder.gep(base, [picked]), align=1))
         return context.make_tuple(builder, loaded, rows)
 
-    return loaded(array, offset, stride, picks, first, count, lanes), generate
+    return loaded(table, first_row, picks, at, step, count, lanes), generate
 
 
 @intrinsic
@@ -418,6 +412,7 @@ _define_arithmetic("mul", "fmul", "mul")
 _define_arithmetic("truediv", "fdiv", None)
 _define_arithmetic("and", None, "and_")
 _define_arithmetic("or", None, "or_")
+_define_arithmetic("xor", None, "xor")
 _define_arithmetic("lshift", None, "shl")
 _define_arithmetic("rshift", None, "lshr")
 _define_comparison(operator.le, "<=")

@@ -13,6 +13,7 @@ from shapquad.jit.aligned import aligned_empty, aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vectors import (
     add_to,
+    keep_rolled,
     lanes_of,
     load_rows,
     prefetch,
@@ -24,7 +25,7 @@ from shapquad.jit.vectors import (
 from shapquad.trees.bundles import MOST_TABLES, WIDTH, Bundles, bundles_of
 from shapquad.trees.flatten import MOST_BITS
 from shapquad.trees.forest import Pieces
-from shapquad.trees.patterns import BLOCKS_AT_ONCE, Literals, find_patterns, literals_of
+from shapquad.trees.patterns import BATCH_ROWS, PLANE_WORDS, Literals, find_patterns, literals_of, place_of, planes_of
 from shapquad.trees.route import Bits
 from shapquad.trees.stages import MANY_LANES, MOST_ROWS_PER_TASK, Problem, RoutedRows, Stage
 from shapquad.trees.terms import SplitTerms
@@ -43,6 +44,7 @@ class PatternTables(NamedTuple):
 
     starts: Ints
     targets: Ints
+    places: Ints
     pieces: Ints
     first_lines: Ints
     lines: Floats
@@ -96,15 +98,15 @@ class TableStage(Stage):
             alike = runs_within(n_bytes[first:end], CACHE_BYTES / 2)
             runs += [slice(first + run.start, first + run.stop) for run in alike]
         self._fill(Filling(terms, bundles, by_piece, lines), runs)
-        return PatternTables(bundles.starts, bundles.targets, pieces, first_lines, lines)
+        return PatternTables(bundles.starts, bundles.targets, np.maximum(bundles.targets, 0) * MANY_LANES, pieces, first_lines, lines)
 
     @abstractmethod
     def _fill(self, filling: Filling, runs: list[slice]) -> None:
         """Fill in the lines, a task for each run of pieces."""
 
     def run(self, rows: RoutedRows, prepared: PatternTables) -> None:
-        patterns = np.empty(MOST_TABLES * BLOCKS_AT_ONCE * rows.out.shape[2], np.uint16)
-        _look_up(self.literals, prepared, rows.bits, patterns, rows.out)
+        patterns = aligned_empty(MOST_TABLES, BATCH_ROWS, dtype=np.uint16)
+        _look_up(self.literals, prepared, planes_of(rows.bits), patterns, rows.out)
 
 
 class PathDependentTables(TableStage):
@@ -128,7 +130,7 @@ class PathDependentTables(TableStage):
             own = bits[: -(-n_patterns // lanes)]
             out = aligned_zeros(len(own), (end - first) * WIDTH, lanes)
             walk.add_values(own, walk.arrays, out, run)
-            _write_lines(out, n_patterns, first_lines[first:end], np.arange(WIDTH), lines)
+            _write_lines(out, n_patterns, first_lines[first:end], np.arange(lanes), lines)
 
         run_tasks(fill, runs)
 
@@ -142,47 +144,48 @@ def _write_lines(
     for table in range(len(first_lines)):
         for pattern in range(0, n_patterns, WIDTH):
             at = (pattern // lanes * n_columns + table * WIDTH) * lanes + pattern % lanes
-            square = transpose(load_rows(values, at, lanes, columns, 0, WIDTH, WIDTH))
+            square = transpose(load_rows(values, at // WIDTH, columns, 0, lanes // WIDTH, WIDTH, WIDTH))
             for line in range(WIDTH):
                 store_rounded(lines, (first_lines[table] + pattern + line) * WIDTH, square[line])
 
 
 @inlined
 def _lines_of(tables: PatternTables, table: int, patterns: Bits, at: int) -> tuple[Floats, ...]:
-    """The lines of a table for the patterns from `at` on: as many as a column of one register."""
-    start = tables.first_lines[np.uint64(table)] * WIDTH
+    """A table's lines for the rows from the one at `at` on: as many as fill one register."""
+    first = tables.first_lines[np.uint64(table)]
     count = lanes_of(zeros_in_registers(1, tables.lines, WIDTH))
-    return load_rows(tables.lines, start, WIDTH, patterns, at, count, WIDTH)
+    return load_rows(tables.lines, first, patterns, at, PLANE_WORDS, count, WIDTH)
 
 
 @compiled
 def _look_up(
-    literals: Literals, tables: PatternTables, bits: Bits, patterns: Bits, out: Floats
+    literals: Literals, tables: PatternTables, planes: Bits, patterns: Bits, out: Floats
 ) -> None:
     """Add each table's line for each row to `out[block, targets]`. `patterns` is scratch."""
-    lanes, step = lanes_of(bits), lanes_of(zeros_in_registers(1, tables.lines, WIDTH))
-    at_once, n_rows = BLOCKS_AT_ONCE * lanes, len(bits) * lanes
+    n_rows, block_size = len(out) * MANY_LANES, out.shape[1] * MANY_LANES
+    step = lanes_of(zeros_in_registers(1, tables.lines, WIDTH))
     for bundle in range(len(tables.targets)):
         first, end = tables.starts[bundle], tables.starts[bundle + 1]
         # Rows read a table in random order, which the processor cannot foresee. So each step also
         # fetches a little of the next bundle's tables.
         next_end = tables.starts[bundle + 2] if bundle + 1 < len(tables.targets) else end
         ahead, last = tables.first_lines[end] * WIDTH, tables.first_lines[next_end] * WIDTH
-        targets = tables.targets[bundle]
-        for start in range(0, n_rows, at_once):
+        stride = int((last - ahead) * step / (2 * n_rows)) + 1
+        places = tables.places[bundle]
+        for start in range(0, n_rows, BATCH_ROWS):
             for table in range(first, end):
-                piece, at = tables.pieces[table], (table - first) * at_once
-                find_patterns(literals, piece, bits, start // lanes, patterns, at)
-            for row in range(start, start + at_once if start + at_once < n_rows else n_rows, step):
-                prefetch(tables.lines, ahead if ahead < last else last)
-                ahead, at = ahead + step, row - start
+                piece, at = tables.pieces[np.uint64(table)], (table - first) * BATCH_ROWS
+                find_patterns(literals, piece, planes, start // BATCH_ROWS, patterns, at)
+            for row in range(start, min(start + BATCH_ROWS, n_rows), step):
+                keep_rolled()
+                prefetch(tables.lines, ahead)
+                prefetch(tables.lines, ahead + stride)
+                ahead, at = ahead + 2 * stride, place_of(row)
                 sums = _lines_of(tables, first, patterns, at)
                 for table in range(first + 1, end):
-                    prefetch(tables.lines, ahead if ahead < last else last)
-                    ahead, at = ahead + step, at + at_once
+                    keep_rolled()
+                    at += BATCH_ROWS
                     sums = row_sums(sums, _lines_of(tables, table, patterns, at))
-                sums, block = transpose(sums), np.int64(np.uint64(row) // np.uint64(lanes))
-                to = block * out.shape[1] * lanes + (row & (lanes - 1))
+                sums, to = transpose(sums), row // MANY_LANES * block_size + row % MANY_LANES
                 for column in range(WIDTH):
-                    if targets[column] >= 0:
-                        add_to(out, to + targets[column] * lanes, sums[column])
+                    add_to(out, to + places[column], sums[column])

@@ -3,6 +3,9 @@
 A bit stands for one condition. On the path to a piece, above its first real leaf, all that matters
 is whether a row follows all of a player's edges. So those edges can share one bit, which is set if
 the row fails the player.
+
+Patterns are found for a *batch* of rows at once. Each of their bits is first worked out as a
+*plane*, which holds that bit of all the rows. Transposing the planes' bits then gives the patterns.
 """
 
 from typing import NamedTuple
@@ -10,14 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from shapquad.arrays import Bools, Ints
+from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import compiled, inlined
-from shapquad.jit.vectors import lanes_of, select, splat, store
+from shapquad.jit.vectors import Vector, keep_rolled, lanes_of, load, lowest_set_bit, splat, store, zeros_in_registers
 from shapquad.trees.flatten import MOST_BITS, Splits
 from shapquad.trees.forest import Pieces
 from shapquad.trees.route import Bits
 from shapquad.trees.stages import Branches
 
-BLOCKS_AT_ONCE = 2  # which share the work of reading a literal
+PLANE_WORDS = 32  # of MOST_BITS bits each, which makes a plane one cache line
+BATCH_ROWS = MOST_BITS * PLANE_WORDS
 
 
 class Literals(NamedTuple):
@@ -72,17 +77,55 @@ def _list_literals(
         literals.starts[piece + 1] = n_literals
 
 
+def planes_of(bits: Bits) -> Bits:
+    """Routed bits as (conditions, batches * PLANE_WORDS). The rows that pad a batch go right."""
+    n_blocks, n_conditions = bits.shape
+    n_batches = -(-n_blocks * 8 * bits.itemsize // BATCH_ROWS)
+    planes = aligned_empty(n_conditions, n_batches * PLANE_WORDS, dtype=np.uint16)
+    blocks = planes.view(bits.dtype)
+    blocks[:, :n_blocks], blocks[:, n_blocks:] = bits.T, 0
+    return planes
+
+
+@inlined
+def place_of(row: int) -> int:
+    """Where the pattern of a batch's row is: in the word of its bit, and in that bit's plane."""
+    return (row & (MOST_BITS - 1)) * PLANE_WORDS + (row & (BATCH_ROWS - 1)) // MOST_BITS
+
+
+@inlined
+def _swap_bits(patterns: Bits, at: int, step: int, zero: Vector) -> None:
+    """Swap the high `step` bits of each group in one plane with the low ones `step` planes on."""
+    other, low_bits = at + step * PLANE_WORDS, 0xFFFF // ((1 << step) + 1)  # such as 0x3333
+    first, second = load(patterns, at, lanes_of(zero)), load(patterns, other, lanes_of(zero))
+    differences = (first >> step ^ second) & low_bits
+    store(patterns, at, first ^ differences << step)
+    store(patterns, other, second ^ differences)
+
+
 @inlined
 def find_patterns(
-    literals: Literals, piece: int, bits: Bits, block: int, patterns: Bits, at: int
+    literals: Literals, piece: int, planes: Bits, batch: int, patterns: Bits, at: int
 ) -> None:
-    """Write those of BLOCKS_AT_ONCE blocks to `patterns[at:]`. The last block stands for more."""
-    lanes, next_block = lanes_of(bits), np.uint64(block + (block + 1 < len(bits)))
-    first = second = zero = splat(np.uint16(0), lanes)
-    for literal in range(np.uint64(literals.starts[piece]), np.uint64(literals.starts[piece + 1])):
-        condition, flip = literals.condition[literal], literals.sets_when[literal] - 1
-        bit = splat(literals.pattern_bit[literal], zero)
-        first |= select(bits[np.uint64(block), condition] ^ flip, bit, zero)
-        second |= select(bits[next_block, condition] ^ flip, bit, zero)
-    store(patterns, at, first)
-    store(patterns, at + lanes, second)
+    """Write the pattern of each row of a batch to `patterns[at + place_of(row)]`."""
+    zero, used = zeros_in_registers(1, patterns, PLANE_WORDS), 0
+    for plane in range(MOST_BITS):
+        store(patterns, at + plane * PLANE_WORDS, splat(np.uint16(0), PLANE_WORDS))
+    first, end = literals.starts[np.uint64(piece)], literals.starts[np.uint64(piece + 1)]
+    for literal in range(np.uint64(first), np.uint64(end)):
+        keep_rolled()
+        bit, condition = literals.pattern_bit[literal], literals.condition[literal]
+        routed = load(planes, condition * planes.shape[1] + batch * PLANE_WORDS, PLANE_WORDS)
+        to, sets = at + lowest_set_bit(bit) * PLANE_WORDS, routed ^ literals.sets_when[literal] - 1
+        store(patterns, to, load(patterns, to, PLANE_WORDS) | sets)
+        used |= bit
+    for part in range(at, at + PLANE_WORDS, lanes_of(zero)):
+        keep_rolled()
+        for byte in range(1 + (used > 255)):  # most patterns have only one
+            keep_rolled()
+            for step in (1, 2, 4):
+                for pair in range(4):
+                    plane = 8 * byte + pair + (pair & -step)
+                    _swap_bits(patterns, part + plane * PLANE_WORDS, step, zero)
+        for plane in range(8):
+            _swap_bits(patterns, part + plane * PLANE_WORDS, 8, zero)

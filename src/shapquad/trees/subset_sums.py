@@ -18,13 +18,13 @@ import numpy as np
 from shapquad.arrays import Floats, Ints, Whole
 from shapquad.budgets import TASK_BYTES
 from shapquad.core.threads import finish_step, run_tasks
-from shapquad.jit.aligned import aligned_zeros
+from shapquad.jit.aligned import aligned_empty, aligned_zeros
 from shapquad.jit.compiling import compiled
-from shapquad.jit.vectors import count_set_bits, lanes_of, load, store, store_rounded
+from shapquad.jit.vectors import count_set_bits, load, store, store_rounded
 from shapquad.trees.bundles import WIDTH
 from shapquad.trees.flatten import MOST_BITS, Splits
 from shapquad.trees.lookup import Filling, TableStage
-from shapquad.trees.patterns import BLOCKS_AT_ONCE, Literals, find_patterns
+from shapquad.trees.patterns import BATCH_ROWS, Literals, find_patterns, place_of, planes_of
 from shapquad.trees.route import Bits
 from shapquad.trees.soft_tree import moments
 from shapquad.trees.stages import MANY_LANES, MOST_ROWS_PER_TASK, Branches
@@ -47,13 +47,14 @@ class InterventionalTables(TableStage):
 
         def route(start: int) -> tuple[Bits, Floats]:
             others = slice(start, start + MOST_ROWS_PER_TASK)
-            return self.route(background.rows[others], MANY_LANES), background.weights[others]
+            bits = self.route(background.rows[others], MANY_LANES)
+            return planes_of(bits), background.weights[others]
 
         def count(routed: list[tuple[Bits, Floats]], run: slice) -> None:
             literals = self.literals._replace(starts=self.literals.starts[run.start :])
-            patterns = np.empty(MOST_ROWS_PER_TASK, np.uint16)
-            for bits, weights in routed:
-                _count_patterns(literals, bits, weights, patterns, histograms[run.start])
+            patterns = aligned_empty(BATCH_ROWS, dtype=np.uint16)
+            for planes, weights in routed:
+                _count_patterns(literals, planes, weights, patterns, histograms[run.start])
                 finish_step()
 
         starts = range(0, len(background.weights), MOST_ROWS_PER_TASK)
@@ -85,14 +86,14 @@ class InterventionalTables(TableStage):
 
 @compiled
 def _count_patterns(
-    literals: Literals, bits: Bits, weights: Floats, patterns: Bits, histograms: Floats
+    literals: Literals, planes: Bits, weights: Floats, patterns: Bits, histograms: Floats
 ) -> None:
     """Add each row's weight to `histograms[piece, pattern]`."""
     for piece in range(len(histograms)):
-        for block in range(0, len(bits), BLOCKS_AT_ONCE):
-            find_patterns(literals, piece, bits, block, patterns, block * lanes_of(bits))
         for row in range(len(weights)):
-            histograms[piece, patterns[row]] += weights[row]
+            if row % BATCH_ROWS == 0:
+                find_patterns(literals, piece, planes, row // BATCH_ROWS, patterns, 0)
+            histograms[piece, patterns[np.uint64(place_of(row))]] += weights[row]
 
 
 @compiled
