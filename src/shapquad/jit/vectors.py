@@ -154,15 +154,21 @@ def store_rounded(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def add_to(typing: Any, array: Any, offset: Any, vector: Any) -> Any:
-    """Add a vector of either float type to `array` from `offset` on, in the array's type."""
+def add_to(typing: Any, array: Any, offset: Any, vector: Any, factor: Any) -> Any:
+    """Add vector * factor, of either float type, to `array` from `offset` on, in its own type."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address = _address(context, builder, signature, args, VectorType(array.dtype, vector.lanes))
-        addend = _converted(context, builder, args[2], vector, array.dtype)
-        builder.store(builder.fadd(builder.load(address, align=1), addend), address, align=1)
+        old = builder.load(address, align=1)
+        factors = _widen_all(context, builder, args[2:], signature.args[2:])
+        if vector.dtype == array.dtype:
+            new = call_llvm(builder, "fmuladd", [*factors, old])
+        else:
+            product = _converted(context, builder, builder.fmul(*factors), vector, array.dtype)
+            new = builder.fadd(old, product)
+        builder.store(new, address, align=1)
 
-    return (types.void(array, offset, vector), generate) if array.layout == "C" else None
+    return (types.void(array, offset, vector, factor), generate) if array.layout == "C" else None
 
 
 @intrinsic(prefer_literal=True)
@@ -181,6 +187,7 @@ def load_rows(
         )
         place = args[0], builder.mul(first, first.type(vector.lanes))
         base = _address(context, builder, types.void(table, types.intp), place, vector)
+        # This hides the sum from LLVM, which would otherwise add `first_row` to every pick.
         base = builder.asm(ir.FunctionType(base.type, [base.type]), "", "=r,0", [base], False)
         rows = []
         for row in range(len(loaded)):
@@ -188,6 +195,8 @@ def load_rows(
             address = _address(context, builder, types.void(picks, types.intp), place, pick)
             picked = builder.extract_element(builder.load(address, align=1), start.type(0))
             picked = context.cast(builder, picked, picks.dtype, types.intp)
+            last = builder.mul(builder.add(first, picked), first.type(vector.lanes))
+            _address(context, builder, types.void(table, types.intp), (args[0], last), vector)
             rows.append(builder.load(builder.gep(base, [picked]), align=1))
         return context.make_tuple(builder, loaded, rows)
 

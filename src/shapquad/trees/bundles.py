@@ -21,20 +21,19 @@ _MOST_BUNDLES_TO_SEARCH = 1024
 
 
 class Bundles(NamedTuple):
-    """The tables of some pieces. They are numbered piece by piece.
+    """The tables of some pieces, numbered bundle after bundle.
 
     Attributes:
-        first_tables: Piece i has the tables `first_tables[i]:first_tables[i + 1]`.
+        starts: Bundle i has the tables `starts[i]:starts[i + 1]`.
+        targets: (bundles, WIDTH). The last columns may be unused, and then have the target 0.
+        pieces: Each table's piece.
         columns: For each term, WIDTH * its table + its column.
-        members, starts: Bundle i has the tables `members[starts[i]:starts[i + 1]]`.
-        targets: (bundles, WIDTH). The last columns may be unused, and then have the target -1.
     """
 
-    first_tables: Ints
-    columns: Ints
-    members: Ints
     starts: Ints
     targets: Ints
+    pieces: Ints
+    columns: Ints
 
 
 def bundles_of(term_starts: Ints, targets: Ints, n_outputs: int) -> Bundles:
@@ -51,9 +50,11 @@ def bundles_of(term_starts: Ints, targets: Ints, n_outputs: int) -> Bundles:
     shared, moved = np.full_like(own, -1), np.empty_like(own)
     bundle_of, signatures, counts = np.zeros((3, len(own)), np.int64)
     n_bundles = _bundle(own, order, n_outputs, signatures, counts, shared, moved, bundle_of)
-    columns += moved.ravel()[columns] - columns % WIDTH
-    members, starts = np.argsort(bundle_of, kind="stable"), starts_of(counts[:n_bundles])
-    return Bundles(first_tables, columns, members, starts, shared[:n_bundles])
+    members = np.argsort(bundle_of, kind="stable")
+    moved[members] += WIDTH * np.arange(len(members))[:, None]
+    pieces = np.repeat(np.arange(n_pieces), np.diff(first_tables))[members]
+    starts, shared = starts_of(counts[:n_bundles]), np.maximum(shared[:n_bundles], 0)
+    return Bundles(starts, shared, pieces, moved.ravel()[columns])
 
 
 @compiled

@@ -1,21 +1,23 @@
 """The few bits that decide a small piece's values for a row: the row's *pattern*.
 
 A bit stands for one condition. On the path to a piece, above its first real leaf, all that matters
-is whether a row follows all of a player's edges. So those edges can share one bit, which is set if
-the row fails the player.
+is whether a row follows all of a player's edges. So those edges are *merged* into one bit, which is
+set if the row fails the player. That bit is *outer* if the rest of the piece has no split on the
+player. All other bits are *inner*.
 
 Patterns are found for a *batch* of rows at once. Each of their bits is first worked out as a
 *plane*, which holds that bit of all the rows. Transposing the planes' bits then gives the patterns.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from shapquad.arrays import Bools, Ints
+from shapquad.arrays import Bools, Ints, Whole
 from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import compiled, inlined
-from shapquad.jit.vectors import Vector, keep_rolled, lanes_of, load, lowest_set_bit, splat, store, zeros_in_registers
+from shapquad.jit.vectors import Vector, count_set_bits, keep_rolled, lanes_of, load, lowest_set_bit, splat, store, zeros_in_registers
 from shapquad.trees.flatten import MOST_BITS, Splits
 from shapquad.trees.forest import Pieces
 from shapquad.trees.route import Bits
@@ -23,6 +25,9 @@ from shapquad.trees.stages import Branches
 
 PLANE_WORDS = 32  # of MOST_BITS bits each, which makes a plane one cache line
 BATCH_ROWS = MOST_BITS * PLANE_WORDS
+# A piece's first `n_merged` splits are merged edges, and its lowest `n_inner` bits are inner.
+LAYOUT = np.dtype([("n_merged", "i8"), ("n_inner", "i8"), ("n_bits", "i8")])
+Layouts: TypeAlias = NDArray[Any]
 
 
 class Literals(NamedTuple):
@@ -40,13 +45,16 @@ class Literals(NamedTuple):
 
 def literals_of(
     pieces: Pieces, branches: Branches, merges_path: Bools
-) -> tuple[Literals, Branches]:
-    """The literals, and how each split reads a pattern. `branches` say how it reads routed bits."""
+) -> tuple[Literals, Branches, Layouts]:
+    """The literals, how each split reads a pattern, and each piece's layout.
+
+    `branches` say how each split reads the routed bits.
+    """
     fields: list[Ints] = [np.empty(len(branches), kind) for kind in ("u4", "i1", "u2")]
     literals, of_patterns = Literals(np.zeros_like(pieces.starts), *fields), branches.copy()
-    keys = np.empty(MOST_BITS + 1, np.int64)
-    _list_literals(pieces.splits, pieces.starts, merges_path, keys, literals, of_patterns)
-    return literals, of_patterns
+    keys, layouts = np.empty(MOST_BITS + 1, np.int64), np.empty(len(pieces), LAYOUT)
+    _list_literals(pieces.splits, pieces.starts, merges_path, keys, literals, of_patterns, layouts)
+    return literals, of_patterns, layouts
 
 
 @compiled
@@ -57,24 +65,71 @@ def _list_literals(
     keys: Ints,
     literals: Literals,
     branches: Branches,
+    layouts: Layouts,
 ) -> None:
     """Also turns `branches` into those of patterns. `keys` is scratch for what each bit means."""
-    n_literals = 0
+    n_literals = np.uint64(0)
     for piece in range(len(merges_path)):
-        n_bits, is_merged = 0, merges_path[piece]
-        for position in range(starts[piece], starts[piece + 1]):
-            split, branch = splits[position], branches[position]
-            is_merged &= (split.n_subtrees == 1) & (split.right_value == 0)
-            keys[n_bits], bit = -1 - split.player if is_merged else branch.bit, 0
-            while keys[bit] != keys[n_bits]:
-                bit += 1
+        first, layout = np.uint64(starts[piece]), layouts[piece]
+        body, end = first, np.uint64(starts[piece + 1])
+        while merges_path[piece] & (splits[body].n_subtrees == 1) & (splits[body].right_value == 0):
+            body += np.uint64(1)
+        # A bit's key is its condition, or -1 - player if it is merged. The inner bits come first.
+        n_bits = np.uint64(0)
+        for position in range(end - body):
+            split, branch = splits[body + position], branches[body + position]
+            bit = _bit_of(branch.bit, keys, n_bits)
             literals.condition[n_literals], literals.pattern_bit[n_literals] = branch.bit, 1 << bit
-            literals.sets_when[n_literals] = split.is_swapped if is_merged else 1
-            # Each merged edge can set its shared bit. Any other bit needs only one of its splits.
-            n_literals += is_merged | (bit == n_bits)
-            n_bits += bit == n_bits
-            branch.bit, branch.left_if_clear = bit, split.is_swapped | is_merged
-        literals.starts[piece + 1] = n_literals
+            literals.sets_when[n_literals] = 1
+            n_literals += np.uint64(bit == n_bits)  # a bit needs only one of its splits
+            n_bits += np.uint64(bit == n_bits)
+            branch.bit = bit
+            if 0 < split.earlier <= body - first:
+                n_bits += np.uint64(_bit_of(-1 - split.player, keys, n_bits) == n_bits)
+        layout.n_merged, layout.n_inner = body - first, n_bits
+        for position in range(first, body):
+            split, branch = splits[position], branches[position]
+            bit = _bit_of(-1 - split.player, keys, n_bits)
+            literals.condition[n_literals], literals.pattern_bit[n_literals] = branch.bit, 1 << bit
+            literals.sets_when[n_literals] = split.is_swapped
+            n_literals += np.uint64(1)
+            n_bits += np.uint64(bit == n_bits)
+            branch.bit, branch.left_if_clear = bit, 1
+        layout.n_bits, literals.starts[piece + 1] = n_bits, n_literals
+
+
+@inlined
+def _bit_of(key: int, keys: Ints, n_bits: Whole) -> Whole:
+    """The first of `n_bits` bits that has this key, or else the next one, which is given it."""
+    keys[n_bits], bit = key, np.uint64(0)
+    while keys[bit] != key:
+        bit += np.uint64(1)
+    return bit
+
+
+def estimate_layouts(splits: Splits) -> tuple[Ints, Ints]:
+    """About how many players and outer bits the piece at each split of some whole trees has."""
+    n_players, n_outer = counts = np.empty((2, len(splits)), np.int64)
+    _estimate_layouts(splits, np.empty(len(splits), np.int64), *counts)
+    return n_players, n_outer
+
+
+@compiled
+def _estimate_layouts(splits: Splits, above: Ints, n_players: Ints, n_outer: Ints) -> None:
+    """The arrays first hold sets of players, as a bit for each player modulo 64."""
+    below, unmerged = n_players, n_outer
+    for position in range(len(splits)):
+        split, at = splits[position], np.uint64(position - splits[position].to_parent)
+        above[position] = unmerged[position] = 0
+        below[position], has_parent = 1 << (split.player & 63), split.depth > 0
+        above[position] = (above[at] | below[at]) * has_parent
+        inherits_leaf = ((unmerged[at] != 0) | (splits[at].right_value != 0)) & (split.is_right == 0)
+        unmerged[position] = (unmerged[at] | below[at]) * (inherits_leaf & has_parent)
+    for position in range(len(splits) - 1, -1, -1):
+        below[np.uint64(position - splits[position].to_parent)] |= below[position]
+        outer = above[position] & ~(unmerged[position] | below[position])
+        n_players[position] = count_set_bits(above[position] | below[position])
+        n_outer[position] = count_set_bits(outer)
 
 
 def planes_of(bits: Bits) -> Bits:

@@ -19,7 +19,8 @@ from shapquad.jit.vectors import doubles_per_register
 from shapquad.trees.bundles import WIDTH
 from shapquad.trees.flatten import MOST_BITS, Splits
 from shapquad.trees.forest import cheapest_cut
-from shapquad.trees.lookup import PathDependentTables
+from shapquad.trees.lookup import ROWS_PER_FILLING, PathDependentTables
+from shapquad.trees.patterns import estimate_layouts
 from shapquad.trees.pairs import PairStage
 from shapquad.trees.stages import MANY_LANES, MOST_ROWS_PER_TASK, SPLITS_PER_STAGE, Problem, Stage
 from shapquad.trees.subset_sums import InterventionalTables
@@ -84,7 +85,7 @@ def plan_stages(
         is_table = (savings > 0) & (savings.sum() > _SET_UP_OF_TABLES)
         builders = [
             *walk_stages(problem, roots[~is_table], walking, row_costs[~is_table]),
-            *_table_stages(problem, roots[is_table]),
+            *_table_stages(problem, roots[is_table], n_rows),
         ]
     stages = run_tasks(operator.call, builders)
     kept_bytes = 0.0
@@ -109,8 +110,10 @@ def _choose(
     savings = np.zeros(len(splits))
     if allow_tables:
         small = np.flatnonzero(splits["n_bits"] <= MOST_BITS)
-        tables = _table_costs(problem, splits.take(small))
-        total = tables.fill + n_rows * tables.look_up
+        n_players, n_outer = (each[small] for each in estimate_layouts(splits))
+        tables = _table_costs(problem, splits.take(small), n_players, n_outer)
+        n_fillings = 1 if problem.background is not None else -(-n_rows // ROWS_PER_FILLING)
+        total = n_fillings * tables.fill + n_rows * tables.look_up + K['setup'] * piece_sizes(splits)[small]
         pays = (total < cost[small]) & (tables.n_bytes <= _TABLE_BYTES_PER_STAGE)
         small, total = small[pays], total[pays]
         savings[small], cost[small] = cost[small] - total, total
@@ -147,18 +150,21 @@ def _stage_shares(problem: Problem, roots: Splits) -> Floats:
     return np.maximum(piece_sizes(roots) / SPLITS_PER_STAGE, by_terms)
 
 
-def _table_stages(problem: Problem, roots: Ints) -> list[_Builder]:
+def _table_stages(problem: Problem, roots: Ints, n_rows) -> list[_Builder]:
     forest = problem.forest
     kind = PathDependentTables if problem.background is None else InterventionalTables
-    roots = roots[np.argsort(forest.splits["n_bits"][roots], kind="stable")]
+    if problem.background is not None:
+        roots = roots[np.argsort(forest.splits["n_bits"][roots], kind="stable")]
     splits = forest.splits.take(roots)
-    tables, n_bits = _table_costs(problem, splits), np.maximum(splits["n_bits"], _FEWEST_BITS)
-    shares = np.maximum(_stage_shares(problem, splits), tables.n_bytes / _TABLE_BYTES_PER_STAGE)
+    tables = _table_costs(problem, splits, splits["most_players"]+1, 0)
+    n_bytes = tables.n_bytes
+    if problem.background is None and (n_rows <= MOST_ROWS_PER_TASK or n_bytes.sum() > KEPT_BYTES):
+        n_bytes = 0 * n_bytes
+    shares = np.maximum(_stage_shares(problem, splits), n_bytes / _TABLE_BYTES_PER_STAGE)
 
     def build(run: slice) -> Stage:
-        cost, n_bytes = tables.look_up[run].sum(), tables.n_bytes[run].sum()
         pieces, merges_path = forest.cut(roots[run]), splits["depth"][run] > 0
-        return kind(problem, pieces, cost, n_bytes, n_bits[run], merges_path)
+        return kind(problem, pieces, tables.look_up[run].sum(), n_bytes[run].sum(), merges_path)
 
     return [partial(build, run) for run in runs_within(shares, 1.0)]
 
@@ -194,26 +200,26 @@ class _TableCosts(NamedTuple):
     fill: Floats  # paid once
 
 
-def _table_costs(problem: Problem, roots: Splits) -> _TableCosts:
+K = dict(table=.25, bundle=.25, f0=100., fs=15., inner=2.0, line=.3, node=.15, setup=40., big=.03)
+def _table_costs(problem: Problem, roots: Splits, n_players, n_outer) -> _TableCosts:
     """The costs of tables for the piece at each root, which must have at most MOST_BITS bits."""
     size, n_bits = roots["size"].astype(np.int64), roots["n_bits"].astype(np.int64)
-    n_splits, n_patterns = piece_sizes(roots), 1 << np.maximum(n_bits, _FEWEST_BITS)
-    n_players = np.minimum(n_bits, roots["n_players"] - 1 + size)
+    n_splits, n_patterns = piece_sizes(roots), 1 << n_bits
     n_targets = np.minimum(
         subsets_per_split(n_players, problem.order + 1), most_terms(roots, problem.order)
     )
     n_tables = np.ceil(n_targets / WIDTH)
-    finding = _LOOK_UP_PER_LITERAL * np.where(roots["depth"] > 0, n_splits, n_bits)
+    itemsize = np.dtype(problem.dtype).itemsize
+    n_nodes = np.maximum(1, (roots["most_players"] - problem.order + 2) // 2)
+    wide = (1 + _SLOWDOWN) / 2
     if problem.background is None:
-        in_float64 = replace(problem, dtype=np.float64)
-        solving = np.maximum(n_patterns, MANY_LANES) * _soft_walk_costs(in_float64, roots)
+        fill = n_tables * (K['f0'] + K['fs'] * n_splits + _SLOWDOWN * (K['inner'] * n_nodes * (n_patterns >> np.minimum(n_outer, n_bits)) + n_patterns * (K['line'] + K['node'] * n_nodes)))
     else:
         n_sets = 1 << roots["most_players"]
+        finding = _LOOK_UP_PER_LITERAL * np.where(roots["depth"] > 0, n_splits, n_bits)
         solving = (size + 1) * n_tables * (_FILL_PER_SET * n_sets + 2 * n_patterns)
         solving += problem.n_background * (_COUNT_PER_PIECE + finding)
-    fill = solving + _FILL_PER_PATTERN * n_tables * n_patterns + _SET_UP_PER_SPLIT * n_splits
-    itemsize = np.dtype(problem.dtype).itemsize
+        fill = solving + _FILL_PER_PATTERN * n_tables * n_patterns
     n_bytes = n_tables * n_patterns * WIDTH * itemsize
-    per_target = _LOOK_UP_PER_TARGET * _SLOWDOWN * itemsize / 8
-    look_up = _LOOK_UP_PER_TABLE * n_tables + per_target * n_targets + finding
-    return _TableCosts(n_bytes, look_up + _FETCH_PER_BYTE * n_bytes / MOST_ROWS_PER_TASK, fill)
+    look_up = wide * (itemsize / 8) ** .4 * (n_tables * (K['table'] + K['big'] * np.maximum(0, n_bits - 6)) + K['bundle'] * n_targets / WIDTH)
+    return _TableCosts(n_bytes, look_up, fill)

@@ -18,7 +18,7 @@ from functools import lru_cache
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
-from shapquad.arrays import Floats
+from shapquad.arrays import Floats, Ints
 from shapquad.indices import Index
 from shapquad.jit.compiling import inlined
 from shapquad.jit.vectors import Vector, fma
@@ -33,6 +33,7 @@ _MOST_MAGNIFICATION = 1000
 _NODES_TO_JUDGE_BY = 16
 # Powers below this count as 0, so that no product is a subnormal number: those are slow.
 _NEGLIGIBLE = 1e-150
+SWEEP_LANES = 4  # the nodes that the sweep takes at once: all that a path of eight players needs
 
 
 @inlined
@@ -88,6 +89,22 @@ def path_rule(index: Index, n_players: int, order: int) -> Rule:
     points = chebpts1(degree + 1)
     means = rule.weights @ chebvander(2 * rule.nodes - 1, degree)
     return Rule((points + 1) / 2, (2 * chebvander(points, degree) @ means - means[0]) / len(points))
+
+
+def path_rules(index: Index, n_players: Ints, order: int) -> tuple[Ints, Floats]:
+    """The number of nodes for each of these paths, and their rules in one array.
+
+    A rule of q nodes has them at [q, 0] and its weights at [q, 1]. Weights of 0 follow, up to a
+    whole number of the sweep's vectors.
+    """
+    counts, found = np.bincount(n_players), {}
+    for players in np.flatnonzero(counts).tolist():
+        rule = path_rule(index, players, order)
+        counts[players], found[len(rule.nodes)] = len(rule.nodes), rule
+    rules = np.zeros((max(found) + 1, 2, max(found) + SWEEP_LANES))
+    for count, rule in found.items():
+        rules[count, :, :count] = rule
+    return counts[n_players], rules
 
 
 def moments(index: Index, n_players: int) -> Floats:

@@ -176,7 +176,7 @@ def run_stages(
             unfinished[run.start] = columns, out
 
     fewest = max(stage.fewest_rows for stage in stages)
-    at_most = min(MOST_ROWS_PER_TASK, max(fewest, int(STEP_NANOSECONDS / total_cost)))
+    at_most = max(fewest, min(MOST_ROWS_PER_TASK, int(STEP_NANOSECONDS / total_cost)))
     runs = split_rows(len(rows), at_most, lanes)
     # What is not kept is prepared for one stage at a time, which bounds its memory.
     rounds = [[stage] for stage in stages if not stage.is_kept]

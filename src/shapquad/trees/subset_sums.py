@@ -12,18 +12,19 @@ which take d 2^d steps for all sets at once.
 """
 
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints, Whole
-from shapquad.budgets import TASK_BYTES
+from shapquad.arrays import Floats, Ints, Whole, runs_within, starts_of
+from shapquad.budgets import CACHE_BYTES, TASK_BYTES
 from shapquad.core.threads import finish_step, run_tasks
 from shapquad.jit.aligned import aligned_empty, aligned_zeros
 from shapquad.jit.compiling import compiled
-from shapquad.jit.vectors import count_set_bits, load, store, store_rounded
+from shapquad.jit.vectors import count_set_bits, load, splat, store
 from shapquad.trees.bundles import WIDTH
 from shapquad.trees.flatten import MOST_BITS, Splits
-from shapquad.trees.lookup import Filling, TableStage
+from shapquad.trees.lookup import PatternTables, TableStage
 from shapquad.trees.patterns import BATCH_ROWS, Literals, find_patterns, place_of, planes_of
 from shapquad.trees.route import Bits
 from shapquad.trees.soft_tree import moments
@@ -37,11 +38,22 @@ _PATH_ROWS = 5
 class InterventionalTables(TableStage):
     """Fills its tables from the histogram of the background's patterns."""
 
-    def _fill(self, filling: Filling, runs: list[slice]) -> None:
-        background, (terms, bundles, first_lines, lines) = self.problem.background, filling
+    def _prepare(self) -> PatternTables:
+        background, (bundles, subsets) = self.problem.background, self._lay_out()
         assert background is not None
+        # The pieces come in ascending size. Those of a run have equally many patterns, and the
+        # run's scratch stays in the cache.
+        n_patterns = 1 << np.maximum.accumulate(self._layouts["n_bits"])
+        n_tables = np.bincount(bundles.pieces, minlength=len(n_patterns))
+        n_bytes, runs = 8 * WIDTH * n_tables * n_patterns, list[slice]()
+        firsts = np.flatnonzero(np.diff(n_patterns, prepend=0)).tolist()
+        for first, end in pairwise([*firsts, len(n_bytes)]):
+            alike = runs_within(n_bytes[first:end], CACHE_BYTES / 2)
+            runs += [slice(first + run.start, first + run.stop) for run in alike]
+        first_lines = starts_of(n_patterns[bundles.pieces])
+        lines = aligned_empty(first_lines[-1], WIDTH)
         histograms = {
-            run.start: aligned_zeros(run.stop - run.start, self._n_patterns[run.start])
+            run.start: aligned_zeros(run.stop - run.start, n_patterns[run.start])
             for run in runs
         }
 
@@ -62,26 +74,23 @@ class InterventionalTables(TableStage):
         for first in range(0, len(starts), step):
             run_tasks(partial(count, run_tasks(route, starts[first : first + step])), runs)
 
-        subsets = np.full((len(first_lines), WIDTH, self.problem.order), -1)
-        subsets.reshape(-1, self.problem.order)[bundles.columns] = terms.players
         means = moments(self.problem.index, int(self.pieces.most_players.max()))
+        by_piece, first_tables = np.argsort(bundles.pieces, kind="stable"), starts_of(n_tables)
 
         def fill(run: slice) -> None:
-            n_patterns, first_tables = self._n_patterns[run.start], bundles.first_tables
-            own = slice(first_tables[run.start], first_tables[run.stop])
+            size = n_patterns[run.start]
             scratch = (
                 np.empty((_PATH_ROWS, self.pieces.n_levels + MOST_BITS), np.int64),
-                np.empty(n_patterns, np.int32),
-                np.empty(n_patterns),
-                aligned_zeros(n_patterns, WIDTH),
+                np.empty(size, np.int32),
+                np.empty(size),
+                aligned_zeros(size, WIDTH),
             )
             pieces = self.pieces.splits, self.pieces.starts[run.start :], self._pattern_branches
-            layout = first_tables[run.start : run.stop + 1] - own.start, subsets[own]
-            tables = aligned_zeros(own.stop - own.start, n_patterns, WIDTH)
-            _fill_tables(pieces, *layout, histograms[run.start], means, scratch, tables)
-            _copy_lines(tables, first_lines[own], lines)
+            tables = first_tables[run.start :], by_piece, subsets, first_lines
+            _fill_tables(pieces, tables, histograms[run.start], means, scratch, lines)
 
         run_tasks(fill, runs)
+        return PatternTables(bundles.starts, bundles.targets, bundles.pieces, first_lines, lines)
 
 
 @compiled
@@ -97,35 +106,31 @@ def _count_patterns(
 
 
 @compiled
-def _copy_lines(tables: Floats, first_lines: Ints, lines: Floats) -> None:
-    n_tables, n_patterns, _ = tables.shape
-    for table in range(n_tables):
-        for pattern in range(n_patterns):
-            line = load(tables, (table * n_patterns + pattern) * WIDTH, WIDTH)
-            store_rounded(lines, (first_lines[table] + pattern) * WIDTH, line)
-
-
-@compiled
 def _fill_tables(
     pieces: tuple[Splits, Ints, Branches],
-    table_starts: Ints,
-    subsets: Ints,
+    tables: tuple[Ints, Ints, Ints, Ints],
     histograms: Floats,
     moments: Floats,
     scratch: tuple[Ints, Ints, Floats, Floats],
-    tables: Floats,
+    lines: Floats,
 ) -> None:
-    """Add each leaf's values to its piece's `tables[table, pattern, column]`.
+    """Write the sum of each piece's leaves to the lines of its tables.
 
     Args:
-        subsets: (tables, WIDTH, order), the players of each column; -1 for none.
+        tables: Where each piece starts in a list of tables, that list, the tables' subsets, and
+            their first lines.
         histograms: (pieces, patterns), the background's weight on each pattern.
         moments: M[a, b] at [a + 1, b + 1].
     """
     (splits, piece_starts, branches), (path, failed, shares, sums) = pieces, scratch
-    n_patterns, order = tables.shape[1], subsets.shape[2]
+    starts, by_piece, subsets, first_lines = tables
+    n_patterns, order = histograms.shape[1], len(subsets)
     n_bits = count_set_bits(n_patterns - 1)
     for piece in range(len(histograms)):
+        own_tables = by_piece[starts[piece] : starts[piece + 1]]
+        for table in own_tables:
+            for line in range(first_lines[table], first_lines[table + 1]):
+                store(lines, line * WIDTH, splat(0.0, WIDTH))
         for leaf in range(2 * piece_starts[piece], 2 * piece_starts[piece + 1]):
             split, leaf_is_right = splits[leaf >> 1], leaf & 1
             depth, n_players = np.int64(split.depth), split.n_players
@@ -163,12 +168,12 @@ def _fill_tables(
                     without = pair + (pair >> rank << rank)
                     shares[np.uint64(without + (1 << rank))] += shares[np.uint64(without)]
 
-            for table in range(table_starts[piece], table_starts[piece + 1]):
+            for table in own_tables:
                 for column in range(WIDTH):
                     subset = 0
                     for rank in range(n_players):
                         for member in range(order):
-                            player = subsets[table, column, member]
+                            player = subsets[member, table, column]
                             subset |= (player == path[_PLAYER_OF_RANK, rank]) << rank
                     for members in range(n_sets):
                         sums[members, column] = 0.0
@@ -183,6 +188,6 @@ def _fill_tables(
                         at = without + (WIDTH << rank)
                         store(sums, at, load(sums, at, WIDTH) + load(sums, without, WIDTH))
                 for pattern in range(n_patterns):
-                    at = (table * n_patterns + pattern) * WIDTH
+                    at = (first_lines[table] + pattern) * WIDTH
                     followed = n_sets - 1 - failed[pattern]
-                    store(tables, at, load(tables, at, WIDTH) + load(sums, followed * WIDTH, WIDTH))
+                    store(lines, at, load(lines, at, WIDTH) + load(sums, followed * WIDTH, WIDTH))

@@ -12,9 +12,9 @@ from shapquad.jit.aligned import aligned_zeros
 from shapquad.jit.compiling import compiled
 from shapquad.jit.vectors import fma, load, store
 from shapquad.trees.route import Bits
-from shapquad.trees.soft_tree import ascend, descend, presence
+from shapquad.trees.soft_tree import SWEEP_LANES, ascend, descend, presence
 from shapquad.trees.stages import RoutedRows
-from shapquad.trees.walk import SWEEP_LANES, PieceArrays, SoftWalk
+from shapquad.trees.walk import PieceArrays, SoftWalk
 from shapquad.trees.walk_stages import WalkStage
 
 

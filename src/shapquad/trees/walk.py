@@ -32,7 +32,7 @@ from shapquad.memory import require_memory
 from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Pieces
 from shapquad.trees.route import Bits
-from shapquad.trees.soft_tree import ascend, descend, partner_factors, path_rule, presence
+from shapquad.trees.soft_tree import ascend, descend, partner_factors, path_rules, presence
 from shapquad.trees.stages import Branches, Problem
 from shapquad.trees.terms import SplitTerms
 
@@ -46,7 +46,6 @@ _LEAST_REACH = 1e-18
 # vectors no longer fit in the 32 registers of AVX-512, or the 16 of AVX2.
 _WIDE, _NARROW = 4, 2
 _OF_ONE_SPLIT = _WIDE if doubles_per_register() == 8 else _NARROW
-SWEEP_LANES = 4  # the nodes that the sweep takes at once: all that a path of eight players needs
 
 
 class PieceArrays(NamedTuple):
@@ -137,12 +136,10 @@ def _fill_presences(
 
 
 @inlined
-def _between_leaves(
-    split: Any, share: float, masks: Any, part: int, zero: Vector
-) -> tuple[Vector, float]:
-    """Between two leaves, G = mean + u * s * gap, where gap is a number. Returns s * gap, mean."""
+def _gap_and_mean(split: Any, share: float) -> tuple[float, float]:
+    """Between two leaves, G = mean + u * s * gap, where gap and mean are the same for all rows."""
     gap = split.left_value - split.right_value
-    return _slope(share, masks, part, gap, zero), split.right_value + share * gap
+    return gap, split.right_value + share * gap
 
 
 @inlined
@@ -169,7 +166,7 @@ def _last_two_levels(
         expected, gap = ascend(p, fma(s_left, presences[0, node, own_left], mean_left), right)
         store(stack, here + node * lanes, expected)
         total = fma(reach * gap, presences[1, node, own], total)
-    return s * total, s_left * total_left, total_right
+    return total, total_left, total_right
 
 
 @compiled
@@ -199,22 +196,25 @@ def _walk_values(
                 slots, n_subtrees = _slots(split, n_nodes * lanes), split.n_subtrees
                 low, high = np.uint64(position + 1), np.uint64(position + n_subtrees)
                 if n_subtrees == 0:  # above two leaves
+                    gap, mean = _gap_and_mean(split, share)
                     for part in range(0, lanes, lanes_of(zero)):
-                        (s, mean), total = _between_leaves(split, share, masks, part, zero), zero
+                        keep_rolled()
+                        s, total = _slope(share, masks, part, gap, zero), zero
                         for node in range(n_nodes):
                             keep_rolled()
                             here = slots[0] + node * lanes + part
                             reach = load(stack, here, lanes_of(zero))
                             total = fma(reach, presences[1, node, own], total)
                             store(stack, here, fma(s, presences[0, node, own], mean))
-                        add_to(out, target + part, s * total)
+                        add_to(out, target + part, s, total)
                 elif splits[low].n_subtrees | splits[high].n_subtrees:  # on the way down
                     for part in range(0, lanes, lanes_of(zero)):
+                        keep_rolled()
                         s = _slope(share, masks, part, 1.0, zero)
                         for node in range(n_nodes):
                             keep_rolled()
                             p = fma(s, presences[0, node, own], share)
-                            _step_down(stack, slots, node * lanes + part, n_subtrees == 2, p)
+                            _step_down(stack, slots, node * lanes + part, True, p)
                     position += 1
                     continue
                 else:  # its subtrees, at `low` and `high`, are single splits
@@ -223,23 +223,26 @@ def _walk_values(
                     )
                     branch = branches[high]
                     of_high = _enter(splits[high], branch, high, path, routed[branch.bit])
+                    share_low, share_high = shares[low], shares[high]
+                    gap_low, mean_low = _gap_and_mean(splits[low], share_low)
+                    gap_high, mean_high = _gap_and_mean(splits[high], share_high)
+                    to_low, to_high = to + targets[low] * lanes, to + targets[high] * lanes
+                    leaf = split.right_value
                     for part in range(0, lanes, lanes_of(narrow)):
+                        keep_rolled()
                         slope = _slope(share, masks, part, 1.0, narrow)
                         parent = slots[0] + part, lanes, n_nodes, own, share, slope
-                        left = _between_leaves(splits[low], shares[low], of_low, part, narrow)
+                        left = _slope(share_low, of_low, part, gap_low, narrow), mean_low
                         if n_subtrees == 1:
-                            mean = split.right_value
-                            terms = _last_two_levels(parent, left, None, mean, stack, presences)
+                            terms = _last_two_levels(parent, left, None, leaf, stack, presences)
                         else:
-                            right = _between_leaves(
-                                splits[high], shares[high], of_high, part, narrow
-                            )
+                            right = _slope(share_high, of_high, part, gap_high, narrow)
                             terms = _last_two_levels(
-                                parent, left, right[0], right[1], stack, presences
+                                parent, left, right, mean_high, stack, presences
                             )
-                            add_to(out, to + targets[high] * lanes + part, right[0] * terms[2])
-                        add_to(out, to + targets[low] * lanes + part, terms[1])
-                        add_to(out, target + part, terms[0])
+                            add_to(out, to_high + part, right, terms[2])
+                        add_to(out, to_low + part, left[0], terms[1])
+                        add_to(out, target + part, slope, terms[0])
 
                 position += 1 + n_subtrees
                 next_depth = splits[np.uint64(position)].depth if position < end else 0
@@ -249,15 +252,23 @@ def _walk_values(
                     at = np.uint64(path[_SPLIT, np.uint64(depth)])
                     split, share, own = splits[at], shares[at], at - np.uint64(first)
                     masks, slots = _recall(split, path), _slots(split, n_nodes * lanes)
-                    leaves = 1 + (split.n_subtrees == 2), 0.0, split.right_value  # no left leaf
+                    has_right, leaf, target = split.n_subtrees == 2, split.right_value, to + targets[at] * lanes
                     for part in range(0, lanes, lanes_of(zero)):
+                        keep_rolled()
                         s, total = _slope(share, masks, part, 1.0, zero), zero
-                        for node in range(n_nodes):
+                        if has_right:
+                          for node in range(n_nodes):
                             keep_rolled()
                             p = fma(s, presences[0, node, own], share)
-                            term = _step_up(stack, slots, node * lanes + part, leaves, p)
+                            term = _step_up(stack, slots, node * lanes + part, (2,0.0,0.0), p)
                             total = fma(term, presences[1, node, own], total)
-                        add_to(out, to + targets[at] * lanes + part, s * total)
+                        else:
+                          for node in range(n_nodes):
+                            keep_rolled()
+                            p = fma(s, presences[0, node, own], share)
+                            term = _step_up(stack, slots, node * lanes + part, (1,0.0,leaf), p)
+                            total = fma(term, presences[1, node, own], total)
+                        add_to(out, target + part, s, total)
 
 
 @compiled
@@ -321,7 +332,7 @@ def _walk_interactions(
                                 level = term_levels[np.uint64(entry), partner]
                                 term *= load(factors, (level * n_nodes + node) * lanes, lanes)
                             total += term
-                        add_to(out, to + targets[np.uint64(entry)] * width, s * total)
+                        add_to(out, to + targets[np.uint64(entry)] * width, s, total)
                     depth -= 1
 
 
@@ -363,7 +374,7 @@ def _walk_gradient(
                     leaves = np.int64(split.n_subtrees), split.left_value, split.right_value
                     slots = _slots(split, lanes)
                     term = _step_up(stack, slots, 0, leaves, fma(s, u, share))
-                    add_to(out, (block * out.shape[1] + targets[at]) * lanes, s * term * du)
+                    add_to(out, (block * out.shape[1] + targets[at]) * lanes, s * term, du)
                     depth -= 1
             place = ((block + 1) * out.shape[1] - 1 - splits[first].output) * lanes
             store(out, place, load(out, place, lanes) + load(stack, 0, lanes))
@@ -380,28 +391,20 @@ class SoftWalk:
     ) -> None:
         self._pieces, self._dtype, order = pieces, problem.dtype, problem.order
         self._partners = (terms.starts, terms.levels) if order > 1 else None
-        players, which = np.unique(pieces.most_players, return_inverse=True)
-        rules = [path_rule(problem.index, int(n_players), order) for n_players in players]
-        counts = np.array([len(rule.nodes) for rule in rules])
-        self.node_counts, self._most_nodes = counts[which], int(counts.max())
-        self.rules = np.zeros((self._most_nodes + 1, 2, self._most_nodes + SWEEP_LANES))
-        for count, rule in zip(counts, rules, strict=True):
-            self.rules[count, :, :count] = rule
-            if problem.is_mirrored:
-                self.rules[count, :, :count] = 1 - rule.nodes, (-1) ** order * rule.weights
+        self.node_counts, self.rules = path_rules(problem.index, pieces.most_players, order)
+        self._most_nodes = len(self.rules) - 1
+        if problem.is_mirrored:
+            self.rules[:, 0], self.rules[:, 1] = 1 - self.rules[:, 0], (-1) ** order * self.rules[:, 1]
         self.most_splits = int(np.diff(pieces.starts).max())
         shares = np.ascontiguousarray(pieces.splits["share"])
         z = pieces.edge_shares(shares)
         self.arrays = PieceArrays(pieces.splits, pieces.starts, branches, shares, z, targets)
 
-    def add_values(
-        self, bits: Bits, arrays: PieceArrays, out: Floats, run: slice = slice(0, None)
-    ) -> None:
-        """Add the values or interactions of the pieces `run` to `out`."""
+    def add_values(self, bits: Bits, arrays: PieceArrays, out: Floats) -> None:
+        """Add the pieces' values or interactions to `out`."""
         stack, path, factors = self._scratch(out.shape[2])
         scratch = stack, path, np.empty((2, self._most_nodes, self.most_splits), self._dtype)
-        own = arrays._replace(starts=arrays.starts[run.start :])
-        given = own, self.node_counts[run], self.rules
+        given = arrays, self.node_counts, self.rules
         if self._partners is None:
             _walk_values(*given, bits, scratch, out)
         else:
