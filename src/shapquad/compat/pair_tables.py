@@ -25,7 +25,8 @@ from shapquad.models.trees import TreeEnsemble
 from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Forest, cheapest_cut
 from shapquad.trees.pairs import PairStage
-from shapquad.trees.plan import PAIRS_LEFT_PER_PLAYER, walk_stages
+from shapquad.trees.costs import PAIRS_LEFT_PER_PLAYER
+from shapquad.trees.plan import walk_stages
 from shapquad.trees.route import Bits, route_blocks, to_blocks
 from shapquad.trees.stages import MANY_LANES, Problem, run_stages
 

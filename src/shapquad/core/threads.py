@@ -167,11 +167,12 @@ def run_on_rows(task: Callable[[slice], Outcome], batches: Sequence[slice]) -> l
     return run_tasks(task, batches, [rows.stop - rows.start for rows in batches])
 
 
-def split_rows(n_rows: int, at_most: int, multiple: int = 1) -> list[slice]:
-    """Near-equal batches of about `at_most` rows or fewer, as many for each thread."""
+def split_rows(n_rows: int, at_most: int, multiple: int = 1, n_tasks_each: int = 1) -> list[slice]:
+    """Near-equal batches of about `at_most` rows or fewer, with as many tasks for each thread."""
     if 0 < n_rows <= multiple:
         return [slice(0, n_rows)]
-    n_batches = n_threads() * max(1, -(-n_rows // (at_most * n_threads())))
+    at_once = -(-n_threads() // n_tasks_each)
+    n_batches = at_once * max(1, -(-n_rows // (at_most * at_once)))
     size = multiple * max(1, -(-n_rows // (n_batches * multiple)))
     return [slice(start, min(start + size, n_rows)) for start in range(0, n_rows, size)]
 

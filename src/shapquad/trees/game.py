@@ -120,7 +120,7 @@ class _TreeSolver(Solver):
 
     def stages(self, allow_tables: bool = True) -> list[Stage]:
         if allow_tables not in self._plans:
-            self._plans[allow_tables] = plan_stages(self._problem, self._n_rows, allow_tables and self._problem.lanes == MANY_LANES)
+            self._plans[allow_tables] = plan_stages(self._problem, self._n_rows, allow_tables)
         return self._plans[allow_tables]
 
 

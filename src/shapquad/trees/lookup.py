@@ -1,6 +1,6 @@
 """Tables: a small piece is solved once for each pattern of bits, and the rows are looked up."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -27,8 +27,13 @@ from shapquad.trees.route import Bits
 from shapquad.trees.soft_tree import path_rules
 from shapquad.trees.stages import MANY_LANES, MOST_ROWS_PER_TASK, Problem, RoutedRows, Stage
 
-# Tables that are not kept are filled again for each task, so those tasks take more rows.
-ROWS_PER_FILLING = 4 * MOST_ROWS_PER_TASK
+_Filling: TypeAlias = tuple[Recipe, Scratch] | None
+
+
+def rows_per_filling(problem: Problem) -> int:
+    """The rows of a task that fills tables as it goes: more, while their sums stay near the cache."""
+    n_targets = len(problem.forest.subsets(problem.order)) * problem.forest.n_outputs
+    return int(np.clip(4 * CACHE_BYTES // (8 * n_targets), MOST_ROWS_PER_TASK, 4 * MOST_ROWS_PER_TASK))
 
 
 class PatternTables(NamedTuple):
@@ -76,7 +81,11 @@ class TableStage(Stage):
         return bundles, subsets
 
     def run(self, rows: RoutedRows, prepared: PatternTables) -> None:
-        look_up(self.literals, prepared, planes_of(rows.bits), rows.out)
+        self._look_up(prepared, planes_of(rows.bits), rows.out, None)
+
+    def _look_up(self, tables: PatternTables, planes: Bits, out: Floats, filling: _Filling) -> None:
+        patterns = aligned_empty(MOST_TABLES, BATCH_ROWS, dtype=np.uint16)
+        _look_up(self.literals, tables, filling, planes, patterns, out)
 
 
 class PathDependentTables(TableStage):
@@ -88,7 +97,7 @@ class PathDependentTables(TableStage):
         """`n_bytes` is 0 if the lines are not to be kept."""
         super().__init__(problem, pieces, cost, n_bytes, merges_path)
         if not n_bytes:  # each row takes a bit for each condition, in two layouts
-            self.fewest_rows = min(ROWS_PER_FILLING, 8 * TASK_BYTES // len(self.conditions))
+            self.fewest_rows = min(rows_per_filling(problem), 8 * TASK_BYTES // len(self.conditions))
 
     def _prepare(self) -> tuple[PatternTables, Recipe]:
         (bundles, subsets), pieces, problem = self._lay_out(), self.pieces, self.problem
@@ -106,8 +115,8 @@ class PathDependentTables(TableStage):
 
         def fill(run: slice) -> None:
             some = tables._replace(starts=tables.starts[run.start : run.stop + 1])
-            no_rows = np.empty((0, 0), np.uint16), np.empty((0, 0, MANY_LANES))
-            look_up(self.literals, some, *no_rows, (recipe, Scratch.of(recipe, pieces.n_levels)))
+            no_rows = np.empty((0, 0, 0), np.uint16), np.empty((0, 0, MANY_LANES))
+            self._look_up(some, *no_rows, (recipe, Scratch.of(recipe, pieces.n_levels)))
 
         if self._n_bytes:
             run_tasks(fill, list(runs_within(n_lines, 4 * CACHE_BYTES // lines.strides[0])))
@@ -119,12 +128,7 @@ class PathDependentTables(TableStage):
             lines = aligned_empty(tables.first_lines[-1], WIDTH, dtype=self.problem.dtype)
             tables = tables._replace(lines=lines)
             filling = recipe, Scratch.of(recipe, self.pieces.n_levels)
-        look_up(self.literals, tables, planes_of(rows.bits), rows.out, filling)
-
-
-def look_up(literals, tables, planes, out, filling=None):
-    patterns = aligned_empty(MOST_TABLES, BATCH_ROWS, dtype=np.uint16)
-    _look_up(literals, tables, planes, patterns, out, filling)
+        self._look_up(tables, planes_of(rows.bits), rows.out, filling)
 
 
 @inlined
@@ -137,9 +141,12 @@ def _lines_of(tables: PatternTables, table: int, patterns: Bits, at: int) -> tup
 
 @compiled
 def _look_up(
-    literals: Literals, tables: PatternTables, planes: Bits, patterns: Bits, out: Floats, filling
+    literals: Literals, tables: PatternTables, filling: _Filling, planes: Bits, patterns: Bits, out: Floats
 ) -> None:
-    """Add each table's line for each row to `out[block, targets]`. `patterns` is scratch."""
+    """Add each table's line for each row to `out[block, targets]`. `patterns` is scratch.
+
+    With a `filling`, each bundle's tables are first filled.
+    """
     n_rows, block_size = len(out) * MANY_LANES, out.shape[1] * MANY_LANES
     step = lanes_of(zeros_in_registers(1, tables.lines, WIDTH))
     for bundle in range(len(tables.starts) - 1):

@@ -133,13 +133,21 @@ def _estimate_layouts(splits: Splits, above: Ints, n_players: Ints, n_outer: Int
 
 
 def planes_of(bits: Bits) -> Bits:
-    """Routed bits as (conditions, batches * PLANE_WORDS). The rows that pad a batch go right."""
-    n_blocks, n_conditions = bits.shape
-    n_batches = -(-n_blocks * 8 * bits.itemsize // BATCH_ROWS)
-    planes = aligned_empty(n_conditions, n_batches * PLANE_WORDS, dtype=np.uint16)
-    blocks = planes.view(bits.dtype)
-    blocks[:, :n_blocks], blocks[:, n_blocks:] = bits.T, 0
+    """Routed bits as (batches, conditions, PLANE_WORDS). The rows that pad a batch go right."""
+    n_batches = -(-8 * bits.itemsize * len(bits) // BATCH_ROWS)
+    planes = aligned_empty(n_batches, bits.shape[1], PLANE_WORDS, dtype=np.uint16)
+    _gather_blocks(bits, planes.view(bits.dtype))
     return planes
+
+
+@compiled
+def _gather_blocks(bits: Bits, planes: Bits) -> None:
+    n_batches, n_conditions, per_batch = planes.shape
+    for block in range(np.uint64(n_batches * per_batch)):
+        batch, place = divmod(block, np.uint64(per_batch))
+        for condition in range(np.uint64(n_conditions)):
+            keep_rolled()
+            planes[batch, condition, place] = bits[block, condition] if block < len(bits) else np.uint64(0)
 
 
 @inlined
@@ -170,7 +178,7 @@ def find_patterns(
     for literal in range(np.uint64(first), np.uint64(end)):
         keep_rolled()
         bit, condition = literals.pattern_bit[literal], literals.condition[literal]
-        routed = load(planes, condition * planes.shape[1] + batch * PLANE_WORDS, PLANE_WORDS)
+        routed = load(planes, (batch * planes.shape[1] + condition) * PLANE_WORDS, PLANE_WORDS)
         to, sets = at + lowest_set_bit(bit) * PLANE_WORDS, routed ^ literals.sets_when[literal] - 1
         store(patterns, to, load(patterns, to, PLANE_WORDS) | sets)
         used |= bit

@@ -176,7 +176,10 @@ def _route(
     lanes = lanes_of(bits)
     n_blocks, n_columns, _ = columns.shape
     for block in range(n_blocks):
-        decoded = -1
+        decoded, missing = -1, 0
+        for column in range(n_columns):
+            x = load(columns, (block * n_columns + column) * lanes, lanes)
+            missing |= np.int64(x != x)
         for position in range(len(conditions)):
             condition = conditions[position]
             x = load(columns, (block * n_columns + condition.column) * lanes, lanes)
@@ -196,4 +199,4 @@ def _route(
                     for lane in range(lanes):
                         listed = is_listed(condition, words, codes[0, lane], codes[1, lane])
                         goes_left |= listed << lane
-            bits[block, position] = with_missing(condition, x, goes_left)
+            bits[block, position] = with_missing(condition, x, goes_left) if missing else goes_left

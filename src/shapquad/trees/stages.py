@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from shapquad.arrays import Floats, FloatType, Ints, Matrix
 from shapquad.budgets import STEP_NANOSECONDS, TASK_BYTES
 from shapquad.core.game import Background
-from shapquad.core.threads import in_steps, run_on_rows, split_rows
+from shapquad.core.threads import in_steps, n_threads, run_tasks, split_rows
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_zeros
 from shapquad.lazy import cached_property
@@ -33,6 +34,8 @@ MOST_ROWS_PER_TASK = 2048
 SPLITS_PER_STAGE = 8 * TASK_BYTES // MOST_ROWS_PER_TASK
 # Boosters repeat a few thousand conditions, which are routed once for all stages.
 _MOST_CONDITIONS_TO_SHARE = 2**13
+# A shift costs at least so many nanoseconds a row, which is 30 times what routing and sums add.
+_SHIFT_PER_CONDITION, _SHIFT_PER_TARGET = 1.2, 30.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,47 +146,74 @@ class Stage(ABC):
         """Add the pieces' values to `rows.out`."""
 
 
+_Ready: TypeAlias = list[tuple[Stage, Any]]  # stages, each with what it prepared
+
+
 def run_stages(
     stages: Sequence[Stage], rows: Matrix, n_targets: int, lanes: int, per_row: Floats | None = None
 ) -> Floats:
     """The sum over the stages, (n_rows, n_targets).
 
-    A thread takes a run of rows through all the stages that are ready, so the run stays in its
-    cache and it waits for nobody. Each row meets the pieces in one fixed order, so rounding does
-    not depend on the number of threads.
+    A task takes a run of rows through a *shift* of stages, so the run stays in its thread's cache.
+    Several shifts let threads share even a few rows, each with a sum of its own. The shifts do not
+    depend on the number of threads, and so neither does the rounding.
     """
     if not stages:
         return np.zeros((len(rows), n_targets))
-    result = np.empty((len(rows), n_targets))
-    total_cost = sum(stage.cost for stage in stages)
-    unfinished: dict[int, tuple[Floats, Floats]] = {}
+    shifts = _shifts([stage for stage in stages if stage.is_kept], len(rows), n_targets)
+    sums = [np.empty((len(rows), n_targets)) for _ in shifts or [None]]
+    unfinished: dict[tuple[int, int], tuple[Floats, Floats]] = {}
 
-    def take_through(ready: list[tuple[Stage, Any]], is_last: bool, run: slice) -> None:
-        routed, extra = None, None if per_row is None else per_row[run]
-        if run.start in unfinished:
-            columns, out = unfinished.pop(run.start)
+    def take_through(ready: list[_Ready], is_last: bool, task: tuple[int, slice]) -> None:
+        (shift, run), routed = task, None
+        extra = None if per_row is None else per_row[run]
+        if (shift, run.start) in unfinished:
+            columns, out = unfinished.pop((shift, run.start))
         else:
             columns = to_blocks(rows[run], lanes)
             out = aligned_zeros(len(columns), n_targets, lanes)
-        for stage, prepared in in_steps(ready, [stage.cost for stage, _ in ready]):
+        for stage, prepared in in_steps(ready[shift], [stage.cost for stage, _ in ready[shift]]):
             if stage.conditions is not routed:
                 routed = stage.conditions
                 bits = route_blocks(routed, stage.problem.forest.words, columns)
             stage.run(RoutedRows(bits, out, run.stop - run.start, extra), prepared)
         if is_last:
-            from_blocks(out, result[run])
+            from_blocks(out, sums[shift][run])
         else:
-            unfinished[run.start] = columns, out
+            unfinished[shift, run.start] = columns, out
 
-    fewest = max(stage.fewest_rows for stage in stages)
-    at_most = max(fewest, min(MOST_ROWS_PER_TASK, int(STEP_NANOSECONDS / total_cost)))
-    runs = split_rows(len(rows), at_most, lanes)
     # What is not kept is prepared for one stage at a time, which bounds its memory.
-    rounds = [[stage] for stage in stages if not stage.is_kept]
-    if kept := [stage for stage in stages if stage.is_kept]:
-        rounds.append(kept)
-    for together in in_steps(rounds, [sum(stage.cost for stage in each) for each in rounds]):
-        ready = [(stage, stage.prepare()) for stage in together]
-        run_on_rows(partial(take_through, ready, together is rounds[-1]), runs)
+    rounds = [[[stage]] for stage in stages if not stage.is_kept] + [shifts] * bool(shifts)
+    costs = [[sum(stage.cost for stage in shift) for shift in each] for each in rounds]
+    in_time = int(STEP_NANOSECONDS / sum(map(sum, costs)))
+    at_most = max(min(MOST_ROWS_PER_TASK, in_time), *(stage.fewest_rows for stage in stages))
+    runs = split_rows(len(rows), at_most, lanes, int(min(sum(own) / max(own) for own in costs)))
+    for turn in in_steps(range(len(rounds)), list(map(sum, costs))):
+        ready = _prepared(rounds[turn])
+        tasks = [(shift, run) for run in runs for shift in range(len(ready))]
+        shares = [costs[turn][shift] * (run.stop - run.start) for shift, run in tasks]
+        run_tasks(partial(take_through, ready, turn == len(rounds) - 1), tasks, shares)
         del ready
-    return result
+    for other in sums[1:]:
+        sums[0] += other
+    return sums[0]
+
+
+def _shifts(stages: list[Stage], n_rows: int, n_targets: int) -> list[list[Stage]]:
+    """As many runs of stages, of about equal cost, as are worth their own sums and routing."""
+    if len(stages) < 2:
+        return [stages] * len(stages)
+    costs = np.array([stage.cost for stage in stages])
+    n_routed = min(len(stages[0].problem.forest.conditions), _MOST_CONDITIONS_TO_SHARE)
+    least_cost = _SHIFT_PER_CONDITION * n_routed + _SHIFT_PER_TARGET * n_targets
+    n_shifts = max(1, int(min(costs.sum() / least_cost, TASK_BYTES / (8 * n_rows * n_targets + 1))))
+    shift_of = ((np.cumsum(costs) - costs / 2) / costs.sum() * n_shifts).astype(int)
+    firsts = np.flatnonzero(np.diff(shift_of, prepend=-1)).tolist()
+    return [stages[first:end] for first, end in pairwise([*firsts, len(stages)])]
+
+
+def _prepared(shifts: list[list[Stage]]) -> list[_Ready]:
+    """A stage may prepare on all the threads. If there are enough stages, each takes one."""
+    if len(shifts) >= n_threads() > 1:
+        return run_tasks(lambda shift: [(stage, stage.prepare()) for stage in shift], shifts)
+    return [[(stage, stage.prepare()) for stage in shift] for shift in shifts]
