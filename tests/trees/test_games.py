@@ -79,7 +79,7 @@ def test_many_stages_and_dropped_tables_change_nothing(has_background, width, mo
     background = random_rows(3, 40) if has_background else None
     expected = sq.explain(trees, rows[:40], background).values
     monkeypatch.setattr(plan, "SPLITS_PER_STAGE", 50)
-    monkeypatch.setattr(plan, "_SET_UP_OF_TABLES", 0)
+    monkeypatch.setattr(plan, "SET_UP_OF_TABLES", 0)
     monkeypatch.setattr(
         "shapquad.trees.game.plan_stages", partial(plan.plan_stages, most_to_walk=5)
     )
@@ -108,7 +108,7 @@ def test_all_of_a_large_weighted_background_counts(n_rows):
 def test_pairs_against_a_large_background_are_the_mean_of_those_against_its_rows(
     n_rows, monkeypatch
 ):
-    monkeypatch.setattr(plan, "_SET_UP_OF_TABLES", np.inf)
+    monkeypatch.setattr(plan, "SET_UP_OF_TABLES", np.inf)
     monkeypatch.setattr(walk_stages, "CACHE_BYTES", 1)  # so that the background comes in parts
     trees, rows, distinct = random_ensemble(4, width=2), random_rows(4, n_rows), random_rows(5, 3)
     picks = np.repeat([0, 1, 2], [200, 90, 11])

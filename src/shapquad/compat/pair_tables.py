@@ -22,10 +22,10 @@ from shapquad.jit.aligned import aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vectors import count_set_bits, load, lowest_set_bit, select, splat, store
 from shapquad.models.trees import TreeEnsemble
+from shapquad.trees.costs import PAIRS_LEFT_PER_PLAYER
 from shapquad.trees.flatten import Splits
 from shapquad.trees.forest import Forest, cheapest_cut
 from shapquad.trees.pairs import PairStage
-from shapquad.trees.costs import PAIRS_LEFT_PER_PLAYER
 from shapquad.trees.plan import walk_stages
 from shapquad.trees.route import Bits, route_blocks, to_blocks
 from shapquad.trees.stages import MANY_LANES, Problem, run_stages

@@ -1,16 +1,17 @@
 """Arrays that are aligned for vector loads and stores."""
 
 import math
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Floats
 
 _CACHE_LINE = 64
 
 
-def aligned_empty(*shape: int, dtype: DTypeLike = np.float64) -> Floats:
+def aligned_empty(*shape: int, dtype: DTypeLike = np.float64) -> NDArray[Any]:
     """An array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape)
     buffer = np.empty(size + _CACHE_LINE, dtype)

@@ -33,7 +33,11 @@ def _known(**options: bool) -> dict[str, bool]:
 
 # No fast-math flag is set, so NaN and infinity keep their meaning and sums keep their order.
 # Python allocates every array, so the loops need no reference counts, which are atomic and slow.
-_OPTIONS = {"error_model": "numpy", **_known(no_cfunc_wrapper=True, _nrt=False)}
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", **_known(no_cfunc_wrapper=True, _nrt=False)}
+with suppress(ImportError):
+    from shapquad.jit.pipeline import LeanCompiler
+
+    _OPTIONS["pipeline_class"] = LeanCompiler
 _HELPER_OPTIONS = {**_OPTIONS, **_known(forceinline=True, no_cpython_wrapper=True)}
 
 # A process forked during a compilation would inherit a lock that none of its threads can release,

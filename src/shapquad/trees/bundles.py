@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapquad.arrays import Ints, starts_of
+from shapquad.arrays import Ints, Whole, starts_of
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vectors import count_set_bits, keep_rolled, load, lowest_set_bit, splat
 
@@ -132,7 +132,7 @@ def _search(own: Ints, table: int, n_own: int, index: Ints, n_places: int) -> in
 
 
 @inlined
-def _row_of(target: int) -> int:
+def _row_of(target: int) -> Whole:
     return 1 + np.int64(np.uint32(target) % np.uint32(_MOST_TARGETS_TO_INDEX))
 
 

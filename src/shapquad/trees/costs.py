@@ -33,7 +33,7 @@ _LOOK_UP_PER_BUNDLE = 0.8  # per bundle and row
 _SET_UP_PER_TABLE, _SET_UP_PER_SPLIT = 250.0, 30.0  # for cutting pieces and bundling their tables
 SET_UP_OF_TABLES = 5e5  # for having any at all
 # Filling a path-dependent table costs this per split, and per node and entry of a subtable or line.
-_FILL_PER_SPLIT, _FILL_PER_ENTRY, _FILL_PER_LINE = 17.0, 1.6, 0.27
+_FILL_PER_SPLIT, _FILL_PER_ENTRY, _FILL_PER_LINE = 20.0, 3.0, 0.33
 # Filling with a background costs this per piece and background row, per line, and per leaf and
 # subset of its players.
 _COUNT_PER_PIECE, _SUM_PER_LINE, _SUM_PER_SET = 1.0, 16.0, 12.0
@@ -43,7 +43,7 @@ FETCH_PER_BYTE = 0.07  # of tables that are kept, for each task
 def soft_walk_costs(problem: Problem, roots: Splits) -> Floats:
     """The cost of the soft walk for one row, for the piece at each root."""
     n_nodes = _node_counts(problem, roots)
-    per_split = _WALK_PER_SPLIT + _WALK_PER_NODE * n_nodes
+    per_split = _WALK_PER_SPLIT + _WALK_PER_NODE * n_nodes.astype(np.float64)
     if problem.order > 1:
         per_term = _WALK_PER_TERM + _WALK_PER_FACTOR * problem.order * n_nodes
         per_split += subsets_per_split(roots["most_players"] - 1, problem.order) * per_term

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, Ints, Whole
 from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import inlined
 from shapquad.jit.vectors import Vector, fma, keep_rolled, load, select, splat, store, store_rounded
@@ -83,7 +83,8 @@ class Scratch(NamedTuple):
             aligned_empty((n_slots * n_nodes << n_inner).max() * WIDTH),
             aligned_empty((n_nodes << recipe.layouts["n_bits"] - n_inner).max() * WIDTH),
             aligned_empty(len(recipe.rules) * _N_FACTORS * WIDTH),
-            *np.empty((2, n_levels + 2), np.int64),
+            np.empty(n_levels + 2, np.int64),
+            np.empty(n_levels, np.int64),
             np.empty(n_splits.max(), np.int64),
             aligned_empty(n_splits.max() * WIDTH),
         )
@@ -111,7 +112,12 @@ def _factors(is_member: Vector, t: float, z: float) -> tuple[Vector, Vector]:
 @inlined
 def _note_paths(recipe: Recipe, first: int, end: int, table: int, scratch: Scratch) -> None:
     """Fill in `requires` and `n_members` for a piece, from its root down."""
-    splits, branches, path, requires = recipe.splits, recipe.branches, scratch.path, scratch.requires
+    splits, branches, path, requires = (
+        recipe.splits,
+        recipe.branches,
+        scratch.path,
+        scratch.requires,
+    )
     for own in range(end - first):
         split = splits[np.uint64(first + own)]
         path[split.depth], required, n_members = own, 0, splat(0.0, WIDTH)
@@ -129,7 +135,7 @@ def _note_paths(recipe: Recipe, first: int, end: int, table: int, scratch: Scrat
 
 
 @inlined
-def _join(split: Any, branch: Any, required: int, top: int, sizes: Any, scratch: Scratch) -> int:
+def _join(split: Any, branch: Any, required: int, top: Any, sizes: Any, scratch: Scratch) -> Any:
     """Replace a split's children on the stack, which has `top` slots, with its own subtable.
 
     Its leaves wait in the next two slots. The patterns descend, so it can overwrite a child.
@@ -160,7 +166,7 @@ def _join(split: Any, branch: Any, required: int, top: int, sizes: Any, scratch:
 
 
 @inlined
-def _scale(subtable: Floats, reads: int, bit: int, entry: int, factors: Floats) -> None:
+def _scale(subtable: Floats, reads: Whole, bit: Whole, entry: Whole, factors: Floats) -> None:
     """Multiply by a merged player's two `_factors`. The subtable then reads its bit too."""
     pattern = others = reads & ~bit
     while True:
@@ -177,7 +183,7 @@ def _scale(subtable: Floats, reads: int, bit: int, entry: int, factors: Floats) 
 
 
 @inlined
-def _multiply(scratch: Scratch, layout: Any, entry: int, lines: Floats, first_line: int) -> None:
+def _multiply(scratch: Scratch, layout: Any, entry: Whole, lines: Floats, first_line: int) -> None:
     """Write the lines from OUTER and INNER, two by two, which halves the loads."""
     inner, outer, n_inner = scratch.stack, scratch.outer, 1 << layout.n_inner
     n_outer = 1 << layout.n_bits - layout.n_inner
@@ -211,7 +217,7 @@ def fill_table(
     first, end, layout = recipe.starts[at], recipe.starts[at + np.uint64(1)], recipe.layouts[at]
     n_nodes, rules, factors = np.uint64(recipe.node_counts[at]), recipe.rules, scratch.factors
     entry = np.int64(n_nodes) * WIDTH
-    slot, top = entry << layout.n_inner, 0
+    slot, top = entry << layout.n_inner, np.int64(0)
     _note_paths(recipe, first, end, table, scratch)
 
     for own in range(end - first - 1, layout.n_merged - 1, -1):
@@ -239,7 +245,7 @@ def fill_table(
     for node in range(n_nodes):
         keep_rolled()
         store(scratch.outer, np.int64(node) * WIDTH, splat(rules[n_nodes, 1, node], WIDTH))
-    done = 0  # a player's last merged edge has its whole z
+    done = np.int64(0)  # a player's last merged edge has its whole z
     for own in range(layout.n_merged - 1, -1, -1):
         position = np.uint64(first + own)
         split, bit = recipe.splits[position], 1 << np.int64(recipe.branches[position].bit)
@@ -253,6 +259,12 @@ def fill_table(
             store(factors, np.int64(node) * WIDTH + entry, both[1])
         is_outer = bit >> layout.n_inner != 0
         subtable, shift = (scratch.outer, layout.n_inner) if is_outer else (scratch.stack, 0)
-        _scale(subtable, (done if is_outer else scratch.reads[0]) >> shift, bit >> shift, entry, factors)
+        _scale(
+            subtable,
+            (done if is_outer else scratch.reads[0]) >> shift,
+            bit >> shift,
+            entry,
+            factors,
+        )
         done |= bit
     _multiply(scratch, layout, entry, lines, first_line)

@@ -1,6 +1,6 @@
 """Tables: a small piece is solved once for each pattern of bits, and the rows are looked up."""
 
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -22,7 +22,15 @@ from shapquad.jit.vectors import (
 from shapquad.trees.bundles import MOST_TABLES, WIDTH, Bundles, bundles_of
 from shapquad.trees.filling import Recipe, Scratch, fill_table
 from shapquad.trees.forest import Pieces
-from shapquad.trees.patterns import BATCH_ROWS, PLANE_WORDS, Literals, find_patterns, literals_of, place_of, planes_of
+from shapquad.trees.patterns import (
+    BATCH_ROWS,
+    PLANE_WORDS,
+    Literals,
+    find_patterns,
+    literals_of,
+    place_of,
+    planes_of,
+)
 from shapquad.trees.route import Bits
 from shapquad.trees.soft_tree import path_rules
 from shapquad.trees.stages import MANY_LANES, MOST_ROWS_PER_TASK, Problem, RoutedRows, Stage
@@ -31,9 +39,13 @@ _Filling: TypeAlias = tuple[Recipe, Scratch] | None
 
 
 def rows_per_filling(problem: Problem) -> int:
-    """The rows of a task that fills tables as it goes: more, while their sums stay near the cache."""
+    """A task that fills tables as it goes takes more rows, while their sums stay near the cache."""
     n_targets = len(problem.forest.subsets(problem.order)) * problem.forest.n_outputs
-    return int(np.clip(4 * CACHE_BYTES // (8 * n_targets), MOST_ROWS_PER_TASK, 4 * MOST_ROWS_PER_TASK))
+    return int(
+        np.clip(
+            4 * CACHE_BYTES // (8 * max(1, n_targets)), MOST_ROWS_PER_TASK, 4 * MOST_ROWS_PER_TASK
+        )
+    )
 
 
 class PatternTables(NamedTuple):
@@ -80,7 +92,7 @@ class TableStage(Stage):
         subsets.reshape(len(subsets), -1)[:, bundles.columns] = terms.players.T
         return bundles, subsets
 
-    def run(self, rows: RoutedRows, prepared: PatternTables) -> None:
+    def run(self, rows: RoutedRows, prepared: Any) -> None:
         self._look_up(prepared, planes_of(rows.bits), rows.out, None)
 
     def _look_up(self, tables: PatternTables, planes: Bits, out: Floats, filling: _Filling) -> None:
@@ -97,7 +109,9 @@ class PathDependentTables(TableStage):
         """`n_bytes` is 0 if the lines are not to be kept."""
         super().__init__(problem, pieces, cost, n_bytes, merges_path)
         if not n_bytes:  # each row takes a bit for each condition, in two layouts
-            self.fewest_rows = min(rows_per_filling(problem), 8 * TASK_BYTES // len(self.conditions))
+            self.fewest_rows = min(
+                rows_per_filling(problem), 8 * TASK_BYTES // len(self.conditions)
+            )
 
     def _prepare(self) -> tuple[PatternTables, Recipe]:
         (bundles, subsets), pieces, problem = self._lay_out(), self.pieces, self.problem
@@ -141,7 +155,12 @@ def _lines_of(tables: PatternTables, table: int, patterns: Bits, at: int) -> tup
 
 @compiled
 def _look_up(
-    literals: Literals, tables: PatternTables, filling: _Filling, planes: Bits, patterns: Bits, out: Floats
+    literals: Literals,
+    tables: PatternTables,
+    filling: _Filling,
+    planes: Bits,
+    patterns: Bits,
+    out: Floats,
 ) -> None:
     """Add each table's line for each row to `out[block, targets]`. `patterns` is scratch.
 

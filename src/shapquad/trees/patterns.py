@@ -17,7 +17,17 @@ from numpy.typing import NDArray
 from shapquad.arrays import Bools, Ints, Whole
 from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import compiled, inlined
-from shapquad.jit.vectors import Vector, count_set_bits, keep_rolled, lanes_of, load, lowest_set_bit, splat, store, zeros_in_registers
+from shapquad.jit.vectors import (
+    Vector,
+    count_set_bits,
+    keep_rolled,
+    lanes_of,
+    load,
+    lowest_set_bit,
+    splat,
+    store,
+    zeros_in_registers,
+)
 from shapquad.trees.flatten import MOST_BITS, Splits
 from shapquad.trees.forest import Pieces
 from shapquad.trees.route import Bits
@@ -123,7 +133,9 @@ def _estimate_layouts(splits: Splits, above: Ints, n_players: Ints, n_outer: Int
         above[position] = unmerged[position] = 0
         below[position], has_parent = 1 << (split.player & 63), split.depth > 0
         above[position] = (above[at] | below[at]) * has_parent
-        inherits_leaf = ((unmerged[at] != 0) | (splits[at].right_value != 0)) & (split.is_right == 0)
+        inherits_leaf = ((unmerged[at] != 0) | (splits[at].right_value != 0)) & (
+            split.is_right == 0
+        )
         unmerged[position] = (unmerged[at] | below[at]) * (inherits_leaf & has_parent)
     for position in range(len(splits) - 1, -1, -1):
         below[np.uint64(position - splits[position].to_parent)] |= below[position]
@@ -147,7 +159,9 @@ def _gather_blocks(bits: Bits, planes: Bits) -> None:
         batch, place = divmod(block, np.uint64(per_batch))
         for condition in range(np.uint64(n_conditions)):
             keep_rolled()
-            planes[batch, condition, place] = bits[block, condition] if block < len(bits) else np.uint64(0)
+            planes[batch, condition, place] = (
+                bits[block, condition] if block < len(bits) else np.uint64(0)
+            )
 
 
 @inlined

@@ -8,10 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints, runs_within
+from shapquad.arrays import Bools, Floats, Ints, runs_within
 from shapquad.budgets import CACHE_BYTES, KEPT_BYTES, TASK_BYTES
 from shapquad.core.threads import run_tasks
-from shapquad.trees.costs import FETCH_PER_BYTE, SET_UP_OF_TABLES, soft_walk_costs, table_costs, walk_costs
+from shapquad.trees.costs import (
+    FETCH_PER_BYTE,
+    SET_UP_OF_TABLES,
+    soft_walk_costs,
+    table_costs,
+    walk_costs,
+)
 from shapquad.trees.filling import LARGEST_LEAF
 from shapquad.trees.flatten import MOST_BITS, Splits
 from shapquad.trees.forest import cheapest_cut
@@ -35,6 +41,8 @@ _MOST_SPLITS_TO_WALK = CACHE_BYTES // 512
 _COST_OF_MISSING_THE_CACHE = 2.0
 # Each thread has a stack. Paths that need more take fewer rows at once, down to one.
 MOST_STACK_BYTES = 2 * TASK_BYTES
+# Walks and tables each take a second to compile, so a plan has both only to save this much.
+_LEAST_SHARE_TO_SAVE = 0.05
 _SPLITS_TO_PRICE_AT_ONCE = CACHE_BYTES // 32  # so that the temporary arrays stay in the cache
 _TABLE_BYTES_PER_STAGE = 3 * KEPT_BYTES // 4  # one stage may be in use beside those that are kept
 
@@ -53,7 +61,7 @@ class _Choice(NamedTuple):
     look_up: Floats
 
     def take(self, which: Ints) -> "_Choice":
-        return _Choice(*(field[which] for field in self))
+        return _Choice._make(field[which] for field in self)
 
 
 def plan_stages(
@@ -73,11 +81,7 @@ def plan_stages(
         runs = runs_within(forest.splits["size"][forest.roots], _SPLITS_TO_PRICE_AT_ONCE)
         choose = partial(_choose, problem, n_rows, allow_tables, most_to_walk)
         chosen = _Choice(*map(np.concatenate, zip(*run_tasks(choose, list(runs)), strict=True)))
-        is_table = chosen.savings > 0
-        if chosen.savings[is_table].sum() < SET_UP_OF_TABLES:
-            is_table[:] = False
-        elif -chosen.savings[~is_table].sum() < SET_UP_OF_TABLES:  # a walk has a set-up too
-            is_table[:] = True
+        is_table = _takes_tables(chosen, n_rows)
         builders = [
             *walk_stages(problem, chosen.roots[~is_table], walking, chosen.walk[~is_table]),
             *_table_stages(problem, chosen.take(np.flatnonzero(is_table))),
@@ -117,6 +121,16 @@ def _choose(
     of_tables = (np.append(each, 0.0)[place] for each in (n_bytes, fill, look_up))
     savings = np.where(tables[roots] < np.inf, walks[roots], 0.0) - tables[roots]
     return _Choice(first + roots, savings, by_row[roots], *of_tables)
+
+
+def _takes_tables(chosen: _Choice, n_rows: int) -> Bools:
+    """The pieces for which tables pay, or else all or none, if mixing the two ways saves little."""
+    is_table = chosen.savings > 0
+    by_tables, by_walks = chosen.savings[is_table].sum(), -chosen.savings[~is_table].sum()
+    least = _LEAST_SHARE_TO_SAVE * max(0.0, n_rows * chosen.walk.sum() - by_tables)
+    if by_tables < least + SET_UP_OF_TABLES:
+        return np.zeros_like(is_table)
+    return is_table | (by_walks < least)
 
 
 def _way_of_walking(problem: Problem, n_rows: int) -> type[Stage]:

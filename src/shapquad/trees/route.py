@@ -176,7 +176,7 @@ def _route(
     lanes = lanes_of(bits)
     n_blocks, n_columns, _ = columns.shape
     for block in range(n_blocks):
-        decoded, missing = -1, 0
+        decoded, missing = -1, np.int64(0)
         for column in range(n_columns):
             x = load(columns, (block * n_columns + column) * lanes, lanes)
             missing |= np.int64(x != x)

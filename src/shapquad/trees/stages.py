@@ -161,7 +161,7 @@ def run_stages(
     if not stages:
         return np.zeros((len(rows), n_targets))
     shifts = _shifts([stage for stage in stages if stage.is_kept], len(rows), n_targets)
-    sums = [np.empty((len(rows), n_targets)) for _ in shifts or [None]]
+    sums = [np.empty((len(rows), n_targets)) for _ in range(max(1, len(shifts)))]
     unfinished: dict[tuple[int, int], tuple[Floats, Floats]] = {}
 
     def take_through(ready: list[_Ready], is_last: bool, task: tuple[int, slice]) -> None:

@@ -21,7 +21,7 @@ from shapquad.budgets import CACHE_BYTES, TASK_BYTES
 from shapquad.core.threads import finish_step, run_tasks
 from shapquad.jit.aligned import aligned_empty, aligned_zeros
 from shapquad.jit.compiling import compiled
-from shapquad.jit.vectors import count_set_bits, load, splat, store
+from shapquad.jit.vectors import count_set_bits, keep_rolled, load, splat, store
 from shapquad.trees.bundles import WIDTH
 from shapquad.trees.flatten import MOST_BITS, Splits
 from shapquad.trees.lookup import PatternTables, TableStage
@@ -33,6 +33,8 @@ from shapquad.trees.stages import MANY_LANES, MOST_ROWS_PER_TASK, Branches
 # Rows of the scratch array `path`. A player's rank is its order of appearance on the path.
 _SPLIT_AT_LEVEL, _RANK_AT_LEVEL, _PLAYER_OF_RANK, _FAILED_IF_CLEAR, _FAILED_IF_SET = range(5)
 _PATH_ROWS = 5
+# Neighbouring rows often have one pattern. Separate tallies spare them waiting for each other.
+_N_TALLIES = 4
 
 
 class InterventionalTables(TableStage):
@@ -53,20 +55,21 @@ class InterventionalTables(TableStage):
         first_lines = starts_of(n_patterns[bundles.pieces])
         lines = aligned_empty(first_lines[-1], WIDTH)
         histograms = {
-            run.start: aligned_zeros(run.stop - run.start, n_patterns[run.start])
-            for run in runs
+            run.start: aligned_zeros(run.stop - run.start, n_patterns[run.start]) for run in runs
         }
 
         def route(start: int) -> tuple[Bits, Floats]:
             others = slice(start, start + MOST_ROWS_PER_TASK)
             bits = self.route(background.rows[others], MANY_LANES)
-            return planes_of(bits), background.weights[others]
+            weights = background.weights[others]
+            return planes_of(bits), np.pad(weights, (0, -len(weights) % MOST_BITS))
 
         def count(routed: list[tuple[Bits, Floats]], run: slice) -> None:
             literals = self.literals._replace(starts=self.literals.starts[run.start :])
             patterns = aligned_empty(BATCH_ROWS, dtype=np.uint16)
+            tallies = aligned_zeros(n_patterns[run.start], _N_TALLIES)
             for planes, weights in routed:
-                _count_patterns(literals, planes, weights, patterns, histograms[run.start])
+                _count_patterns(literals, planes, weights, patterns, tallies, histograms[run.start])
                 finish_step()
 
         starts = range(0, len(background.weights), MOST_ROWS_PER_TASK)
@@ -95,14 +98,30 @@ class InterventionalTables(TableStage):
 
 @compiled
 def _count_patterns(
-    literals: Literals, planes: Bits, weights: Floats, patterns: Bits, histograms: Floats
+    literals: Literals,
+    planes: Bits,
+    weights: Floats,
+    patterns: Bits,
+    tallies: Floats,
+    histograms: Floats,
 ) -> None:
-    """Add each row's weight to `histograms[piece, pattern]`."""
+    """Add each row's weight to `histograms[piece, pattern]`.
+
+    `weights` is padded to a multiple of MOST_BITS. `tallies`, (patterns, _N_TALLIES), holds zeros.
+    """
     for piece in range(len(histograms)):
-        for row in range(len(weights)):
-            if row % BATCH_ROWS == 0:
-                find_patterns(literals, piece, planes, row // BATCH_ROWS, patterns, 0)
-            histograms[piece, patterns[np.uint64(place_of(row))]] += weights[row]
+        for first in range(0, len(weights), MOST_BITS):
+            keep_rolled()
+            if first % BATCH_ROWS == 0:
+                find_patterns(literals, piece, planes, first // BATCH_ROWS, patterns, 0)
+            for row in range(MOST_BITS):
+                pattern = patterns[np.uint64(place_of(first) + place_of(row))]
+                tallies[pattern, row % _N_TALLIES] += weights[np.uint64(first + row)]
+        for pattern in range(histograms.shape[1]):
+            keep_rolled()
+            for tally in range(_N_TALLIES):
+                histograms[piece, pattern] += tallies[pattern, tally]
+                tallies[pattern, tally] = 0.0
 
 
 @compiled

@@ -148,8 +148,8 @@ def _last_two_levels(
 ) -> tuple[Vector, Vector, Vector]:
     """Down and up a split and its children in one step, which keeps c and G in registers.
 
-    The children come from `_between_leaves`, and `s_right` is None if the right one is a leaf.
-    Returns the terms of the split and of each child, the right one's still without its slope.
+    Each child comes as its s * gap and its mean, and `s_right` is None if the right one is a leaf.
+    Returns the terms of the split and of each child, still without their slopes.
     """
     (here, lanes, n_nodes, own, share, s), (s_left, mean_left) = parent, left
     own_left, own_right = own + np.uint64(1), own + np.uint64(2)
@@ -214,7 +214,7 @@ def _walk_values(
                         for node in range(n_nodes):
                             keep_rolled()
                             p = fma(s, presences[0, node, own], share)
-                            _step_down(stack, slots, node * lanes + part, True, p)
+                            _step_down(stack, slots, node * lanes + part, n_subtrees == 2, p)
                     position += 1
                     continue
                 else:  # its subtrees, at `low` and `high`, are single splits
@@ -252,21 +252,15 @@ def _walk_values(
                     at = np.uint64(path[_SPLIT, np.uint64(depth)])
                     split, share, own = splits[at], shares[at], at - np.uint64(first)
                     masks, slots = _recall(split, path), _slots(split, n_nodes * lanes)
-                    has_right, leaf, target = split.n_subtrees == 2, split.right_value, to + targets[at] * lanes
+                    leaves = 1 + (split.n_subtrees == 2), 0.0, split.right_value  # no left leaf
+                    target = to + targets[at] * lanes
                     for part in range(0, lanes, lanes_of(zero)):
                         keep_rolled()
                         s, total = _slope(share, masks, part, 1.0, zero), zero
-                        if has_right:
-                          for node in range(n_nodes):
+                        for node in range(n_nodes):
                             keep_rolled()
                             p = fma(s, presences[0, node, own], share)
-                            term = _step_up(stack, slots, node * lanes + part, (2,0.0,0.0), p)
-                            total = fma(term, presences[1, node, own], total)
-                        else:
-                          for node in range(n_nodes):
-                            keep_rolled()
-                            p = fma(s, presences[0, node, own], share)
-                            term = _step_up(stack, slots, node * lanes + part, (1,0.0,leaf), p)
+                            term = _step_up(stack, slots, node * lanes + part, leaves, p)
                             total = fma(term, presences[1, node, own], total)
                         add_to(out, target + part, s, total)
 
@@ -394,7 +388,10 @@ class SoftWalk:
         self.node_counts, self.rules = path_rules(problem.index, pieces.most_players, order)
         self._most_nodes = len(self.rules) - 1
         if problem.is_mirrored:
-            self.rules[:, 0], self.rules[:, 1] = 1 - self.rules[:, 0], (-1) ** order * self.rules[:, 1]
+            self.rules[:, 0], self.rules[:, 1] = (
+                1 - self.rules[:, 0],
+                (-1) ** order * self.rules[:, 1],
+            )
         self.most_splits = int(np.diff(pieces.starts).max())
         shares = np.ascontiguousarray(pieces.splits["share"])
         z = pieces.edge_shares(shares)
