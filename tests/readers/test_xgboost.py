@@ -519,6 +519,19 @@ def test_kept_explainer_outlives_changes_to_the_model(change, has_labels):
     assert_kept_through(changes[change], model, rows[:40])
 
 
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_only_a_kept_explainer_loads_a_booster_of_its_own(has_labels, monkeypatch):
+    rows, labels = labelled_data() if has_labels else (X, y)
+    model, loaded, load = fit_labelled(rows, labels), [], xgb.Booster.load_model
+    monkeypatch.setattr(xgb.Booster, "load_model", lambda *given: loaded.append(load(*given)))
+    explainer = sq.Explainer(model)
+    explainer(rows)
+    assert not loaded
+    for _ in range(12):
+        explainer(rows)
+    assert len(loaded) == 1
+
+
 def test_reading_is_a_quiet_snapshot_that_leaves_the_model_alone(capfd, recwarn):
     data = xgb.DMatrix(X, y)
     booster = xgb.train({"nthread": 2}, data, 2)

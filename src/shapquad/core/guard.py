@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 
 import numpy as np
 
 from shapquad.arrays import Floats, FloatType, Ints
 from shapquad.data import Table
 from shapquad.errors import AdditivityError, ModelWasEdited
-from shapquad.models.reading import Reading
+from shapquad.models.reading import Reading, may_borrow
 
 # A library's predict has a fixed cost of several one-row explanations, and little more for these.
 ROWS_PER_CHECK = 32
@@ -49,27 +50,43 @@ class Guard:
             return
         count = min(inputs.n_rows, ROWS_PER_CHECK)
         sample = np.arange(count) * (inputs.n_rows - 1) // max(1, count - 1)
-        ours = outputs_of(sample)
-        try:
-            theirs = np.asarray(self._own_output(inputs.rows(sample)), np.float64).reshape(
-                count, -1
-            )
-        except ModelWasEdited:
-            return
-        if theirs.shape != ours.shape:
-            fault = f"the model has {theirs.shape[1]} outputs, but we read {ours.shape[1]}"
-        else:
-            allowed = self.tolerance * (magnitude + abs(ours)) + slack_of(sample)
-            is_off = ~(abs(ours - theirs) <= allowed)
-            if not is_off.any():
-                self._passed[inputs.signature] = self._passed.get(inputs.signature, 0) + count
-                self._calls_since_check = 0
+        ours, rows = outputs_of(sample), inputs.rows(sample)
+        allowed = self.tolerance * (magnitude + abs(ours)) + slack_of(sample)
+        if not self._agrees_if_borrowed(rows, ours, allowed):
+            try:
+                fault = self._fault(rows, ours, allowed)
+            except ModelWasEdited:
                 return
-            row, output = np.argwhere(is_off)[0]
-            fault = (
-                f"{is_off.any(axis=1).sum()} of {count} checked rows differ, for one "
-                f"{ours[row, output]:.9g} against the model's {theirs[row, output]:.9g}"
-            )
+            if fault is not None:
+                self._refuse(fault)
+        self._passed[inputs.signature] = self._passed.get(inputs.signature, 0) + count
+        self._calls_since_check = 0
+
+    def _agrees_if_borrowed(self, rows: Table, ours: Floats, allowed: Floats) -> bool:
+        """The first try, which spares copying the caller's model, but cannot prove a fault."""
+        token = may_borrow.set(True)
+        try:
+            with suppress(Exception):
+                return self._fault(rows, ours, allowed) is None
+            return False
+        finally:
+            may_borrow.reset(token)
+
+    def _fault(self, rows: Table, ours: Floats, allowed: Floats) -> str | None:
+        assert self._own_output is not None
+        theirs = np.asarray(self._own_output(rows), np.float64).reshape(len(ours), -1)
+        if theirs.shape != ours.shape:
+            return f"the model has {theirs.shape[1]} outputs, but we read {ours.shape[1]}"
+        is_off = ~(abs(ours - theirs) <= allowed)
+        if not is_off.any():
+            return None
+        row, output = np.argwhere(is_off)[0]
+        return (
+            f"{is_off.any(axis=1).sum()} of {len(ours)} checked rows differ, for one "
+            f"{ours[row, output]:.9g} against the model's {theirs[row, output]:.9g}"
+        )
+
+    def _refuse(self, fault: str) -> None:
         self._passed.clear()  # so that trying again fails again
         raise AdditivityError(
             f"The explanation does not add up to the model's own raw output: {fault}. The model "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -12,6 +13,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from shapquad.data import Table
 from shapquad.models.form import Form
 from shapquad.models.schemas import InputSchema, OutputSchema
+
+# Set while the guard makes its first try. An `own_output` may then answer from the caller's model,
+# which may have been edited since, because the guard asks again without this if the answer differs.
+may_borrow = ContextVar("may_borrow", default=False)
 
 # The keywords of the manual, and the field of a schema that each stands for.
 _INPUT_KEYWORDS = {

@@ -72,6 +72,9 @@ class CategorySets:
         )
 
 
+NO_CATEGORIES = CategorySets(np.zeros(0, np.int64), np.zeros(1, np.int64), np.zeros(0, np.uint32))
+
+
 def word_starts(n_words: Ints) -> Ints:
     """`CategorySets.starts` for sets of these sizes, or a refusal before they are allocated."""
     starts = starts_of(n_words)
@@ -164,7 +167,7 @@ class TreeEnsemble(Form):
             "tree_output", np.zeros(len(sizes)) if tree_output is None else tree_output
         )
         if not isinstance(categories, CategorySets):
-            categories = CategorySets.from_codes(categories or {})
+            categories = CategorySets.from_codes(categories) if categories else NO_CATEGORIES
         self.categories = categories
         self._check_shapes()
 
@@ -263,17 +266,21 @@ class TreeEnsemble(Form):
     def _check_links(self, starts: Ints, splits: Ints) -> None:
         """If no node has two parents and the root has none, what the root reaches is a tree."""
         n_splits = np.diff(np.searchsorted(splits, starts))
-        size, root = np.repeat(np.diff(starts), n_splits), np.repeat(starts[:-1], n_splits)
-        children = np.stack([self.left[splits], self.right[splits]])
-        self._refuse(
-            splits[((children < 1) | (children >= size)).any(axis=0)],
-            "has a child that is out of range, or is the root, which makes a cycle",
-        )
-        children += root - starts[0]
-        self._refuse(
-            starts[0] + np.flatnonzero(np.bincount(children.ravel()) > 1),
-            "has more than one parent, so the arrays hold a cycle or a shared branch",
-        )
+        size, root = np.diff(starts).repeat(n_splits), (starts[:-1] - starts[0]).repeat(n_splits)
+        has_parent = np.zeros(starts[-1] - starts[0], bool)
+        children = self.left[splits], self.right[splits]
+        for child in children:
+            self._refuse(
+                splits[(child < 1) | (child >= size)],
+                "has a child that is out of range, or is the root, which makes a cycle",
+            )
+            child += root
+            has_parent[child] = True
+        if np.count_nonzero(has_parent) < 2 * len(splits):
+            self._refuse(
+                starts[0] + np.flatnonzero(np.bincount(np.concatenate(children)) > 1),
+                "has more than one parent, so the arrays hold a cycle or a shared branch",
+            )
 
     def _check_numbers(self, nodes: slice, splits: Ints) -> None:
         feature, cover = self.feature[splits], self.cover[nodes]

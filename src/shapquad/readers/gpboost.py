@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, fields, replace
+from dataclasses import fields, replace
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,12 +11,12 @@ import numpy as np
 
 from shapquad.arrays import Floats
 from shapquad.data import Table
-from shapquad.lazy import cached_property
 from shapquad.models.links import NoResponse
 from shapquad.models.reading import Reading
 from shapquad.models.schemas import OutputSchema
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.common import boosters
+from shapquad.readers.common.borrowing import BorrowedBooster
 from shapquad.readers.common.refusals import faults_reported, no_reader, not_fitted, unsupported
 from shapquad.readers.lightgbm.encoder import LightGBMEncoder
 from shapquad.readers.lightgbm.reader import read_saved
@@ -69,7 +69,7 @@ def read(model: Any) -> Reading:
         reading,
         inputs=replace(reading.inputs, encode=encoder),
         outputs=outputs,
-        own_output=_OwnScore(text, encoder),
+        own_output=_OwnScore(text, encoder, booster),
     )
 
 
@@ -113,18 +113,16 @@ class _Encoder(LightGBMEncoder):
         return "b" in kinds or (bool(kinds) and kinds <= {"i", "u"})
 
 
-@dataclass(frozen=True, eq=False)
 class _OwnScore:
-    """GPBoost's own raw score, from a booster that further training leaves alone."""
+    """GPBoost's own raw score, for the model as it was read."""
 
-    text: str
-    encoder: _Encoder
+    def __init__(self, text: str, encoder: _Encoder, booster: Any = None) -> None:
+        self.text, self.encoder, self._borrowed = text, encoder, BorrowedBooster(booster)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.text, self.encoder)
 
-    @cached_property
-    def _booster(self) -> Any:
+    def _load(self) -> Any:
         import gpboost
 
         return gpboost.Booster(model_str=self.text, silent=True)
@@ -136,4 +134,5 @@ class _OwnScore:
         elif (rows := boosters.labelled_rows(table, sources, recodings)) is None:
             rows = boosters.coded_rows(table, sources, recodings)
         # The booster's `predict` is this call, but it turns some objectives' scores into a dict.
-        return self._booster._to_predictor({"num_threads": 1}).predict(rows, raw_score=True)
+        predictor = self._borrowed.get(self._load)._to_predictor({"num_threads": 1})
+        return predictor.predict(rows, raw_score=True)

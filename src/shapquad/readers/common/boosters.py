@@ -78,7 +78,8 @@ def _refuse_numbers(table: Table, column: int) -> Floats:
 
 def highest_codes(form: TreeEnsemble, sources: Ints) -> dict[int, int]:
     """For each input that is split as a category, the highest code that a split lists."""
-    sets = form.categories
+    if not len((sets := form.categories).nodes):
+        return {}
     n_words = np.diff(sets.starts)
     is_kept = (n_words > 0) & (form.left[sets.nodes] != LEAF)
     last_bit = np.frexp(sets.words[sets.starts[1:][is_kept] - 1])[1] - 1

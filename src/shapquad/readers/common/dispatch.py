@@ -10,10 +10,16 @@ from importlib import import_module
 from numbers import Real
 from typing import Any
 
+from shapquad.errors import UnsupportedModelError
 from shapquad.models.form import Form
 from shapquad.models.reading import Reading
 from shapquad.readers.common.calling import read_or_call
-from shapquad.readers.common.refusals import NoReaderError, advice_for, no_reader, refuse_overrides
+from shapquad.readers.common.refusals import (
+    advice_for,
+    is_for_want_of_reader,
+    no_reader,
+    refuse_overrides,
+)
 from shapquad.releases import require_supported
 
 # Each of these packages has a module of the same name in `readers`, with a function `read(model)`.
@@ -72,7 +78,7 @@ def _read(model: Any) -> Reading:
                 refuse_overrides(model, ancestor)
             try:
                 return import_module(f"shapquad.readers.{library}").read(model)
-            except NoReaderError as error:
-                if error.model_id != id(model):
+            except UnsupportedModelError as error:
+                if not is_for_want_of_reader(error, model):
                     raise
     raise no_reader(model)

@@ -19,12 +19,6 @@ _CALLING = "To explain it by calling it on mixtures of rows,"
 _BACKGROUND = "The background is the training rows, or a sample of them."
 
 
-class NoReaderError(UnsupportedModelError):
-    """A library's reader does not know this class. That of one of its ancestors may."""
-
-    model_id = 0  # tells the model's own refusal from that of one of its members
-
-
 def refuse_overrides(model: Any, ancestor: type) -> None:
     """Refuse a subclass that predicts in its own way, since we read only what was fitted."""
     subclasses = [
@@ -71,10 +65,14 @@ def advice_for(model: object) -> Iterator[None]:
 
 def no_reader(model: object) -> UnsupportedModelError:
     """The refusal of a kind of model that we do not know."""
-    refusal = unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
-    error = NoReaderError(*refusal.args)
-    vars(error).update(vars(refusal), model_id=id(model))
+    error = unsupported(model, "shapquad has no reader for it (sq.register_reader adds one)")
+    vars(error)["unknown_model"] = id(model)
     return error
+
+
+def is_for_want_of_reader(error: UnsupportedModelError, model: object) -> bool:
+    """Whether this is `no_reader(model)`, and not the same refusal of one of its members."""
+    return vars(error).get("unknown_model") == id(model)
 
 
 def not_fitted(model: object) -> ValueError:
@@ -100,7 +98,7 @@ def _calling_advice(model: Any) -> str:
 
 def check(condition: object, fault: str) -> None:
     """Raise a ValueError unless `condition` holds for every element."""
-    if not np.all(condition):  # type: ignore[call-overload]
+    if not np.asarray(condition).all():
         raise ValueError(fault)
 
 

@@ -12,7 +12,14 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from shapquad.arrays import Floats, Ints
-from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble, used_columns, word_starts
+from shapquad.models.trees import (
+    LEAF,
+    NO_CATEGORIES,
+    CategorySets,
+    TreeEnsemble,
+    used_columns,
+    word_starts,
+)
 from shapquad.readers.common.refusals import check
 
 ZERO_BAND = float(np.float32(1e-35))  # LightGBM reads any |x| up to this as 0
@@ -187,6 +194,8 @@ def _category_sets(
     fault = "a split's categories are out of range"
     n_sets = _count_in_each(trees, "num_cat")
     check(n_sets == np.bincount(tree, minlength=len(trees)), fault)
+    if not len(nodes):
+        return NO_CATEGORIES
     # LightGBM numbers a tree's sets in the order of its splits.
     check(position == np.arange(len(tree)) - (np.cumsum(n_sets) - n_sets)[tree], fault)
     n_bounds = n_sets + (n_sets > 0)

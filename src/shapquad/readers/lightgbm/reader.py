@@ -4,18 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from importlib.util import find_spec
-from itertools import count
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from shapquad.arrays import Floats
 from shapquad.data import Table
-from shapquad.lazy import cached_property
 from shapquad.models.form import Form
 from shapquad.models.links import Sigmoid, SignedSquare, Softplus
 from shapquad.models.reading import Reading
@@ -26,8 +22,8 @@ from shapquad.models.schemas import (
     InputSchema,
     OutputSchema,
 )
-from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.common import boosters
+from shapquad.readers.common.borrowing import BorrowedBooster
 from shapquad.readers.common.refusals import check, faults_reported, not_fitted, unsupported
 from shapquad.readers.lightgbm.encoder import LightGBMEncoder
 from shapquad.readers.lightgbm.linear_leaves import with_linear_leaves
@@ -36,9 +32,6 @@ from shapquad.releases import installed, is_before, refuse_if_newer
 
 # `model_to_string` does all its work twice if the text exceeds 1 MiB, so we ask for less at a time.
 _EXPORT_BYTES = 750_000
-# Asking the caller's booster this often costs about as much as loading one of our own.
-_CALLS_TO_BORROW = 8
-_ROUNDING = 1e-13  # of a float64 sum of leaves, as a share of the sum of their sizes
 # One thread, because a thread pool would hang after a fork.
 _ONE_THREAD: dict[str, Any] = {"num_threads": 1}
 
@@ -67,7 +60,7 @@ def read(model: Any) -> Reading:
     if isinstance(model, lightgbm.LGBMModel):
         if not model.__sklearn_is_fitted__():
             raise not_fitted(model)
-        if model.get_params().get("pred_early_stop"):
+        if getattr(model, "pred_early_stop", False):
             reason = "pred_early_stop makes it use other trees for each row"
             raise unsupported(model, reason, "Explain model.booster_, which uses them all")
         booster = model.booster_
@@ -93,7 +86,7 @@ def saved_by(head: bytes) -> str:
 def read_saved(content: bytes, release: str) -> Reading:
     """Read the content of a model file."""
     check(b"\0" not in content, "it holds a null byte")
-    text = ModelText.parse("\n".join(line.decode() for line in [*content.splitlines(), b""]))
+    text = ModelText.parse(b"\n".join([*content.splitlines(), b""]).decode())
     if "tree_sizes" in text.header:
         check(len(text.header["tree_sizes"].split()) == len(text.trees), "a tree is missing")
     return _read_text(text, release, classes=None, is_wrapper=False, booster=None)
@@ -132,10 +125,8 @@ def _read_text(
     objective = _objective(text, release)
     trees, sources, treatments = read_trees(text)
     form: Form = trees
-    borrowed = None if booster is None else _Borrowed(booster, trees)
     if any(int(tree.get("is_linear", 0)) for tree in text.trees):
         form = with_linear_leaves(text, trees, sources, treatments)
-        borrowed = None  # its leaves' values cannot show that it is unchanged
 
     labels = text.labels()
     # A numeric input shows as "[low:high]", a constant one as "none", and any other as its codes.
@@ -156,7 +147,7 @@ def _read_text(
         frames_become_arrays=is_wrapper and is_before("lightgbm", "4.7"),
     )
     has_names = names != tuple(f"Column_{position}" for position in range(len(names)))
-    own_score = _OwnScore(text, encoder, borrowed)
+    own_score = _OwnScore(text, encoder, booster)
     return Reading(
         form=form,
         inputs=InputSchema(
@@ -208,54 +199,16 @@ def spell_name(name: Hashable) -> str:
     return str(name).replace(" ", "_")
 
 
-class _Borrowed:
-    """The caller's booster, whose answers count only while they are those of the model we read."""
-
-    def __init__(self, booster: Any, form: TreeEnsemble) -> None:
-        self._booster, self._form = booster, form
-        self._handle = getattr(booster, "_handle", None)  # loading other trees replaces it
-        self._labels = deepcopy(booster.pandas_categorical)
-        self._calls = count(1)
-
-    def total(self, rows: Any, text: ModelText) -> Floats | None:
-        """The sum of its trees, or None if it may have changed or has been asked often enough."""
-        booster, form = self._booster, self._form
-        if (
-            next(self._calls) > _CALLS_TO_BORROW
-            or getattr(booster, "_handle", None) is not self._handle
-            or booster.num_trees() < form.n_trees
-            or booster.pandas_categorical != self._labels
-        ):
-            return None
-        total = booster.predict(rows, num_iteration=text.n_rounds, raw_score=True, **_ONE_THREAD)
-        leaves = booster.predict(rows, num_iteration=text.n_rounds, pred_leaf=True, **_ONE_THREAD)
-        # Edited, reordered or regrown trees do not have our values in the leaves that they report.
-        starts, ends = form.tree_starts[:-1], form.tree_starts[1:]
-        nodes = (starts + ends) // 2 + leaves.reshape(-1, form.n_trees)
-        if (nodes >= ends).any():
-            return None
-        kept = form.value[nodes, 0].reshape(len(nodes), text.n_rounds, -1) * text.n_averaged
-        gap = abs(kept.sum(axis=1) - total.reshape(len(nodes), -1))
-        return total if (gap <= _ROUNDING * abs(kept).sum(axis=1)).all() else None
-
-
 class _OwnScore:
-    """LightGBM's own raw score, for the model as it was read.
+    """LightGBM's own raw score, for the model as it was read."""
 
-    Loading the text takes ten times as long as predicting, so the caller's booster answers at
-    first. Once it cannot, or if there is none, we load one of our own.
-    """
-
-    def __init__(
-        self, text: ModelText, encoder: LightGBMEncoder, borrowed: _Borrowed | None = None
-    ) -> None:
-        self.text, self.encoder, self._borrowed = text, encoder, borrowed
+    def __init__(self, text: ModelText, encoder: LightGBMEncoder, booster: Any = None) -> None:
+        self.text, self.encoder, self._borrowed = text, encoder, BorrowedBooster(booster)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.text.without_statistics(), self.encoder)
 
-    @cached_property
-    def _booster(self) -> Any:
+    def _load(self) -> Any:
         import lightgbm
 
         booster = lightgbm.Booster(model_str=self.text.for_prediction())
@@ -263,11 +216,10 @@ class _OwnScore:
         return booster
 
     def __call__(self, table: Table) -> ArrayLike:
-        rows, borrowed = self._rows(table), self._borrowed
-        total = None if borrowed is None else borrowed.total(rows, self.text)
-        if total is None:
-            self._borrowed = None
-            total = self._booster.predict(rows, raw_score=True, **_ONE_THREAD)
+        booster, rows = self._borrowed.get(self._load), self._rows(table)
+        total = booster.predict(
+            rows, num_iteration=self.text.n_rounds, raw_score=True, **_ONE_THREAD
+        )
         return total / self.text.n_averaged
 
     def _rows(self, table: Table) -> Any:

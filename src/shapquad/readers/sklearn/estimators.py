@@ -19,7 +19,7 @@ from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.form import Form
 from shapquad.models.heads import OneHot
 from shapquad.models.links import Identity, Link, NoResponse
-from shapquad.models.reading import Reading
+from shapquad.models.reading import Reading, may_borrow
 from shapquad.models.recoding import Categories
 from shapquad.models.schemas import PREDICTED_CLASS, InputSchema, OutputSchema
 from shapquad.readers.common.combining import apply_head
@@ -122,6 +122,12 @@ def snapshot(model: Any, trees: list[Any]) -> Any:
         or (type(value) is list and name.strip("_") != name)
     }
     copied = {id(tree): copy.copy(tree) for tree in trees} | {id(t.tree_): t.tree_ for t in trees}
+    for each in (
+        tree for trees_of_round in state.get("_predictors", ()) for tree in trees_of_round
+    ):
+        # Histogram boosting's trees, which `deepcopy` takes three times as long for.
+        copied[id(each)] = own = object.__new__(type(each))
+        vars(own).update({name: copy.copy(array) for name, array in vars(each).items()})
     needed = {name: state[name] for name in state.keys() - _NOT_FOR_PREDICTING}
     attributes.update(copy.deepcopy(needed, copied))
     attributes.update({k: v for k, v in (("n_jobs", 1), ("verbose", 0)) if k in attributes})
@@ -149,7 +155,7 @@ class MethodOutput:
 
     def __call__(self, table: Table, **options: Any) -> Any:
         """The method's result, with the probabilities of several targets laid end to end."""
-        if _checksum(self._trees) != self._checksum:
+        if not may_borrow.get() and _checksum(self._trees) != self._checksum:
             raise ModelWasEdited
         output = getattr(self.model, self.method)(self.rows_of(table), **options)
         return np.column_stack(output) if isinstance(output, list) else output

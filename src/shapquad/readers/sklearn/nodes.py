@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from shapquad import budgets
-from shapquad.arrays import Floats, Ints
+from shapquad.arrays import Floats, Ints, runs_within, starts_of
 from shapquad.data import Table
 from shapquad.memory import require_memory
 from shapquad.models.encoders import ColumnEncoder
@@ -43,13 +44,15 @@ _BYTES_PER_NODE = 48  # of a `TreeEnsemble`, beside its values
 
 def gather(records: Sequence[NDArray[Any]], fields: Mapping[str, str]) -> dict[str, Any]:
     """Fields of the trees' record arrays, laid end to end, under new names."""
-    n_nodes = sum(map(len, records))
-    joined = {name: np.empty(n_nodes, records[0].dtype[field]) for name, field in fields.items()}
-    end = 0
-    for nodes in records:  # tree by tree, so that each is fetched from memory once
-        start, end = end, end + len(nodes)
+    starts, dtype = starts_of(np.array([len(nodes) for nodes in records])), records[0].dtype
+    joined = {name: np.empty(starts[-1], dtype[field]) for name, field in fields.items()}
+    # As many trees at once as fit in the cache, so that each is fetched from memory once.
+    for run in runs_within(np.diff(starts) * dtype.itemsize, budgets.CACHE_BYTES // 4):
+        nodes, *others = records[run]
+        if others:  # as bytes, since NumPy would match the fields of each tree anew
+            nodes = np.frombuffer(b"".join(own.view(np.uint8) for own in records[run]), dtype)
         for name, field in fields.items():
-            joined[name][start:end] = nodes[field]
+            joined[name][starts[run.start] : starts[run.stop]] = nodes[field]
     return joined
 
 
@@ -109,7 +112,8 @@ def read_trees(
     # In place, since a large forest's time goes into touching fresh memory.
     feature = arrays["feature"]
     if inputs_of_trees is not None:
-        for own, inputs in zip(np.split(feature, np.cumsum(sizes)), inputs_of_trees, strict=False):
+        for size, end, inputs in zip(sizes, accumulate(sizes), inputs_of_trees, strict=False):
+            own = feature[end - size : end]
             own[:] = inputs.take(own, mode="clip")  # a leaf's feature is negative
     sources, arrays["feature"] = used_columns(feature, is_split, scratch=feature)
     encoder = ColumnEncoder(

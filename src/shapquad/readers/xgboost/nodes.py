@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Floats, Ints, starts_of
-from shapquad.models.trees import LEAF, CategorySets, TreeEnsemble, used_columns
+from shapquad.models.trees import LEAF, NO_CATEGORIES, CategorySets, TreeEnsemble, used_columns
 from shapquad.readers.common.refusals import check, unsupported
 from shapquad.readers.xgboost.ubjson import RecordField, RecordFields
 
@@ -22,7 +22,7 @@ def read_trees(
     check(
         len(outputs) == len(weights) == len(widths) == n_trees, "it lists a wrong number of trees"
     )
-    check(np.isin(widths, (1, len(base_value))), "size_leaf_vector is wrong")
+    check((widths == 1) | (widths == len(base_value)), "size_leaf_vector is wrong")
     widths = widths.astype(np.int64)
     if (widths != widths[0]).any():  # `multi_strategy` changed between rounds
         trees, tree, place = _as_scalar_trees(trees, widths)
@@ -164,8 +164,10 @@ def _vector_leaves(trees: RecordFields, widths: Ints) -> tuple[NDArray[np.float3
 
 def _category_sets(trees: RecordFields, sizes: Ints) -> CategorySets:
     if "categories_nodes" not in trees:
-        return CategorySets.from_codes({})
+        return NO_CATEGORIES
     fields = [trees[f"categories{part}"] for part in ("_nodes", "_sizes", "_segments", "")]
+    if not any(field.counts.any() for field in fields):
+        return NO_CATEGORIES
     node, n_codes, segment, code = (field.values.astype(np.int64) for field in fields)
     n_sets, n_tree_codes = fields[0].counts, fields[3].counts
     fault = "a split's categories are out of range"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -16,12 +17,14 @@ from numpy.typing import ArrayLike
 from shapquad.arrays import Ints
 from shapquad.data import Table
 from shapquad.errors import UnsupportedModelError
+from shapquad.lazy import uninterrupted
 from shapquad.models.links import Softmax
 from shapquad.models.reading import Reading
 from shapquad.models.recoding import Recoding
 from shapquad.models.schemas import InputSchema
 from shapquad.models.trees import TreeEnsemble
 from shapquad.readers.common import boosters
+from shapquad.readers.common.borrowing import BorrowedBooster
 from shapquad.readers.common.refusals import check, faults_reported, not_fitted, unsupported
 from shapquad.readers.xgboost import nodes, ubjson
 from shapquad.readers.xgboost.encoder import XGBoostEncoder, read_labels
@@ -63,19 +66,16 @@ def read(model: Any) -> Reading:
         raise unsupported(model, "it is neither a Booster nor one of its scikit-learn wrappers")
 
     try:
-        export = bytes(booster.save_raw("ubj"))
+        export = booster.save_raw("ubj")
     except xgboost.core.XGBoostError as error:
         raise not_fitted(model) from error
     subject, release = f"The export of this {type(model).__name__}", installed("xgboost")
     with faults_reported(subject, "xgboost", release):
         document = ubjson.loads(export, "trees")
         predictor = _Predictor(release, is_wrapper, classes is not None, classes, missing)
-        reading, own_margin = _read_document(document, export, predictor)
-    # A slice is a copy at a tenth of the cost of loading, but XGBoost 3.2's slices lose the labels.
-    if len(reading.inputs.sources) and not own_margin.encoder.labelled:
-        with xgboost.config_context(verbosity=0):
-            own_margin.adopt(booster[: booster.num_boosted_rounds()])
-    return reading
+        # A booster on a GPU would warn of the guard's rows, which are not.
+        is_on_cpu = '"device":"cpu"' in booster.save_config()
+        return _read_document(document, export, predictor, booster if is_on_cpu else None)[0]
 
 
 def saved_by(content: bytes) -> str:
@@ -101,7 +101,7 @@ def read_saved(document: dict[str, Any], content: bytes) -> Reading:
     if not has_library:
         return replace(reading, own_output=None)
     try:
-        own_margin.load()  # at once, so that an error from XGBoost is blamed on the file
+        own_margin.booster()  # at once, so that an error from XGBoost is blamed on the file
     except ValueError as error:
         if not precedes(release, writer):
             raise
@@ -137,7 +137,7 @@ def _writer(document: dict[str, Any]) -> str:
 
 
 def _read_document(
-    document: dict[str, Any], export: bytes, predictor: _Predictor
+    document: dict[str, Any], export: bytes, predictor: _Predictor, booster: Any = None
 ) -> tuple[Reading, _OwnMargin]:
     learner = document["learner"]
     stored, trees = _stored_trees(document)
@@ -191,7 +191,7 @@ def _read_document(
     if len(base_value) > 1 and meaning.classes and not isinstance(meaning.link, Softmax):
         # Each output answers a yes-or-no question of its own, so none of them is a class.
         meaning = replace(meaning, classes=None, names=tuple(range(len(base_value))))
-    own_margin = _OwnMargin(export, encoder, n_rounds)
+    own_margin = _OwnMargin(export, encoder, n_rounds, BorrowedBooster(booster))
     return Reading(
         form=form,
         inputs=InputSchema(
@@ -249,36 +249,33 @@ class _OwnMargin:
     export: bytes = field(repr=False)
     encoder: XGBoostEncoder
     n_rounds: int
-    booster: Any = None
+    borrowed: BorrowedBooster = field(default_factory=lambda: BorrowedBooster(None))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.export, self.encoder, self.n_rounds)
 
-    def load(self) -> None:
-        """Load our own booster, which stays as it is if the caller trains theirs further."""
+    def booster(self) -> Any:
+        # On a new thread, as loading may use its thread's pool, which does not survive a fork.
+        return self.borrowed.get(partial(uninterrupted, self._load))
+
+    def _load(self) -> Any:
         import xgboost
 
         with xgboost.config_context(verbosity=0):
             booster = xgboost.Booster(_ONE_THREAD)
             booster.load_model(bytearray(self.export))
-            self.adopt(booster)
-
-    def adopt(self, copy: Any) -> None:
-        """Predict with `copy`, which nobody else may hold."""
-        copy.set_param(_ONE_THREAD)
-        copy.num_features()  # applies the parameters now, before several threads predict
-        self.booster = copy
+            booster.set_param(_ONE_THREAD)
+            booster.num_features()  # applies the parameters now, before several threads predict
+        return booster
 
     def __call__(self, table: Table) -> ArrayLike:
-        if self.booster is None:
-            self.load()
-        recodings = self.encoder.recodings(table)
+        booster, recodings = self.booster(), self.encoder.recodings(table)
         for rows in self._with_labels(table, recodings):
             # XGBoost refuses some containers, unseen levels in no row, and other integer widths.
             with suppress(AssertionError, ImportError, KeyError, TypeError, ValueError):
                 if rows is not None:
-                    return self._margin(rows)
-        return self._margin(boosters.coded_rows(table, self.encoder.sources, recodings))
+                    return self._margin(booster, rows)
+        return self._margin(booster, boosters.coded_rows(table, self.encoder.sources, recodings))
 
     def _with_labels(self, table: Table, recodings: Mapping[int, Recoding]) -> Iterator[Any]:
         """Rows for XGBoost to recode, the closest to the caller's first."""
@@ -292,8 +289,8 @@ class _OwnMargin:
             yield table.native
         yield boosters.relabelled_rows(table, sources, recodings)
 
-    def _margin(self, rows: Any) -> ArrayLike:
-        margin = self.booster.inplace_predict(
+    def _margin(self, booster: Any, rows: Any) -> ArrayLike:
+        margin = booster.inplace_predict(
             rows,
             iteration_range=(0, self.n_rounds),
             predict_type="margin",

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Ints
+from shapquad.lazy import cached_property
 
 _INTEGERS = {b"i": ">i1", b"U": ">u1", b"I": ">i2", b"l": ">i4", b"L": ">i8"}
 _NUMBERS = {mark: np.dtype(code) for mark, code in (_INTEGERS | {b"d": ">f4", b"D": ">f8"}).items()}
@@ -26,19 +26,25 @@ _INTEGER_SIZE = np.zeros(256, np.int64)  # by marker; 0 if it marks no integer
 _INTEGER_SIZE[[ord(mark) for mark in _INTEGERS]] = [_NUMBERS[mark].itemsize for mark in _INTEGERS]
 
 
-@dataclass(frozen=True, eq=False)
 class RecordField:
-    """One field of many records: their numbers end to end, and how many each record holds."""
+    """One field of many records: their numbers end to end, and how many each record holds.
 
-    values: NDArray[Any]
-    counts: Ints
+    The numbers may be given as a function that fetches them, since most fields are never read.
+    """
+
+    def __init__(self, values: NDArray[Any] | Callable[[], NDArray[Any]], counts: Ints) -> None:
+        self._values, self.counts = values, counts
+
+    @cached_property
+    def values(self) -> NDArray[Any]:
+        return self._values() if callable(self._values) else self._values
 
 
 # The fields of nested objects are listed with their parent's. Strings are read as whole numbers.
 RecordFields: TypeAlias = dict[str, RecordField]
 
 
-def loads(data: bytes, records_at: str) -> Any:
+def loads(data: bytes | bytearray, records_at: str) -> Any:
     """Parse a document. Typed arrays become NumPy arrays.
 
     The array under the key `records_at` becomes `RecordFields`, if its records are alike.
@@ -68,7 +74,7 @@ def as_fields(records: Sequence[dict[str, Any]]) -> RecordFields:
 
 
 class _Parser:
-    def __init__(self, data: bytes, records_at: bytes) -> None:
+    def __init__(self, data: bytes | bytearray, records_at: bytes) -> None:
         self.data, self.at, self.records_at = data, 0, records_at
 
     def value(self, depth: int, key: bytes = b"") -> Any:
@@ -115,7 +121,7 @@ class _Parser:
             try:
                 fields, self.at = _Lockstep(self.data).records(self.at, count)
                 return fields
-            except _UnlikeError:
+            except (_UnlikeError, IndexError):  # the second for a cursor beyond the end
                 pass
         run = _SMALL_INTEGERS.match(self.data, self.at, self.at + 3 * min(count, len(self.data)))
         numbers = _SMALL_INTEGER.findall(run[0])[:count] if run else []
@@ -144,7 +150,7 @@ class _Parser:
         if self.at + size > len(self.data):
             raise ValueError("it ends too early")
         self.at += size
-        return self.data[self.at - size : self.at]
+        return bytes(self.data[self.at - size : self.at])
 
 
 class _UnlikeError(Exception):
@@ -159,103 +165,99 @@ class _Lockstep:
     when each ends where the next begins. Lengths must have 64 bits, as XGBoost writes them.
     """
 
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes | bytearray) -> None:
         self.data = data
         self.at: Ints = np.zeros(0, np.int64)
 
     def records(self, start: int, count: int) -> tuple[RecordFields, int]:
         """The fields of `count` records from byte `start`, and the byte after them."""
-        opening = re.compile(re.escape(b"{" + self._key(start + 1)))
-        matches = islice(opening.finditer(self.data, start), count)
-        self.at = starts = np.array([match.start() for match in matches], np.int64)
-        _require(len(starts) == count > 0 and starts[0] == start)
+        opening, starts = b"{" + self._key(start + 1), [start]
+        while len(starts) < count:
+            starts.append(self.data.find(opening, starts[-1] + 1))
+            _require(starts[-1] > 0)
+        _require(count > 0)
+        self.at = np.array(starts)
         fields = self._object(depth=0)
-        _require((self.at[:-1] == starts[1:]).all())
+        # Cursors only go forward, so this also shows that no two fields overlap.
+        _require(self.at[:-1].tolist() == starts[1:])
         return fields, int(self.at[-1])
 
     def _object(self, depth: int) -> RecordFields:
         _require(depth < _MAX_DEPTH)
         self._expect(b"{")
         fields: RecordFields = {}
-        while self._ahead(1) != b"}":
-            key = self._key(int(self.at[0]))
-            self._expect(key)
-            if self._ahead(1) == b"{":
+        while not self.data.startswith(b"}", self.at.item(0)):
+            key = self._key(self.at.item(0))
+            after = self.at.item(0) + len(key)
+            if self.data.startswith(b"{", after):
+                self._expect(key)
                 found = self._object(depth + 1)
             else:
-                found = {key[9:].decode(): self._field()}
+                found = {key[9:].decode(): self._field(key, bytes(self.data[after : after + 3]))}
             _require(fields.keys().isdisjoint(found))
             fields |= found
         self._expect(b"}")
         return fields
 
-    def _field(self) -> RecordField:
-        ones = np.ones(len(self.at), np.int64)
-        if self._ahead(1) == b"S":
-            self._expect(b"SL")
+    def _field(self, key: bytes, opening: bytes) -> RecordField:
+        """The value of `key`, which starts with `opening` in the first record."""
+        if opening.startswith(b"["):
+            _require((mark := opening[2:]) in _NUMBERS)
+            self._expect(key + b"[$" + mark + b"#L")
+            counts = self._lengths()
+            starts = self._advance(counts * _NUMBERS[mark].itemsize)
+            return RecordField(partial(self._joined, starts, self.at, _NUMBERS[mark]), counts)
+        if opening.startswith(b"S"):
+            self._expect(key + b"SL")
             sizes = self._lengths()
             _require(0 < sizes.min() <= sizes.max() <= _PARAMETER_DIGITS)
-            digits = self._digits(sizes, zero=ord("0"))
-            _require(0 <= digits.min() <= digits.max() <= 9)
-            return RecordField(digits @ _place_values(10, digits), ones)
-        if self._ahead(1) in _INTEGERS:
-            sizes = _INTEGER_SIZE[self._next("u1")]
+            base, digits = 10, self._digits(sizes, zero=ord("0"))
+            _require(digits.max() <= 9)
+        else:
+            self._expect(key)
+            sizes = _INTEGER_SIZE[self._next("u1", 1)]
             _require(sizes.all())
-            digits = self._digits(sizes, zero=0)
+            base, digits = 256, self._digits(sizes, zero=0)
             _require((digits[np.arange(len(sizes)), -sizes] < 128).all())  # no sign bit
-            return RecordField(digits @ _place_values(256, digits), ones)
-        mark = self._ahead(3)[2:]
-        _require(mark in _NUMBERS)
-        self._expect(b"[$" + mark + b"#L")
-        counts = self._lengths()
-        starts = self._advance(counts * _NUMBERS[mark].itemsize)
-        _require((self.at[:-1] <= starts[1:]).all())  # overlaps could add up to any size
-        values = np.frombuffer(self._join(starts.tolist(), self.at.tolist()), _NUMBERS[mark])
-        return RecordField(values, counts)
+        return RecordField(partial(_whole_numbers, base, digits), np.ones(len(sizes), np.int64))
 
-    def _join(self, starts: Iterable[int], ends: Iterable[int]) -> bytes:
-        data = self.data
-        return b"".join([data[start:end] for start, end in zip(starts, ends, strict=True)])
+    def _joined(self, starts: Ints, ends: Ints, dtype: np.dtype[Any]) -> NDArray[Any]:
+        data, is_filled = memoryview(self.data), starts < ends
+        bounds = zip(starts[is_filled].tolist(), ends[is_filled].tolist(), strict=True)
+        return np.frombuffer(b"".join([data[start:end] for start, end in bounds]), dtype)
 
     def _digits(self, sizes: Ints, zero: int) -> Ints:
-        """The next `sizes` bytes less `zero`, as rows that are padded with leading zeros."""
+        """The next `sizes` bytes less `zero` modulo 256, as rows padded with leading zeros."""
         starts = self._advance(sizes)
-        positions = self.at[:, None] + np.arange(-sizes.max(), 0)
-        digits = np.frombuffer(self.data, np.uint8)[positions].astype(np.int64) - zero
-        return digits * (positions >= starts[:, None])
+        positions = self.at + np.arange(-sizes.max(), 0)[:, None]
+        return ((np.frombuffer(self.data, np.uint8)[positions] - zero) * (positions >= starts)).T
 
     def _lengths(self) -> Ints:
-        lengths = self._next(">i8").astype(np.int64)
-        _require(0 <= lengths.min() <= lengths.max() <= len(self.data))
-        return lengths
+        lengths = self._next(">u8", 8)
+        _require(lengths.max() <= len(self.data))
+        return lengths.astype(np.int64)
 
     def _expect(self, text: bytes) -> None:
-        _require(self._next(f"V{len(text)}").tobytes() == text * len(self.at))
+        _require(self._next(f"V{len(text)}", len(text)).tobytes() == text * len(self.at))
 
-    def _next(self, dtype: str) -> NDArray[Any]:
-        size = np.dtype(dtype).itemsize
-        starts = self._advance(size)
+    def _next(self, dtype: str, size: int) -> NDArray[Any]:
+        _require(size <= len(self.data))
         at_every_byte = np.ndarray(len(self.data) - size + 1, dtype, self.data, strides=(1,))
-        return at_every_byte[starts]
+        return at_every_byte[self._advance(size)]
 
     def _advance(self, sizes: Ints | int) -> Ints:
         starts, self.at = self.at, self.at + sizes
-        _require(self.at.max() <= len(self.data))
         return starts
-
-    def _ahead(self, size: int) -> bytes:
-        """What the first record holds next."""
-        return self.data[self.at[0] : self.at[0] + size]
 
     def _key(self, start: int) -> bytes:
         """The key at `start` as it is written: L, 8 bytes of length, and the text."""
         length = int.from_bytes(self.data[start + 1 : start + 9])
         _require(self.data.startswith(b"L", start) and length < 256)
-        return self.data[start : start + 9 + length]
+        return bytes(self.data[start : start + 9 + length])
 
 
-def _place_values(base: int, digits: Ints) -> Ints:
-    return base ** np.arange(digits.shape[1], dtype=np.int64)[::-1]
+def _whole_numbers(base: int, digits: Ints) -> Ints:
+    return digits @ base ** np.arange(digits.shape[1], dtype=np.int64)[::-1]
 
 
 def _require(condition: object) -> None:

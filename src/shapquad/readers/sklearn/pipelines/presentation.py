@@ -128,11 +128,11 @@ class InputNeeds:
     def _as_pandas(self, table: Table, names: tuple[str, ...] | None, keeps_numbers: bool) -> Any:
         import pandas as pd
 
-        from shapquad.data.pandas import PandasTable
+        from shapquad.data.pandas import PandasTable, deep_copy
 
         is_pandas = isinstance(table.native, pd.DataFrame)
         if is_pandas:
-            frame = table.native.copy()
+            frame = deep_copy(table.native)
         elif isinstance(table, FrameTable):
             frame = table.native.to_pandas().copy()
         else:
