@@ -44,9 +44,11 @@ class RecentlyUsed(Generic[Key, Value]):
 
     def get(self, key: Key, make: Callable[[], Value]) -> Value:
         kept = self._kept
-        if key not in kept:  # replaced whole, so that other threads never see it change
-            self._kept = kept = dict([*kept.items(), (key, make())][-self._size :])
-        return kept[key]
+        if (value := kept.get(key)) is None:
+            value = make()
+            # Replaced whole, so that other threads never see it change.
+            self._kept = dict([*kept.items(), (key, value)][-self._size :])
+        return value
 
 
 class cached_property(functools.cached_property[Value]):

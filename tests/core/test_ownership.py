@@ -59,6 +59,15 @@ def test_a_reused_buffer_does_not_change_a_result(view, call):
     np.testing.assert_array_equal(cells(result.data), before)
 
 
+def test_a_frame_of_several_types_is_copied_too():
+    numbers, counts = X[:, 0].copy(), np.arange(40)
+    frame = pd.DataFrame({"age": numbers, "income": counts, "debt": X[:, 2]}, copy=False)
+    before, result = cells(frame), sq.explain(FOREST, frame)
+    numbers[:] = counts[:] = 7
+    assert (cells(frame)[:, :2] == 7).all()
+    np.testing.assert_array_equal(cells(result.data), before)
+
+
 def test_an_audit_and_the_drop_in_keep_their_rows():
     rows = X[:1].copy()
     audit, exported = sq.audit(FOREST, rows), sq.TreeExplainer(FOREST)(rows)

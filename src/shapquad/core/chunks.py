@@ -11,7 +11,7 @@ from shapquad.arrays import Floats, Matrix
 from shapquad.data import Table
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Chunk:
     """Consecutive rows of a call.
 

@@ -115,6 +115,8 @@ class Dependencies:
 
     def by_name(self, layout: ColumnLayout) -> dict[str, tuple[Hashable, ...]] | None:
         """As a result lists them, and as the caller may declare them."""
+        if not self.claims:
+            return None
         merged: dict[str, set[int]] = {}
         for column, own in self.claims.items():
             if column not in self._unlisted:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -67,6 +67,7 @@ class PreparedModel:
         encode: Makes the rows that the game takes from a table of the inputs.
         dtype: The type of the values in its results.
         description: The fields that all of the explainer's results have in common.
+        last_solvers: What the last run chose, which the next is likely to choose again.
         background_inputs, background: The background's rows that have any weight, as a table of
             the inputs and as the form's columns. Both are None without a background.
     """
@@ -163,6 +164,7 @@ class PreparedModel:
         players, n_players = dependencies.of_column, self.features.n_players
         self._spec = GameSpec(players, n_players, self.background, *given)
         self._solvers = RecentlyUsed[tuple[Index, int, int], SubsetList](_SOLVERS_TO_KEEP)
+        self.last_solvers = RecentlyUsed[Hashable, Any](1)
         if self.background is None:
             dependencies.require_single_players()
         elif mixed := dependencies.mixed():

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
-from functools import partial
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +18,7 @@ from shapquad.core.chunks import Chunk, read_offset
 from shapquad.core.features import ColumnLayout, Placement
 from shapquad.core.game import SubsetList
 from shapquad.core.prepared import PreparedModel
-from shapquad.core.scales import Arrange, Solution
+from shapquad.core.scales import Solution
 from shapquad.data import Table, is_sparse
 from shapquad.data.device import on_host
 from shapquad.data.label_order import require_same_order
@@ -44,8 +42,12 @@ class Solvers(NamedTuple):
         """For each order, the subsets of features that get values."""
         return [placement.subsets for placement in self.placements]
 
+    def arrange(self, values: list[Floats]) -> list[Floats]:
+        """Each solver's values, moved to those subsets."""
+        return [place(own) for place, own in zip(self.placements, values, strict=True)]
 
-@dataclass
+
+@dataclass(slots=True)
 class Accuracy:
     """The worst of a run's chunks so far. `Solution` describes the fields."""
 
@@ -70,7 +72,7 @@ class Accuracy:
             self.relative_error = max(self.relative_error or 0.0, solution.relative_error)
 
     def fields(self, models_reason: str | None) -> dict[str, Any]:
-        reasons = [models_reason]
+        reasons = [models_reason] if models_reason else []
         if self.method == "rescaling":
             reasons.append("rescaled from the raw values, as shap does")
         if self.relative_error is not None:
@@ -81,11 +83,11 @@ class Accuracy:
         return {
             "method": self.method,
             "error_bound": None if models_reason else self.error_bound,
-            "inexact_reason": "; ".join(filter(None, reasons)) or None,
+            "inexact_reason": "; ".join(reasons) or None,
         }
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Run:
     """One call's rows and options.
 
@@ -105,6 +107,10 @@ class Run:
     y: Floats | None
     n_jobs: int | None
     progress: bool | None
+    n_rows: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.n_rows = self.table.n_rows
 
     @classmethod
     def checked(
@@ -120,20 +126,14 @@ class Run:
     ) -> Run:
         """The run for what the caller passed, or an error that says what is wrong with it."""
         require_index(index)
-        layout, offset, y = model.features.layout(table), on_host(offset), on_host(y)
-        if offset is not None and not model.reading.outputs.takes_offset:
-            raise ValueError(
-                "An offset belongs to the margin, but this model is called for its probability or "
-                "prediction. Explain a function that returns the margin, or leave offset out."
-            )
-        require_same_order("offset", offset, row_index)
-        require_same_order("y", y, row_index)
-        targets = None if model.response is None else model.response.targets(y, table.n_rows)
-        if targets is None and y is not None:
-            raise ValueError('y is used only with output="log_loss".')
-        offsets = None if offset is None else _read_offset(model, offset, table.n_rows)
-        probing = partial(threads.working, n_jobs, table.n_rows, progress, "Probing the steps")
-        with probing() if model.features.derived else nullcontext():  # last, as it takes time
+        n_rows, layout = table.n_rows, model.features.layout(table)
+        offsets = None if offset is None else _read_offset(model, offset, n_rows, row_index)
+        has_targets = y is not None or model.response is not None
+        targets = _read_targets(model, y, n_rows, row_index) if has_targets else None
+        if model.features.derived:  # last, as it takes time
+            with threads.working(n_jobs, n_rows, progress, "Probing the steps"):
+                checked = model.checked_on(layout, table)
+        else:
             checked = model.checked_on(layout, table)
         if checked is not model:
             layout = checked.features.layout(table)
@@ -141,10 +141,6 @@ class Run:
 
     def with_gradients(self) -> Run:
         return replace(self, model=self.model.with_shared_combinations())
-
-    @property
-    def n_rows(self) -> int:
-        return self.table.n_rows
 
     @property
     def n_features(self) -> int:
@@ -156,24 +152,37 @@ class Run:
 
     def chunk_rows(self, numbers_per_row: int) -> int:
         """How many rows to take at once, if each gives `numbers_per_row` for each raw output."""
-        form, native = self.model.reading.form, self.table.native
-        n_columns = form.n_features
-        if form.reads_sparse and is_sparse(native):
-            n_columns = 2 * native.nnz // max(1, self.n_rows)
+        form = self.model.reading.form
         width = (numbers_per_row + self.model.scale.numbers_per_row) * max(
             form.additive.n_outputs, self.model.n_outputs
         )
-        return max(1, budgets.CHUNK_BYTES // (8 * (1 + n_columns + width)))
+        return max(1, budgets.CHUNK_BYTES // (8 * (1 + self._count_columns() + width)))
+
+    def _count_columns(self) -> int:
+        """How many numbers an encoded row takes."""
+        form, native = self.model.reading.form, self.table.native
+        if form.reads_sparse and is_sparse(native):
+            return 2 * native.nnz // max(1, self.n_rows)
+        return form.n_features
 
     def chunks(self, size: int) -> Iterator[Chunk]:
         """Near-equal chunks of at most `size` rows."""
         inputs, encode = self.layout.inputs(self.table), self.model.encode
-        for rows in threads.in_steps(parts := self._split(size)):
-            own = inputs if len(parts) == 1 else inputs.rows(rows)
+        if 0 < self.n_rows <= size:
+            yield Chunk(
+                slice(0, self.n_rows), inputs, inputs.encoded_by(encode), self.offset, self.y
+            )
+            return
+        for rows in threads.in_steps(self._split(size)):
+            own = inputs.rows(rows)
             yield Chunk(rows, own, own.encoded_by(encode), *self._offset_and_y(rows))
 
     def solvers(self, orders: Sequence[int], way_out: str = "", keeps_rows: bool = True) -> Solvers:
         """The solvers for these orders, or a refusal if their subsets cannot fit in memory."""
+        key = self.layout, self.index, self.n_rows, self._count_columns(), keeps_rows, *orders
+        return self.model.last_solvers.get(key, lambda: self._solvers(orders, way_out, keeps_rows))
+
+    def _solvers(self, orders: Sequence[int], way_out: str, keeps_rows: bool) -> Solvers:
         model = self.model
         # The highest order first, which is the one to be refused before any other is listed.
         n_subsets = sum(model.scale.count_subsets(order) for order in reversed(orders))
@@ -189,18 +198,11 @@ class Run:
         by_order = [model.solver(self.index, order, min(size, self.n_rows)) for order in orders]
         return Solvers(by_order, [self.layout.placement(solver) for solver in by_order], size)
 
-    def solve(
-        self, solvers: Solvers, combine: Arrange = lambda values: values
-    ) -> Iterator[tuple[slice, Solution]]:
-        """Each chunk's rows, and what `combine` makes of their values for `solvers.subsets`."""
-
-        def arrange(values: list[Floats]) -> list[Floats]:
-            return combine(
-                [place(own) for place, own in zip(solvers.placements, values, strict=True)]
-            )
-
+    def solve(self, solvers: Solvers) -> Iterator[tuple[slice, Solution]]:
+        """Each chunk's rows, and their values for `solvers.subsets`."""
+        scale = self.model.scale
         for chunk in self.chunks(solvers.chunk_rows):
-            yield chunk.rows, self.model.scale.solve(chunk, solvers.by_order, self.index, arrange)
+            yield chunk.rows, scale.solve(chunk, solvers.by_order, self.index, solvers.arrange)
 
     def allocate(self, width: int, way_out: str) -> Floats:
         """(n, width, outputs) zeros, or a refusal. They take no memory until they are written."""
@@ -213,22 +215,22 @@ class Run:
         """What every kind of result holds beside its values."""
         model, layout = self.model, self.layout
         base_values = np.empty((self.n_rows, model.n_outputs))
-        is_same_for_all = self.offset is None and self.y is None
-        for rows in [slice(None)] if is_same_for_all else self._split(self.chunk_rows(1)):
-            base_values[rows] = model.scale.base_values(*self._offset_and_y(rows))
-        names = model.description["output_names"]
-        return {
-            **model.description,
-            **({} if accuracy is None else accuracy.fields(model.description["inexact_reason"])),
-            "output_names": None if names is None else list(names),
-            "base_values": model.shaped(base_values),
-            "data": layout.data(self.table),
-            "feature_names": list(layout.feature_names),
-            "feature_columns": layout.feature_columns and list(layout.feature_columns),
-            "row_index": None if self.row_index is None else copy.deepcopy(self.row_index),
-            "index": self.index,
-            "dependencies": model.dependencies.by_name(layout),
-        }
+        if self.offset is None and self.y is None:
+            base_values[:] = model.scale.base_values(None, None)
+        else:
+            for rows in self._split(self.chunk_rows(1)):
+                base_values[rows] = model.scale.base_values(*self._offset_and_y(rows))
+        fields = model.description.copy()
+        if accuracy is not None:
+            fields |= accuracy.fields(fields["inexact_reason"])
+        if fields["output_names"] is not None:
+            fields["output_names"] = list(fields["output_names"])
+        fields["base_values"], fields["data"] = model.shaped(base_values), layout.data(self.table)
+        fields["feature_names"] = list(layout.feature_names)
+        fields["feature_columns"] = layout.feature_columns and list(layout.feature_columns)
+        fields["row_index"] = None if self.row_index is None else self.row_index.copy(deep=True)
+        fields["index"], fields["dependencies"] = self.index, model.dependencies.by_name(layout)
+        return fields
 
     def _split(self, size: int) -> list[slice]:
         n_rows = self.n_rows
@@ -240,6 +242,20 @@ class Run:
         return None if offset is None else offset[rows], None if y is None else y[rows]
 
 
-def _read_offset(model: PreparedModel, offset: ArrayLike, n_rows: int) -> Floats:
-    by_row = read_offset(offset, n_rows, model.reading.form.n_outputs)
+def _read_targets(model: PreparedModel, y: Any, n_rows: int, row_index: Any) -> Floats | None:
+    require_same_order("y", y, row_index)
+    targets = None if model.response is None else model.response.targets(on_host(y), n_rows)
+    if targets is None and y is not None:
+        raise ValueError('y is used only with output="log_loss".')
+    return targets
+
+
+def _read_offset(model: PreparedModel, offset: ArrayLike, n_rows: int, row_index: Any) -> Floats:
+    if not model.reading.outputs.takes_offset:
+        raise ValueError(
+            "An offset belongs to the margin, but this model is called for its probability or "
+            "prediction. Explain a function that returns the margin, or leave offset out."
+        )
+    require_same_order("offset", offset, row_index)
+    by_row = read_offset(on_host(offset), n_rows, model.reading.form.n_outputs)
     return by_row - model.reading.outputs.replaced_by_offset

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from shapquad.core.run import Accuracy, Run
 from shapquad.core.scales import Solution
 from shapquad.results.explanation import Explanation
 
+_MOST_RUNS = 4  # each is a pass over the rows
+
 
 def explain(run: Run, is_sparse: bool) -> Explanation:
     solvers, accuracy = run.solvers([1]), Accuracy.of(run.model)
@@ -24,8 +27,9 @@ def explain(run: Run, is_sparse: bool) -> Explanation:
         for rows, solution in run.solve(solvers):
             accuracy.include(solution)
             gathered.add(rows, solution, 0)
-    values, errors = gathered.arrays()
-    return Explanation(values=values, standard_errors=errors, **run.result_fields(accuracy))
+    fields = run.result_fields(accuracy)
+    fields["values"], fields["standard_errors"] = gathered.arrays()
+    return Explanation.of_fields(fields)
 
 
 def predict(run: Run) -> Floats:
@@ -82,9 +86,11 @@ class _Dense:
         if chunk.nbytes < budgets.CACHE_BYTES // 4:
             self._array[rows, self._columns] = chunk
             return
+        runs = _runs_of_neighbours(self._columns)
 
         def copy(batch: slice) -> None:
-            self._array[rows][batch, self._columns] = chunk[batch]
+            for own, columns in runs:
+                self._array[rows][batch, columns] = chunk[batch, own]
 
         # On all threads, because first touching the result's memory is slow. Copying a quarter of
         # the cache takes no longer than starting a thread.
@@ -93,6 +99,15 @@ class _Dense:
 
     def whole(self) -> Floats:
         return self._shaped(self._array)
+
+
+def _runs_of_neighbours(columns: slice | Ints) -> list[tuple[slice, slice | Ints]]:
+    """Parts of a chunk, and their columns. A few slices copy faster than a list does."""
+    if not isinstance(columns, slice):
+        cuts = [0, *(np.flatnonzero(np.diff(columns) > 1) + 1).tolist(), len(columns)]
+        if len(cuts) <= _MOST_RUNS + 1:
+            return [(slice(a, b), slice(columns[a], columns[b - 1] + 1)) for a, b in pairwise(cuts)]
+    return [(slice(None), columns)]
 
 
 class _Sparse:

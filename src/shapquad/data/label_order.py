@@ -10,7 +10,7 @@ from shapquad.data.table import Table
 
 def row_labels(given: Any, table: Table) -> Any:
     """The pandas index of the rows from which `table` was made, even if a pipeline dropped it."""
-    if table.row_index is not None:
+    if given is table.native or table.row_index is not None:
         return table.row_index
     rows = given.native if isinstance(given, Table) else given
     # A Series is a column of texts, or else a single row.

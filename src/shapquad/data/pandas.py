@@ -7,6 +7,7 @@ takes 10 to 20 microseconds a column instead of 0.5. They are the fallback if th
 from __future__ import annotations
 
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,11 @@ class PandasTable(FrameTable):
         if pd.ArrowDtype in types or pd.SparseDtype in types:  # one class for many types
             types += tuple(d for d in self.dtypes if isinstance(d, pd.ArrowDtype | pd.SparseDtype))
         return pd.DataFrame, types
+
+    def has_number_types(self) -> list[bool]:
+        if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in self.dtypes):
+            return [True] * len(self.dtypes)
+        return super().has_number_types()
 
     def column(self, column: int) -> NDArray[Any]:
         values = self._array(column)
@@ -105,7 +111,7 @@ class PandasTable(FrameTable):
 
     def _copy(self, may_share: bool) -> Any:
         is_shared = may_share and (_ALWAYS_COPIES_ON_WRITE or pd.options.mode.copy_on_write is True)
-        frame = self.native.copy(deep=not is_shared)
+        frame = self.native.copy(deep=False) if is_shared else deep_copy(self.native)
         if not (is_shared or isinstance(frame.index, pd.RangeIndex)):  # even a deep copy shares it
             frame.index = frame.index.copy(deep=True)
         return frame
@@ -140,6 +146,16 @@ class PandasTable(FrameTable):
             return cells.labels_of_list(values.tolist())
         codes, distinct = values.factorize()
         return cells.labels_of_codes(codes, lambda used: distinct[used].tolist())
+
+
+def deep_copy(frame: Any) -> Any:
+    """`frame.copy()`, without its merging of blocks, which takes longer than explaining a row."""
+    with suppress(*_CHANGED):
+        if len(frame._mgr.blocks) > 1:
+            copied = frame.copy(deep=False)
+            copied._mgr = copied._mgr.apply("copy", deep=True)
+            return copied
+    return frame.copy()
 
 
 def _is_numpy_numbers(values: Any) -> bool:

@@ -96,6 +96,13 @@ class Result(WithOutputs):
     _levels: ClassVar[tuple[str, ...]] = ("base_values",)
     _differences: ClassVar[tuple[str, ...]] = ("values",)
 
+    @classmethod
+    def of_fields(cls, fields: dict[str, Any]) -> Self:
+        """`cls(**fields)`, in a fraction of its time. The others keep the class's defaults."""
+        result = object.__new__(cls)
+        vars(result).update(fields)
+        return result
+
     @property
     def precision(self) -> str:
         """The float type of the values: "float64" or "float32"."""
