@@ -38,12 +38,19 @@ class PandasTable(FrameTable):
         except _CHANGED:
             return self.native.dtypes.tolist()
 
+    @cached_property
+    def _dtype_classes(self) -> tuple[type, ...]:
+        return tuple(map(type, self.dtypes))
+
     @property
     def signature(self) -> Hashable:
-        types = tuple(map(type, self.dtypes))
+        types: tuple[Any, ...] = self._dtype_classes
         if pd.ArrowDtype in types or pd.SparseDtype in types:  # one class for many types
             types += tuple(d for d in self.dtypes if isinstance(d, pd.ArrowDtype | pd.SparseDtype))
         return pd.DataFrame, types
+
+    def may_have_categories(self) -> bool:
+        return not {pd.CategoricalDtype, pd.ArrowDtype}.isdisjoint(self._dtype_classes)
 
     def has_number_types(self) -> list[bool]:
         if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in self.dtypes):

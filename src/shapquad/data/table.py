@@ -211,6 +211,10 @@ class FrameTable(Table):
 
         return nw.from_native(self.native, eager_only=True)
 
+    def may_have_categories(self) -> bool:
+        """False if the library can tell at once that no column `is_categorical`."""
+        return True
+
     def has_number_types(self) -> list[bool]:
         """For each column, whether its type is one of numbers or of truth values."""
         import narwhals.stable.v2 as nw

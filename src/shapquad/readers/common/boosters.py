@@ -104,7 +104,7 @@ def by_level_order(
 
     `categorical` has the inputs that were fitted as categories, with their `highest_codes`.
     """
-    if not isinstance(table, FrameTable):
+    if not (isinstance(table, FrameTable) and table.may_have_categories()):
         return {}
     with_levels = [column for column in columns.tolist() if table.is_categorical(column)]
     for column in with_levels:

@@ -6,6 +6,7 @@ import copy
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -122,12 +123,10 @@ def snapshot(model: Any, trees: list[Any]) -> Any:
         or (type(value) is list and name.strip("_") != name)
     }
     copied = {id(tree): copy.copy(tree) for tree in trees} | {id(t.tree_): t.tree_ for t in trees}
-    for each in (
-        tree for trees_of_round in state.get("_predictors", ()) for tree in trees_of_round
-    ):
-        # Histogram boosting's trees, which `deepcopy` takes three times as long for.
-        copied[id(each)] = own = object.__new__(type(each))
-        vars(own).update({name: copy.copy(array) for name, array in vars(each).items()})
+    # `deepcopy` takes several times as long for histogram boosting's trees.
+    for tree in chain.from_iterable(state.get("_predictors", ())):
+        copied[id(tree)] = own = object.__new__(type(tree))
+        vars(own).update({name: copy.copy(array) for name, array in vars(tree).items()})
     needed = {name: state[name] for name in state.keys() - _NOT_FOR_PREDICTING}
     attributes.update(copy.deepcopy(needed, copied))
     attributes.update({k: v for k, v in (("n_jobs", 1), ("verbose", 0)) if k in attributes})
