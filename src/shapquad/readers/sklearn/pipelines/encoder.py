@@ -61,7 +61,7 @@ class PipelineEncoder(Encoder):
             return stand_ins
         if encoding_hybrids.get():
             return self.encode(self.transform.of_inputs(table))
-        encoded = self.encode(self.transform.of_inputs(table, checks_types=True))
+        encoded = self.encode(self.transform.of_callers_rows(table))
         is_due = table.n_rows != 1 or self.n_lone_rows < _LONE_ROWS_TO_CHECK
         if is_due and self.transform.custom_steps:
             self._check(table, encoded)

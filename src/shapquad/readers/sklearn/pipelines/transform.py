@@ -20,7 +20,8 @@ from shapquad.readers.common.examples import Examples
 from shapquad.readers.sklearn.estimators import input_names, library_class
 from shapquad.readers.sklearn.pipelines.comparing import tables_differ
 from shapquad.readers.sklearn.pipelines.known_steps import KnownSteps
-from shapquad.readers.sklearn.pipelines.lineage import Lineage
+from shapquad.readers.sklearn.pipelines.lineage import CONSTANT, Lineage
+from shapquad.readers.sklearn.pipelines.lone_rows import LoneRows
 from shapquad.readers.sklearn.pipelines.naming import Names, observing, output_names
 from shapquad.readers.sklearn.pipelines.presentation import other_types
 from shapquad.readers.sklearn.pipelines.steps import (
@@ -94,6 +95,10 @@ class Transform:
             self.sources = self.lineage.through_steps(named, self.sources, width)
             if custom := [at for at, step in enumerate(steps) if any(_custom_steps([step]))]:
                 self.known_steps = KnownSteps.of(named, custom[-1] + 1, width)
+        is_columnwise = self.n_inputs and self.sources.ndim and (self.sources >= CONSTANT).all()
+        self._lone_rows: LoneRows | None = None
+        if is_columnwise and not self.custom_steps:
+            self._lone_rows = LoneRows(self.steps, self.lineage, self.sources)
         for step in self.steps:
             self._check_labels_in(unwrap(step))
         self.sample: Table | None = None
@@ -189,6 +194,12 @@ class Transform:
         if is_empty and self.width is not None:
             return ArrayTable(np.empty((0, self.width)))
         return self._run(data.copy() if hasattr(data, "copy") else data)
+
+    def of_callers_rows(self, table: Table) -> Table:
+        """`of_inputs` with its checks, for the encoder. A lone row may take a short cut."""
+        if table.n_rows == 1 and self._lone_rows is not None:
+            return self._lone_rows(table, self.of_inputs)
+        return self.of_inputs(table, checks_types=True)
 
     def of_inputs(self, table: Table, checks_types: bool = False) -> Table:
         """Transform a table of exactly the raw columns, in order."""

@@ -1,0 +1,155 @@
+"""Transforms a single row without running the steps, which take milliseconds for any one call.
+
+This is for scikit-learn's own steps, if they make each column from one raw column. A number that
+is only imputed and scaled goes through the scalers' operations, in their order, and so is rounded
+as they round it. Any other cell gives what it gave in an earlier row. A row with a cell that has
+not been seen goes through the steps. The guard always runs them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from shapquad.arrays import Floats, Ints
+from shapquad.data import ArrayTable, SparseTable, Table
+from shapquad.data.cells import is_missing
+from shapquad.data.convert import as_dense
+from shapquad.lazy import RecentlyUsed
+from shapquad.readers.sklearn.pipelines.lineage import CONSTANT, Lineage
+from shapquad.readers.sklearn.pipelines.steps import every_step, only_selects, plain_class
+
+_WIDE_NUMBERS = frozenset({float, int, np.float64, np.int64, np.int32})  # all taken as float64
+_LARGEST_EXACT = 2**53
+_PLAIN_CELLS = str, int, float, np.integer, np.floating, np.bool_  # equal only if they are the same
+_NUMBERS_TO_KEEP = 2**17  # for each raw column, which is 1 MB
+_NUMBERS_PER_ENTRY = 32  # what an entry takes beside its numbers
+_KINDS_TO_KEEP = 4  # of row: a missing value can change its column's type
+
+
+class LoneRows:
+    """`sources` holds the raw column behind each column that the `steps` make."""
+
+    def __init__(self, steps: list[Any], lineage: Lineage, sources: Ints) -> None:
+        n_inputs = len(lineage.needs.needs)
+        self._sources, self._operations = sources, list[tuple[np.ufunc, Ints, Floats]]()
+        is_scaled = np.ones(n_inputs + 1, bool)  # the last entry stands for constant columns
+        for step in (step for step in every_step(steps) if id(step) in lineage.reads):
+            read = np.maximum(lineage.reads[id(step)], CONSTANT)
+            operations = _operations_of(step, step is steps[-1]) if read.ndim else None
+            if operations is None:
+                is_scaled[read] = False
+            self._operations += [(ufunc, read, operand) for ufunc, operand in operations or ()]
+        self._is_scaled = is_scaled[:-1].tolist()
+        # A column that is neither used nor checked may hold anything.
+        matters = np.isin(np.arange(n_inputs), sources) | lineage.needs.needs.astype(bool)
+        self._columns = np.flatnonzero(matters).tolist()
+        self._places: dict[int, Ints] = {}
+        self._seen = RecentlyUsed[Hashable, "_Seen"](_KINDS_TO_KEEP)
+
+    def __call__(self, row: Table, transform: Callable[[Table], Table]) -> Table:
+        """What `transform` makes of a row."""
+        if isinstance(row, SparseTable):
+            return transform(row)
+        cells = [_cell(row, column) for column in self._columns]
+        numbers, keys = np.zeros(len(self._is_scaled) + 1), {}
+        for column, cell in zip(self._columns, cells, strict=True):
+            if self._is_scaled[column] and _is_plain_number(cell):
+                numbers[column] = cell
+            elif is_missing(cell):
+                keys[column] = type(cell)
+            elif isinstance(cell, _PLAIN_CELLS):
+                keys[column] = type(cell), cell
+            else:
+                return transform(row)
+        for ufunc, read, operand in self._operations:
+            numbers[read] = ufunc(numbers[read], operand)
+        # The types of all columns together decide in which width the steps compute.
+        types = tuple(map(type, cells)) if isinstance(row, ArrayTable) else ()
+        seen = self._seen.get((row.signature, types), _Seen)
+        if (recalled := self._recall(seen, numbers, keys)) is not None:
+            return SparseTable(csr_array(recalled)) if seen.is_sparse else ArrayTable(recalled)
+        made = transform(row)
+        self._note(seen, numbers, keys, made)
+        return made
+
+    def _recall(self, seen: _Seen, numbers: Floats, keys: dict[int, Any]) -> Floats | None:
+        if seen.example is None or seen.is_refuted:
+            return None
+        made = np.where(self._sources == CONSTANT, seen.example, numbers[self._sources])
+        for column, key in keys.items():
+            if (known := seen.made_of.get(column, {}).get(key)) is None:
+                return None
+            made[self._places[column]] = known
+        return made[None]
+
+    def _note(self, seen: _Seen, numbers: Floats, keys: dict[int, Any], made: Table) -> None:
+        """Keep what the steps made of each cell, and give up if the operations did not give it."""
+        is_sparse, native = isinstance(made, SparseTable), made.native
+        is_plain = native.data.all() if is_sparse else type(native) is np.ndarray and not made.names
+        if not (is_plain and native.dtype == np.float64):
+            seen.is_refuted = True
+            return
+        values = np.array(as_dense(native)[0])
+        by_operations = ~np.isin(self._sources, [CONSTANT, *keys])
+        if (values != numbers[self._sources])[by_operations].any():
+            seen.is_refuted = True
+            return
+        for column, key in keys.items():
+            places = self._places.setdefault(column, np.flatnonzero(self._sources == column))
+            known = seen.made_of.setdefault(column, {})
+            if len(known) * (len(places) + _NUMBERS_PER_ENTRY) < _NUMBERS_TO_KEEP:
+                known[key] = values[places]
+        seen.is_sparse, seen.example = is_sparse, values
+
+
+class _Seen:
+    """What the steps have made of rows of one kind: of a whole row, and of each column's cells."""
+
+    def __init__(self) -> None:
+        self.example: Floats | None = None
+        self.made_of: dict[int, dict[Hashable, Floats]] = {}
+        self.is_sparse = self.is_refuted = False
+
+
+def _cell(row: Table, column: int) -> Any:
+    if row.is_categorical(column):  # `column` would convert all of its levels
+        return next(iter(row.labels(column)[1]), None)
+    return row.column(column)[0]
+
+
+def _is_plain_number(cell: Any) -> bool:
+    return type(cell) in _WIDE_NUMBERS and -_LARGEST_EXACT < cell < _LARGEST_EXACT
+
+
+def _operations_of(step: Any, is_last: bool) -> list[tuple[np.ufunc, Floats]] | None:
+    """What the step itself does to finite numbers. None if unknown, or if it may copy a column."""
+    kind = plain_class(step)
+    if kind == "ColumnTransformer":
+        read = [column for own in step._transformer_to_input_indices.values() for column in own]
+        # Scalers round a sparse matrix in another way.
+        is_plain = not step.transformer_weights and (is_last or not step.sparse_output_)
+        return [] if is_plain and len(set(read)) == len(read) else None
+    if kind == "SimpleImputer":
+        return [] if is_missing(step.missing_values) and not step.add_indicator else None
+    if kind == "FunctionTransformer":
+        return [] if step.func is None else None
+    if kind == "Pipeline" or only_selects(step):
+        return []
+    if kind not in _SCALERS or getattr(step, "clip", False):
+        return None
+    return [(ufunc, operand) for ufunc, operand in _SCALERS[kind](step) if operand is not None]
+
+
+_SCALERS: dict[str | None, Callable[[Any], list[tuple[np.ufunc, Any]]]] = {
+    "StandardScaler": lambda s: [
+        (np.subtract, s.mean_ if s.with_mean else None),
+        (np.divide, s.scale_ if s.with_std else None),
+    ],
+    "RobustScaler": lambda s: [(np.subtract, s.center_), (np.divide, s.scale_)],
+    "MaxAbsScaler": lambda s: [(np.divide, s.scale_)],
+    "MinMaxScaler": lambda s: [(np.multiply, s.scale_), (np.add, s.min_)],
+}
