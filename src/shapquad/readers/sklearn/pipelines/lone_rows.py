@@ -2,8 +2,8 @@
 
 This is for scikit-learn's own steps, if they make each column from one raw column. A number that
 is only imputed and scaled goes through the scalers' operations, in their order, and so is rounded
-as they round it. Any other cell gives what it gave in an earlier row. A row with a cell that has
-not been seen goes through the steps. The guard always runs them.
+as they round it. A label, a whole number or a gap gives what it gave in an earlier row. Any other
+row goes through the steps. The guard always runs them.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ from shapquad.readers.sklearn.pipelines.steps import every_step, only_selects, p
 
 _WIDE_NUMBERS = frozenset({float, int, np.float64, np.int64, np.int32})  # all taken as float64
 _LARGEST_EXACT = 2**53
-_PLAIN_CELLS = str, int, float, np.integer, np.floating, np.bool_  # equal only if they are the same
+_MOST_COLUMNS = 200  # going through more cells takes longer than a scaler takes for an array
 _NUMBERS_TO_KEEP = 2**17  # for each raw column, which is 1 MB
 _NUMBERS_PER_ENTRY = 32  # what an entry takes beside its numbers
 _KINDS_TO_KEEP = 4  # of row: a missing value can change its column's type
@@ -52,24 +52,24 @@ class LoneRows:
 
     def __call__(self, row: Table, transform: Callable[[Table], Table]) -> Table:
         """What `transform` makes of a row."""
-        if isinstance(row, SparseTable):
+        if isinstance(row, SparseTable) or len(self._columns) > _MOST_COLUMNS:
             return transform(row)
-        cells = [_cell(row, column) for column in self._columns]
-        numbers, keys = np.zeros(len(self._is_scaled) + 1), {}
-        for column, cell in zip(self._columns, cells, strict=True):
+        numbers, keys, types = np.zeros(len(self._is_scaled) + 1), dict[int, Any](), []
+        for column in self._columns:
+            types.append(type(cell := _cell(row, column)))
             if self._is_scaled[column] and _is_plain_number(cell):
                 numbers[column] = cell
             elif is_missing(cell):
                 keys[column] = type(cell)
-            elif isinstance(cell, _PLAIN_CELLS):
+            elif _is_likely_to_recur(cell):
                 keys[column] = type(cell), cell
             else:
                 return transform(row)
         for ufunc, read, operand in self._operations:
             numbers[read] = ufunc(numbers[read], operand)
         # The types of all columns together decide in which width the steps compute.
-        types = tuple(map(type, cells)) if isinstance(row, ArrayTable) else ()
-        seen = self._seen.get((row.signature, types), _Seen)
+        kind: Any = row.signature, isinstance(row, ArrayTable) and tuple(types)
+        seen = self._seen.get(kind, _Seen)
         if (recalled := self._recall(seen, numbers, keys)) is not None:
             return SparseTable(csr_array(recalled)) if seen.is_sparse else ArrayTable(recalled)
         made = transform(row)
@@ -99,8 +99,9 @@ class LoneRows:
             seen.is_refuted = True
             return
         for column, key in keys.items():
-            places = self._places.setdefault(column, np.flatnonzero(self._sources == column))
-            known = seen.made_of.setdefault(column, {})
+            if column not in self._places:
+                self._places[column] = np.flatnonzero(self._sources == column)
+            places, known = self._places[column], seen.made_of.setdefault(column, {})
             if len(known) * (len(places) + _NUMBERS_PER_ENTRY) < _NUMBERS_TO_KEEP:
                 known[key] = values[places]
         seen.is_sparse, seen.example = is_sparse, values
@@ -119,6 +120,13 @@ def _cell(row: Table, column: int) -> Any:
     if row.is_categorical(column):  # `column` would convert all of its levels
         return next(iter(row.labels(column)[1]), None)
     return row.column(column)[0]
+
+
+def _is_likely_to_recur(cell: Any) -> bool:
+    if isinstance(cell, float | np.floating):
+        return float(cell).is_integer()
+    is_duration = isinstance(cell, np.timedelta64)  # which NumPy counts among its integers
+    return isinstance(cell, str | int | np.integer | np.bool_) and not is_duration
 
 
 def _is_plain_number(cell: Any) -> bool:
