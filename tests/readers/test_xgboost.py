@@ -532,6 +532,13 @@ def test_only_a_kept_explainer_loads_a_booster_of_its_own(has_labels, monkeypatc
     assert len(loaded) == 1
 
 
+def test_kept_explainer_outlives_a_booster_of_other_columns():
+    booster = xgb.train({}, xgb.DMatrix(X, y), 2)
+    explainer, expected = sq.Explainer(booster), booster.inplace_predict(X)
+    booster.load_model(xgb.train({}, xgb.DMatrix(np.c_[X, X], y), 2).save_raw())
+    np.testing.assert_allclose(explainer(X).outputs, expected, atol=1e-5)
+
+
 def test_reading_is_a_quiet_snapshot_that_leaves_the_model_alone(capfd, recwarn):
     data = xgb.DMatrix(X, y)
     booster = xgb.train({"nthread": 2}, data, 2)

@@ -169,9 +169,8 @@ class Run:
         """Near-equal chunks of at most `size` rows."""
         inputs, encode = self.layout.inputs(self.table), self.model.encode
         if 0 < self.n_rows <= size:
-            yield Chunk(
-                slice(0, self.n_rows), inputs, inputs.encoded_by(encode), self.offset, self.y
-            )
+            rows = slice(0, self.n_rows)
+            yield Chunk(rows, inputs, inputs.encoded_by(encode), self.offset, self.y)
             return
         for rows in threads.in_steps(self._split(size)):
             own = inputs.rows(rows)

@@ -50,7 +50,7 @@ def gather(records: Sequence[NDArray[Any]], fields: Mapping[str, str]) -> dict[s
     for run in runs_within(np.diff(starts) * dtype.itemsize, budgets.CACHE_BYTES // 4):
         nodes, *others = records[run]
         if others:  # as bytes, since NumPy would match the fields of each tree anew
-            nodes = np.frombuffer(b"".join(own.view(np.uint8) for own in records[run]), dtype)
+            nodes = np.frombuffer(b"".join(own.view(np.uint8).data for own in records[run]), dtype)
         for name, field in fields.items():
             joined[name][starts[run.start] : starts[run.stop]] = nodes[field]
     return joined
