@@ -7,7 +7,7 @@ _NAMES_IN_A_MESSAGE = 12
 
 
 class UnsupportedModelError(TypeError, ValueError):
-    """The model cannot be explained exactly. The message says why, and what to do instead."""
+    """This model or scale cannot be explained. The message says why, and what to do instead."""
 
     # The message without its advice to have the model called. None if calling is no way out.
     before_calling_advice: str | None = None
@@ -18,7 +18,7 @@ class AdditivityError(ValueError):
 
 
 class TooLargeError(ValueError, MemoryError):
-    """The request cannot fit in memory. The message gives its size and the way out."""
+    """The request would not fit in memory, or take too long. The message says what to do."""
 
 
 class ModelWasEdited(Exception):

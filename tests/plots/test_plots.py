@@ -130,6 +130,12 @@ def test_beeswarm_colours_follow_the_data():
     assert_allclose(swarm.get_array()[swarm.get_offsets()[:, 0].argsort()], np.linspace(1, 0, 50))
 
 
+def test_beeswarm_colours_many_dates_from_early_to_late():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=50)})
+    swarm = plots.beeswarm(explanation(np.arange(50.0)[:, None], days)).collections[0]
+    assert_allclose(swarm.get_array()[swarm.get_offsets()[:, 0].argsort()], np.linspace(0, 1, 50))
+
+
 def test_samples_keep_outliers_and_rare_categories_and_say_so():
     result = crowd(20_000)
     result.data.loc[77, "Job"], result.values[77, 1] = "rare", 0.0
@@ -203,7 +209,7 @@ def test_curve_shows_nodes_and_values():
 @pytest.mark.parametrize(
     ("draw", "error", "message"),
     [
-        (lambda: plots.bar(VALUES), TypeError, "not numpy.ndarray"),
+        (lambda: plots.bar(VALUES), TypeError, "not numpy.ndarray. Pass what sq.explain"),
         (lambda: plots.beeswarm(applicants()[:0]), ValueError, "no rows"),
         (lambda: plots.bar(applicants(), top=0), ValueError, "top must be"),
         (lambda: plots.waterfall(applicants(), [0, 1]), ValueError, "one row"),

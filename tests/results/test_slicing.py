@@ -70,6 +70,12 @@ def test_an_integer_that_could_be_either_is_refused(labels, key):
         with_classes(labels)[:, :, key]
 
 
+@pytest.mark.parametrize("container", ["nullable", "pandas-arrow", "polars"])
+def test_a_gap_in_a_mask_leaves_the_row_out(container):
+    whole = applicants(container)
+    np.testing.assert_array_equal(whole[whole.data["Income"] > 1].values, VALUES[[0, 2]])
+
+
 def test_select_and_take_settle_integer_names():
     whole = with_classes([1, 2, 3], feature_names=[2, 0, 1])
     with pytest.raises(ValueError, match=r"select\(features=0\)"):

@@ -24,7 +24,7 @@ from shapquad.errors import TooLargeError, UnsupportedModelError
 from shapquad.lazy import load
 from shapquad.models.trees import LEAF, TreeEnsemble
 
-MOST_CLAUSES = 5_000_000  # at all nodes together, which take about a minute
+MOST_CLAUSES = 5_000_000  # So many, over all nodes, take about a minute.
 
 # The background rows, for each pair of the players that must be present and those that must not.
 Clauses = dict[tuple[int, int], int]

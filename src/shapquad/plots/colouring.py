@@ -11,9 +11,10 @@ from shapquad.results.value_arrays import descending
 
 # A sample of this many rows shows any interaction that the eye could see.
 _ROWS, CANDIDATES = 3_000, 50
-# The effect's own curve is followed closely, and a candidate is then judged in coarse cells.
+# The spread is what is left around a straight line in each stretch of 15 rows. A candidate is
+# judged by the spread's means in a grid: 6 ranges of the plotted feature by 5 of the candidate.
 _ROWS_IN_A_STRETCH, _CELLS_ACROSS, _SHADES = 15, 6, 5
-# Colour must account for this share of the spread, and for this many times what chance would.
+# A candidate must account for a tenth of the spread, and for three times what chance would.
 _LEAST_SHARE, _TIMES_CHANCE = 0.1, 3.0
 # A spread below this share of the effect's variance is thinner than a dot.
 _VISIBLE = 1e-3

@@ -52,10 +52,10 @@ def bar(
     if isinstance(result, Interactions | SubsetStrengths):
         if weights is not None or confidence is not None:
             raise ValueError("weights and confidence are for an Explanation, not for interactions.")
-        strengths = as_strengths(result, output_name)
+        strengths = _as_strengths(result, output_name)
         names = name_subsets(strengths.subsets[:top], strengths.feature_names)
         ax = _draw(ax, list(map(subset_title, names)), strengths.strengths[:top, None], [])
-        return style.finish(ax, strengths, "Strongest interactions", strength_label(strengths))
+        return style.finish(ax, strengths, "Strongest interactions", _strength_label(strengths))
 
     style.require_rows(result, Explanation, Interactions)
     result = result.chosen_outputs(output_name)
@@ -169,7 +169,7 @@ def interaction_heatmap(
 ) -> Axes:
     """The mean absolute interaction of pairs, among the `top` features of the strongest pairs."""
     require_count("top", top)
-    pairs = as_strengths(result, output_name)
+    pairs = _as_strengths(result, output_name)
     if pairs.order != 2:
         raise ValueError(f"A heat map shows pairs, not subsets of {pairs.order}. Use plots.bar.")
     members = dict.fromkeys(feature for pair in pairs.subsets for feature in pair)
@@ -208,14 +208,14 @@ def interaction_heatmap(
         ax,
         pairs,
         f"Pair interactions over {display.count(pairs.n_rows, 'row')}",
-        strength_label(pairs),
+        _strength_label(pairs),
         f"Uncoloured cells are not among the {len(pairs):,} strongest pairs."
         if has_unknown
         else "",
     )
 
 
-def as_strengths(
+def _as_strengths(
     result: Interactions | SubsetStrengths, output_name: Hashable | None
 ) -> SubsetStrengths:
     """The strengths to plot: for the named or the obvious output, else summed over all."""
@@ -232,7 +232,7 @@ def as_strengths(
     return result
 
 
-def strength_label(strengths: SubsetStrengths) -> str:
+def _strength_label(strengths: SubsetStrengths) -> str:
     """The axis label for these strengths."""
     summed = ", summed" if len(strengths.output_names or []) > 1 else ""
     return f"Mean absolute {style.value_label(strengths, 'interaction')}{summed}"

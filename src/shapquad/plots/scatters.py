@@ -32,7 +32,7 @@ _NAMED_CATEGORIES = 8
 _CATEGORY_NAME: dict[str, Any] = {"ha": "center", "va": "bottom", "size": 7.5} | style.PLAIN
 # The most extreme rows at each end that are always drawn: a sample must not hide the outliers.
 _EXTREMES = 25
-# Up to the first number, every category has a swarm. Beyond it, they are merged into the second.
+# Up to 36 categories get a swarm each. More would not fit, and are merged into 15.
 _MOST_SWARMS, _MERGED_SWARMS = 36, 15
 # A number with this few distinct values is a flag or a count, and is drawn as categories.
 _FEW_NUMBERS = 6
@@ -48,8 +48,9 @@ def beeswarm(
 ) -> Axes:
     """A dot for each row and feature, coloured by the rank of the feature's own value.
 
-    Categories are grey, and named above their mean value. Missing values are green crosses.
-    Features are ranked on all rows, and beyond `max_points` a sample of the rows is drawn.
+    Categories are grey, and named above their mean value, unless they are many and have an order,
+    as dates do. Missing values are green crosses. Features are ranked on all rows, and beyond
+    `max_points` a sample of the rows is drawn.
     """
     style.require_rows(explanation, Explanation)
     require_count("top", top)
@@ -66,7 +67,7 @@ def beeswarm(
         y = place + 0.29 * _swarm_offsets(x)
         column = read_feature(shown, feature, rows)
         known = np.full(len(x), True) if column is None else ~np.isnan(column.numbers)
-        if column is None or column.labels is not None:
+        if column is None or not _has_low_and_high(shown, feature, column):
             ax.scatter(x[known], y[known], color=style.NEUTRAL, **_DOTS)
             categories += [] if column is None else [(place, column, x)]
         else:
@@ -92,6 +93,17 @@ def beeswarm(
         style.value_label(shown),
         _sample_note(max_points, len(shown)),
     )
+
+
+def _has_low_and_high(result: Result, feature: int, column: FeatureData) -> bool:
+    """Whether the feature holds numbers, or ordered labels that are too many to name."""
+    if column.labels is None:
+        return True
+    return len(column.labels) > _NAMED_CATEGORIES and _is_ordered(result, feature)
+
+
+def _is_ordered(result: Result, feature: int) -> bool:
+    return has_order(as_table(result.data), int(own_columns(result)[feature]))
 
 
 def _ranks(numbers: Floats) -> Floats:
@@ -258,8 +270,7 @@ def _own_values(result: Result, feature: int) -> FeatureData:
             f"{result.feature_names[feature]!r} is a group of columns, with no one value to plot "
             "against. plots.beeswarm shows its effects."
         )
-    is_ordered = has_order(as_table(result.data), int(own_columns(result)[feature]))
-    return replace(column, is_ordered=is_ordered)
+    return replace(column, is_ordered=_is_ordered(result, feature))
 
 
 def _pair(pairs: Interactions, feature: Any, color: Hashable | None) -> tuple[int, int, Floats]:

@@ -53,9 +53,11 @@ def require_matplotlib() -> None:
 
 def require_kind(result: object, *kinds: type) -> None:
     if not isinstance(result, kinds):
+        module = type(result).__module__
+        advice = " Pass what sq.explain returns. sq.TreeExplainer's results go into shap.plots."
         raise TypeError(
             f"This plot takes shapquad's {' or '.join(kind.__name__ for kind in kinds)}, not "
-            f"{type(result).__module__}.{type(result).__name__}."
+            f"{module}.{type(result).__name__}." + advice * module.startswith(("shap.", "numpy"))
         )
 
 

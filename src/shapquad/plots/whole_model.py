@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 
 
 _MOST_CURVES = 200  # more individual curves only hide each other
-_MARGIN = 0.03  # of a numeric axis. A last step is drawn so far, as it has no end of its own.
-_GAP_PLACE = 0.13  # missing values stand so far past the last number, as a share of the axis
-_BARS = 40  # of the background's histogram
-_BAR_HEIGHT = 0.1  # the tallest, as a share of the plot's height
+# As shares of a numeric axis: its margin, which the last step runs into since it has no end, and
+# the distance from the last number to the missing values.
+_MARGIN, _GAP_PLACE = 0.03, 0.13
+# The background's histogram has 40 bars, of which the tallest takes a tenth of the plot's height.
+_BARS, _BAR_HEIGHT = 40, 0.1
 
 
 def change(

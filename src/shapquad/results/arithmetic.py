@@ -43,7 +43,7 @@ def scaled_fields(result: Result, factor: float) -> dict[str, Any]:
         "class_total": None if total is None else factor * total,
         "class_direction": result.class_direction * int(np.sign(factor)),
         "error_bound": None if bound is None else abs(factor) * bound,
-        # A multiple of a logarithm may be a mean of logarithms, or points: only the caller knows.
+        # A multiple of a logarithm may be a mean of logarithms or points, so its rate is unknown.
         "log_rate": result.log_rate if factor == -1 or result.log_rate == 0 else None,
     }
 

@@ -98,7 +98,7 @@ class Printout:
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Described:
-    """What every kind of result says about its numbers, and both reprs. `Result` has the terms."""
+    """What every kind of result says about its numbers, as text or HTML. See `Result`."""
 
     scale: str = "prediction"
     output_names: list[Hashable] | None = None

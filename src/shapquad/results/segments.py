@@ -136,7 +136,10 @@ def _binned(column: Table, bins: int | Sequence[float]) -> CodedLabels:
     try:
         numbers = column.numbers(np.array([0]), np.float64)[:, 0]
     except ValueError:
-        raise ValueError("bins need a column of numbers. Leave them out for labels.") from None
+        raise ValueError(
+            "bins need a column of numbers. Leave them out for labels. For dates, pass each row's "
+            'period, as in X["date"].dt.year.'
+        ) from None
     if np.ndim(bins):
         cuts = np.asarray(bins, np.float64)
         if not (cuts.ndim == 1 and len(cuts) and (np.diff(cuts, prepend=-np.inf) > 0).all()):

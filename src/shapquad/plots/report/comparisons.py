@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from shapquad.plots import style
-from shapquad.plots.importance import as_strengths, bar, interaction_heatmap
+from shapquad.plots.importance import bar, interaction_heatmap
 from shapquad.plots.report import page
 from shapquad.plots.report.facts import output_in_words
 from shapquad.plots.report.subject import FEWEST_ROWS, Section, Subject, joined
@@ -24,7 +24,7 @@ from shapquad.results.segments import Segments, column_for, name_of_column, segm
 from shapquad.results.strengths import SubsetStrengths, subset_title
 from shapquad.results.value_arrays import descending
 
-_MOST_SEGMENTS = 25  # in a table. The smallest are left out.
+_MOST_SEGMENTS = 25  # A table leaves out the smaller ones.
 _FEATURES_IN_TABLE, _FEATURES_IN_PLOT = 3, 8
 
 
@@ -152,7 +152,7 @@ def interactions_section(
             findings.append(f"No {kind} features interact in the rows that were examined.")
             paragraphs.append(findings[-1])
             continue
-        strengths = as_strengths(subject.without_known_caveat(result), None)
+        strengths = subject.without_known_caveat(result)
         summed = " (summed over the outputs)" * (len(strengths.output_names or []) > 1)
         maps = [interaction_heatmap(strengths, top=8)] if strengths.order == 2 else []
         parts.append(page.pictures([bar(strengths, top=12), *maps]))
@@ -168,8 +168,7 @@ def interactions_section(
     paragraphs = [
         "Features interact if the effect of one depends on the value of another. Together they "
         "then move the output by more, or less, than the sum of what they do apart."
-        + " The bars show the average size of that extra effect."
-        * has_bars,
+        + (" The bars show the average size of that extra effect." if has_bars else ""),
         *paragraphs,
         subject.source_note("This section", origins),
     ]

@@ -27,14 +27,15 @@ _BENT_PAIR_ROWS, _BENT_PAIR_VALUES = 100, 4_800
 # How many of the explained rows serve as a background. A kernel model gets fewer than trees do,
 # since each point of its curves costs a prediction of every row.
 _TREE_CURVE_ROWS, _KERNEL_CURVE_ROWS = 2_000, 200
-_BENT_CURVE_POINTS = 50  # as each costs a prediction of every background row
+# On a scale that is not additive, each point of a curve costs a prediction of every background row.
+_BENT_CURVE_POINTS = 50
 
 
 def curves_of(
     explainer: Explainer, table: Table, subject: Subject, top: int
 ) -> tuple[list[PartialDependence], str]:
     """The top features' partial dependence, and what the reader must be told about it."""
-    if explainer.output == "log_loss":  # which has none
+    if explainer.output == "log_loss":  # a loss has no partial dependence
         return [], ""
     try:
         if explainer.background_size is None:
@@ -67,7 +68,7 @@ def _curves_over_own_rows(
         run.table,
         output=explainer.output,
         background_weights=None if shares is None else shares[rows],
-        check_additivity=False,  # the explainer has just checked this reading, if it was to
+        check_additivity=False,  # the caller's explainer has already checked this reading
         n_jobs=explainer.n_jobs,
         progress=False,
     )

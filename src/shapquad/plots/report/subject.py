@@ -16,7 +16,8 @@ from shapquad.results.explanation import Explanation
 from shapquad.results.origins import Origin
 from shapquad.results.value_arrays import descending, mean_absolute
 
-MOST_OUTPUTS = 3  # that get sections of their own. With more, a page is too long to read.
+# How many outputs get sections of their own. With more, a page is too long to read.
+MOST_OUTPUTS = 3
 # With fewer rows, a t interval around a mean of absolute values is much too narrow.
 FEWEST_ROWS = 30
 

@@ -11,9 +11,17 @@ from typing import Any
 from shapquad.releases import require_supported
 from shapquad.results.result import Result
 
+# Endings that would make other programs misread a Parquet file.
+_OTHER_FORMATS = (".csv", ".tsv", ".xlsx", ".json")
+
 
 def save(result: Result, path: str | os.PathLike[str]) -> Path:
     """What `Result.save` does."""
+    if (suffix := Path(path).suffix.lower()) in _OTHER_FORMATS:
+        raise ValueError(
+            f"save writes Parquet, and not {suffix}. Name the file .parquet, or write the table "
+            f"that to_frame() gives."
+        )
     _with_pyarrow("writing").save(result, path)
     return Path(path)
 
