@@ -1,4 +1,4 @@
-"""Exact Shapley values for tree ensembles and kernel models."""
+"""Exact Shapley values for fitted models and pipelines, in their own columns and scales."""
 
 from shapquad import plots
 from shapquad.auditing.exact import audit
@@ -35,7 +35,7 @@ from shapquad.results.storage import load
 from shapquad.results.strengths import SubsetStrengths
 from shapquad.survival import SurvivalCurve
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AdditivityError",

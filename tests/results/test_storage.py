@@ -1,6 +1,7 @@
 """Results come back whole from their files.
 
-`stored/format-1.parquet` holds `of_version_1()`. Never write it again.
+`stored/format-1.parquet` holds `of_version_1()`, and `stored/0.2.0/` holds what that release saved
+for the `RESULTS` of the same names. Never write those files again, or change those results.
 """
 
 import dataclasses
@@ -25,7 +26,8 @@ from shapquad.results.storage import record, writing
 from tests.results import examples
 from tests.results.examples import VALUES, applicants, as_sparse, crowd, explanation, with_classes
 
-VERSION_1 = Path(__file__).parent / "stored" / "format-1.parquet"
+STORED = Path(__file__).parent / "stored"
+VERSION_1 = STORED / "format-1.parquet"
 DAYS = pd.to_datetime(["2024-03-01", None, "2024-03-31", "2020-01-01"])
 
 
@@ -168,6 +170,25 @@ def test_a_file_of_version_1_opens():
         "Work",
         "Income = missing",
     ]
+
+
+@pytest.mark.parametrize("file", sorted(STORED.glob("0.2.0/*.parquet")), ids=lambda file: file.stem)
+def test_the_files_of_a_release_open_whole(file):
+    assert_same(sq.load(file), RESULTS[file.stem.replace("_", " ")]())
+
+
+def test_the_command_lines_file_of_a_release_opens():
+    """It has a kept id, relativities, reasons and the data, for a Poisson model of two rows."""
+    loaded = sq.load(STORED / "0.2.0-command-line.parquet")
+    np.testing.assert_allclose(loaded.values, [[-0.5, 1.0], [0.5, -1.0]])
+    np.testing.assert_allclose(loaded.outputs, [2.0, 1.0])
+    assert (loaded.scale, loaded.row_index.tolist()) == ("log of the mean", ["007", "008"])
+    assert loaded.reasons(1)["reason_1"].tolist() == ["power = 1", "power = 0"]
+
+
+def test_a_name_of_another_format_is_refused(tmp_path):
+    with pytest.raises(ValueError, match=r"Parquet, and not \.csv"):
+        applicants().save(tmp_path / "values.csv")
 
 
 def test_todays_files_are_laid_out_as_version_1(path):
