@@ -52,3 +52,10 @@ def test_a_change_is_a_waterfall(explainer):
     assert texts(sq.plots.change(change).get_yticklabels())[::4] == ["Before", "After"]
     with pytest.raises(TypeError, match="PartialDependence"):
         sq.plots.partial_dependence(change)
+
+
+def test_dates_are_shown_from_the_first_to_the_last():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=91)})
+    curve = sq.Explainer(lambda X: X["day"].dt.month * 1.0, days).partial_dependence("day")
+    names = texts(sq.plots.partial_dependence(curve, top=3).get_yticklabels())
+    assert [name[:10] for name in names] == ["2024-01-01", "2024-02-15", "2024-03-31"]

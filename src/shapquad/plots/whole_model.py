@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from datetime import date
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -61,7 +62,8 @@ def partial_dependence(
         if not len(own):
             raise ValueError(f"There is nothing to plot: {axis.name!r} has no finite point.")
         if axis.kind == "labels" and len(own) < len(axis.points):
-            notes.append(f"The {len(own)} commonest of {len(axis.points):,} labels of {axis.name}.")
+            which = f"{len(own)} evenly spread" if _has_dates(axis) else f"The {len(own)} commonest"
+            notes.append(f"{which} of {len(axis.points):,} labels of {axis.name}.")
         elif axis.kind == "steps" and len(own) < len(axis.points):
             notes.append(f"Steps of {axis.name} beyond the rows' range are not shown.")
     axis, x_label = shown.axes[0], str(shown.axes[0].name)
@@ -82,11 +84,17 @@ def partial_dependence(
     return style.finish(ax, shown, title, x_label, " ".join(notes))
 
 
+def _has_dates(axis: Axis) -> bool:
+    return any(isinstance(point, date | np.datetime64) for point in axis.points)
+
+
 def _kept_points(axis: Axis, top: int) -> Ints:
     """The positions to draw, in order, with at most one gap at the end."""
     is_gap = axis.is_gap
     own = np.flatnonzero(~is_gap)
-    if axis.kind == "labels":
+    if _has_dates(axis):  # most are equally common, so the commonest would be just the earliest
+        own = own[np.linspace(0, len(own) - 1, min(top, len(own))).round().astype(np.intp)]
+    elif axis.kind == "labels":
         own = np.sort(own[np.argsort(-axis.shares[own], kind="stable")[:top]])
     else:
         numbers, firsts = np.unique(axis.points[own], return_index=True)
