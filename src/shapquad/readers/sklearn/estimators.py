@@ -6,6 +6,7 @@ import copy
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from shapquad.models.encoders import ColumnEncoder
 from shapquad.models.form import Form
 from shapquad.models.heads import OneHot
 from shapquad.models.links import Identity, Link, NoResponse
-from shapquad.models.reading import Reading
+from shapquad.models.reading import Reading, may_borrow
 from shapquad.models.recoding import Categories
 from shapquad.models.schemas import PREDICTED_CLASS, InputSchema, OutputSchema
 from shapquad.readers.common.combining import apply_head
@@ -122,6 +123,10 @@ def snapshot(model: Any, trees: list[Any]) -> Any:
         or (type(value) is list and name.strip("_") != name)
     }
     copied = {id(tree): copy.copy(tree) for tree in trees} | {id(t.tree_): t.tree_ for t in trees}
+    # `deepcopy` takes several times as long for histogram boosting's trees.
+    for tree in chain.from_iterable(state.get("_predictors", ())):
+        copied[id(tree)] = own = object.__new__(type(tree))
+        vars(own).update({name: copy.copy(array) for name, array in vars(tree).items()})
     needed = {name: state[name] for name in state.keys() - _NOT_FOR_PREDICTING}
     attributes.update(copy.deepcopy(needed, copied))
     attributes.update({k: v for k, v in (("n_jobs", 1), ("verbose", 0)) if k in attributes})
@@ -149,7 +154,7 @@ class MethodOutput:
 
     def __call__(self, table: Table, **options: Any) -> Any:
         """The method's result, with the probabilities of several targets laid end to end."""
-        if _checksum(self._trees) != self._checksum:
+        if not may_borrow.get() and _checksum(self._trees) != self._checksum:
             raise ModelWasEdited
         output = getattr(self.model, self.method)(self.rows_of(table), **options)
         return np.column_stack(output) if isinstance(output, list) else output
