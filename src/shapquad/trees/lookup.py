@@ -36,16 +36,21 @@ from shapquad.trees.soft_tree import path_rules
 from shapquad.trees.stages import MANY_LANES, MOST_ROWS_PER_TASK, Problem, RoutedRows, Stage
 
 _Filling: TypeAlias = tuple[Recipe, Scratch] | None
+_LINES_PER_TASK = 2**14  # of tables that are kept, which take about a millisecond to fill
 
 
 def rows_per_filling(problem: Problem) -> int:
-    """A task that fills tables as it goes takes more rows, while their sums stay near the cache."""
-    n_targets = len(problem.forest.subsets(problem.order)) * problem.forest.n_outputs
-    return int(
-        np.clip(
-            4 * CACHE_BYTES // (8 * max(1, n_targets)), MOST_ROWS_PER_TASK, 4 * MOST_ROWS_PER_TASK
-        )
+    """The rows of a task that fills its tables as it goes. More rows share that work.
+
+    Their sums should stay near the cache, and their routed bits within a task's budget.
+    """
+    forest = problem.forest
+    n_targets = len(forest.subsets(problem.order)) * forest.n_outputs
+    by_sums, by_bits = (
+        4 * CACHE_BYTES // (8 * n_targets + 1),
+        8 * TASK_BYTES // len(forest.conditions),
     )
+    return max(MOST_ROWS_PER_TASK, min(4 * MOST_ROWS_PER_TASK, by_sums, by_bits))
 
 
 class PatternTables(NamedTuple):
@@ -81,7 +86,7 @@ class TableStage(Stage):
 
     @property
     def prepared_bytes(self) -> float:
-        return self._n_bytes
+        return self._n_bytes + super().prepared_bytes
 
     def _lay_out(self) -> tuple[Bundles, Ints]:
         """The bundles, and (order, tables, WIDTH) the players of each column, or -1."""
@@ -108,10 +113,8 @@ class PathDependentTables(TableStage):
     ) -> None:
         """`n_bytes` is 0 if the lines are not to be kept."""
         super().__init__(problem, pieces, cost, n_bytes, merges_path)
-        if not n_bytes:  # each row takes a bit for each condition, in two layouts
-            self.fewest_rows = min(
-                rows_per_filling(problem), 8 * TASK_BYTES // len(self.conditions)
-            )
+        if not n_bytes:
+            self.fewest_rows = rows_per_filling(problem)
 
     def _prepare(self) -> tuple[PatternTables, Recipe]:
         (bundles, subsets), pieces, problem = self._lay_out(), self.pieces, self.problem
@@ -121,10 +124,10 @@ class PathDependentTables(TableStage):
         recipe = Recipe(pieces.splits, pieces.starts, *given)
         first_lines = starts_of(1 << self._layouts["n_bits"][bundles.pieces])
         n_lines = np.diff(first_lines[bundles.starts])
-        if not self._n_bytes:  # the bundles take turns in the same lines
+        if not self._n_bytes:  # the bundles take turns in the lines that each task brings
             first_lines[:-1] -= np.repeat(first_lines[bundles.starts[:-1]], np.diff(bundles.starts))
             first_lines[-1] = n_lines.max()
-        lines = aligned_empty(first_lines[-1] * bool(self._n_bytes), WIDTH, dtype=problem.dtype)
+        lines = aligned_empty(first_lines[-1] if self._n_bytes else 0, WIDTH, dtype=problem.dtype)
         tables = PatternTables(bundles.starts, bundles.targets, bundles.pieces, first_lines, lines)
 
         def fill(run: slice) -> None:
@@ -133,7 +136,7 @@ class PathDependentTables(TableStage):
             self._look_up(some, *no_rows, (recipe, Scratch.of(recipe, pieces.n_levels)))
 
         if self._n_bytes:
-            run_tasks(fill, list(runs_within(n_lines, 4 * CACHE_BYTES // lines.strides[0])))
+            run_tasks(fill, list(runs_within(n_lines, _LINES_PER_TASK)))
         return tables, recipe
 
     def run(self, rows: RoutedRows, prepared: tuple[PatternTables, Recipe]) -> None:

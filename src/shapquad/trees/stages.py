@@ -22,7 +22,7 @@ from shapquad.lazy import cached_property
 from shapquad.trees.forest import Forest, Pieces
 from shapquad.trees.route import Bits, from_blocks, route_blocks, to_blocks
 from shapquad.trees.soft_tree import moments
-from shapquad.trees.terms import SplitTerms
+from shapquad.trees.terms import SplitTerms, count_terms
 
 # Which of a row's bits decides a split, and whether the row goes left when that bit is clear.
 BRANCH = np.dtype([("bit", "u4"), ("left_if_clear", "u4")])
@@ -129,8 +129,9 @@ class Stage(ABC):
 
     @property
     def prepared_bytes(self) -> float:
-        """An upper bound on the size of what `prepare` makes."""
-        return 0
+        """About the size of what `prepare` makes, apart from what is no larger than the trees."""
+        order = self.problem.order
+        return 0 if order == 1 else 8 * order * count_terms(self.pieces.splits, order).sum()
 
     def prepare(self) -> Any:
         """What `run` needs that does not depend on the rows."""

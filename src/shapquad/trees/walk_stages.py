@@ -17,7 +17,6 @@ from shapquad.core.threads import in_steps
 from shapquad.jit.aligned import aligned_zeros
 from shapquad.trees.route import Bits, to_blocks
 from shapquad.trees.stages import RoutedRows, Stage
-from shapquad.trees.terms import count_terms
 from shapquad.trees.walk import PieceArrays, SoftWalk
 
 # Adds the terms of some routed rows to an array.
@@ -26,12 +25,6 @@ _Add: TypeAlias = Callable[[Bits, PieceArrays, Floats], None]
 
 class WalkStage(Stage):
     """Values and interactions. The rows' extra array, if any, holds the weights of their pairs."""
-
-    @property
-    def prepared_bytes(self) -> float:
-        """Only the terms of interactions count: the rest is no larger than the trees."""
-        order = self.problem.order
-        return 0 if order == 1 else 4 * (order + 1) * count_terms(self.pieces.splits, order).sum()
 
     def _prepare(self) -> SoftWalk:
         return SoftWalk(self.problem, self.pieces, self.branches, *self.terms())
