@@ -66,10 +66,10 @@ def test_blocks_nest_and_a_call_lasts_until_it_is_undone():
     before = [dict(vars(kind)) for kind in classes]
     with sq.patch_shap(n_jobs=2):
         with pytest.raises(KeyError), sq.patch_shap(n_jobs=1):  # noqa: PT012
-            assert TreeExplainer(FOREST)._n_jobs == 1
+            assert TreeExplainer(FOREST)._options["n_jobs"] == 1
             raise KeyError
         kept = TreeExplainer(FOREST)
-        assert kept._n_jobs == 2
+        assert kept._options["n_jobs"] == 2
     assert not is_patched()
     assert_same(kept.shap_values(ROWS), sq.explain(FOREST, ROWS).values)
     sq.patch_shap()

@@ -12,7 +12,7 @@ from numbers import Integral
 from typing import IO, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from shapquad.arrays import Floats
 from shapquad.compat.arguments import (
@@ -64,6 +64,7 @@ class TreeExplainer:
         approximate, link, linearize_link: Ignored, as they are in shap.
         n_jobs: The number of threads; by default, one for each core that the process may use.
         device: "cpu" or "cuda".
+        dtype: The float type of the values, as for `Explainer`.
 
     Attributes:
         expected_value: The base value, which no call changes. For a loss, a function of the label.
@@ -84,11 +85,13 @@ class TreeExplainer:
         *,
         n_jobs: int | None = None,
         device: str = "cpu",
+        dtype: DTypeLike = np.float64,
     ) -> None:
         self._original_model, self.model_output = model, model_output
         self.feature_names = copy.copy(feature_names)
         self.feature_perturbation = perturbation(feature_perturbation, data is not None)
-        self._library, self._n_jobs, self._device = library_of(model), n_jobs, device
+        self._library = library_of(model)
+        self._options: dict[str, Any] = {"n_jobs": n_jobs, "device": device, "dtype": dtype}
         names = tuple(feature_names) if data is None and feature_names is not None else None
         reading = read_trees(model, unmasked(data)[0], names)
         if feature_names is not None and len(feature_names) != reading.inputs.count:
@@ -299,8 +302,7 @@ class TreeExplainer:
             background_weights=weights,
             feature_names=names,
             check_additivity=is_checked,
-            n_jobs=self._n_jobs,
-            device=self._device,
+            **self._options,
         )
 
 
