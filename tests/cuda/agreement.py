@@ -132,6 +132,15 @@ def test_the_drop_in(output, copied):
     assert copied or output != "raw"
 
 
+def test_the_drop_in_walks_in_float32(monkeypatch):
+    types, walk_loop = set(), trees.walk_loop
+    monkeypatch.setattr(trees, "walk_loop", lambda *sizes: types.add(sizes[3]) or walk_loop(*sizes))
+    model = XGBRegressor(n_estimators=2, max_depth=3).fit(X, Y)
+    found = sq.TreeExplainer(model, device="cuda", dtype=np.float32).shap_values(X[:3])
+    assert (types, found.dtype) == ({np.float32}, np.float32)
+    np.testing.assert_allclose(found, sq.explain(model, X[:3]).values, atol=1e-6)
+
+
 def test_the_command_line(tmp_path, monkeypatch, copied):
     monkeypatch.chdir(tmp_path)
     frame = pd.DataFrame(X, columns=list("abcd"))
@@ -156,7 +165,7 @@ def test_long_paths_take_their_nodes_in_groups(depth, n_features, order):
 @pytest.mark.parametrize("order", [1, 2])
 def test_trees_are_cut_into_pieces(order, monkeypatch):
     monkeypatch.setattr(trees, "_MOST_SPLITS_PER_PIECE", 3)
-    monkeypatch.setattr(trees, "SPLITS_PER_STAGE", 30)
+    monkeypatch.setattr(trees, "_SPLITS_PER_LAUNCH", 120)
     assert_agrees(random_ensemble(4, n_trees=2), random_rows(0, 3), order=order)
 
 

@@ -33,8 +33,9 @@ from shapquad.products.node_counts import RuleSequence
 from shapquad.products.spec import ActivePlayers
 from shapquad.products.term_sum import ProductSolver, require_finite
 
-# A launch cannot be interrupted, and a card with a display ends one that takes seconds.
-FACTORS_PER_LAUNCH = 2**28
+# A card with a display ends a launch after two seconds, and at about 600 operations a factor, this
+# takes under half a second at a laptop's 0.1 teraflops in float64.
+FACTORS_PER_LAUNCH = 2**26
 
 
 def build_game(form: ProductForm, spec: GameSpec) -> Game:

@@ -31,6 +31,9 @@ from shapquad.trees.terms import SplitTerms, piece_sizes, subsets_per_split
 
 _MOST_SPLITS_PER_PIECE = 256  # so that even one large tree can be shared among blocks
 _MOST_NODES_AT_ONCE = 4
+# Splits times rows. A card with a display ends a launch after two seconds, and at about 60
+# operations a split, this takes a third of a second at a laptop's 0.1 teraflops in float64.
+_SPLITS_PER_LAUNCH = 2**29
 # The driver reserves a whole stack for each thread that the card can hold: 5 kB for the usual
 # levels with four nodes at once, and 32 kB for the most levels with one. Between the two, the
 # levels go up in powers of two, so that few loops are compiled.
@@ -65,7 +68,7 @@ class DeviceTreeGame(DeviceGame):
         dtype = self._forest.float_type(index, order)
         problem = Problem(self._forest, self._background, index, order, MANY_LANES, dtype)
         if self._background is None:
-            return _DeviceWalks(problem, *self._routing).run
+            return _DeviceWalks(problem, n_rows, self._routing).run
         return _DeviceLookups(problem, n_rows).run
 
     @cached_property
@@ -89,9 +92,9 @@ def _count_targets(problem: Problem) -> int:
 class _DeviceWalks:
     """Groups the pieces by their number of nodes, and uploads all that does not depend on rows."""
 
-    def __init__(self, problem: Problem, conditions: DeviceArray, words: DeviceArray) -> None:
-        self.problem, self._routing, forest = problem, (conditions, words), problem.forest
-        splits = forest.splits
+    def __init__(self, problem: Problem, n_rows: int, routing: tuple[DeviceArray, ...]) -> None:
+        self.problem, self._n_rows, self._routing = problem, n_rows, routing
+        forest, splits = problem.forest, problem.forest.splits
         if (depth := forest.depth + 1) >= _MOST_LEVELS:
             raise refusal(f"paths of {_MOST_LEVELS:,} splits or more, and this has {depth:,}")
         players, which = np.unique(splits["most_players"], return_inverse=True)
@@ -108,13 +111,13 @@ class _DeviceWalks:
         self._steps, self._n_items, self._stack_bytes = [], len(roots), 0
         for count in np.unique(n_nodes[roots]).tolist():
             alike = roots[n_nodes[roots] == count]
-            # A launch cannot be interrupted, and its terms and constants pass through the host.
+            # A launch must be short, and its terms and constants pass through the host.
             terms_per_split = subsets_per_split(splits["most_players"][alike] - 1, problem.order)
             work = sizes[alike] * np.maximum(1, count * terms_per_split / 8)
-            for run in runs_within(work, SPLITS_PER_STAGE):
+            for run in runs_within(work, min(SPLITS_PER_STAGE, _SPLITS_PER_LAUNCH / n_rows)):
                 loop, arguments = self._lay_out(forest.cut(alike[run]), rules[which[alike[0]]])
                 share = sizes[alike[run]].sum() / sizes[roots].sum()
-                self._steps.append(Step(loop, (conditions, words, *arguments), share))
+                self._steps.append(Step(loop, (*routing, *arguments), share))
 
     def run(self, rows: Matrix) -> Floats:
         steps, n_targets = self._steps, _count_targets(self.problem)
@@ -125,7 +128,7 @@ class _DeviceWalks:
 
     @cached_property
     def _in_float64(self) -> _DeviceWalks:
-        return _DeviceWalks(replace(self.problem, dtype=np.float64), *self._routing)
+        return _DeviceWalks(replace(self.problem, dtype=np.float64), self._n_rows, self._routing)
 
     def _lay_out(self, pieces: Pieces, rule: Rule) -> tuple[Any, list[DeviceArray]]:
         forest, order, n_nodes = self.problem.forest, self.problem.order, len(rule.nodes)
