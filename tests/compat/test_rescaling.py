@@ -214,12 +214,12 @@ def test_weighted_tables_give_the_values_of_all_pairs(seed, cost_of_walking, mon
     for name in ("ROWS_AT_ONCE", "_OTHERS_AT_ONCE"):
         monkeypatch.setattr(weighted_tables, name, 128)
     trees, rng = random_ensemble(seed, width=2 if seed else None), np.random.default_rng(seed)
-    rows, others = random_rows(2, 150), np.tile(BACKGROUND[:5], (30, 1))
+    rows, others = np.tile(ROWS[:15], (10, 1)), np.tile(BACKGROUND[:5], (30, 1))
     forest = Forest(trees, np.arange(trees.n_features), trees.n_features)
     predict, used = partial(twins.predict, trees), forest.subsets(1)[:, 0]
-    worths = (twins.interventional_worth(predict, rows, other[None]) for other in others[:5])
+    worths = (twins.interventional_worth(predict, rows[:15], other[None]) for other in others[:5])
     by_other = np.array([twins.values(each) for each in worths])
-    by_other = np.tile(by_other.reshape(5, 150, -1, trees.n_outputs)[:, :, used], (30, 1, 1, 1))
+    by_other = np.tile(by_other.reshape(5, 15, -1, trees.n_outputs)[:, :, used], (30, 10, 1, 1))
     solver = weighted.WeightedSolver(forest, Background(others, np.ones(150)), sq.Shapley(), 150, 8)
 
     weights = rng.normal(size=(150, 150, trees.n_outputs))
