@@ -84,6 +84,18 @@ def test_rows_may_be_on_any_card(own, of_rows, machine, monkeypatch):
     assert ("encode" in dict(machine.cards[own].launches)) == (own == of_rows)
 
 
+def test_rows_are_read_after_all_queued_work_on_their_card(machine, monkeypatch):
+    with cuda.gpus[1]:
+        rows = on_device(np.zeros_like(X))
+
+    def finish_queued_work():
+        if machine.current.id == 1:
+            rows.owner.copy_to_device(X)
+
+    monkeypatch.setattr(cuda, "synchronize", finish_queued_work)
+    np.testing.assert_array_equal(device.on_host(rows), X)
+
+
 def test_an_unpickled_explainer_takes_the_card_of_its_first_call(machine):
     explainer = pickle.loads(pickle.dumps(sq.Explainer(chain(4), device="cuda")))
     with cuda.gpus[1]:

@@ -82,9 +82,14 @@ class DeviceView:
             raise ValueError("An array on the GPU cannot be a reversed view. Pass a copy of it.")
         self.shape, self.dtype = tuple(interface["shape"]), np.dtype(interface["typestr"])
         self.card = _card_of(interface["data"][0]) if all(self.shape) else current_card()
-        with on_card(self.card):  # each card has its own default stream to wait for
-            self.array = cuda.as_cuda_array(data)
-        self.__cuda_array_interface__ = {**interface, "strides": self.array.strides, "stream": None}
+        # An interface need not name the stream that writes the array, so we wait for the whole
+        # card. The view gets no stream, since numba-cuda would copy on it and not wait for that.
+        interface = {**interface, "stream": None}
+        with on_card(self.card):
+            cuda.synchronize()
+            described = SimpleNamespace(__cuda_array_interface__=interface, owner=data)
+            self.array = cuda.as_cuda_array(described)
+        self.__cuda_array_interface__ = {**interface, "strides": self.array.strides}
 
     def __getitem__(self, rows: slice) -> DeviceView:
         """Works out the address, since numba-cuda's slices visit every row of a strided array."""

@@ -26,7 +26,7 @@ _WALK_PER_TERM = 0.1  # per interaction term and row
 _WALK_PER_FACTOR = 0.03  # per factor of such a term, quadrature node and row
 _PAIR_PER_SPLIT = 0.025  # per split and pair of an explained row and a background row
 _PAIR_PER_LEAF = 2.0  # per leaf and pair that reaches it
-PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that stay alive past one more player
+_PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that stay alive past one more player
 
 _LOOK_UP_PER_TABLE = 0.3  # per table and row
 _LOOK_UP_PER_BUNDLE = 0.8  # per bundle and row
@@ -55,7 +55,7 @@ def walk_costs(problem: Problem, trees: Splits) -> Floats:
     """The cost of one row without tables, for the piece at each split of some whole trees."""
     if not problem.walks_pairs:
         return soft_walk_costs(problem, trees)
-    survivors = PAIRS_LEFT_PER_PLAYER ** np.arange(trees["n_players"].max() + 1)
+    survivors = _PAIRS_LEFT_PER_PLAYER ** np.arange(trees["n_players"].max() + 1)
     totals = np.cumsum((2 - trees["n_subtrees"]) * survivors[trees["n_players"]])
     leaves = totals[np.arange(len(trees)) + trees["size"] - 1] - np.append(0.0, totals[:-1])
     return _PAIR_PER_LEAF * problem.n_background * leaves + (

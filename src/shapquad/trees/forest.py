@@ -9,6 +9,7 @@ shallow ones need fewer quadrature nodes.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -97,14 +98,17 @@ class Forest:
         is_safe = self._allows_float32 and order <= 2 and magnification(index) <= _FLOAT32_GAIN
         return np.float32 if is_safe else np.float64
 
-    def is_accurate_in_float32(self, values: Floats) -> bool:
-        """Whether these values, which were computed in float32, stand out from its rounding.
+    def solve_accurately(self, solve: Callable[[FloatType], Floats], dtype: FloatType) -> Floats:
+        """`solve(dtype)` or, if those values are lost in float32's rounding, `solve(np.float64)`.
 
-        They do not if a rare leaf, such as an outlier's, is far larger than those the rows reach.
+        They are if a rare leaf, such as an outlier's, is far larger than those the rows reach.
         """
+        values = solve(dtype)
+        if dtype == np.float64 or not values.size:
+            return values
         least, size = _FLOAT32_LEAST_VALUE * self._size_of_leaves, _ROWS_TO_SCAN_AT_ONCE
         parts = (values[first : first + size] for first in range(0, len(values), size))
-        return not values.size or any(abs(part).max() >= least for part in parts)
+        return values if any(abs(part).max() >= least for part in parts) else solve(np.float64)
 
     @cached_property
     def _size_of_leaves(self) -> float:

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.arrays import Floats, FloatType, Ints, Matrix
 from shapquad.core.game import Background, Game, Solver
 from shapquad.core.pair_games import PairGames, RowPairs
 from shapquad.indices import Banzhaf, Index
@@ -97,31 +97,28 @@ class _TreeSolver(Solver):
     def __init__(self, problem: Problem, n_rows: int) -> None:
         self._problem, self._n_rows = problem, n_rows
         self.subsets = problem.forest.subsets(problem.order)
-        self._plans: dict[bool, list[Stage]] = {}
+        self._plans: dict[tuple[FloatType, bool], list[Stage]] = {}
 
     def solve(self, rows: Matrix) -> Floats:
-        values = self._run(self.stages(), rows, None)
-        if self._problem.dtype == np.float64 or self._problem.forest.is_accurate_in_float32(values):
-            return values
-        return self._in_float64.solve(rows)
-
-    @cached_property
-    def _in_float64(self) -> Solver:
-        return _TreeSolver(replace(self._problem, dtype=np.float64), self._n_rows)
+        problem = self._problem
+        return problem.forest.solve_accurately(partial(self._run, rows, None), problem.dtype)
 
     def solve_weighted(self, rows: Matrix, pair_weights: Floats) -> Floats:
-        # Tables sum over the background before the rows arrive, so they cannot weigh pairs.
-        return self._run(self.stages(allow_tables=False), rows, pair_weights)
+        return self._run(rows, pair_weights, np.float64)
 
-    def _run(self, stages: list[Stage], rows: Matrix, pair_weights: Floats | None) -> Floats:
+    def _run(self, rows: Matrix, pair_weights: Floats | None, dtype: FloatType) -> Floats:
         shape = (len(rows), len(self.subsets), self._problem.forest.n_outputs)
+        # Tables sum over the background before the rows arrive, so they cannot weigh pairs.
+        stages = self.stages(dtype, allow_tables=pair_weights is None)
         sums = run_stages(stages, rows, shape[1] * shape[2], self._problem.lanes, pair_weights)
         return sums.reshape(shape)
 
-    def stages(self, allow_tables: bool = True) -> list[Stage]:
-        if allow_tables not in self._plans:
-            self._plans[allow_tables] = plan_stages(self._problem, self._n_rows, allow_tables)
-        return self._plans[allow_tables]
+    def stages(self, dtype: FloatType | None = None, allow_tables: bool = True) -> list[Stage]:
+        dtype = dtype or self._problem.dtype
+        if (key := (dtype, allow_tables)) not in self._plans:
+            problem = replace(self._problem, dtype=dtype)
+            self._plans[key] = plan_stages(problem, self._n_rows, allow_tables)
+        return self._plans[key]
 
 
 class _PredictStage(Stage):

@@ -26,7 +26,14 @@ from shapquad.jit.aligned import aligned_empty, aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vectors import add_to, count_set_bits, load, splat, store
 from shapquad.trees.flatten import MOST_BITS, Splits
-from shapquad.trees.patterns import BLOCKS_AT_ONCE, Literals, find_patterns, literals_of
+from shapquad.trees.patterns import (
+    BATCH_ROWS,
+    Literals,
+    find_patterns,
+    literals_of,
+    place_of,
+    planes_of,
+)
 from shapquad.trees.route import Bits
 from shapquad.trees.stages import MANY_LANES, Branches, Problem, RoutedRows, Stage
 
@@ -38,7 +45,8 @@ ROWS_AT_ONCE, _OTHERS_AT_ONCE = 1024, 8192
 class _Scratch(NamedTuple):
     """Working arrays for one piece. A player's rank is its order of appearance on a path."""
 
-    patterns: Bits  # each row's pattern, and then that pattern's place in `listed`
+    patterns: Bits  # of a batch of rows
+    row_places: Bits  # the place in `listed` of each row's pattern, but at first the pattern
     places: Ints  # each pattern's place in `listed`, or -1
     listed: Bits  # the rows' distinct patterns, and then the background's
     failed: Bits  # (levels, 2, listed) the ranks failed down to a split's left and right edge
@@ -69,12 +77,12 @@ class WeightedTables(Stage):
         # The background may be routed for each stage, so a stage has only its own conditions.
         used, self.branches["bit"] = np.unique(self.branches["bit"], return_inverse=True)
         self.conditions = self.conditions.take(used)
-        self._literals, branches = literals_of(pieces, self.branches, roots["depth"] > 0)
+        self._literals, branches, layouts = literals_of(pieces, self.branches, roots["depth"] > 0)
         players, own_targets = np.unique(pieces.splits["player"], return_inverse=True)
         self._targets = np.searchsorted(problem.forest.subsets(1)[:, 0], players)
         self._pieces = pieces.splits, pieces.starts, branches, own_targets
-        self._first_lines = starts_of(1 << roots["n_bits"].astype(np.int64))
-        self._n_patterns = 1 << int(roots["n_bits"].max())
+        self._first_lines = starts_of(1 << layouts["n_bits"])
+        self._n_patterns = 1 << int(layouts["n_bits"].max())
         self.keeps_background, self._routed = False, dict[int, Bits]()
 
     def under(self, weights: Floats) -> WeightedTables:
@@ -88,24 +96,25 @@ class WeightedTables(Stage):
         assert self.problem.background is not None
         histograms = aligned_zeros(self._first_lines[-1], LANES)
 
-        def count(bits: Bits, weights: Floats, run: slice) -> None:
+        def count(planes: Bits, weights: Floats, run: slice) -> None:
             literals = self._literals._replace(starts=self._literals.starts[run.start :])
-            first_lines, patterns = self._first_lines[run], np.empty(_OTHERS_AT_ONCE, np.uint16)
-            _count_patterns(literals, bits, weights, first_lines, patterns, histograms)
+            first_lines, patterns = self._first_lines[run], np.empty(BATCH_ROWS, np.uint16)
+            _count_patterns(literals, planes, weights, first_lines, patterns, histograms)
 
         runs = split_rows(len(self.pieces), -(-len(self.pieces) // n_threads()))
         for first in range(0, len(self._weights), _OTHERS_AT_ONCE):
             others = slice(first, first + _OTHERS_AT_ONCE)
-            if (bits := self._routed.get(first)) is None:
-                bits = self.route(self.problem.background.rows[others], MANY_LANES)
+            if (planes := self._routed.get(first)) is None:
+                planes = planes_of(self.route(self.problem.background.rows[others], MANY_LANES))
                 if self.keeps_background:
-                    self._routed[first] = bits
-            run_tasks(partial(count, bits, self._weights[others]), runs)
+                    self._routed[first] = planes
+            run_tasks(partial(count, planes, self._weights[others]), runs)
         return histograms
 
     def run(self, rows: RoutedRows, prepared: Floats) -> None:
         n_levels, n_listed = self.pieces.n_levels, ROWS_AT_ONCE + self._n_patterns
         scratch = _Scratch(
+            np.empty(BATCH_ROWS, np.uint16),
             np.empty(ROWS_AT_ONCE, np.uint16),
             np.empty(self._n_patterns, np.int32),
             np.empty(n_listed, np.uint16),
@@ -121,7 +130,7 @@ class WeightedTables(Stage):
         for part in rows.in_parts(min(ROWS_AT_ONCE, rows_that_fit)):
             assert part.per_row is not None
             by_lane = aligned_zeros(len(self._targets), part.n_rows, LANES)
-            _add_pieces(*given, part.bits, scratch, by_lane)
+            _add_pieces(*given, planes_of(part.bits), scratch, by_lane)
             values = np.zeros((len(self._targets), len(part.out), MANY_LANES))
             by_row = values.reshape(len(values), -1)[:, : part.n_rows]
             np.einsum("trl,rl->tr", by_lane, part.per_row, out=by_row)
@@ -129,21 +138,28 @@ class WeightedTables(Stage):
 
 
 @inlined
-def _find_all_patterns(literals: Literals, piece: int, bits: Bits, patterns: Bits) -> None:
-    for block in range(0, len(bits), BLOCKS_AT_ONCE):
-        find_patterns(literals, piece, bits, block, patterns, block * MANY_LANES)
+def _pattern_of(literals: Literals, piece: int, planes: Bits, row: int, patterns: Bits) -> Whole:
+    """The rows must be asked for in order. `patterns` holds those of the current batch."""
+    if row % BATCH_ROWS == 0:
+        find_patterns(literals, piece, planes, row // BATCH_ROWS, patterns, 0)
+    return patterns[np.uint64(place_of(row))]
 
 
 @compiled
 def _count_patterns(
-    literals: Literals, bits: Bits, weights: Floats, first_lines: Ints, patterns: Bits, out: Floats
+    literals: Literals,
+    planes: Bits,
+    weights: Floats,
+    first_lines: Ints,
+    patterns: Bits,
+    out: Floats,
 ) -> None:
     """Add each row's weights to `out[first_lines[piece] + pattern]`."""
     for piece in range(len(first_lines)):
-        _find_all_patterns(literals, piece, bits, patterns)
         first = first_lines[piece]
-        for row in range(np.uint64(len(weights))):
-            add_to(out, (first + patterns[row]) * LANES, load(weights, row * LANES, LANES))
+        for row in range(len(weights)):
+            line = first + _pattern_of(literals, piece, planes, row, patterns)
+            add_to(out, line * LANES, load(weights, row * LANES, LANES), 1.0)
 
 
 @inlined
@@ -151,7 +167,7 @@ def _sum_over_subsets(sums: Floats, n_ranks: Whole) -> None:
     for rank in range(n_ranks):
         for pair in range((1 << n_ranks) >> 1):
             without = (pair + (pair >> rank << rank)) * LANES
-            add_to(sums, without + (LANES << rank), load(sums, without, LANES))
+            add_to(sums, without + (LANES << rank), load(sums, without, LANES), 1.0)
 
 
 @inlined
@@ -169,7 +185,7 @@ def _add_leaf(
     for members in range(n_sets):
         store(g, members * LANES, splat(0.0, LANES))
     for place in range(np.uint64(n_of_rows), np.uint64(len(failed))):
-        add_to(g, failed[place] * LANES, load(histogram, scratch.listed[place] * LANES, LANES))
+        add_to(g, failed[place] * LANES, load(histogram, scratch.listed[place] * LANES, LANES), 1.0)
     _sum_over_subsets(g, n_ranks)
     for members in range(n_sets):
         s, share = count_set_bits(members), value * load(g, members * LANES, LANES)
@@ -184,13 +200,13 @@ def _add_leaf(
         for place in range(n_of_rows):
             followed = n_sets - 1 - failed[np.uint64(place)]
             gain = load(g, followed * LANES, LANES) - load(h, (followed & others) * LANES, LANES)
-            add_to(table, (first + place) * LANES, gain)
+            add_to(table, (first + place) * LANES, gain, 1.0)
 
 
 @inlined
 def _list_patterns(scratch: _Scratch, n_rows: int, histogram: Floats) -> tuple[int, int]:
     """Returns where the rows' distinct patterns end in `listed`, and where the background's do."""
-    patterns, places, listed, count = scratch.patterns, scratch.places, scratch.listed, 0
+    patterns, places, listed, count = scratch.row_places, scratch.places, scratch.listed, 0
     for pattern in range(len(histogram)):
         places[pattern] = -1
     for row in range(np.uint64(n_rows)):
@@ -213,7 +229,7 @@ def _add_pieces(
     first_lines: Ints,
     histograms: Floats,
     moments: Floats,
-    bits: Bits,
+    planes: Bits,
     scratch: _Scratch,
     out: Floats,
 ) -> None:
@@ -226,7 +242,8 @@ def _add_pieces(
     (splits, starts, branches, targets), table, n_rows = pieces, scratch.table, out.shape[1]
     for piece in range(len(starts) - 1):
         histogram = histograms[first_lines[piece] : first_lines[piece + 1]]
-        _find_all_patterns(literals, piece, bits, scratch.patterns)
+        for row in range(n_rows):
+            scratch.row_places[row] = _pattern_of(literals, piece, planes, row, scratch.patterns)
         (n_of_rows, n_listed), n_columns = _list_patterns(scratch, n_rows, histogram), 0
         for position in range(starts[piece], starts[piece + 1]):
             split, branch = splits[position], branches[position]
@@ -256,5 +273,5 @@ def _add_pieces(
         for column in range(n_columns):
             first, to = column * table.shape[1], scratch.targets[column] * n_rows
             for row in range(n_rows):
-                line = load(table, (first + scratch.patterns[np.uint64(row)]) * LANES, LANES)
-                add_to(out, (to + row) * LANES, line)
+                line = load(table, (first + scratch.row_places[np.uint64(row)]) * LANES, LANES)
+                add_to(out, (to + row) * LANES, line, 1.0)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from shapquad.arrays import Floats, Matrix, runs_within
+from shapquad.arrays import Floats, FloatType, Matrix, runs_within
 from shapquad.core.game import Game, GameSpec, Solver
 from shapquad.cuda.game import DeviceGame, Solve, refusal
 from shapquad.cuda.launching import DeviceArray, free_bytes, upload
@@ -65,11 +66,18 @@ class DeviceTreeGame(DeviceGame):
         return forest.constant + leaves
 
     def prepare_on_card(self, on_cpu: Solver, index: Index, order: int, n_rows: int) -> Solve:
+        problem = Problem(self._forest, self._background, index, order, MANY_LANES)
+        if self._background is not None:
+            return _DeviceLookups(problem, n_rows).run
+        walks: dict[FloatType, _DeviceWalks] = {}
+
+        def walk(rows: Matrix, dtype: FloatType) -> Floats:
+            if dtype not in walks:
+                walks[dtype] = _DeviceWalks(replace(problem, dtype=dtype), n_rows, *self._routing)
+            return walks[dtype].run(rows)
+
         dtype = self._forest.float_type(index, order)
-        problem = Problem(self._forest, self._background, index, order, MANY_LANES, dtype)
-        if self._background is None:
-            return _DeviceWalks(problem, n_rows, self._routing).run
-        return _DeviceLookups(problem, n_rows).run
+        return lambda rows: self._forest.solve_accurately(partial(walk, rows), dtype)
 
     @cached_property
     def _routing(self) -> tuple[DeviceArray, DeviceArray]:
@@ -92,9 +100,8 @@ def _count_targets(problem: Problem) -> int:
 class _DeviceWalks:
     """Groups the pieces by their number of nodes, and uploads all that does not depend on rows."""
 
-    def __init__(self, problem: Problem, n_rows: int, routing: tuple[DeviceArray, ...]) -> None:
-        self.problem, self._n_rows, self._routing = problem, n_rows, routing
-        forest, splits = problem.forest, problem.forest.splits
+    def __init__(self, problem: Problem, n_rows: int, *routing: DeviceArray) -> None:
+        self.problem, forest, splits = problem, problem.forest, problem.forest.splits
         if (depth := forest.depth + 1) >= _MOST_LEVELS:
             raise refusal(f"paths of {_MOST_LEVELS:,} splits or more, and this has {depth:,}")
         players, which = np.unique(splits["most_players"], return_inverse=True)
@@ -121,14 +128,7 @@ class _DeviceWalks:
 
     def run(self, rows: Matrix) -> Floats:
         steps, n_targets = self._steps, _count_targets(self.problem)
-        values = run_steps(lambda _: steps, self._n_items, rows, n_targets, self._stack_bytes)
-        if self.problem.dtype == np.float64 or self.problem.forest.is_accurate_in_float32(values):
-            return values
-        return self._in_float64.run(rows)
-
-    @cached_property
-    def _in_float64(self) -> _DeviceWalks:
-        return _DeviceWalks(replace(self.problem, dtype=np.float64), self._n_rows, self._routing)
+        return run_steps(lambda _: steps, self._n_items, rows, n_targets, self._stack_bytes)
 
     def _lay_out(self, pieces: Pieces, rule: Rule) -> tuple[Any, list[DeviceArray]]:
         forest, order, n_nodes = self.problem.forest, self.problem.order, len(rule.nodes)
