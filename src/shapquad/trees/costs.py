@@ -26,6 +26,7 @@ _WALK_PER_TERM = 0.1  # per interaction term and row
 _WALK_PER_FACTOR = 0.03  # per factor of such a term, quadrature node and row
 _PAIR_PER_SPLIT = 0.025  # per split and pair of an explained row and a background row
 _PAIR_PER_LEAF = 2.0  # per leaf and pair that reaches it
+PAIR_WALK_SET_UP = 8  # the pair walk takes this many rows' time even for a single row
 _PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that stay alive past one more player
 
 _LOOK_UP_PER_TABLE = 0.3  # per table and row

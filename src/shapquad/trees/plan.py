@@ -13,6 +13,7 @@ from shapquad.budgets import CACHE_BYTES, KEPT_BYTES, TASK_BYTES
 from shapquad.core.threads import run_tasks
 from shapquad.trees.costs import (
     FETCH_PER_BYTE,
+    PAIR_WALK_SET_UP,
     SET_UP_OF_TABLES,
     soft_walk_costs,
     table_costs,
@@ -102,7 +103,7 @@ def _choose(
     first, last = forest.roots[[trees.start, trees.stop - 1]]
     splits = forest.splits[first : last + forest.splits["size"][last]]
     by_row = walk_costs(problem, splits)
-    walks = n_rows * by_row
+    walks = (n_rows + PAIR_WALK_SET_UP * problem.walks_pairs) * by_row
     walks[splits["size"] > most_to_walk] *= _COST_OF_MISSING_THE_CACHE if most_to_walk else np.inf
     if problem.order > 1:
         walks[(most_terms(splits, problem.order) > TERMS_AT_ONCE) & (splits["size"] > 1)] = np.inf
@@ -110,7 +111,7 @@ def _choose(
     small = np.flatnonzero((splits["n_bits"] <= MOST_BITS) & allow_tables)
     layouts = (each[small] for each in estimate_layouts(splits))
     n_bytes, set_up, fill, look_up = table_costs(problem, splits.take(small), *layouts)
-    n_fillings = 1 if problem.background else -(-n_rows // rows_per_filling(problem))
+    n_fillings = 1 if problem.background is not None else -(-n_rows // rows_per_filling(problem))
     tables = np.full(len(splits), np.inf)
     tables[small] = set_up + n_fillings * fill + n_rows * look_up
     tables[small[n_bytes > _TABLE_BYTES_PER_STAGE]] = np.inf

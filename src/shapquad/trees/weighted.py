@@ -17,7 +17,7 @@ from shapquad.core.game import Background
 from shapquad.core.threads import in_steps, run_on_rows, split_rows
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_zeros
-from shapquad.trees.costs import walk_costs
+from shapquad.trees.costs import PAIR_WALK_SET_UP, walk_costs
 from shapquad.trees.flatten import MOST_BITS, Splits
 from shapquad.trees.forest import Forest, cheapest_cut
 from shapquad.trees.game import ForestGame
@@ -31,7 +31,6 @@ _COUNT_PER_OTHER = 1.0  # per piece and background row
 _PER_PATTERN = 3.0  # per piece and pattern, to clear and to scan its histogram
 _PER_LINE = 0.6  # per addition of LANES numbers
 _SHARE_OF_PATTERNS_SEEN = 0.5  # since many patterns contradict themselves or are rare
-_PAIR_WALK_SET_UP = 8  # the pair walk takes this many rows' time even for a single row
 _COST_OF_WEIGHING = 1.5  # the pair walk's measured time here, as a multiple of `walk_costs`
 # For up to this many terms and at least this many rows, the ordinary tables beat mostly idle lanes.
 _FEW_TERMS, _MANY_ROWS = 2, 2000
@@ -51,7 +50,7 @@ class WeightedSolver:
         splits, self._shape = forest.splits, (len(forest.subsets(1)), forest.n_outputs)
         n_together, n_weightings = (n_rows, n_terms) if n_terms else (min(n_rows, LANES), n_rows)
         tables = -(-n_weightings // LANES) * _table_costs(splits, n_together, problem.n_background)
-        walks = (n_rows + _PAIR_WALK_SET_UP) * _COST_OF_WEIGHING * walk_costs(problem, splits)
+        walks = (n_rows + PAIR_WALK_SET_UP) * _COST_OF_WEIGHING * walk_costs(problem, splits)
         row_costs, is_table = np.minimum(tables, walks) / n_rows, tables < walks
         roots = np.flatnonzero(cheapest_cut(splits, row_costs.copy()))
         tabulated, walked = roots[is_table[roots]], roots[~is_table[roots]]
