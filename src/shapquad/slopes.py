@@ -6,7 +6,7 @@ A hybrid row's x is the explained row's if its player is present, and else the b
 
 Both brackets are a split on a *gate*: a column of that player's that is 1 in the one row and 0 in
 the other. So the first term is a tree game times the row's x, and the second is a tree game whose
-background weights are multiplied by b. Weights must be positive, so each sign of b has its own.
+background weights are multiplied by b. Trees only add weights up, so these may have any sign.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.arrays import Floats, Matrix
 from shapquad.core import registry
 from shapquad.core.game import Background, Game, GameSpec, Solver
 from shapquad.core.pair_games import Blocks, Cube, PairCosts, PairGames, RowPairs
@@ -43,22 +43,20 @@ def _gated(form: VaryingSlope, rows: Matrix, gate: float) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class _GatedRows:
-    """`_gated` of the `chosen` rows, made slice by slice, which is how trees read a background.
+    """`_gated` rows, made slice by slice, which is how trees read a background.
 
-    Each feature has up to three games, so copies would take many times the background's size.
+    Each feature has two games, so copies would take many times the background's size.
     """
 
     form: VaryingSlope
     rows: Matrix
     gate: float
-    chosen: Ints | None = None
 
     def __len__(self) -> int:
-        return len(self.rows if self.chosen is None else self.chosen)
+        return len(self.rows)
 
     def __getitem__(self, own: slice) -> Floats:
-        rows = self.rows[own if self.chosen is None else self.chosen[own]]
-        return _gated(self.form, rows, self.gate)
+        return _gated(self.form, self.rows[own], self.gate)
 
 
 class SlopeGame(Game):
@@ -68,19 +66,14 @@ class SlopeGame(Game):
         assert spec.background is not None
         self._form, of_trees = form, replace(spec, players=spec.players[form.columns])
 
-        def game_against(others: _GatedRows, weights: Floats) -> Game:
-            background = Background(others, weights / weights.sum())
+        def game_against(gate: float, weights: Floats) -> Game:
+            background = Background(_GatedRows(form, others, gate), weights)
             return registry.build_game(form.gated, replace(of_trees, background=background))
 
         others, weights = spec.background.rows, spec.background.weights
         moments = weights * _factors(form, others)
-        self._present = game_against(_GatedRows(form, others, 0), weights)
-        self._absent = [
-            (game_against(_GatedRows(form, others, 1, own), moments[own]), moments[own].sum())
-            for own in map(np.flatnonzero, (moments > 0, moments < 0))
-            if len(own)
-        ]
-        self.base_value = weights @ self.predict(others)
+        self._present, self._absent = game_against(0, weights), game_against(1, moments)
+        self.base_value = self._absent.base_value
         self.magnitude = self._present.magnitude * abs(moments).sum()
         self.longest_product = self._present.longest_product
         self.pair_costs = PairCosts.total([self._present.pair_costs] * 2)
@@ -93,17 +86,14 @@ class SlopeGame(Game):
         return self._present.count_subsets(order)
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
-        absent = [(game.solver(index, order, n_rows), total) for game, total in self._absent]
-        return _SlopeSolver(self._form, self._present.solver(index, order, n_rows), absent)
+        games = self._present, self._absent
+        return _SlopeSolver(self._form, *(game.solver(index, order, n_rows) for game in games))
 
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
         factors = _factors(self._form, rows)[:, None]
         value, slopes = self._present.gradient(_gated(self._form, rows, 1), probabilities)
-        value, slopes = value * factors, slopes * factors[:, None]
-        for game, total in self._absent:
-            own_value, own_slopes = game.gradient(_gated(self._form, rows, 0), probabilities)
-            value, slopes = value + total * own_value, slopes + total * own_slopes
-        return value, slopes
+        absent = self._absent.gradient(_gated(self._form, rows, 0), probabilities)
+        return value * factors + absent[0], slopes * factors[:, None] + absent[1]
 
     def pair_games(self, pairs: RowPairs) -> PairGames:
         form, (rows, others, _) = self._form, pairs
@@ -123,18 +113,14 @@ build_game = SlopeGame
 class _SlopeSolver(Solver):
     """The games have the same trees, so their solvers list the same subsets."""
 
-    def __init__(
-        self, form: VaryingSlope, present: Solver, absent: list[tuple[Solver, float]]
-    ) -> None:
+    def __init__(self, form: VaryingSlope, present: Solver, absent: Solver) -> None:
         self._form, self._present, self._absent = form, present, absent
         self.subsets = present.subsets
 
     def solve(self, rows: Matrix) -> Floats:
         opened, closed = (_gated(self._form, rows, gate) for gate in (1, 0))
         values = _factors(self._form, rows)[:, None, None] * self._present.solve(opened)
-        for solver, total in self._absent:
-            values += total * solver.solve(closed)
-        return values
+        return values + self._absent.solve(closed)
 
 
 class _ScaledPairGames(PairGames):

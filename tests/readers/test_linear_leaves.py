@@ -32,6 +32,13 @@ def test_regression(options):
     assert explainer.is_additive
 
 
+def test_deep_trees_with_gaps_in_every_column_and_leaves_too_small_for_slopes():
+    gaps = np.random.default_rng(0).random(FRAME.shape) < 0.2
+    frame = FRAME.mask(gaps)
+    model = lgb.LGBMRegressor(**SMALL | {"num_leaves": 60, "min_child_samples": 2})
+    assert_exact(model.fit(frame, SCORE), model.predict, frame[:6], frame[6:30])
+
+
 @pytest.mark.parametrize("cuts", [[0], [-1, 1]])
 def test_classes(cuts):
     model = lgb.LGBMClassifier(**SMALL).fit(FRAME, np.digitize(SCORE, cuts))

@@ -1,7 +1,7 @@
-"""LightGBM's `linear_tree`: trees of the leaves' constants, plus x_j times trees of x_j's slopes.
+"""LightGBM's `linear_tree`, whose leaves give their plain values if one of their features is NaN.
 
-If any of a leaf's features is NaN, the leaf gives its plain value in place of its linear model. So
-each leaf becomes a chain of splits that ask for NaN, with the linear model at its end.
+The model is the plain trees, plus trees of what the leaves' constants add to them, plus x_j times
+trees of x_j's slopes. All but the plain trees have further splits, which *ask* for NaN and give 0.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from shapquad.arrays import Bools, Floats, Ints
+from shapquad.arrays import Floats, Ints
 from shapquad.models.slopes import VaryingSlope
 from shapquad.models.sums import FormSum, SumPart
 from shapquad.models.trees import LEAF, TreeEnsemble
@@ -46,27 +46,23 @@ def with_linear_leaves(
     own = LinkedNodes(
         left, right, trees.feature, trees.threshold, trees.missing_left, trees.categories
     )
-    is_asked = _may_be_nan(own, leaf, column)
-    nodes, gates, ends = _with_chains(
-        own, trees.tree_starts, leaf[is_asked], column[is_asked], gate
-    )
+    nodes, gates = _with_asks(own, trees.tree_starts, *_asks(own, leaf, column), gate)
 
-    def part(kept: Ints, roots: Ints, value: Floats) -> tuple[TreeEnsemble, Ints]:
-        base_value = trees.base_value if trees.has_output_axis else 0.0
+    def part(kept: Ints, roots: Ints, at: Ints, values: Floats) -> tuple[TreeEnsemble, Ints]:
+        value = np.bincount(at, values, len(nodes.left)).astype(np.float64)
+        base_value = np.zeros(trees.n_outputs if trees.has_output_axis else ())
         return nodes.trees(roots[kept], value, trees.tree_output[kept], base_value)
 
-    value = np.zeros(len(nodes.left))
-    value[leaves] = trees.value[leaves, 0]
-    value[ends[leaves]] = constants
-    identity = np.eye(trees.n_outputs)
-    parts = [SumPart(*part(np.arange(trees.n_trees), nodes.right[gates], value), identity)]
+    identity, every_column = np.eye(trees.n_outputs), np.arange(len(sources))
+    added = part(
+        np.arange(trees.n_trees), nodes.right[gates], leaves, constants - trees.value[leaves, 0]
+    )
+    parts = [SumPart(trees, every_column, identity), SumPart(*added, identity)]
     for factor in np.unique(column):
-        is_own = column == factor
-        value = np.zeros(len(nodes.left))
-        np.add.at(value, ends[leaf[is_own]], slopes[is_own])
-        gated, columns = part(np.unique(tree_of_node[leaf[is_own]]), gates, value)
+        at, own_slopes = leaf[column == factor], slopes[column == factor]
+        gated, columns = part(np.unique(tree_of_node[at]), gates, at, own_slopes)
         slope = VaryingSlope(gated, np.append(columns[:-1], factor), len(sources))
-        parts.append(SumPart(slope, np.arange(len(sources)), identity))  # which copies no rows
+        parts.append(SumPart(slope, every_column, identity))  # which copies no rows
     return FormSum(tuple(parts), len(sources), trees.has_output_axis)
 
 
@@ -79,47 +75,52 @@ def _linear_fields(tree: dict[str, str]) -> dict[str, str]:
     return {name: " ".join(filter(None, tree[name].split(" "))) for name in names}
 
 
-def _may_be_nan(nodes: LinkedNodes, leaves: Ints, columns: Ints) -> Bools:
-    """For each of the leaves, whether a row with NaN in its column can reach it."""
-    splits, parent = np.flatnonzero(nodes.left != LEAF), np.full(len(nodes.left), -1)
-    parent[nodes.left[splits]] = parent[nodes.right[splits]] = splits
-    way_of_nan = np.where(nodes.missing_left, nodes.left, nodes.right)
-    can_reach, child = np.ones(len(leaves), bool), leaves
-    for _ in range(len(splits)):  # which ends even if nodes that no root reaches form a cycle
-        if not (is_below := (above := parent[child]) >= 0).any():
-            break
-        can_reach &= ~is_below | (nodes.feature[above] != columns) | (way_of_nan[above] == child)
-        child = np.where(is_below, above, child)
-    return can_reach
+def _asks(nodes: LinkedNodes, leaves: Ints, columns: Ints) -> tuple[Ints, Ints]:
+    """The nodes to put an ask before, ascending, and the column of each.
 
-
-def _with_chains(
-    nodes: LinkedNodes, tree_starts: Ints, leaves: Ints, columns: Ints, gate: int
-) -> tuple[LinkedNodes, Ints, Ints]:
-    """Puts a split on NaN in each of `columns` before its leaf, and one on `gate` before each tree.
-
-    Returns the nodes, the gates among them, and for each old leaf the one that rows without NaN
-    reach. Those with NaN reach the old leaf, and a closed gate leads to a leaf of its own.
+    Two siblings that would ask for the same column leave that to their parent. A leaf's features
+    are mostly those on its path, so most asks end up before the first split on their column. Only
+    a leaf beside a subtree keeps one, or else a piece of that subtree would inherit the leaf, and
+    its table would need a bit for each split in place of one for each feature.
     """
-    n_old, n_asked, n_trees = len(nodes.left), len(leaves), len(tree_starts) - 1
-    asks, gates = n_old + np.arange(n_asked), n_old + n_asked + np.arange(n_trees)
-    chained, firsts, lengths = np.unique(leaves, return_index=True, return_counts=True)
-    closed, entry, ends = gates[-1] + 1, np.arange(n_old), np.arange(n_old)
-    entry[chained], ends[chained] = asks[firsts], closed + 1 + np.arange(len(chained))
-    onward = asks + 1
-    onward[firsts + lengths - 1] = ends[chained]
+    splits, parents = np.flatnonzero(nodes.left != LEAF), np.full(len(nodes.left), -1)
+    parents[nodes.left[splits]] = parents[nodes.right[splits]] = splits
+    width = columns.max(initial=0) + 1
+    asks = np.unique(leaves * width + columns)
+    own, firsts = np.unique(asks // width, return_index=True)
+    kept = asks[firsts[np.isin(parents[own], parents[splits])]]
+    while True:
+        above = parents[asks // width] * width + asks % width
+        _, kinds, counts = np.unique(above, return_inverse=True, return_counts=True)
+        if not (is_shared := (counts[kinds] > 1) & (above >= 0)).any():
+            return np.divmod(np.union1d(asks, kept), width)
+        asks = np.unique(np.where(is_shared, above, asks))
 
-    def joined(old: Any, at_asks: object, at_gates: object, at_leaves: int = 0) -> Any:
-        added = (n_asked, at_asks), (n_trees, at_gates), (1 + len(chained), at_leaves)
+
+def _with_asks(
+    nodes: LinkedNodes, tree_starts: Ints, places: Ints, columns: Ints, gate: int
+) -> tuple[LinkedNodes, Ints]:
+    """Puts each ask before its place, and a split on the column `gate` before each tree.
+
+    Returns the nodes, and the gates among them. NaN and a closed gate lead to one further leaf.
+    """
+    n_old, n_asked, n_trees = len(nodes.left), len(places), len(tree_starts) - 1
+    asks, gates = n_old + np.arange(n_asked), n_old + n_asked + np.arange(n_trees)
+    chained, firsts, lengths = np.unique(places, return_index=True, return_counts=True)
+    closed, entry, onward = gates[-1] + 1, np.arange(n_old), asks + 1
+    entry[chained], onward[firsts + lengths - 1] = asks[firsts], chained
+
+    def joined(old: Any, at_asks: object, at_gates: object, at_leaf: int = 0) -> Any:
+        added = (n_asked, at_asks), (n_trees, at_gates), (1, at_leaf)
         return np.concatenate([old, *(np.full(n, fill, old.dtype) for n, fill in added)])
 
     is_leaf = nodes.left == LEAF
     longer = replace(
         nodes,
         left=joined(np.where(is_leaf, LEAF, entry[nodes.left]), onward, closed, LEAF),
-        right=joined(entry[nodes.right], leaves, entry[tree_starts[:-1]]),
+        right=joined(entry[nodes.right], closed, entry[tree_starts[:-1]]),
         feature=joined(nodes.feature, columns, gate),
         threshold=joined(nodes.threshold, np.inf, 0.5),
         missing_left=joined(nodes.missing_left, False, False),
     )
-    return longer, gates, ends
+    return longer, gates
