@@ -16,19 +16,15 @@ from shapquad.data import as_table
 from shapquad.data.cells import is_missing
 from shapquad.data.columns import ColumnMatcher
 from shapquad.data.pyarrow import ArrowTable
-from shapquad.explainer import Explainer, pairs_per_row
+from shapquad.explainer import Explainer
 from shapquad.indices import Index
 from shapquad.models.encoders import describe
 from shapquad.models.schemas import InputSchema
 from shapquad.results.explanation import Direction, Explanation, flat_columns
 from shapquad.results.selection import ALL, by_name
 
-# A call has a fixed cost of some milliseconds, which is negligible beside this many rows.
-_MOST_ROWS = 2**17
-# On a scale that is not additive a row takes milliseconds, and progress shows between batches.
-_MOST_SLOW_ROWS = 2**9
-# Some games take each row against each background row, in microseconds.
-_MOST_PAIRS = 2**20
+# Beside this many rows a call's fixed cost is small, even if it has to probe a pipeline's steps.
+_MOST_ROWS = 2**16
 
 
 def rows_per_batch(numbers_per_row: int) -> int:
@@ -68,14 +64,7 @@ class BatchExplainer:
             n_outputs = len(explainer.output_names or [None])
         else:
             n_outputs = np.size(explainer.base_value)
-        n_rows = rows_per_batch(
-            len(explainer.feature_names) * n_outputs * (1 + explainer.may_sample)
-        )
-        is_quick = explainer.is_additive and not (
-            explainer.reading and explainer.reading.calls_model
-        )
-        by_pairs = _MOST_PAIRS // max(1, pairs_per_row(explainer)) if is_quick else 0
-        return min(n_rows, max(_MOST_SLOW_ROWS, by_pairs))
+        return rows_per_batch(len(explainer.feature_names) * n_outputs * (1 + explainer.may_sample))
 
     @property
     def per_row(self) -> list[Hashable]:
@@ -135,10 +124,10 @@ def side_by_side(left: pa.Table, right: pa.Table) -> pa.Table:
     return pa.table(left.columns + right.columns, left.column_names + right.column_names)
 
 
-def rebatch(batches: Iterable[pa.RecordBatch], n_rows: int) -> Iterator[pa.Table]:
-    """The same rows in tables of `n_rows` rows, but for the last."""
+def rebatch(batches: Iterable[pa.RecordBatch], n_rows: int, first: int = 0) -> Iterator[pa.Table]:
+    """The same rows in tables of `n_rows` rows, but for the last and a smaller `first` one."""
     held: list[pa.RecordBatch] = []
-    room = n_rows
+    room = min(n_rows, first or n_rows)
     for batch in batches:
         while len(batch) >= room:
             yield pa.Table.from_batches([*held, batch[:room]])

@@ -89,9 +89,6 @@ class SumGame(Game):
         listed = sum(game.count_subsets(order) for _, game in self._games)
         return min(listed, math.comb(self._n_players, order))
 
-    def count_pairs_per_row(self) -> int:
-        return max(game.count_pairs_per_row() for _, game in self._games)
-
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
         solvers = [game.solver(index, order, n_rows) for _, game in self._games]
         return _SumSolver(self._form, solvers, self._n_players)

@@ -26,7 +26,7 @@ def files():
 
 def test_sampled_and_exact_batches_have_the_same_columns(files, monkeypatch):
     model, X, _ = wide_classifier()
-    monkeypatch.setattr(batches, "_MOST_SLOW_ROWS", 1)
+    monkeypatch.setattr(batches, "_MOST_ROWS", 1)
     rows = X.iloc[[4, 0, 4]]  # nothing matters for the background's own row
     rows.to_parquet("data.parquet")
     X[4:5].to_parquet("one.parquet")

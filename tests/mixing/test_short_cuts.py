@@ -104,12 +104,11 @@ def test_rows_are_merged_only_if_nothing_tells_them_apart(cells):
         assert firsts[kinds].tolist() == [keys.index(key) for key in keys]
 
 
-@pytest.mark.parametrize(("made", "n_rows"), [("c + c", 2**17), ("a * b + c", 2**20 // 600)])
-def test_batches_are_small_enough_to_show_progress_where_rows_go_in_pairs(made, n_rows):
+@pytest.mark.parametrize("made", ["c + c", "a * b + c"])
+def test_batches_are_large_enough_to_pay_for_probing_each(made):
     step = FunctionTransformer(lambda frame: with_flag(frame).assign(flag=frame.eval(made)))
     explainer = sq.Explainer(make_pipeline(step, Ridge()).fit(X, Y), X)
-    job = BatchExplainer(explainer, sq.Shapley(), (), None, 0, "both", None)
-    assert job.batch_rows == n_rows
+    assert BatchExplainer(explainer, sq.Shapley(), (), None, 0, "both", None).batch_rows > 50_000
 
 
 def behind_known_steps(rule):

@@ -53,19 +53,17 @@ def explain_file(
         # A pool does not wait for a thread whose start was interrupted, so both start idle.
         for pool in (reading, writing):
             pool.submit(int).result()
-        # One batch is read ahead and one is written behind, so at most three are held.
-        read, written = reading.submit(next, batches, None), None
+        # One batch is read ahead and one is written behind. Only the writer holds the latter.
+        read, written = reading.submit(next, batches, None), writing.submit(int)
         while (batch := read.result()) is not None:
             read = reading.submit(next, batches, None)
             values, explanation = job.explained(batch.inputs, batch.offset, batch.y)
-            table = side_by_side(batch.kept, values)
-            if written is not None:
-                written.result()
-            written = writing.submit(writer.write, table, explanation)
-            n_rows += len(table)
-            bar.update(len(table))
-        if written is not None:
             written.result()
+            written = writing.submit(writer.write, side_by_side(batch.kept, values), explanation)
+            n_rows += len(values)
+            bar.update(len(values))
+            del values, explanation
+        written.result()
         bar.total = n_rows
     return n_rows
 

@@ -20,6 +20,7 @@ from shapquad.results.selection import by_name
 
 _SHAPLEY = Shapley()
 _ENTRIES = "shapquad entries"  # the column in which vectors travel, as arrays
+_FIRST_ROWS = 512  # of a partition, so that `show` answers soon even if a row takes milliseconds
 
 
 def explain_spark(
@@ -87,7 +88,7 @@ def explain_spark(
 
         context: Any = TaskContext.get()
         job = packed.unpack(n_jobs or max(1, int(context.cpus())))
-        for table in rebatch(batches, job.batch_rows):
+        for table in rebatch(batches, job.batch_rows, _FIRST_ROWS):
             table = table.rename_columns(needed)
             result = side_by_side(table.select(job.keep), _arrow_values(job, table, inputs))
             yield from result.rename_columns(_positions(result.num_columns)).to_batches()

@@ -91,9 +91,6 @@ class MixedGame(Game):
     def count_subsets(self, order: int) -> int:
         return math.comb(len(self.read), order)
 
-    def count_pairs_per_row(self) -> int:
-        return 0 if (mixed := self.parts[1]) is None else len(mixed.others.weights)
-
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
         return _MixedSolver(self, index, order, n_rows)
 

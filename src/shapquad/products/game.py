@@ -59,7 +59,6 @@ class KernelGame(Game):
         tolerance: float | None,
     ) -> None:
         self._terms = TermSum(model.terms, players, background)
-        self._n_others = 0 if background is None else len(background.weights)
         self._intercept, self._tolerance = model.intercept, tolerance
         self.magnitude = np.abs(model.intercept) + self._terms.total_coefficients
         self._model, n_centres = model, sum(len(term.coefficients) for term in model.terms)
@@ -79,9 +78,6 @@ class KernelGame(Game):
 
     def count_subsets(self, order: int) -> int:
         return self._terms.players.count_subsets(order)
-
-    def count_pairs_per_row(self) -> int:
-        return self._n_others
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
         return ProductSolver(self._terms, index, order, self._tolerance)

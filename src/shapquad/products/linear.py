@@ -99,7 +99,7 @@ class LogLinearGame(Game):
         tolerance: float | None,
     ) -> None:
         self._exponent, self._players, self._tolerance = model.exponent, players, tolerance
-        self.pair_costs, self._n_others = _pair_costs(model.exponent), len(background.weights)
+        self.pair_costs = _pair_costs(model.exponent)
         self.base_value = background.weights @ self.predict(background.rows)
         self.magnitude = np.maximum(self.base_value, _LEAST_UNIT)
         # f(b) goes in as a logarithm, since it may underflow where its hybrids do not.
@@ -115,9 +115,6 @@ class LogLinearGame(Game):
 
     def count_subsets(self, order: int) -> int:
         return self._players.count_subsets(order)
-
-    def count_pairs_per_row(self) -> int:
-        return self._n_others
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
         return ProductSolver(self._terms, index, order, self._tolerance)

@@ -77,9 +77,6 @@ class ProjectionGame(Game):
     def count_subsets(self, order: int) -> int:
         return self._players.count_subsets(order) if order <= (self.longest_product or order) else 0
 
-    def count_pairs_per_row(self) -> int:
-        return len(self._weights)
-
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
         total = float(abs(self._model.coefficients).sum(axis=0).max())
         relative = relative_tolerance(self._tolerance, total)
