@@ -8,9 +8,9 @@ import math
 import numpy as np
 
 from shapquad.arrays import Floats
-from shapquad.jit.compiling import compiled
+from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vector_maths import absolute, lane_max
-from shapquad.jit.vectors import select, splat
+from shapquad.jit.vectors import Vector, select, splat
 from shapquad.products.blocks import LANES, get, zero_vectors
 from shapquad.products.moves import (
     Loop,
@@ -23,11 +23,13 @@ from shapquad.products.moves import (
 )
 from shapquad.products.node_counts import RuleSequence, smallest_rule
 from shapquad.products.phases import (
+    Complex,
     get_complex,
     phase_change,
     put_complex,
     subset_integral,
     take_factor,
+    weighted,
 )
 from shapquad.products.spec import ValueSpec
 
@@ -62,6 +64,13 @@ class Cosine(Profile):
         return add
 
 
+@inlined
+def _turned_by_i(angle: Vector, weight: float) -> Complex:
+    """weight * i exp(i angle), whose imaginary part is weight * cos(angle)."""
+    less_cosine, sine = phase_change(angle)
+    return sine * -weight, (less_cosine + 1.0) * weight
+
+
 @compiled
 def _add_values(
     pairs: Projections,
@@ -86,17 +95,20 @@ def _add_values(
         if rule < 0:
             return other, 1.01 * lane_max(widest)  # with room for Python's own rounding
         for block in range(n_blocks):
+            angle = get(pairs.starts, other * n_blocks + block)
+            start = _turned_by_i(angle, pairs.weights[other])
             for mover in range(n_movers):
                 move = move_of(pairs, other, block, movers, mover)
                 put_complex(changes, mover, phase_change(move), LANES)
-            less_cosine, sine = phase_change(get(pairs.starts, other * n_blocks + block))
+                angle += move
+            end = _turned_by_i(angle, pairs.weights[other])
             for first in range(rules.starts[rule], rules.starts[rule + 1], _NODES_AT_ONCE):
                 n_nodes = min(_NODES_AT_ONCE, rules.starts[rule + 1] - first)
                 for node in range(n_nodes):
-                    weight = rules.weights[first + node] * pairs.weights[other]
-                    product = sine * -weight, (less_cosine + 1.0) * weight
+                    at = first + node
+                    product = weighted(start, end, rules.weights[at], rules.mirror_weights[at])
                     for mover in range(n_movers):
-                        t = rules.nodes[first + node] + probabilities[movers.players[mover]]
+                        t = rules.nodes[at] + probabilities[movers.players[mover]]
                         product, ratio = take_factor(product, get_complex(changes, mover, LANES), t)
                         put_complex(ratios, mover * n_nodes + node, ratio, LANES)
                     put_complex(ratios, n_movers * n_nodes + node, product, LANES)

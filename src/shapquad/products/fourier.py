@@ -30,12 +30,14 @@ from shapquad.jit.vectors import Vector, load, splat
 from shapquad.products import blocks
 from shapquad.products.node_counts import RuleChooser
 from shapquad.products.phases import (
+    Complex,
     get_complex,
     phase_change,
     put_complex,
     subset_integral,
     take_factor,
     times,
+    weighted,
 )
 from shapquad.quadrature import certificate
 
@@ -47,8 +49,8 @@ _NANOSECONDS_PER_FACTOR = 5.0 * LANES  # for one block at one frequency, with ty
 class Series(NamedTuple):
     """The terms Im(coefficient * exp(i (k + 1/2) step s)), and the rules that integrate them.
 
-    Rule r is `nodes[starts[r]:starts[r + 1]]`. It suffices for term k up to `degrees[r]`, and
-    beyond that if the factors' spread, the sum of |z - 1|, is at most `spreads[k, r]`.
+    The rules are a `RuleSequence`'s. Rule r suffices for term k up to `degrees[r]`, and beyond
+    that if the factors' spread, the sum of |z - 1|, is at most `spreads[k, r]`.
     """
 
     step: float
@@ -56,6 +58,7 @@ class Series(NamedTuple):
     starts: Ints
     nodes: Floats
     weights: Floats
+    mirror_weights: Floats
     degrees: Ints
     spreads: Floats
 
@@ -81,10 +84,11 @@ def series_of(
     widest = min(2.0 * n_players, 2 * reach * frequencies[-1])
     chooser = RuleChooser(index, float(distinct[0]), n_players, order, has_complex_factors=True)
     rules, _ = chooser.search(widest, 0.0)
-    spreads = np.array([[_most_spread(n, t) for n in np.diff(rules.starts)] for t in distinct])
+    node_counts = (rules.degrees // 2 + 1).tolist()
+    spreads = np.array([[_most_spread(n, t) for n in node_counts] for t in distinct])
     spreads[:, -1] = np.inf
-    integration = rules.starts, rules.nodes, rules.weights, rules.degrees, spreads[kind]
-    return Series(step, coefficients, *integration)
+    integration = rules.starts, rules.nodes, rules.weights, rules.mirror_weights, rules.degrees
+    return Series(step, coefficients, *integration, spreads[kind])
 
 
 @lru_cache(maxsize=4096)
@@ -109,7 +113,7 @@ def series_values(
     subsets, n_subsets = subsets_by_last_member(n_players, order)
     scratch = _Scratch(
         np.empty(n_players, np.int64),
-        aligned_empty(n_players + 1, 4, LANES),
+        aligned_empty(n_players + 2, 4, LANES),
         aligned_empty(n_players + 1, int(np.diff(series.starts).max()), 2, LANES),
     )
     out, ranks = np.zeros(len(subsets)), subset_ranks(n_players, order)
@@ -123,11 +127,11 @@ def series_values(
 
 
 class _Scratch(NamedTuple):
-    """For one block. The players who move in it come first, and the background's score last.
+    """For one block: the players who move in it, then the background's score and the row's.
 
     Attributes:
         phases: Each one's z - 1 at this frequency, and the same for its turn to the next.
-        ratios: For each node, (z - 1) / (1 + t (z - 1)); and in the last place, the whole product.
+        ratios: For each node, (z - 1) / (1 + t (z - 1)); and after the players, the whole product.
     """
 
     movers: Ints
@@ -143,6 +147,12 @@ def _start_phase(phases: Floats, place: int, angle: Vector) -> None:
     put_complex(
         phases, 2 * place + 1, (sine * sine * -2.0, sine * (less_cosine + 1.0) * 2.0), LANES
     )
+
+
+@inlined
+def _phase(phases: Floats, place: int) -> Complex:
+    less_cosine, sine = get_complex(phases, 2 * place, LANES)
+    return less_cosine + 1.0, sine
 
 
 @compiled
@@ -165,13 +175,15 @@ def _add_values(
     for block in range(first_block, end_block):
         n_movers, distance, width = 0, splat(0.0, LANES), others.shape[2]
         offset = block * LANES // width * n_players * width + block * LANES % width
+        other_score = own_score = load(scores, block * LANES, LANES)
         for player in range(n_players):
             moves = effects[player] - load(others, offset + player * width, LANES)
             if np.int64(moves != 0.0):
                 _start_phase(phases, n_movers, moves * (series.step / 2))
                 movers[n_movers], n_movers = player, n_movers + 1
-                distance += absolute(moves)
-        _start_phase(phases, n_movers, load(scores, block * LANES, LANES) * (series.step / 2))
+                distance, own_score = distance + absolute(moves), own_score + moves
+        _start_phase(phases, n_movers, other_score * (series.step / 2))
+        _start_phase(phases, n_movers + 1, own_score * (series.step / 2))
         own_weights, longest = load(weights, block * LANES, LANES), lane_max(distance)
         for term in range(len(series.coefficients)):
             spread = _spread(phases, n_movers, longest * series.step * (term + 0.5))
@@ -180,11 +192,14 @@ def _add_values(
                 rule += 1
             first, n_nodes = series.starts[rule], series.starts[rule + 1] - series.starts[rule]
             real, imaginary = series.coefficients[term, 0], series.coefficients[term, 1]
-            score = get_complex(phases, 2 * n_movers, LANES)
-            start = times((score[0] + 1.0, score[1]), (own_weights * real, own_weights * imaginary))
+            size = own_weights * real, own_weights * imaginary
+            start, end = (
+                times(_phase(phases, n_movers), size),
+                times(_phase(phases, n_movers + 1), size),
+            )
             for node in range(n_nodes):
                 t, weight = series.nodes[first + node], series.weights[first + node]
-                product = start[0] * weight, start[1] * weight
+                product = weighted(start, end, weight, series.mirror_weights[first + node])
                 for mover in range(n_movers):
                     product, ratio = take_factor(product, get_complex(phases, 2 * mover, LANES), t)
                     put_complex(ratios, mover * n_nodes + node, ratio, LANES)
@@ -195,12 +210,9 @@ def _add_values(
                 for member in range(order):
                     rank += ranks[member, movers[subsets[subset, member]]]
                 out[rank] += lane_sum(total)
-            for place in range(n_movers + 1):
-                change, turn = (
-                    get_complex(phases, 2 * place, LANES),
-                    get_complex(phases, 2 * place + 1, LANES),
-                )
-                more = times((change[0] + 1.0, change[1]), turn)
+            for place in range(n_movers + 2):
+                change = get_complex(phases, 2 * place, LANES)
+                more = times(_phase(phases, place), get_complex(phases, 2 * place + 1, LANES))
                 put_complex(phases, 2 * place, (change[0] + more[0], change[1] + more[1]), LANES)
 
 

@@ -25,6 +25,7 @@ from shapquad.quadrature import Rule, certificate, exact_node_count
 # Nine rules cover a spread of up to 3. Most models need no more, and larger rules are slow to make.
 _FIRST_LENGTH, _EXTENSION = 9, 3
 _EVERY_DEGREE = np.iinfo(np.int64).max
+_ROUNDING_OF_A_NODE = 2e-15  # by which a node and its mirror image may miss adding up to 1
 _NANOSECONDS_PER_OPERATION = 1.7  # one vector of factors at one node, with AVX-512
 
 
@@ -33,6 +34,9 @@ class RuleSequence(NamedTuple):
 
     Rule i is exact up to `degrees[i]`. Beyond that, it is within the tolerance if
     slopes[i] * spread + log scale <= allowances[i].
+
+    For complex factors, a node also stands for its mirror image if the rule has that, as `phases`
+    explains. `mirror_weights` are the images' weights, times -(-1)^order.
     """
 
     starts: Ints
@@ -42,6 +46,7 @@ class RuleSequence(NamedTuple):
     odds_cubed: Floats
     fourth_powers: Floats  # (1 - t)^4
     weights: Floats
+    mirror_weights: Floats
     degrees: Ints
     slopes: Floats
     allowances: Floats
@@ -117,28 +122,42 @@ def _sequence(chooser: RuleChooser, length: int) -> RuleSequence:
     index, tolerance = chooser.index, chooser.tolerance
     n_nodes, most_nodes = 0, exact_node_count(chooser.n_players, chooser.order)
     is_one_point = len(index.rule(2).nodes) == 1  # then the rule is the measure
+    step = 2 if chooser.has_complex_factors and _is_symmetric(index.rule(2)) else 1
     rules, degrees, certificates = [], [], []
     for _ in range(length):
         # Growing by a sixth wastes at most a sixth of the nodes, and keeps long sequences cheap.
-        n_nodes = min(n_nodes + max(1, n_nodes // 6), most_nodes)
-        rules.append(index.rule(n_nodes))
+        n_nodes = min(n_nodes + step * max(1, n_nodes // (6 * step)), most_nodes)
+        rules.append(_with_mirror_weights(index.rule(n_nodes), chooser))
         degrees.append(_EVERY_DEGREE if is_one_point else 2 * n_nodes - 1)
         given = n_nodes, tolerance, chooser.has_complex_factors
         certificates.append(certificate(*given) if tolerance else (0.0, -np.inf))
         if is_one_point or n_nodes == most_nodes:
             break
-    nodes, weights = np.concatenate(rules, axis=1)
+    nodes, weights, mirror_weights = np.concatenate(rules, axis=1)
     slopes, allowances = np.array(certificates).T.copy()
     odds = nodes / (1 - nodes)
     return RuleSequence(
-        starts=np.cumsum([0] + [len(rule.nodes) for rule in rules]),
+        starts=np.cumsum([0] + [rule.shape[1] for rule in rules]),
         nodes=nodes,
         odds=odds,
         odds_squared=odds**2,
         odds_cubed=odds**3,
         fourth_powers=(1 - nodes) ** 4,
         weights=weights,
+        mirror_weights=mirror_weights,
         degrees=np.array(degrees),
         slopes=slopes,
         allowances=allowances,
     )
+
+
+def _is_symmetric(rule: Rule) -> bool:
+    return bool(abs(rule.nodes + rule.nodes[::-1] - 1).max() <= _ROUNDING_OF_A_NODE)
+
+
+def _with_mirror_weights(rule: Rule, chooser: RuleChooser) -> Floats:
+    """Nodes, weights and mirror weights. The nodes that others stand for are left out."""
+    n_images = len(rule.nodes) // 2 if chooser.has_complex_factors and _is_symmetric(rule) else 0
+    mirror_weights = np.zeros(len(rule.nodes))
+    mirror_weights[:n_images] = -((-1) ** chooser.order) * rule.weights[::-1][:n_images]
+    return np.stack([*rule, mirror_weights])[:, : len(rule.nodes) - n_images]

@@ -5,6 +5,9 @@ The index of a subset T is the mean over t of
     product over all players of (1 + t (z - 1))  *  product over T of (z - 1) / (1 + t (z - 1))
 
 No factor exceeds 1 in modulus. A complex vector is a pair of vectors, real and imaginary.
+
+As 1 + (1 - t) (z - 1) = z conj(1 + t (z - 1)), that term at the *mirror image* 1 - t is its
+conjugate at t, times (-1)^|T| and all the z. So a symmetric rule takes only half of its nodes.
 """
 
 import math
@@ -56,6 +59,14 @@ def phase_change(angle: Vector) -> Complex:
         sine, cosine = fma(sine, square, _SINE[k]), fma(cosine, square, _COSINE[k])
     sine *= half
     return sine * sine * -2.0, sine * cosine * 2.0
+
+
+@inlined
+def weighted(start: Complex, end: Complex, weight: float, mirror_weight: float) -> Complex:
+    """What a node's product begins with, for the game whose worth goes from `start` to `end`."""
+    return fma(end[0], mirror_weight, start[0] * weight), fma(
+        end[1], -mirror_weight, start[1] * weight
+    )
 
 
 @inlined
