@@ -45,10 +45,10 @@ def write_rows(path, n_rows):
             writer.write_table(random_rows(min(ROWS_PER_GROUP, n_rows - start), seed=start + 1))
 
 
-def cpu_seconds():
+def cpu_seconds(has_workers=True):
     """Of this process and the workers that it started."""
-    me = psutil.Process()
-    return sum(sum(process.cpu_times()[:4]) for process in [me, *me.children(recursive=True)])
+    workers = psutil.Process().children(recursive=True) if has_workers else []
+    return time.process_time() + sum(sum(process.cpu_times()[:4]) for process in workers)
 
 
 def timed(work):
@@ -83,14 +83,18 @@ def time_dask(explainer, data, threads, repeats):
         return best(lambda: explain_dask(explainer, frame)["output"].sum().compute(), repeats)
 
 
-def time_spark(explainer, data, threads, repeats):
+def local_spark(threads):
     from pyspark.sql import SparkSession
 
     os.environ.update(PYSPARK_PYTHON=sys.executable, SPARK_LOCAL_IP="127.0.0.1")
     settings = {"spark.driver.host": "127.0.0.1", "spark.ui.enabled": "false"}
     settings["spark.ui.showConsoleProgress"] = "false"
-    with SparkSession.builder.master(f"local[{threads}]").config(map=settings).getOrCreate() as s:
-        frame = s.read.parquet(str(data))
+    return SparkSession.builder.master(f"local[{threads}]").config(map=settings).getOrCreate()
+
+
+def time_spark(explainer, data, threads, repeats):
+    with local_spark(threads) as spark:
+        frame = spark.read.parquet(str(data))
         return best(lambda: explain_spark(explainer, frame).agg({"output": "sum"}).first(), repeats)
 
 
