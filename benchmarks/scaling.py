@@ -315,7 +315,7 @@ def resident_megabytes(field):
     return int(re.search(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
 
 
-def measure(function, is_first=False, has_workers=False, may_repeat=True):
+def measure(function, warms_up=False, has_workers=False, may_repeat=True):
     """CPU seconds, system seconds, and the megabytes in use at the peak but not at the end."""
     n_compiled, _ = len(COMPILED.buffer), resident_megabytes("VmRSS")
     Path("/proc/self/clear_refs").write_text("5")  # starts a new peak
@@ -323,17 +323,17 @@ def measure(function, is_first=False, has_workers=False, may_repeat=True):
     seconds = np.array([cpu_seconds(has_workers), os.times().system]) - start
     found = *seconds, resident_megabytes("VmHWM") - resident_megabytes("VmRSS")
     del result
-    repeats = may_repeat and (is_first or found[0] < 0.1 or len(COMPILED.buffer) > n_compiled)
+    repeats = may_repeat and (warms_up or found[0] < 0.1 or len(COMPILED.buffer) > n_compiled)
     return min(found, measure(function, False, has_workers, False)) if repeats else found
 
 
-def series(request, axis, longest, least=0):
-    """Sizes and their measurements, up to `least` and on while a step is within `longest`."""
+def series(request, axis, longest):
+    """Sizes and their measurements, while a step is within `longest` or, up to 1,000, 2 seconds."""
     before = 0
     for size in SIZES[axis]:
-        seconds, *rest = measure(request(**{axis: size}), is_first=not before)
+        seconds, *rest = measure(request(**{axis: size}), warms_up=not before)
         yield size, seconds, before, *rest
-        if size >= least and seconds + 10 * (seconds - (before or seconds)) > longest:
+        if seconds + 10 * (seconds - (before or seconds)) > max(longest, 2.0 * (size < 1000)):
             return
         before = seconds
 
@@ -355,11 +355,11 @@ def print_growth(name, longest=2.0):
 
 def print_interfaces(name, longest=0.3):
     request, axis = REQUESTS[name], REQUESTS[name].axes.split()[0]
-    plain = {size: seconds for size, seconds, *_ in series(request, axis, longest, least=1000)}
-    for size in sorted({1, 1000, max(plain)}):
-        cells = dict.fromkeys(list(INTERFACES)[1:], "-")
+    plain = {size: seconds for size, seconds, *_ in series(request, axis, longest)}
+    for size in sorted({1, min(1000, max(plain)), max(plain)}):
+        cells, is_short = dict.fromkeys(list(INTERFACES)[1:], "-"), size == 1 or plain[size] < 0.1
         for own in filter(partial(is_offered, name), cells):
-            seconds, *_ = measure(request(own, **{axis: size}), size == 1, own == "Spark")
+            seconds, *_ = measure(request(own, **{axis: size}), is_short, own == "Spark")
             cells[own] = f"{seconds / plain[size]:.1f}x"
         print_row(name, f"{axis}: {size:,}", number(plain[size]), *cells.values())
 
