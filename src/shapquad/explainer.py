@@ -382,11 +382,6 @@ def run_of(explainer: Explainer, X: Any) -> Run:
     return explainer._run(X)
 
 
-def pairs_per_row(explainer: Explainer) -> int:
-    """`Game.count_pairs_per_row`, for those who size batches. The scale must be additive."""
-    return explainer._model.scale.game.count_pairs_per_row()
-
-
 def _names_to_be_explained(reading: Reading) -> tuple[Hashable, ...] | None:
     """For a model without names, those of the rows that `explain` was given."""
     rows = current_examples().explained

@@ -122,6 +122,9 @@ class _SlopeSolver(Solver):
         values = _factors(self._form, rows)[:, None, None] * self._present.solve(opened)
         return values + self._absent.solve(closed)
 
+    def count_kept_bytes(self) -> float:
+        return self._present.count_kept_bytes() + self._absent.count_kept_bytes()
+
 
 class _ScaledPairGames(PairGames):
     """The sum of some pair games, each times a factor for each pair."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from shapquad import budgets
 from shapquad.arrays import Floats, Ints, Matrix
 from shapquad.core import registry
 from shapquad.core.game import Background, Game, GameSpec, Solver
@@ -90,8 +92,8 @@ class SumGame(Game):
         return min(listed, math.comb(self._n_players, order))
 
     def solver(self, index: Index, order: int, n_rows: int) -> Solver:
-        solvers = [game.solver(index, order, n_rows) for _, game in self._games]
-        return _SumSolver(self._form, solvers, self._n_players)
+        makers = [partial(game.solver, index, order, n_rows) for _, game in self._games]
+        return _SumSolver(self._form, makers, self._n_players)
 
     def gradient(self, rows: Matrix, probabilities: Floats) -> tuple[Floats, Floats]:
         value = np.zeros((rows.shape[0], self._form.n_outputs))
@@ -115,8 +117,13 @@ class SumGame(Game):
 
 
 class _SumSolver(Solver):
-    def __init__(self, form: FormSum, solvers: Sequence[Solver], n_players: int) -> None:
-        self._form, self._solvers = form, solvers
+    """The parts keep tables within one budget. Any further part gets a new solver after use."""
+
+    def __init__(
+        self, form: FormSum, makers: Sequence[Callable[[], Solver]], n_players: int
+    ) -> None:
+        self._form, self._makers = form, makers
+        self._solvers = solvers = [make() for make in makers]
         self.subsets = distinct_subsets(np.concatenate([s.subsets for s in solvers]), n_players)
         self._places: list[Ints | slice] = [
             slice(None)
@@ -127,10 +134,17 @@ class _SumSolver(Solver):
 
     def solve(self, rows: Matrix) -> Floats:
         total = np.zeros((rows.shape[0], len(self.subsets), self._form.n_outputs))
-        steps = list(zip(self._form.parts, self._solvers, self._places, strict=True))
-        for part, solver, places in in_steps(steps):
-            _add(total, solver.solve(rows_of(part, rows)), part, places)
+        room = budgets.WORKING_BYTES / 2  # the rest is for the part in use, and for the rows
+        for at, part in in_steps(list(enumerate(self._form.parts))):
+            _add(total, self._solvers[at].solve(rows_of(part, rows)), part, self._places[at])
+            if (kept_bytes := self._solvers[at].count_kept_bytes()) > room:
+                self._solvers[at] = self._makers[at]()
+            else:
+                room -= kept_bytes
         return total
+
+    def count_kept_bytes(self) -> float:
+        return sum(solver.count_kept_bytes() for solver in self._solvers)
 
     def error_bound(self, rows: Matrix) -> float:
         pairs = zip(self._form.parts, self._solvers, strict=True)

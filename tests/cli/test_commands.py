@@ -207,7 +207,17 @@ def test_a_pipeline_that_mixes_columns(refusal):
 def test_the_bar_counts_all_rows(capsys, monkeypatch):
     monkeypatch.setattr(batches, "_MOST_ROWS", 100)
     explained(saved("xgboost"), "data.parquet", "--progress")
-    assert "240/240" in capsys.readouterr().err
+    shown = capsys.readouterr().err
+    assert "240/240" in shown
+    assert "/100 " not in shown
+
+
+def test_the_bar_moves_within_a_batch(monkeypatch):
+    steps = []
+    monkeypatch.setattr("tqdm.tqdm.update", lambda bar, n_rows: steps.append(n_rows))
+    monkeypatch.setattr("shapquad.budgets.CHUNK_BYTES", 4000)
+    explained(saved("xgboost"), "data.parquet", "--progress")
+    assert any(0 < n_rows < 240 for n_rows in steps)
 
 
 def signalled(name, on_hangup):

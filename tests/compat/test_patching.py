@@ -247,3 +247,9 @@ def test_the_device_reaches_the_explainer(monkeypatch):
     monkeypatch.setattr("shapquad.explainer.require_cuda", lambda: 1 / 0)
     with sq.patch_shap(device="cuda"), pytest.raises(ZeroDivisionError):
         Explainer(FOREST)
+
+
+def test_a_masker_given_to_explain_is_refused_with_the_way_out():
+    rows = np.eye(3)
+    with pytest.raises(TypeError, match="Pass the background rows themselves"):
+        sq.explain(lambda X: X.sum(axis=1), rows, shap.maskers.Independent(rows))

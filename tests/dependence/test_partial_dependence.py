@@ -283,3 +283,9 @@ def test_it_needs_a_background_and_an_output():
         sq.Explainer(fitted("xgboost")).partial_dependence("job")
     with pytest.raises(ValueError, match="not of its loss"):
         sq.Explainer(fitted("xgboost"), loans()[0], output="log_loss").h_statistic("job")
+
+
+def test_a_grid_of_dates_with_a_time_zone_spans_them_all():
+    days = pd.DataFrame({"day": pd.date_range("2024-01-01", periods=91, tz="UTC")})
+    curve = sq.Explainer(lambda X: X["day"].dt.month * 1.0, days).partial_dependence("day", 3)
+    assert curve.values.tolist() == pytest.approx([1, 2, 3])

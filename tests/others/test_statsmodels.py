@@ -67,6 +67,7 @@ def test_arrays_penalties_and_removed_data():
         "a + I(b**2) + np.log(size) + C(job)",
         "a * b + job:size + center(a) - 1",
         "bs(size, df=4) + I(a * b / size) + C(job):a:b",
+        "bs(size, df=3):C(job, Sum) + C(a > b):job",
     ],
 )
 def test_formulas(terms, engine, monkeypatch):
@@ -124,6 +125,7 @@ def test_what_is_called_or_refused():
     explainer = sq.Explainer(smf.ols("y ~ a + b + np.log(size) + job", DATA).fit(), BACKGROUND)
     for change, message in [
         ({"a": np.nan}, "missing values in column 'a'"),
+        ({"job": None}, "missing values in column 'job'"),
         ({"size": 0.0}, "NaN or infinite"),
         ({"job": "unseen"}, "unseen"),
     ]:

@@ -3,6 +3,8 @@ import numpy as np
 import pytest
 
 import shapquad as sq
+from shapquad import budgets
+from shapquad.explainer import run_of
 from tests.enumerated import (
     assert_exact,
     assert_exact_in_groups,
@@ -37,6 +39,21 @@ def test_deep_trees_with_gaps_in_every_column_and_leaves_too_small_for_slopes():
     frame = FRAME.mask(gaps)
     model = lgb.LGBMRegressor(**SMALL | {"num_leaves": 60, "min_child_samples": 2})
     assert_exact(model.fit(frame, SCORE), model.predict, frame[:6], frame[6:30])
+
+
+def test_the_parts_keep_their_tables_within_one_budget(monkeypatch):
+    model = lgb.LGBMRegressor(**SMALL | {"n_estimators": 30}).fit(FRAME, SCORE)
+
+    def values_and_kept_bytes():
+        explainer = sq.Explainer(model, FRAME)
+        [solver] = run_of(explainer, FRAME).solvers([1]).by_order
+        return [explainer(FRAME).values for _ in range(2)], solver.count_kept_bytes()
+
+    expected, n_bytes = values_and_kept_bytes()
+    monkeypatch.setattr(budgets, "WORKING_BYTES", n_bytes)
+    values, fewer_bytes = values_and_kept_bytes()
+    assert 0 < fewer_bytes <= n_bytes / 2
+    np.testing.assert_array_equal(values, expected)
 
 
 @pytest.mark.parametrize("cuts", [[0], [-1, 1]])

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from contextvars import copy_context
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,12 @@ from tqdm import tqdm
 from shapquad.batches import BatchExplainer, side_by_side
 from shapquad.cli.arrow_files import files_in
 from shapquad.cli.sources import DataFile
+from shapquad.core.progress import listener
 from shapquad.files import whole_file
 from shapquad.results.explanation import Explanation
 from shapquad.results.storage.writing import StreamedFile
 
+_TITLE = "Explaining"  # as in an explainer's own bar
 _DELIMITERS = {".csv": ",", ".tsv": "\t"}
 PARQUET_SUFFIXES = (".parquet", ".pq")
 SUFFIXES = (*PARQUET_SUFFIXES, *_DELIMITERS)
@@ -37,18 +40,21 @@ def explain_file(
     shows_bar = sys.stderr.isatty() if progress is None else progress
     total = source.file.count_rows() if shows_bar else None
     batches, n_rows = source.batches(job.batch_rows), 0
-    # A file of one batch uses the explainer's own bar, because this one moves only between batches.
-    is_short = total is not None and total <= job.batch_rows
-    job.explainer.progress = is_short
+    job.explainer.progress = shows_bar
+
+    def advance(title: str, n_in_batch: int) -> None:
+        if title == _TITLE:  # and not the probing that comes first
+            bar.update(max(0, n_rows + n_in_batch - bar.n))
+
+    context = copy_context()
+    context.run(listener.set, advance)
     with (
         whole_file(output) as draft,
         closing(_writer_for(job, draft, output.suffix.lower(), with_data)) as writer,
         closing(batches),
         ThreadPoolExecutor(1, "shapquad-reading") as reading,
         ThreadPoolExecutor(1, "shapquad-writing") as writing,
-        tqdm(
-            desc="Explaining", total=total, unit=" rows", disable=is_short or not shows_bar
-        ) as bar,
+        tqdm(desc=_TITLE, total=total, unit=" rows", disable=not shows_bar) as bar,
     ):
         # A pool does not wait for a thread whose start was interrupted, so both start idle.
         for pool in (reading, writing):
@@ -57,14 +63,15 @@ def explain_file(
         read, written = reading.submit(next, batches, None), writing.submit(int)
         while (batch := read.result()) is not None:
             read = reading.submit(next, batches, None)
-            values, explanation = job.explained(batch.inputs, batch.offset, batch.y)
+            values, explanation = context.run(job.explained, batch.inputs, batch.offset, batch.y)
             written.result()
             written = writing.submit(writer.write, side_by_side(batch.kept, values), explanation)
+            advance(_TITLE, len(values))
             n_rows += len(values)
-            bar.update(len(values))
             del values, explanation
         written.result()
         bar.total = n_rows
+    job.explainer.progress = False
     return n_rows
 
 

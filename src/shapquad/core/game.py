@@ -21,7 +21,10 @@ from shapquad.quadrature import exact_node_count
 
 @dataclass(frozen=True, eq=False)
 class Background:
-    """Encoded background rows, and their weights, which are positive and sum to 1."""
+    """Encoded background rows, and their weights, which are positive and sum to 1.
+
+    Only trees also take other weights, as `slopes` needs.
+    """
 
     rows: Matrix
     weights: Floats
@@ -97,6 +100,10 @@ class Solver(SubsetList, ABC):
         """A proven bound on the quadrature error in these rows' values; 0 for an exact rule."""
         return 0.0
 
+    def count_kept_bytes(self) -> float:
+        """At least the size of the tables that it has kept from its calls so far."""
+        return 0.0
+
 
 class Game(ABC):
     """A model's form with its players and, if there is one, its background.
@@ -140,10 +147,6 @@ class Game(ABC):
 
         Returns its value, (n_rows, n_outputs), and gradient, (n_rows, n_players, n_outputs).
         """
-
-    def count_pairs_per_row(self) -> int:
-        """How many background rows each row meets, if a solver's time is in proportion to that."""
-        return 0
 
     def count_curve_nodes(self, n_players: int) -> int:
         """How many Gauss nodes integrate any row's gradient to within rounding."""

@@ -5,17 +5,21 @@ from __future__ import annotations
 import sys
 import threading
 import time
+from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 # Work that ends sooner than this needs no bar, and never pays for importing tqdm.
 _SECONDS_BEFORE_BAR = 1.0
+# Set by a caller that has one bar for many calls. It gets a bar's title and count in its place.
+listener = ContextVar[Callable[[str, int], None] | None]("listener", default=None)
 
 
 class Progress:
     """Counts rows. If `is_shown` is None, a bar appears on long work in a terminal or notebook."""
 
     def __init__(self, n_rows: int, is_shown: bool | None, title: str = "") -> None:
-        self._title = title
+        self._title, self._listener = title, listener.get() if is_shown else None
         self._n_rows, self._is_shown, self._n_done = n_rows, is_shown, 0.0
         self._show_at = time.monotonic() + (0.0 if is_shown else _SECONDS_BEFORE_BAR)
         self._lock = threading.Lock()
@@ -27,7 +31,9 @@ class Progress:
             return
         with self._lock:
             self._n_done += n_rows
-            if self._bar is None and time.monotonic() >= self._show_at:
+            if self._listener is not None:
+                self._listener(self._title, min(round(self._n_done), self._n_rows))
+            elif self._bar is None and time.monotonic() >= self._show_at:
                 self._open()
             if self._bar is not None:
                 self._bar.update(min(round(self._n_done), self._n_rows) - self._bar.n)

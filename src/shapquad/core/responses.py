@@ -153,7 +153,10 @@ class ClassLoss(Loss):
 def response_of(reading: Reading, output: str) -> Response | None:
     """How `output` follows from the raw output, or None if it is the raw output."""
     if output not in ("raw", "response", "log_loss"):
-        raise ValueError(f'output must be "raw", "response" or "log_loss", not {output!r}.')
+        raise ValueError(
+            f'output must be "raw", "response" (the probability or mean) or "log_loss", not '
+            f"{output!r}."
+        )
     outputs, link = reading.outputs, reading.outputs.link
     if output == "raw" or (output == "response" and isinstance(link, Identity)):
         return None

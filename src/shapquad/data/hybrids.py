@@ -196,13 +196,18 @@ def _mix_pandas(
     blocks: list[tuple[list[int], Any]], rows: Ints, donors: Ints, is_own: Bools, names: Any
 ) -> Any:
     """`is_own` is (columns, hybrids)."""
-    pd, parts = sys.modules["pandas"], []
+    pd, parts, gaps = sys.modules["pandas"], [], rows - donors
     for columns, cells in blocks:
         if isinstance(cells, np.ndarray):
-            mixed = cells.take(donors, axis=1)
-            np.copyto(mixed, cells.take(rows, axis=1), where=is_own[columns])
+            # Arithmetic picks the row, since a mask would cost a mispredicted branch for each cell.
+            mixed = np.empty((len(columns), len(rows)), cells.dtype)
+            for column, own, line in zip(columns, cells, mixed, strict=True):
+                own.take(donors + is_own[column] * gaps, out=line, mode="wrap")
             parts.append(pd.DataFrame(mixed.T, columns=columns, copy=False))
         else:
-            mixed = cells.array.take(np.where(is_own[columns[0]], rows, donors))
+            mixed = cells.array.take(donors + is_own[columns[0]] * gaps)
             parts.append(pd.Series(mixed, dtype=cells.dtype, name=columns[0], copy=False))
-    return pd.concat(parts, axis=1).sort_index(axis=1).set_axis(names, axis=1)
+    is_whole = len(parts) == 1 and parts[0].ndim == 2
+    frame = parts[0] if is_whole else pd.concat(parts, axis=1).sort_index(axis=1)
+    frame.columns = names
+    return frame

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.data import FrameTable, SparseTable, Table, as_table, is_sparse
+from shapquad.data.cells import is_missing
 from shapquad.data.table import needs_cells
 
 
@@ -72,7 +73,7 @@ def _as_frame(table: Table, like: FrameTable) -> Any:
         if has_lost_types:
             kinds = like.frame.schema.dtypes()
             cells = [_as_whole(own, kinds[j], like, j) for j, own in enumerate(cells)]
-        named = {str(j): c.tolist() if c.dtype == object else c for j, c in enumerate(cells)}
+        named = {str(j): _with_gaps_of(like, j, own) for j, own in enumerate(cells)}
         table = as_table(module.table(named) if library.is_pyarrow() else module.DataFrame(named))
     if library.is_pandas():
         return table.native
@@ -80,6 +81,18 @@ def _as_frame(table: Table, like: FrameTable) -> Any:
     return table.frame.rename(
         dict(zip(table.frame.columns, like.frame.columns, strict=True))
     ).to_native()
+
+
+def _with_gaps_of(like: FrameTable, column: int, cells: Any) -> Any:
+    """A column of objects, with its gaps in a form that this column of `like` can be joined to."""
+    if cells.dtype != object:
+        return cells
+    if not like.frame.implementation.is_pandas():  # which take no NaN among texts
+        return [None if is_missing(cell) else cell for cell in cells]
+    kind, pd = like.native.dtypes.iloc[column], sys.modules["pandas"]
+    if kind.kind in "biuf" and getattr(kind, "na_value", None) is pd.NA and pd.isna(cells).any():
+        return pd.array(cells.tolist(), kind if pd.isna(cells).all() else None)
+    return cells.tolist()
 
 
 def _as_whole(cells: NDArray[Any], kind: Any, like: FrameTable, column: int) -> Any:

@@ -18,6 +18,7 @@ from shapquad.errors import listing
 from shapquad.models.encoders import describe
 from shapquad.models.recoding import require_same_kind
 from shapquad.results import selection
+from shapquad.results.feature_data import has_order
 from shapquad.results.partial_dependence import Axis
 from shapquad.results.segments import sorted_order
 
@@ -165,7 +166,7 @@ def _label_grid(means: Means, held: Held, given: Any, most: int) -> Grid:
     else:
         levels = rows.levels(source)
         chosen = [each for each in levels if each in share_of] if levels else _sorted(labels)
-        choose = _quantiles if rows.column(source).dtype.kind in "mM" else _commonest
+        choose = _quantiles if has_order(rows, source) else _commonest
         chosen = selection.pick(chosen, choose(np.array([share_of[c] for c in chosen]), most))
         chosen += [None] * bool(gap_weight)
     shares = np.array([share_of.get(label, 0.0) for label in chosen])

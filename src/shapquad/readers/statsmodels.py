@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -92,16 +93,43 @@ def _spec(results: Any) -> Any:
     return data.model_spec if hasattr(data, "model_spec") else data.design_info
 
 
-def _is_patsy(spec: Any) -> bool:
-    return type(spec).__module__.startswith("patsy.")
+def _is_patsy(thing: Any) -> bool:
+    return type(thing).__module__.startswith("patsy.")
 
 
 def _design(results: Any, frame: Any) -> Design:
     if not _is_patsy(spec := _spec(results)):
         return [(np.asarray(spec.get_model_matrix(frame), np.float64), slice(None))]
-    from patsy import build_design_matrices
+    # Patsy's own `build_design_matrices` takes 0.5 ms for each factor, and loops over each label.
+    values = {factor: _patsy_values(info, frame) for factor, info in spec.factor_infos.items()}
+    lines = []
+    for subterm in chain.from_iterable(spec.term_codings.values()):
+        product = np.ones((1, len(frame)))
+        for factor in subterm.factors:  # of which the first varies fastest
+            own = values[factor]
+            if (contrast := subterm.contrast_matrices.get(factor)) is not None:
+                own = np.vstack([contrast.matrix, np.full(contrast.matrix.shape[1], np.nan)]).T[
+                    :, own
+                ]
+            product = (own[:, None] * product).reshape(-1, len(frame))
+        lines.append(product)
+    return [(np.concatenate(lines).T, slice(None))]
 
-    return [(np.asarray(build_design_matrices([spec], frame)[0]), slice(None))]
+
+def _patsy_values(info: Any, frame: Any) -> Any:
+    """A factor's numbers, (columns, rows), or each row's level, which is -1 if it is missing."""
+    import pandas as pd
+    from patsy import NAAction
+    from patsy.categorical import categorical_to_int
+
+    values = info.factor.eval(info.state, frame)
+    if info.type == "numerical":
+        numbers = np.asarray(values).astype(np.float64, casting="same_kind")
+        return numbers.reshape(len(frame), info.num_columns).T
+    values = values.data if _is_patsy(values) else values  # C(x)
+    codes, labels = pd.factorize(values if isinstance(values, pd.Series) else np.ravel(values))
+    levels = categorical_to_int(np.asarray(labels), info.categories, NAAction(), info.factor)
+    return np.append(levels, -1)[codes]
 
 
 def _patsy_terms(spec: Any, columns: list[str]) -> list[FormulaTerm]:

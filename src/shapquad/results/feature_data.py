@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from shapquad.data.cells import objects
 from shapquad.results.result import Result
 from shapquad.results.segments import MISSING as MISSING
 from shapquad.results.selection import ALL, Positions
+
+_ROWS_THAT_SHOW_A_TYPE = 100  # The first ones may be gaps.
 
 
 @dataclass(frozen=True)
@@ -73,7 +76,9 @@ def read_feature(result: Result, feature: int, rows: Positions = ALL) -> Feature
 def has_order(table: Table, column: int) -> bool:
     """Whether a column's labels are in an order that means something, as grades and dates are."""
     if not (isinstance(table, FrameTable) and table.is_categorical(column)):
-        return table.rows(slice(1)).column(column).dtype.kind in "mM"
+        cells = table.rows(slice(_ROWS_THAT_SHOW_A_TYPE)).column(column)
+        # Dates with a time zone, and Python's own, are objects.
+        return cells.dtype.kind in "mM" or any(isinstance(cell, date) for cell in cells)
     import narwhals.stable.v2 as nw
 
     return nw.is_ordered_categorical(table.frame[:, column])

@@ -97,6 +97,9 @@ class _MirroredSolver(Solver):
     def solve(self, rows: Matrix) -> Floats:
         return _with_mirror(self._last.solve(rows))
 
+    def count_kept_bytes(self) -> float:
+        return self._last.count_kept_bytes()
+
     def solve_weighted(self, rows: Matrix, pair_weights: Floats) -> Floats:
         both = (-pair_weights[:, :, :1], pair_weights[:, :, 1:])
         return np.concatenate(

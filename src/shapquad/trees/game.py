@@ -106,6 +106,10 @@ class _TreeSolver(Solver):
     def solve_weighted(self, rows: Matrix, pair_weights: Floats) -> Floats:
         return self._run(rows, pair_weights, np.float64)
 
+    def count_kept_bytes(self) -> float:
+        stages = [stage for plan in list(self._plans.values()) for stage in plan]
+        return sum(stage.prepared_bytes for stage in stages if stage.is_kept)
+
     def _run(self, rows: Matrix, pair_weights: Floats | None, dtype: FloatType) -> Floats:
         shape = (len(rows), len(self.subsets), self._problem.forest.n_outputs)
         # Tables sum over the background before the rows arrive, so they cannot weigh pairs.
