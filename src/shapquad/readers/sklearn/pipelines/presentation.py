@@ -102,15 +102,10 @@ class InputNeeds:
             yield frame.to_numpy(copy=True) if has_new_names else frame
         if not self.unknown_reads or names is None:
             return
-        if table.is_loose or not isinstance(table, FrameTable):
-            # In such rows, a column of only gaps has lost its type. Encoders of text refuse floats.
-            frame = self._as_pandas(table, names, False)
-            yield frame.assign(
-                **{
-                    name: np.full(len(frame), np.nan, object)
-                    for name in frame.columns[frame.isna().all()]
-                }
-            )
+        # A column of only gaps may have lost its type, and encoders of text refuse floats.
+        frame = self._as_pandas(table, names, False)
+        only_gaps = frame.columns[frame.isna().all()]
+        yield frame.assign(**{name: np.full(len(frame), np.nan, object) for name in only_gaps})
         if library == "polars" and not is_ready:
             yield as_input(table, names)
         elif library != "polars" and "polars" in sys.modules:
