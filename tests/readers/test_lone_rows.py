@@ -9,6 +9,7 @@ import pytest
 from sklearn import preprocessing as steps
 from sklearn.compose import make_column_transformer as by_columns
 from sklearn.feature_selection import SelectKBest, f_regression
+from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.tree import DecisionTreeRegressor
@@ -84,6 +85,49 @@ def test_new_numbers_with_known_labels_do_not_run_the_steps(name, monkeypatch):
     explainer(FRAME[:1])
     monkeypatch.setattr(Transform, "_run", None)
     np.testing.assert_allclose(explainer(row).values, expected, atol=1e-12)
+
+
+def assert_encoded_as_by_the_steps(step, training, rows):
+    """Each of the rows on its own, after those before it."""
+    model = make_pipeline(step, DecisionTreeRegressor()).fit(training, Y)
+    transform = sq.read_model(model).inputs.encode.transform
+    for at in range(len(rows)):
+        row = rows[at : at + 1]
+        made = transform.of_callers_rows(as_table(row)).native
+        np.testing.assert_array_equal(made, step.transform(row))
+
+
+def test_a_frozen_scaler_in_two_places():
+    frozen = FrozenEstimator(steps.MaxAbsScaler().fit([[4.0]]))
+    training = RNG.normal(size=(30, 2))
+    both = by_columns((frozen, [0]), (frozen, [1]))
+    assert_encoded_as_by_the_steps(both, training, np.array([[0.0, 0.0], [1.0, 2.0]]))
+
+
+@pytest.mark.filterwarnings("ignore:divide by zero")
+def test_a_function_that_tells_the_two_zeros_apart():
+    curve = make_pipeline(*map(steps.FunctionTransformer, (np.reciprocal, np.arctan)))
+    assert_encoded_as_by_the_steps(curve, RNG.normal(size=(30, 1)), np.array([[0.0], [-0.0]]))
+
+
+def test_a_missing_label_that_changes_the_width_in_which_a_number_is_scaled():
+    """With one, a polars row reaches the steps in pandas, and then they stay in float32."""
+    step = by_columns((steps.OneHotEncoder(), ["town"]), (steps.MaxAbsScaler(), ["age"]))
+    model = make_pipeline(step, DecisionTreeRegressor()).fit(FRAME[["town", "age"]], Y)
+    transform = sq.read_model(model).inputs.encode.transform
+    rows = pl.DataFrame({"town": ["x", None, None], "age": np.float32([1, 2, 1])})
+    for row in map(as_table, rows.iter_slices(1)):
+        ours, theirs = transform.of_callers_rows(row), transform.of_inputs(row)
+        np.testing.assert_array_equal(ours.native, theirs.native)
+
+
+def test_a_gap_is_refused_in_a_column_that_only_a_selector_reads():
+    rows = np.column_stack([Y, RNG.normal(size=30)])
+    model = make_pipeline(SelectKBest(f_regression, k=1), DecisionTreeRegressor()).fit(rows, Y)
+    explainer = sq.Explainer(model, check_additivity=False)
+    explainer(rows[:1])
+    with pytest.raises(ValueError, match="NaN"):
+        explainer(np.array([[1.0, np.nan]]))
 
 
 @pytest.mark.parametrize("cell", [{"job": "new"}, {"debt": np.inf}])

@@ -1,9 +1,10 @@
 """Transforms a single row without running the steps, which take milliseconds for any one call.
 
-This is for scikit-learn's own steps, if they make each column from one raw column. A number that
-is only imputed and scaled goes through the scalers' operations, in their order, and so is rounded
-as they round it. A label, a whole number or a gap gives what it gave in an earlier row. Any other
-row goes through the steps. The guard always runs them.
+This is for pipelines that only select, impute, scale and encode labels. What those steps make of a
+cell does not depend on the row's other cells, as long as they compute in float64. A number goes
+through the scalers' operations, in their order, and so is rounded as they round it. A label, a
+whole number or a gap gives what it gave in an earlier row. Any other row goes through the steps.
+The guard always runs them.
 """
 
 from __future__ import annotations
@@ -19,15 +20,38 @@ from shapquad.data import ArrayTable, SparseTable, Table
 from shapquad.data.cells import is_missing
 from shapquad.data.convert import as_dense
 from shapquad.lazy import RecentlyUsed
-from shapquad.readers.sklearn.pipelines.lineage import CONSTANT, Lineage
-from shapquad.readers.sklearn.pipelines.steps import every_step, only_selects, plain_class
+from shapquad.readers.sklearn.pipelines.lineage import Lineage
+from shapquad.readers.sklearn.pipelines.steps import (
+    LABEL_ENCODERS,
+    every_step,
+    only_selects,
+    plain_class,
+)
 
-_WIDE_NUMBERS = frozenset({float, int, np.float64, np.int64, np.int32})  # all taken as float64
-_LARGEST_EXACT = 2**53
+_CONTAINERS = ("ColumnTransformer", "Pipeline")
+# These are all taken as float64. The width in which a narrower number is scaled can depend on the
+# gaps in other columns.
+_WIDE_NUMBERS = frozenset({float, int, np.float64, np.int64, np.int32})
+_LARGEST_EXACT = 2**53  # float64 holds every integer up to here
 _MOST_COLUMNS = 200  # going through more cells takes longer than a scaler takes for an array
 _NUMBERS_TO_KEEP = 2**17  # for each raw column, which is 1 MB
 _NUMBERS_PER_ENTRY = 32  # what an entry takes beside its numbers
 _KINDS_TO_KEEP = 4  # of row: a missing value can change its column's type
+
+
+def works_cell_by_cell(steps: list[Any]) -> bool:
+    """Whether `LoneRows` can stand in for these fitted steps.
+
+    Even NumPy's functions will not do: `np.reciprocal` gives 0 for the integer 2, and 0.5 if a gap
+    in another column makes it a float.
+    """
+    inside = list(every_step(steps))
+    # A frozen step can be in two places, and the lineage knows the columns of only one.
+    return len(set(map(id, inside))) == len(inside) and all(
+        plain_class(step) in (*_CONTAINERS, *_SCALERS, *LABEL_ENCODERS, "SimpleImputer")
+        or _passes_columns_on(step)
+        for step in inside
+    )
 
 
 class LoneRows:
@@ -36,29 +60,32 @@ class LoneRows:
     def __init__(self, steps: list[Any], lineage: Lineage, sources: Ints) -> None:
         n_inputs = len(lineage.needs.needs)
         self._sources, self._operations = sources, list[tuple[np.ufunc, Ints, Floats]]()
-        is_scaled = np.ones(n_inputs + 1, bool)  # the last entry stands for constant columns
-        for step in (step for step in every_step(steps) if id(step) in lineage.reads):
-            read = np.maximum(lineage.reads[id(step)], CONSTANT)
-            operations = _operations_of(step, step is steps[-1]) if read.ndim else None
-            if operations is None:
-                is_scaled[read] = False
-            self._operations += [(ufunc, read, operand) for ufunc, operand in operations or ()]
-        self._is_scaled = is_scaled[:-1].tolist()
-        # A column that is neither used nor checked may hold anything.
-        matters = np.isin(np.arange(n_inputs), sources) | lineage.needs.needs.astype(bool)
-        self._columns = np.flatnonzero(matters).tolist()
-        self._places: dict[int, Ints] = {}
+        is_only_scaled, is_read = np.ones(n_inputs, bool), np.zeros(n_inputs, bool)
+        for step in every_step(steps):
+            # The lineage skips a branch that makes no columns.
+            if (read := lineage.reads.get(id(step))) is None:
+                continue
+            is_read[read] |= plain_class(step) not in _CONTAINERS
+            if (operations := _operations_of(step, step is steps[-1])) is None:
+                is_only_scaled[read] = False
+            else:
+                self._operations += [(ufunc, read, operand) for ufunc, operand in operations]
+        self._is_only_scaled = is_only_scaled.tolist()
+        self._columns = np.flatnonzero(is_read).tolist()  # the others may hold anything
+        self._places: dict[int, Ints] = {}  # of what is made of a raw column
         self._seen = RecentlyUsed[Hashable, "_Seen"](_KINDS_TO_KEEP)
 
     def __call__(self, row: Table, transform: Callable[[Table], Table]) -> Table:
         """What `transform` makes of a row."""
         if isinstance(row, SparseTable) or len(self._columns) > _MOST_COLUMNS:
             return transform(row)
-        numbers, keys, types = np.zeros(len(self._is_scaled) + 1), dict[int, Any](), []
+        numbers, keys, types = np.zeros(len(self._is_only_scaled)), dict[int, Any](), []
         for column in self._columns:
             types.append(type(cell := _cell(row, column)))
-            if self._is_scaled[column] and _is_plain_number(cell):
+            if self._is_only_scaled[column] and _is_plain_number(cell):
                 numbers[column] = cell
+            elif isinstance(cell, np.number) and type(cell) not in _WIDE_NUMBERS:
+                return transform(row)
             elif is_missing(cell):
                 keys[column] = type(cell)
             elif _is_likely_to_recur(cell):
@@ -67,7 +94,7 @@ class LoneRows:
                 return transform(row)
         for ufunc, read, operand in self._operations:
             numbers[read] = ufunc(numbers[read], operand)
-        # The types of all columns together decide in which width the steps compute.
+        # The types of all columns together decide the type of what the steps make.
         kind: Any = row.signature, isinstance(row, ArrayTable) and tuple(types)
         seen = self._seen.get(kind, _Seen)
         if (recalled := self._recall(seen, numbers, keys)) is not None:
@@ -77,9 +104,9 @@ class LoneRows:
         return made
 
     def _recall(self, seen: _Seen, numbers: Floats, keys: dict[int, Any]) -> Floats | None:
-        if seen.example is None or seen.is_refuted:
+        if not seen.is_confirmed or seen.is_refuted:
             return None
-        made = np.where(self._sources == CONSTANT, seen.example, numbers[self._sources])
+        made = numbers[self._sources]
         for column, key in keys.items():
             if (known := seen.made_of.get(column, {}).get(key)) is None:
                 return None
@@ -89,12 +116,13 @@ class LoneRows:
     def _note(self, seen: _Seen, numbers: Floats, keys: dict[int, Any], made: Table) -> None:
         """Keep what the steps made of each cell, and give up if the operations did not give it."""
         is_sparse, native = isinstance(made, SparseTable), made.native
+        # `__call__` would give back neither a sparse matrix's stored zeros nor a frame.
         is_plain = native.data.all() if is_sparse else type(native) is np.ndarray and not made.names
         if not (is_plain and native.dtype == np.float64):
             seen.is_refuted = True
             return
         values = np.array(as_dense(native)[0])
-        by_operations = ~np.isin(self._sources, [CONSTANT, *keys])
+        by_operations = ~np.isin(self._sources, list(keys))
         if (values != numbers[self._sources])[by_operations].any():
             seen.is_refuted = True
             return
@@ -104,16 +132,21 @@ class LoneRows:
             places, known = self._places[column], seen.made_of.setdefault(column, {})
             if len(known) * (len(places) + _NUMBERS_PER_ENTRY) < _NUMBERS_TO_KEEP:
                 known[key] = values[places]
-        seen.is_sparse, seen.example = is_sparse, values
+        seen.is_sparse, seen.is_confirmed = is_sparse, True
 
 
 class _Seen:
-    """What the steps have made of rows of one kind: of a whole row, and of each column's cells."""
+    """What the steps have made of rows of one kind.
+
+    Attributes:
+        made_of: For each raw column, what they made of each label, whole number or gap.
+        is_confirmed, is_refuted: Whether some row came out as the operations give it, and whether
+            some row did not.
+    """
 
     def __init__(self) -> None:
-        self.example: Floats | None = None
         self.made_of: dict[int, dict[Hashable, Floats]] = {}
-        self.is_sparse = self.is_refuted = False
+        self.is_sparse = self.is_confirmed = self.is_refuted = False
 
 
 def _cell(row: Table, column: int) -> Any:
@@ -123,14 +156,17 @@ def _cell(row: Table, column: int) -> Any:
 
 
 def _is_likely_to_recur(cell: Any) -> bool:
-    if isinstance(cell, float | np.floating):
-        return float(cell).is_integer()
-    is_duration = isinstance(cell, np.timedelta64)  # which NumPy counts among its integers
-    return isinstance(cell, str | int | np.integer | np.bool_) and not is_duration
+    if isinstance(cell, float):
+        return cell.is_integer()
+    return isinstance(cell, str | int | np.integer | np.bool_)
 
 
 def _is_plain_number(cell: Any) -> bool:
     return type(cell) in _WIDE_NUMBERS and -_LARGEST_EXACT < cell < _LARGEST_EXACT
+
+
+def _passes_columns_on(step: Any) -> bool:
+    return only_selects(step) or (plain_class(step) == "FunctionTransformer" and step.func is None)
 
 
 def _operations_of(step: Any, is_last: bool) -> list[tuple[np.ufunc, Floats]] | None:
@@ -143,9 +179,7 @@ def _operations_of(step: Any, is_last: bool) -> list[tuple[np.ufunc, Floats]] | 
         return [] if is_plain and len(set(read)) == len(read) else None
     if kind == "SimpleImputer":
         return [] if is_missing(step.missing_values) and not step.add_indicator else None
-    if kind == "FunctionTransformer":
-        return [] if step.func is None else None
-    if kind == "Pipeline" or only_selects(step):
+    if kind == "Pipeline" or _passes_columns_on(step):
         return []
     if kind not in _SCALERS or getattr(step, "clip", False):
         return None

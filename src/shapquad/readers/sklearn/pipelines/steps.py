@@ -22,6 +22,7 @@ NUMERIC_ONE_TO_ONE = (
     "RobustScaler",
     "StandardScaler",
 )
+LABEL_ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 # The steps that run others side by side, and the attribute that lists those.
 BRANCHES = {"ColumnTransformer": "transformers_", "FeatureUnion": "transformer_list"}
 _ELEMENTWISE = (np.around, np.clip, np.nan_to_num, np.round)  # beside the ufuncs

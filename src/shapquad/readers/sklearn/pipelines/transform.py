@@ -20,12 +20,13 @@ from shapquad.readers.common.examples import Examples
 from shapquad.readers.sklearn.estimators import input_names, library_class
 from shapquad.readers.sklearn.pipelines.comparing import tables_differ
 from shapquad.readers.sklearn.pipelines.known_steps import KnownSteps
-from shapquad.readers.sklearn.pipelines.lineage import CONSTANT, Lineage
-from shapquad.readers.sklearn.pipelines.lone_rows import LoneRows
+from shapquad.readers.sklearn.pipelines.lineage import Lineage
+from shapquad.readers.sklearn.pipelines.lone_rows import LoneRows, works_cell_by_cell
 from shapquad.readers.sklearn.pipelines.naming import Names, observing, output_names
 from shapquad.readers.sklearn.pipelines.presentation import other_types
 from shapquad.readers.sklearn.pipelines.steps import (
     BRANCHES,
+    LABEL_ENCODERS,
     every_step,
     is_elementwise,
     members,
@@ -33,7 +34,6 @@ from shapquad.readers.sklearn.pipelines.steps import (
     unwrap,
 )
 
-_LABEL_ENCODERS = ("OneHotEncoder", "OrdinalEncoder", "TargetEncoder")
 _EXAMPLE_ROWS = 8  # they only have to show the columns
 
 
@@ -95,9 +95,9 @@ class Transform:
             self.sources = self.lineage.through_steps(named, self.sources, width)
             if custom := [at for at, step in enumerate(steps) if any(_custom_steps([step]))]:
                 self.known_steps = KnownSteps.of(named, custom[-1] + 1, width)
-        is_columnwise = self.n_inputs and self.sources.ndim and (self.sources >= CONSTANT).all()
+        is_columnwise = self.n_inputs and self.sources.ndim and (self.sources >= 0).all()
         self._lone_rows: LoneRows | None = None
-        if is_columnwise and not self.custom_steps:
+        if is_columnwise and not self.custom_steps and works_cell_by_cell(self.steps):
             self._lone_rows = LoneRows(self.steps, self.lineage, self.sources)
         for step in self.steps:
             self._check_labels_in(unwrap(step))
@@ -165,7 +165,7 @@ class Transform:
             self._reorders, self.known_steps = True, None
 
     def _check_labels_in(self, step: Any) -> None:
-        if plain_class(step) in _LABEL_ENCODERS:
+        if plain_class(step) in LABEL_ENCODERS:
             own = input_names(step) or range(len(step.categories_))
             sources = np.broadcast_to(self.lineage.reads.get(id(step), -1), len(own)).tolist()
             raw = self.names or range(self.n_inputs or 0)
