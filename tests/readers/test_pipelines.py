@@ -436,6 +436,17 @@ def test_lost_types_are_noticed_by_steps_written_for_polars(kind):
         sq.explain(make_pipeline(steps, forest()).fit(frame, y), frame.row(0))
 
 
+def test_lost_types_are_noticed_beside_a_missing_text():
+    frame = X[WHOLE].assign(note=np.resize(np.array(["late", np.nan], object), len(X)))
+    steps = make_column_transformer(
+        (make_pipeline(as_text(), one_hot()), ["kids"]),
+        (make_pipeline(pp.FunctionTransformer(lambda rows: rows), one_hot()), ["note"]),
+    )
+    model = make_pipeline(steps, forest()).fit(frame, y)
+    with pytest.raises(ValueError, match="only floats"):
+        sq.Explainer(model)(frame.iloc[1].astype(float))
+
+
 def test_lost_types_are_noticed_in_text_for_the_model_and_in_steps_fitted_on_objects():
     steps = make_column_transformer((as_text(), ["kids"]), remainder="passthrough")
     boosting = HistGradientBoostingRegressor(max_iter=3, categorical_features=[0])

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from shapquad.arrays import Floats, Ints
-from shapquad.data import ArrayTable, FrameTable, SparseTable, Table, as_table
+from shapquad.data import ArrayTable, FrameTable, SparseTable, Table
 from shapquad.data.cells import is_missing
 from shapquad.readers.common.containers import as_input
 from shapquad.readers.sklearn.pipelines.steps import NUMERIC_ONE_TO_ONE
@@ -105,12 +105,8 @@ class InputNeeds:
         if table.is_loose or not isinstance(table, FrameTable):
             # In such rows, a column of only gaps has lost its type. Encoders of text refuse floats.
             frame = self._as_pandas(table, names, False)
-            yield frame.assign(
-                **{
-                    name: np.full(len(frame), np.nan, object)
-                    for name in frame.columns[frame.isna().all()]
-                }
-            )
+            empty = frame.columns[frame.isna().all()]
+            yield frame.assign(**{name: np.full(len(frame), np.nan, object) for name in empty})
         if library == "polars" and not is_ready:
             yield as_input(table, names)
         elif library != "polars" and "polars" in sys.modules:
@@ -233,6 +229,9 @@ def _replaced(numbers: Floats, names: tuple[str, ...] | None, columns: Ints, val
         return ArrayTable(cells)
     import pandas as pd
 
+    from shapquad.data.pandas import PandasTable
+
     by_name = dict(zip(names, numbers.T, strict=True))
     by_name.update(zip((names[column] for column in columns), values.T, strict=True))
-    return as_table(pd.DataFrame(by_name))
+    # Loose like the rows that it is compared with, so that both have the same presentations.
+    return PandasTable(pd.DataFrame(by_name), is_loose=True)
