@@ -45,6 +45,15 @@ def test_a_row_with_gaps_passes_through_the_users_own_step(container):
         assert_allclose(explainer(row).values[0], expected, atol=1e-12)
 
 
+@pytest.mark.parametrize("library", ["polars", "pyarrow"])
+def test_intervals_that_the_rows_library_cannot_hold_are_refused_by_name(library):
+    background = pd.DataFrame({"calls": [0, 3], "band": pd.cut([1, 7], [0, 5, 10])})
+    rows = pl.DataFrame({"calls": [1], "band": ["(0, 5]"]})
+    rows = rows if library == "polars" else rows.to_arrow()
+    with pytest.raises(ValueError, match="column 'band' has types in them that cannot be joined"):
+        sq.explain(lambda X: np.asarray(X["calls"]) ** 2, rows, background)
+
+
 def test_dates_have_an_order_in_any_type():
     days = pd.to_datetime([None, "2024-03-01"])
     table = as_table(pd.DataFrame({"zoned": days.tz_localize("UTC"), "objects": days.date}))

@@ -96,6 +96,7 @@ def test_select_and_take_settle_integer_names():
         ((0, 0, 0), ValueError, "only one output"),
         ((0, 0, 0, 0), TypeError, "three axes"),
         (pd.Series([True] * 4, index=[10, 20, 30, 40]), ValueError, "mask's index"),
+        (pd.Series([True] * 4, [10, 20, 30, 40], "Sparse[bool]"), ValueError, "mask's index"),
     ],
 )
 def test_bad_keys_name_the_cause(key, error, message):

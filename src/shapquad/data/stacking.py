@@ -36,7 +36,32 @@ def stack(rows: Table, background: Table) -> Any:
         everything = np.arange(rows.n_columns)
         parts = [t.native if is_sparse(t.native) else t.numbers(everything, float) for t in tables]
         return vstack([csr_array(part) for part in parts], format="csr")
-    library = like.frame.implementation
+    try:
+        return _stack_frames(rows, background, like)
+    except Exception as error:  # polars' and PyArrow's errors have no other ancestor
+        if type(rows) is type(background) or isinstance(error, MemoryError):
+            raise
+        raise ValueError(
+            f"The rows and the background are different kinds of table, and "
+            f"{_column_at_fault(rows, background, like)} has types in them that cannot be joined, "
+            f"as pandas' intervals and text cannot. Pass both as the same kind of data frame, "
+            f"with the types of training."
+        ) from error
+
+
+def _column_at_fault(rows: Table, background: Table, like: FrameTable) -> str:
+    """How messages refer to the first column that cannot be stacked on its own."""
+    for column in range(like.n_columns):
+        parts: list[Any] = [table.select(np.array([column])) for table in (rows, background, like)]
+        try:
+            _stack_frames(*parts)
+        except Exception:
+            return like.describe_column(column)
+    return "a column"
+
+
+def _stack_frames(rows: Table, background: Table, like: FrameTable) -> Any:
+    library, tables = like.frame.implementation, (rows, background)
     module, frames = library.to_native_namespace(), [_as_frame(table, like) for table in tables]
     if library.is_polars():
         # Text beside a category type becomes that type.
@@ -87,7 +112,7 @@ def _with_gaps_of(like: FrameTable, column: int, cells: Any) -> Any:
     """A column of objects, with its gaps in a form that this column of `like` can be joined to."""
     if cells.dtype != object:
         return cells
-    if not like.frame.implementation.is_pandas():  # which take no NaN among texts
+    if not like.frame.implementation.is_pandas():  # the others take no NaN among texts
         return [None if is_missing(cell) else cell for cell in cells]
     kind, pd = like.native.dtypes.iloc[column], sys.modules["pandas"]
     if kind.kind in "biuf" and getattr(kind, "na_value", None) is pd.NA and pd.isna(cells).any():

@@ -46,12 +46,12 @@ def rows_by_position(key: Any, size: int, row_index: Any) -> Positions:
 
     A gap in a pandas or polars mask leaves the row out, as it does in those libraries.
     """
-    if is_mask := str(getattr(key, "dtype", "")).lower().startswith("bool"):
+    if str(getattr(key, "dtype", "")).lower().startswith("bool"):
         fill = getattr(key, "fillna", None) or getattr(key, "fill_null", None)
         key = key if fill is None else fill(False)
     rows = by_position(key, size, "row")
     labelled = row_index is not None and hasattr(key, "reindex")  # a pandas Series
-    if labelled and is_mask and not key.index.equals(row_index):
+    if labelled and key.dtype.kind == "b" and not key.index.equals(row_index):
         raise ValueError("The mask's index is not the rows' index. Reindex it by theirs.")
     return rows
 
