@@ -117,7 +117,7 @@ class SumGame(Game):
 
 
 class _SumSolver(Solver):
-    """The parts keep tables within one budget. Any further part gets a new solver after use."""
+    """The parts' tables share a budget. A solver whose tables do not fit is replaced after use."""
 
     def __init__(
         self, form: FormSum, makers: Sequence[Callable[[], Solver]], n_players: int

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 
 import numpy as np
 
@@ -63,16 +62,20 @@ class Guard:
         self._calls_since_check = 0
 
     def _agrees_if_borrowed(self, rows: Table, ours: Floats, allowed: Floats) -> bool:
-        """The first try, which spares copying the caller's model, but cannot prove a fault."""
+        """The first try, which may ask the caller's model and so spares copying it.
+
+        That model may have been edited since we read it, so only agreement counts.
+        """
         token = may_borrow.set(True)
         try:
-            with suppress(Exception):
-                return self._fault(rows, ours, allowed) is None
+            return self._fault(rows, ours, allowed) is None
+        except Exception:
             return False
         finally:
             may_borrow.reset(token)
 
     def _fault(self, rows: Table, ours: Floats, allowed: Floats) -> str | None:
+        """How the library's outputs differ from ours, or None if they do not."""
         assert self._own_output is not None
         theirs = np.asarray(self._own_output(rows), np.float64).reshape(len(ours), -1)
         if theirs.shape != ours.shape:

@@ -11,7 +11,8 @@ from typing import Any
 
 # Work that ends sooner than this needs no bar, and never pays for importing tqdm.
 _SECONDS_BEFORE_BAR = 1.0
-# Set by a caller that has one bar for many calls. It gets a bar's title and count in its place.
+# Set by a caller that has one bar for many calls. A call then opens no bar, and tells this function
+# the title and the count that its bar would show.
 listener = ContextVar[Callable[[str, int], None] | None]("listener", default=None)
 
 

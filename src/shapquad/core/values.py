@@ -16,7 +16,7 @@ from shapquad.core.run import Accuracy, Run
 from shapquad.core.scales import Solution
 from shapquad.results.explanation import Explanation
 
-_MOST_RUNS = 4  # each is a pass over the rows
+_MOST_RUNS = 4  # of neighbouring columns to copy as slices, since each is a pass over the rows
 
 
 def explain(run: Run, is_sparse: bool) -> Explanation:
@@ -102,7 +102,7 @@ class _Dense:
 
 
 def _runs_of_neighbours(columns: slice | Ints) -> list[tuple[slice, slice | Ints]]:
-    """Parts of a chunk, and their columns. A few slices copy faster than a list does."""
+    """Parts of a chunk, and which of the ascending `columns` they go to. Slices copy fastest."""
     if not isinstance(columns, slice):
         cuts = [0, *(np.flatnonzero(np.diff(columns) > 1) + 1).tolist(), len(columns)]
         if len(cuts) <= _MOST_RUNS + 1:

@@ -84,7 +84,7 @@ def series_of(
     widest = min(2.0 * n_players, 2 * reach * frequencies[-1])
     chooser = RuleChooser(index, float(distinct[0]), n_players, order, has_complex_factors=True)
     rules, _ = chooser.search(widest, 0.0)
-    node_counts = (rules.degrees // 2 + 1).tolist()
+    node_counts = (rules.degrees // 2 + 1).tolist()  # with the mirror images
     spreads = np.array([[_most_spread(n, t) for n in node_counts] for t in distinct])
     spreads[:, -1] = np.inf
     integration = rules.starts, rules.nodes, rules.weights, rules.mirror_weights, rules.degrees
@@ -193,10 +193,8 @@ def _add_values(
             first, n_nodes = series.starts[rule], series.starts[rule + 1] - series.starts[rule]
             real, imaginary = series.coefficients[term, 0], series.coefficients[term, 1]
             size = own_weights * real, own_weights * imaginary
-            start, end = (
-                times(_phase(phases, n_movers), size),
-                times(_phase(phases, n_movers + 1), size),
-            )
+            start = times(_phase(phases, n_movers), size)
+            end = times(_phase(phases, n_movers + 1), size)
             for node in range(n_nodes):
                 t, weight = series.nodes[first + node], series.weights[first + node]
                 product = weighted(start, end, weight, series.mirror_weights[first + node])

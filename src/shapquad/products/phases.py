@@ -63,10 +63,13 @@ def phase_change(angle: Vector) -> Complex:
 
 @inlined
 def weighted(start: Complex, end: Complex, weight: float, mirror_weight: float) -> Complex:
-    """What a node's product begins with, for the game whose worth goes from `start` to `end`."""
-    return fma(end[0], mirror_weight, start[0] * weight), fma(
-        end[1], -mirror_weight, start[1] * weight
-    )
+    """weight * start + mirror_weight * conj(end), with which a node's product begins.
+
+    The game's worth is `start` with no player and `end` with all. Only imaginary parts count, and
+    Im(end conj(term)) = -Im(conj(end) term), so this also adds the term at the mirror image.
+    """
+    real = fma(end[0], mirror_weight, start[0] * weight)
+    return real, fma(end[1], -mirror_weight, start[1] * weight)
 
 
 @inlined

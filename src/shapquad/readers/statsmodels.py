@@ -100,20 +100,26 @@ def _is_patsy(thing: Any) -> bool:
 def _design(results: Any, frame: Any) -> Design:
     if not _is_patsy(spec := _spec(results)):
         return [(np.asarray(spec.get_model_matrix(frame), np.float64), slice(None))]
-    # Patsy's own `build_design_matrices` takes 0.5 ms for each factor, and loops over each label.
+    return [(_patsy_matrix(spec, frame), slice(None))]
+
+
+def _patsy_matrix(spec: Any, frame: Any) -> Floats:
+    """What `patsy.build_design_matrices` gives, but with NaN in the rows that it would drop.
+
+    That function takes 0.5 ms for each factor, and loops over the rows' labels in Python.
+    """
     values = {factor: _patsy_values(info, frame) for factor, info in spec.factor_infos.items()}
-    lines = []
+    blocks = []  # (columns, rows) for each subterm
     for subterm in chain.from_iterable(spec.term_codings.values()):
         product = np.ones((1, len(frame)))
         for factor in subterm.factors:  # of which the first varies fastest
             own = values[factor]
             if (contrast := subterm.contrast_matrices.get(factor)) is not None:
-                own = np.vstack([contrast.matrix, np.full(contrast.matrix.shape[1], np.nan)]).T[
-                    :, own
-                ]
+                of_missing = np.full(contrast.matrix.shape[1], np.nan)  # for the level -1
+                own = np.vstack([contrast.matrix, of_missing]).T[:, own]
             product = (own[:, None] * product).reshape(-1, len(frame))
-        lines.append(product)
-    return [(np.concatenate(lines).T, slice(None))]
+        blocks.append(product)
+    return np.concatenate(blocks).T
 
 
 def _patsy_values(info: Any, frame: Any) -> Any:
@@ -126,7 +132,7 @@ def _patsy_values(info: Any, frame: Any) -> Any:
     if info.type == "numerical":
         numbers = np.asarray(values).astype(np.float64, casting="same_kind")
         return numbers.reshape(len(frame), info.num_columns).T
-    values = values.data if _is_patsy(values) else values  # C(x)
+    values = values.data if _is_patsy(values) else values  # C(x) gives a box that holds x
     codes, labels = pd.factorize(values if isinstance(values, pd.Series) else np.ravel(values))
     levels = categorical_to_int(np.asarray(labels), info.categories, NAAction(), info.factor)
     return np.append(levels, -1)[codes]

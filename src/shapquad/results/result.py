@@ -98,7 +98,7 @@ class Result(WithOutputs):
 
     @classmethod
     def of_fields(cls, fields: dict[str, Any]) -> Self:
-        """`cls(**fields)`, in a fraction of its time. The others keep the class's defaults."""
+        """`cls(**fields)`, in a fraction of its time. Other fields keep the class's defaults."""
         result = object.__new__(cls)
         vars(result).update(fields)
         return result

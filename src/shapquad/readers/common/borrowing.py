@@ -9,7 +9,8 @@ from typing import Any
 from shapquad.models.reading import may_borrow
 
 # Enough for a background, its hybrids and the first rows, so that most explainers load no booster.
-# A kept one lets go of the caller's, which may be trained further or wake many threads.
+# An explainer that is kept longer lets go of the caller's, which may be trained further, and which
+# predicts with the caller's number of threads.
 _CALLS_TO_BORROW = 3
 
 

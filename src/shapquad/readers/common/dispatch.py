@@ -16,7 +16,7 @@ from shapquad.models.reading import Reading
 from shapquad.readers.common.calling import read_or_call
 from shapquad.readers.common.refusals import (
     advice_for,
-    is_for_want_of_reader,
+    is_no_reader_for,
     no_reader,
     refuse_overrides,
 )
@@ -79,6 +79,6 @@ def _read(model: Any) -> Reading:
             try:
                 return import_module(f"shapquad.readers.{library}").read(model)
             except UnsupportedModelError as error:
-                if not is_for_want_of_reader(error, model):
+                if not is_no_reader_for(error, model):
                     raise
     raise no_reader(model)

@@ -1,7 +1,7 @@
 """Reads a linear model of a formula's design matrix as a model of the formula's variables.
 
-The library still makes the matrix. The columns that come from the same variables are added up with
-their coefficients, so that a factor with thousands of levels is one column of the form.
+The library still evaluates the terms. The columns that come from the same variables are added up
+with their coefficients, so that a factor with thousands of levels is one column of the form.
 """
 
 from __future__ import annotations
@@ -67,7 +67,7 @@ def read_formula(
     """The reading of `design_of(frame) @ coefficients + intercept`.
 
     Args:
-        design_of, linear_predictor: The library's own, for a pandas frame of the variables.
+        design_of, linear_predictor: As the library has them, for a pandas frame of the variables.
         order: The columns of the training frame. Without them, the inputs follow the formula.
     """
     used = dict.fromkeys(name for term in terms for name in term.variables)

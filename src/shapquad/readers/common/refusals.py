@@ -70,7 +70,7 @@ def no_reader(model: object) -> UnsupportedModelError:
     return error
 
 
-def is_for_want_of_reader(error: UnsupportedModelError, model: object) -> bool:
+def is_no_reader_for(error: UnsupportedModelError, model: object) -> bool:
     """Whether this is `no_reader(model)`, and not the same refusal of one of its members."""
     return vars(error).get("unknown_model") == id(model)
 

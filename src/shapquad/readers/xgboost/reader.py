@@ -73,7 +73,7 @@ def read(model: Any) -> Reading:
     with faults_reported(subject, "xgboost", release):
         document = ubjson.loads(export, "trees")
         predictor = _Predictor(release, is_wrapper, classes is not None, classes, missing)
-        # A booster on a GPU would warn of the guard's rows, which are not.
+        # A booster on a GPU would warn that the guard's rows are on the CPU, so it is not borrowed.
         is_on_cpu = '"device":"cpu"' in booster.save_config()
         return _read_document(document, export, predictor, booster if is_on_cpu else None)[0]
 
