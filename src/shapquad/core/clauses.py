@@ -15,18 +15,31 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shapquad.arrays import Bools, Floats, Ints
-from shapquad.core.pair_games import LANE_BITS, LANE_MASKS, LANES, Blocks, Cube, PairGames
+from shapquad.core.pair_games import LANE_MASKS, LANES, Blocks, Cube, PairGames
 from shapquad.core.subsets import subset_ranks, subsets_by_last_member
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import compiled
-from shapquad.jit.vectors import add_where, count_set_bits, doubles_per_register, load, splat, store
+from shapquad.jit.vectors import (
+    add_where,
+    count_set_bits,
+    doubles_per_register,
+    keep_rolled,
+    load,
+    splat,
+    store,
+)
 
 CLAUSE = np.dtype(
     [("value", "f8"), ("branch", "u4"), ("player", "u4"), ("output", "u4")], align=True
 )
 Clauses: TypeAlias = NDArray[Any]
 _AT_ONCE = 8 * doubles_per_register()  # the lanes whose totals stay in registers
+# A cube is filled in strips of so many coalitions. Wider ones cost more for each clause, and
+# narrower ones put a clause in more strips.
+_STRIP_BITS = 4
+_STRIP = 1 << _STRIP_BITS
+_FEW_PLAYERS = 64  # up to which moments for all of them cost less than finding the longest path
 
 
 class ClausePairGames(PairGames):
@@ -52,7 +65,10 @@ class ClausePairGames(PairGames):
 
     def values(self, index: Index, order: int, read: Ints) -> Floats:
         out = np.zeros((self._n_outputs, len(self.matters), math.comb(len(read), order)))
-        longest = _longest_path(self._clauses, self._starts, np.zeros(self._n_branches, np.int64))
+        if order > 1 or (longest := self.matters.shape[1]) > _FEW_PLAYERS:
+            longest = _longest_path(
+                self._clauses, self._starts, np.zeros(self._n_branches, np.int64)
+            )
         moments = _moments(index, longest)
         places = np.searchsorted(read, np.arange(self.matters.shape[1]))
         if order == 1:
@@ -171,24 +187,33 @@ def _fill_blocks(
     """`reached` is scratch for the lanes that reach each branch."""
     n_outputs, n_blocks, _ = out.shape
     reached[0] = -1
-    for first in range(0, n_blocks * LANES, _AT_ONCE):
-        for output in range(n_outputs):
-            store(out, output * n_blocks * LANES + first, splat(0.0, _AT_ONCE))
-        pair, lanes_of_slot = pairs[first // LANES], present[first // LANES]
-        own, slot_of = clauses[starts[pair] : starts[pair + 1]], slots[pair]
-        total, current, shift = splat(0.0, _AT_ONCE), np.uint32(0), first & LANES - _AT_ONCE
-        for number in range(len(own)):
-            clause = own[number]
-            if clause.output != current:  # the total stays in registers for a run of one output
-                store(out, current * n_blocks * LANES + first, total)
-                current = clause.output
-                total = load(out, current * n_blocks * LANES + first, _AT_ONCE)
+    for block in range(n_blocks):
+        pair = np.uint64(pairs[block])
+        first, count = (
+            np.uint64(starts[pair]),
+            np.uint64(starts[pair + np.uint64(1)] - starts[pair]),
+        )
+        for number in range(count):
+            keep_rolled()
+            clause = clauses[first + number]
             here = reached[clause.branch]
-            with_player = here & lanes_of_slot[np.uint32(slot_of[clause.player])] >> shift
-            reached[np.uint64(2 * number + 1)] = with_player
-            reached[np.uint64(2 * number + 2)] = here ^ with_player
-            total = add_where(with_player, total, clause.value)
-        store(out, current * n_blocks * LANES + first, total)
+            with_player = here & present[block, np.uint32(slots[pair, clause.player])]
+            reached[np.uint64(2 * np.int64(number) + 1)] = with_player
+            reached[np.uint64(2 * np.int64(number) + 2)] = here ^ with_player
+        for lane in range(0, LANES, _AT_ONCE):
+            at, total, current = block * LANES + lane, splat(0.0, _AT_ONCE), np.uint32(0)
+            for output in range(n_outputs):
+                keep_rolled()
+                store(out, output * n_blocks * LANES + at, total)
+            for number in range(count):
+                clause = clauses[first + number]
+                if clause.output != current:  # the total stays in registers for a run of one output
+                    store(out, current * n_blocks * LANES + at, total)
+                    current = clause.output
+                    total = load(out, current * n_blocks * LANES + at, _AT_ONCE)
+                lanes = reached[np.uint64(2 * np.int64(number) + 1)]
+                total = add_where(lanes >> lane, total, clause.value)
+            store(out, current * n_blocks * LANES + at, total)
 
 
 @compiled
@@ -203,26 +228,29 @@ def _fill_cubes(
     branches: Ints,
     out: Floats,
 ) -> None:
-    """The first slots pick a lane, and the others a block, whose number has a bit for each.
+    """The first slots pick a lane, and the others a strip, whose number has a bit for each.
 
-    A branch is the lanes that reach it, the bits A that a block must have, and the bits B that it
+    A branch is the lanes that reach it, the bits A that a strip must have, and the bits B that it
     must lack. "All of A and none of B" is the sum over T within B of (-1)^|T| "all of A + T". So a
-    clause goes to those few blocks, and one sum over subsets then spreads all clauses at once.
+    clause goes to those few strips, and one sum over subsets then spreads all clauses at once.
     """
     n_outputs, n_pairs, size = out.shape
-    n_bits = n_free - LANE_BITS
+    n_bits = n_free - _STRIP_BITS
     branches[0, 0], branches[0, 1], branches[0, 2] = -1, 0, 0
     for position in range(n_pairs):
         for output in range(n_outputs):
-            for at in range(0, size, LANES):
-                store(out, (output * n_pairs + position) * size + at, splat(0.0, LANES))
+            for at in range(0, size, _STRIP):
+                store(out, (output * n_pairs + position) * size + at, splat(0.0, _STRIP))
         pair = pairs[position]
         own, slot_of = clauses[starts[pair] : starts[pair + 1]], slots[pair]
         for number in range(len(own)):
             clause = own[number]
-            slot, inside, outside = slot_of[clause.player], 2 * number + 1, 2 * number + 2
-            bit = np.int64(LANE_BITS <= slot < n_free) << ((slot - LANE_BITS) & 63)
-            mask = lane_masks[slot] if slot < LANE_BITS else np.int64(0)
+            slot = slot_of[clause.player]
+            inside, outside = np.uint64(2 * number + 1), np.uint64(2 * number + 2)
+            bit = np.int64((slot >= _STRIP_BITS) & (slot < n_free)) << ((slot - _STRIP_BITS) & 63)
+            mask = lane_masks[np.uint64(slot) % np.uint64(_STRIP_BITS)] & -np.int64(
+                slot < _STRIP_BITS
+            )
             mask |= -((fixed >> ((slot - n_free) & 63)) & np.int64(slot >= n_free))
             here, needed = branches[clause.branch, 0], branches[clause.branch, 1]
             barred = branches[clause.branch, 2]
@@ -232,16 +260,16 @@ def _fill_cubes(
             branches[inside, 2], branches[outside, 2] = barred, barred | bit
             first, extra = (clause.output * n_pairs + position) * size, barred
             while True:
-                at = first + (needed | bit | extra) * LANES
+                at = first + (needed | bit | extra) * _STRIP
                 value = clause.value * (1 - 2 * (count_set_bits(extra) & 1))
-                store(out, at, add_where(lanes, load(out, at, LANES), value))
+                store(out, at, add_where(lanes, load(out, at, _STRIP), value))
                 if extra == 0:
                     break
                 extra = (extra - 1) & barred
         for output in range(n_outputs):
             first = (output * n_pairs + position) * size
             for bit in range(n_bits):
-                for half in range(size // LANES // 2):
-                    without = first + (half + (half >> bit << bit)) * LANES
-                    at = without + (LANES << bit)
-                    store(out, at, load(out, at, LANES) + load(out, without, LANES))
+                for half in range(size // _STRIP // 2):
+                    without = first + (half + (half >> bit << bit)) * _STRIP
+                    at = without + (_STRIP << bit)
+                    store(out, at, load(out, at, _STRIP) + load(out, without, _STRIP))

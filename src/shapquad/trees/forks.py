@@ -63,13 +63,16 @@ def pair_costs(forest: Forest) -> PairCosts:
 
 
 def pair_games(forest: Forest, rows: Matrix, others: Matrix) -> PairGames:
+    # One row is the same in every block, so one block of it is routed.
+    by_pair = np.repeat(rows, len(others) if len(rows) > 1 else LANES, axis=0)
     row_bits, other_bits = (
         route_blocks(forest.conditions, forest.words, to_blocks(each, LANES))
-        for each in (np.repeat(rows, len(others), axis=0), np.tile(others, (len(rows), 1)))
+        for each in (by_pair, np.tile(others, (len(rows), 1)))
     )
 
     def find(block: int, roots: Ints, scratch: ForkScratch) -> int:
-        return _find_clauses(forest.splits, roots, row_bits[block], other_bits[block], scratch)
+        own = row_bits[block % len(row_bits)]
+        return _find_clauses(forest.splits, roots, own, other_bits[block], scratch)
 
     return collect_clauses(forest, len(rows) * len(others), forest.depth, find)
 
