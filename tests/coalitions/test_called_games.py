@@ -11,7 +11,7 @@ import shapquad as sq
 from shapquad.coalitions import plans
 from shapquad.coalitions import scale as coalition_scale
 from shapquad.coalitions.crediting import Movers
-from shapquad.coalitions.rounds import _generator_of
+from shapquad.coalitions.randomness import Streams
 from shapquad.core.pair_games import Blocks
 from shapquad.data import as_table
 from shapquad.data.hybrids import Hybrids
@@ -159,5 +159,5 @@ def test_estimate_adds_an_offset_to_the_base_values():
 def test_a_rows_random_numbers_do_not_depend_on_its_container():
     row = np.array([[0.0, 2.0, np.nan]])
     tables = row, row.astype(np.float32), scipy.sparse.csr_array(row), row + 1
-    draws = [_generator_of(InputRows(as_table(each), row)).random() for each in tables]
+    draws = [Streams(InputRows(as_table(each), row)).take([0], 1).item() for each in tables]
     assert draws[0] == draws[1] == draws[2] != draws[3]

@@ -8,9 +8,18 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
 import shapquad as sq
+from shapquad import budgets
 from shapquad.coalitions import rounds
 from shapquad.coalitions import scale as coalition_scale
+from shapquad.coalitions.bent_pairs import Evaluator, Request
+from shapquad.coalitions.chords import Slopes, _slopes_between
+from shapquad.core.bending import Bend
+from shapquad.core.responses import response_of
 from shapquad.errors import TooLargeError
+from shapquad.models.links import OneVersusRest, Sigmoid, Softmax
+from shapquad.models.products import LinearModel
+from shapquad.models.reading import Reading
+from shapquad.models.schemas import InputSchema
 
 CANCER, IS_BENIGN = load_breast_cancer(return_X_y=True)
 NARROW = CANCER[:, :12]
@@ -88,6 +97,57 @@ def test_intervals_cover_for_many_classes(always_sample, n_background):
     sampled = sq.explain(*given, output="response", relative_error=0.03)
     assert_honest(sampled, sq.explain(*given, output="response", relative_error=0))
     np.testing.assert_allclose(sampled.totals, model.predict_proba(X[:12]), atol=1e-12)
+    np.testing.assert_allclose(sampled.values.sum(axis=2), 0, atol=1e-12)
+
+
+def test_a_rare_class_keeps_its_own_precision(always_sample):
+    X = np.random.default_rng(0).normal(size=(600, 8))
+    model = LogisticRegression().fit(X, np.arange(600) % 4)
+    model.intercept_[0] -= 25
+    sampled = sq.explain(model, X[:5], X[-20:], output="response")
+    assert sampled.standard_errors[..., 0].max() < 0.05 * abs(sampled.values[..., 0]).max()
+
+
+@pytest.mark.parametrize("link", [Sigmoid(2.0), Softmax(0.5), OneVersusRest()])
+@pytest.mark.parametrize("output", ["response", "log_loss"])
+def test_slopes_are_those_of_moving_one_raw_output(link, output):
+    rng = np.random.default_rng(0)
+    form = LinearModel(np.eye(4))
+    reading = Reading(form=form, inputs=InputSchema.of_plain_numbers(form), link=link)
+    response = response_of(reading, output)
+    bend, offset = Bend(None, response, response.n_outputs), rng.normal(size=(2, 4))
+    y = np.eye(4)[:2, None] if output == "log_loss" else None
+    evaluator = Evaluator(None, None, None, bend, None, 0, False)
+    request = Request(evaluator, None, None, offset, y, None, None, None, None)
+    low, middle, high = np.sort(rng.normal(size=(3, 2, 3, 4)), axis=0)
+    slopes = Slopes(*(np.concatenate(each) for each in _slopes_between(request, low, middle, high)))
+    for moved in np.eye(4, dtype=bool):
+        above, below = (bend(np.where(moved, end, middle), offset, y) for end in (high, low))
+        found = slopes(((high - low) * moved).reshape(6, 4, 1).swapaxes(0, 1), np.arange(6))
+        np.testing.assert_allclose(found[..., 0].T, (above - below).reshape(6, -1), atol=1e-14)
+
+
+@pytest.mark.parametrize("n_classes", [2, 6])
+def test_refitted_slopes_add_no_bias(always_sample, n_classes):
+    """Rows that the trees cannot tell apart have the same values and independent errors."""
+    X = np.random.default_rng(0).normal(size=(900, 8))
+    score = X.sum(axis=1) + 2 * X[:, 0] * X[:, 1]
+    model = boosted(X, score.argsort().argsort() * n_classes // len(X))
+    rows = X[0] + 1e-12 * np.arange(300)[:, None]
+    exact = sq.explain(model, rows[:1], X[-5:], output="response", relative_error=0).values
+    sampled = sq.explain(model, rows, X[-5:], output="response", relative_error=1.0)
+    errors, spreads = sampled.values - exact, sampled.standard_errors
+    assert (abs(errors.mean(axis=0)) <= 4 * errors.std(axis=0) / np.sqrt(len(rows))).all()
+    assert 0.85 < np.sqrt((errors**2).mean() / (spreads**2).mean()) < 1.1
+
+
+def test_the_values_of_pairs_need_not_fit_in_memory(wide_model, monkeypatch):
+    given = wide_model, CANCER[:2], CANCER[-50:]
+    expected = sq.explain(*given, output="response")
+    monkeypatch.setattr(budgets, "TASK_BYTES", 16_000)
+    np.testing.assert_allclose(
+        sq.explain(*given, output="response").values, expected.values, atol=1e-13
+    )
 
 
 @pytest.mark.parametrize("aggregate", [False, True])
@@ -111,6 +171,7 @@ def test_a_row_depends_on_neither_its_neighbours_nor_the_threads(wide_model, n_b
 
     batch = explain(CANCER[:70], 2)
     assert batch.standard_errors.any(axis=1).all()
+    np.testing.assert_array_equal(explain(CANCER[:70], 1).values, batch.values)
     for rows in ([17], [69, 3]):
         alone = explain(CANCER[rows], 1)
         np.testing.assert_allclose(alone.values, batch.values[rows], rtol=0, atol=1e-13)

@@ -84,9 +84,9 @@ class Request:
 
     @property
     def n_values(self) -> int:
-        """Of one row."""
+        """Of one row, raw or bent, whichever are more."""
         n_subsets = sum(math.comb(len(self.read), order) for order in self.orders)
-        return n_subsets * self.evaluator.bend.n_outputs
+        return n_subsets * max(self.evaluator.bend.n_outputs, self.ends.shape[1])
 
     @property
     def pairs_at_once(self) -> int:

@@ -2,7 +2,7 @@
 
 Where we read the model, the control is a multiple of its raw game. Any multiple leaves the estimate
 unbiased, and a good one leaves little to sample. We take the bend's slope between the background
-row's raw output and the explained row's. Where we call the model, see `fitting`.
+row's raw output and the explained row's (`chords`). Where we call the model, see `fitting`.
 """
 
 from __future__ import annotations
@@ -15,88 +15,76 @@ from typing import NamedTuple
 import numpy as np
 
 from shapquad import budgets
-from shapquad.arrays import Floats, in_batches
+from shapquad.arrays import Bools, Floats, Ints
 from shapquad.coalitions.bent_pairs import BentPairs, Request
+from shapquad.coalitions.chords import Chords, Slopes
 from shapquad.coalitions.sampling import Sample
 from shapquad.coalitions.strata import Line
 from shapquad.core.bending import BentScale
 from shapquad.core.game import Background, Solver, size_class
+from shapquad.core.pair_games import PairGames
 from shapquad.core.registry import build_game
 from shapquad.core.subsets import subset_ranks
-from shapquad.core.threads import in_steps, run_tasks
+from shapquad.core.threads import in_steps
 from shapquad.indices import Index
 from shapquad.lazy import RecentlyUsed
 
 # A large background's rows share this many slopes. Each has a game and tables of its own.
 N_GROUPS = 12
-# The shortest chord, in standard deviations of the background's raw output. On a boosted
-# classifier, 1 to 1.6 needed the fewest samples, and 0.5 or 2.3 about a tenth more or worse.
-_SHORTEST_CHORD = 1.3
 
 
 class Control(NamedTuple):
-    """The control variate of one row. Values are (n, subsets, outputs) for each order.
+    """The control variates of some rows. Values are (n, subsets, outputs) for each order.
 
     Attributes:
         known: The part of the values that no sample changes.
         estimates: From a sample to the rest of the values, as each draw has it.
-        is_flat: Whether it gives no sign that the game moves, beyond what the draws show.
+        is_flat: Whether a row's gives no sign that its game moves, beyond what the draws show.
     """
 
     known: list[Floats]
     estimates: Callable[[Sample], list[Floats]]
-    is_flat: bool
+    is_flat: Bools
 
 
-# From a row's position, its request and its pairs with the whole background, if those are set up.
-MakeControl = Callable[[int, Request, BentPairs | None], Control]
+# From some rows' positions, their request, and their pairs with the whole background if set up.
+MakeControl = Callable[[Ints, Request, BentPairs | None], Control]
 
 
-class Chords:
-    """The bend's slopes from some raw outputs of the background, the `starts`, to a row's."""
+def control_by_pair(
+    chords: Chords, rows: Ints, request: Request, pairs: BentPairs | None
+) -> Control:
+    """For strata within one background row, and games of pairs that have exact values.
 
-    def __init__(self, scale: BentScale, starts: Floats) -> None:
-        self._starts, outputs, weights = starts, scale.starts, scale.background.weights
-        self._low, self._high = outputs.min(axis=0), outputs.max(axis=0)
-        self._shortest = _SHORTEST_CHORD * np.sqrt(weights @ (outputs - weights @ outputs) ** 2)
+    Each draw then gets the exact values of its own control, so it can have its own multiple of it.
+    """
+    assert pairs is not None
+    slopes, bend = chords.slopes(request), request.evaluator.bend
+    # A multiple for each output would break a head's relations between them, such as a sum of 1.
+    refits = bend.head is None or bend.n_outputs == 1
 
-    def slopes(self, request: Request, row: int) -> Floats:
-        """(starts, outputs, k) for the row at this position.
+    def values_of(games: PairGames, own: Ints) -> list[Floats]:
+        raw = (games.values(request.index, order, request.read) for order in request.orders)
+        return [np.ascontiguousarray(slopes(each, own).transpose(1, 2, 0)) for each in raw]
 
-        Hybrid rows wander beyond the two ends, so a chord has a shortest length. It stays
-        among outputs that occur, where the bend is sure to be defined.
-        """
-        end = request.ends[row]
-        middle = (self._starts + end) / 2
-        half = np.maximum(abs(end - self._starts), self._shortest) / 2
-        low = np.maximum(middle - half, np.minimum(self._low, end))
-        high = np.minimum(middle + half, np.maximum(self._high, end))
-        is_moved, rows = np.eye(len(end), dtype=bool), np.full(len(middle), row)
-        below, above = (
-            request.bend(np.where(is_moved, to[:, None], middle[:, None]), rows)
-            for to in (low, high)
-        )
-        with np.errstate(all="ignore"):
-            slopes = ((above - below) / (high - low)[:, :, None]).transpose(0, 2, 1)
-        return np.ascontiguousarray(np.where(np.isfinite(slopes), slopes, 0.0))
-
-
-def control_by_pair(chords: Chords, row: int, request: Request, pairs: BentPairs | None) -> Control:
-    """Each background row has its own slopes. The games of the pairs must have exact values."""
-    slopes, known = chords.slopes(request, 0), request.zeros(1)
-    n_others, n_outputs, k = slopes.shape
-    weighted = (slopes * request.evaluator.weights[:, None, None]).transpose(2, 0, 1)
-    at_once = budgets.TASK_BYTES * n_outputs // (8 * k * max(1, request.n_values))
-    for others in in_steps(in_batches(n_others, at_once)):
-        games = (pairs if pairs and len(others) == n_others else request.pairs(others)).games
-        for order, total in zip(request.orders, known, strict=True):
-            raw = games.values(request.index, order, request.read).reshape(k * len(others), -1)
-            total += raw.T @ weighted[:, others].reshape(len(raw), n_outputs)
+    n_pairs, kept = len(pairs.rows), None  # rows are batched so that theirs fit
+    if 16 * n_pairs * request.n_values <= budgets.TASK_BYTES:
+        kept = values_of(pairs.games, np.arange(n_pairs))
 
     def estimates(sample: Sample) -> list[Floats]:
-        return sample.credit(*sample.residuals(slopes, sample.others))
+        residuals = sample.residuals(slopes, sample.draws, refits)
+        if kept is None:
+            values = values_of(request.pairs(sample.others).games, sample.draws)
+        else:
+            values = [each[sample.draws] for each in kept]
+        for each in values:
+            each *= residuals.multiples[:, None]
+        sample.credit(residuals.lanes, residuals.rises, values)
+        if bend.normalising is not None and request.y is None:
+            _make_shares_cancel(values, residuals.multiples * slopes.own[sample.draws])
+        return values
 
-    return Control(known, estimates, not slopes.any())
+    return Control(request.zeros(len(rows)), estimates, slopes.are_flat(len(rows)))
 
 
 class GroupControls:
@@ -118,46 +106,57 @@ class GroupControls:
 
     def __call__(self, request: Request) -> MakeControl:
         """The exact values are found for all rows together."""
-        rows, gaps = np.arange(len(request.ends)), None
-        slopes = np.stack(run_tasks(partial(self._chords.slopes, request), rows.tolist()))
-        known = self._values(request, slopes)
+        rows, gaps, slopes = np.arange(len(request.ends)), None, self._chords.slopes(request)
+        chords = np.arange(len(slopes.own)).reshape(len(rows), -1)
+        known, is_flat = self._values(request, slopes, chords), slopes.are_flat(len(rows))
         if self._base_values is not None and request.index.is_efficient and request.orders[0] == 1:
             outputs = request.bend(request.ends[:, None], rows)[:, 0]
             gaps = outputs - self._base_values(request.offset, request.y)
 
-        def estimates(row: int, sample: Sample) -> list[Floats]:
-            found = sample.credit(*sample.residuals(slopes[row], self._group_of[sample.others]))
-            if gaps is not None:
-                _make_add_up(found[0], known[0][row], gaps[row])
+        def estimates(rows: Ints, sample: Sample) -> list[Floats]:
+            own = chords[rows[sample.rows], self._group_of[sample.others]]
+            lanes, rises, _ = sample.residuals(slopes, own)
+            found = sample.credit(lanes, rises, request.zeros(len(own)))
+            if gaps is not None:  # a sampled background takes one row at a time
+                _make_add_up(found[0], rises.T, known[0][rows[0]], gaps[rows[0]])
             return found
 
-        return lambda row, *_: Control(
-            [each[row, None] for each in known], partial(estimates, row), not slopes[row].any()
+        return lambda rows, *_: Control(
+            [each[rows] for each in known], partial(estimates, rows), is_flat[rows]
         )
 
-    def _values(self, request: Request, slopes: Floats) -> list[Floats]:
-        """The exact values for (n_rows, groups, outputs, k) slopes."""
-        values, n_rows = request.zeros(len(slopes)), size_class(len(slopes))
+    def _values(self, request: Request, slopes: Slopes, chords: Ints) -> list[Floats]:
+        """The exact values, with these (n_rows, groups) chords."""
+        values, n_rows = request.zeros(len(chords)), size_class(len(chords))
         for order, out in in_steps(list(zip(request.orders, values, strict=True))):
             key, ranks = (request.index, order, n_rows), subset_ranks(len(request.read), order)
             solvers = self._solvers.get(key, partial(self._make_solvers, *key))
             for group, solver in enumerate(in_steps(solvers)):
                 places = ranks[np.arange(order), np.searchsorted(request.read, solver.subsets)]
-                own = slopes[:, group] * self._shares[group]
-                out[:, places.sum(axis=1)] += np.einsum(
-                    "nsk,nok->nso", solver.solve(request.rows), own
-                )
+                own = slopes(solver.solve(request.rows).transpose(2, 0, 1), chords[:, group])
+                out[:, places.sum(axis=1)] += self._shares[group] * own.transpose(1, 2, 0)
         return values
 
     def _make_solvers(self, index: Index, order: int, n_rows: int) -> list[Solver]:
         return [game.solver(index, order, n_rows) for game in self._games]
 
 
-def _make_add_up(draws: Floats, known: Floats, gap: Floats) -> None:
-    """A draw adds up to its own background row's gap, and should to the mean `gap`.
+def _make_shares_cancel(values: list[Floats], slopes: Floats) -> None:
+    """The classes' true values sum to 0, but a draw's do so only in the mean, if it was refitted.
+
+    So taking that sum away adds no bias. It goes by the (draws, classes) slopes, which keeps the
+    errors of a rare class small.
+    """
+    parts = abs(slopes) / abs(slopes).sum(axis=1, keepdims=True).clip(np.finfo(np.float64).tiny)
+    for each in values:
+        each -= (each @ np.ones((parts.shape[1], 1))) * parts[:, None]
+
+
+def _make_add_up(draws: Floats, sums: Floats, known: Floats, gap: Floats) -> None:
+    """A draw adds up to `sums` for its own background row, and should to the mean `gap`.
 
     The difference has mean 0, so sharing it out by the size of the `known` values adds no bias.
     """
     sizes = abs(known).sum(axis=1, keepdims=True)
     shares = sizes / sizes.sum() if sizes.any() else np.full_like(sizes, 1 / len(sizes))
-    draws += shares * (gap - known.sum(axis=0) - draws.sum(axis=1))[:, None]
+    draws += shares * (gap - known.sum(axis=0) - sums)[:, None]

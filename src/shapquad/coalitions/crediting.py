@@ -14,15 +14,16 @@ from typing import NamedTuple
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
-from shapquad.core.pair_games import HALF, LANE_BITS, LANES
+from shapquad.core.pair_games import LANE_BITS, LANES
 from shapquad.core.subsets import subset_ranks, subsets_by_last_member
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vector_maths import lane_sum
-from shapquad.jit.vectors import Vector, add_where, fma, load, splat, store
+from shapquad.jit.vectors import Vector, add_where, fma, keep_rolled, load, splat, store
 
 _BLOCKS_AT_ONCE = 16  # whose weighted worths stay in the first-level cache for all subsets
+_PART = 16  # the lanes of a total. More would take longer to sum across, and to compile.
 
 
 class Movers(NamedTuple):
@@ -56,6 +57,7 @@ def _number_slots(
     for pair in range(len(matters)):
         count = 0
         for player in range(len(positions)):
+            keep_rolled()
             members[pair, np.uint64(count)] = positions[player]
             slots[pair, player] = (count + 1) * matters[pair, player] - 1
             count += matters[pair, player]
@@ -92,29 +94,39 @@ def signs(order: int) -> Floats:
 
 
 def add_credit(
-    worths: Floats, weighing: Weighing, movers: Movers, pairs: Ints, n_read: int, out: Floats
+    worths: Floats,
+    weighing: Weighing,
+    movers: Movers,
+    pairs: Ints,
+    n_read: int,
+    out: Floats,
+    bonus: Floats | None = None,
 ) -> None:
     """Add (outputs, units, lanes) worths of these pairs to `out`, (units, subsets, outputs).
 
-    Its subsets are all those of the `n_read` players that the model reads, in lexical order.
+    Its subsets are all those of the `n_read` players that the model reads, in lexical order. Each
+    subset of a pair's movers also gets the (outputs, units) `bonus`.
     """
+    bonus = np.zeros(worths.shape[:2]) if bonus is None else bonus
     order, counts = weighing.weights.shape[1] - 1, movers.counts[pairs]
     subsets, n_subsets = subsets_by_last_member(int(counts.max()), order)
     weighted = aligned_empty(_BLOCKS_AT_ONCE, order, LANES)
     given = subsets, n_subsets[counts], movers.members[pairs], subset_ranks(n_read, order)
-    _add_credit(worths, *weighing, *given, weighted, np.empty(order + 1, np.int64), out)
+    _add_credit(worths, bonus, *weighing, *given, weighted, np.empty(order + 1, np.int64), out)
 
 
 @inlined
 def _add_block(lanes: int, total: Vector, blocks: Floats, block: int) -> Vector:
-    """Add these lanes of a block to a total of half its width, which any processor can hold."""
-    total = add_where(lanes, total, load(blocks, block * LANES, HALF))
-    return add_where(lanes >> HALF, total, load(blocks, block * LANES + HALF, HALF))
+    """Add these lanes of a block to a total of `_PART` lanes."""
+    for lane in range(0, LANES, _PART):
+        total = add_where(lanes >> lane, total, load(blocks, block * LANES + lane, _PART))
+    return total
 
 
 @compiled
 def _add_credit(
     worths: Floats,
+    bonus: Floats,
     present: Ints,
     weights: Floats,
     weights_of: Ints,
@@ -132,37 +144,45 @@ def _add_credit(
     """
     n_outputs, n_units, size = worths.shape
     order, n_blocks = subsets.shape[1], size // LANES
-    for line in range(n_outputs * n_units):
-        output, unit = line // n_units, line % n_units
+    for unit in range(n_units):
         lanes_of, own_weights = present[unit % len(present)], weights_of[unit % len(weights_of)]
-        for first in range(0, n_blocks, _BLOCKS_AT_ONCE):
-            count, without = min(_BLOCKS_AT_ONCE, n_blocks - first), splat(0.0, LANES)
-            for block in range(count):
-                worth = load(worths, line * size + (first + block) * LANES, LANES)
-                at = own_weights[first + block] * (order + 1) * LANES
-                without = fma(worth, load(weights, at, LANES), without)
-                for i in range(order):
-                    more = load(weights, at + (i + 1) * LANES, LANES) - load(
-                        weights, at + i * LANES, LANES
-                    )
-                    store(weighted, (block * order + i) * LANES, worth * more)
-            start = lane_sum(without)
-            for subset in range(n_subsets[unit]):
-                total = splat(0.0, HALF)
-                if order == 1:
-                    for block in range(count):
-                        lanes = lanes_of[np.uint64(first + block), np.uint64(subset)]
-                        total = _add_block(lanes, total, weighted, block)
-                for block in range(count if order > 1 else 0):
-                    at_least[0] = -1
-                    for member in range(order):
-                        lanes = lanes_of[first + block, subsets[subset, member]]
-                        at_least[member + 1] = 0
-                        for i in range(member + 1, 0, -1):
-                            at_least[i] |= at_least[i - 1] & lanes
+        for output in range(n_outputs):
+            for first in range(0, n_blocks, _BLOCKS_AT_ONCE):
+                count, without = min(_BLOCKS_AT_ONCE, n_blocks - first), splat(0.0, _PART)
+                start = (output * n_units + unit) * size + first * LANES
+                for part in range(0, count * LANES, _PART):
+                    block, lane = part >> LANE_BITS, part & LANES - 1
+                    worth = load(worths, start + part, _PART)
+                    at = own_weights[np.uint64(first + block)] * (order + 1) * LANES + lane
+                    without = fma(worth, load(weights, at, _PART), without)
                     for i in range(order):
-                        total = _add_block(at_least[i + 1], total, weighted, block * order + i)
-                rank = 0
-                for member in range(order):
-                    rank += ranks[member, members[unit, subsets[subset, member]]]
-                out[unit, rank, output] += start + lane_sum(total)
+                        keep_rolled()
+                        more = load(weights, at + LANES, _PART) - load(weights, at, _PART)
+                        store(weighted, (block * order + i) * LANES + lane, worth * more)
+                        at += LANES
+                common = lane_sum(without) + (0.0 if first else bonus[output, unit])
+                for subset in range(n_subsets[unit]):
+                    total, rank = splat(0.0, _PART), np.int64(0)
+                    for block in range(count):
+                        keep_rolled()
+                        if order == 1:
+                            lanes = lanes_of[np.uint64(first + block), np.uint64(subset)]
+                            total = _add_block(lanes, total, weighted, block)
+                            continue
+                        at_least[0] = -1
+                        for member in range(order):
+                            lanes = lanes_of[
+                                np.uint64(first + block), np.uint64(subsets[subset, member])
+                            ]
+                            at_least[member + 1] = 0
+                            for i in range(member + 1, 0, -1):
+                                keep_rolled()
+                                at_least[np.uint64(i)] |= at_least[np.uint64(i - 1)] & lanes
+                        for i in range(order):
+                            keep_rolled()
+                            total = _add_block(at_least[i + 1], total, weighted, block * order + i)
+                    for member in range(order):
+                        keep_rolled()
+                        slot = np.uint64(subsets[subset, member])
+                        rank += ranks[member, np.uint64(members[unit, slot])]
+                    out[unit, np.uint64(rank), output] += common + lane_sum(total)

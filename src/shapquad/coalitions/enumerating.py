@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 
@@ -23,20 +24,20 @@ _LONGEST_ROW = 1.2e11  # two minutes, in nanoseconds, beyond which exact values 
 _MOST_COUNTED = 900.0  # players, since 2^900 is finite
 
 
-def time_to_enumerate(request: Request, counts: Ints | None = None) -> float:
-    """For pairs with so many players who matter, or else the most that one row can take."""
+def time_to_enumerate(request: Request, counts: Ints | None = None) -> Any:
+    """For each line of pairs with so many players who matter, or else the most for any one row."""
     evaluator = request.evaluator
     if counts is None:
         return len(evaluator.starts) * time_to_enumerate(request, np.array([len(request.read)]))
     costs, n_players = evaluator.costs, np.clip(counts, LANE_BITS, _MOST_COUNTED)
     crediting = 0.03 * evaluator.bend.n_outputs * n_players ** max(request.orders)
     each = costs.in_cube + NANOSECONDS_TO_BEND * evaluator.starts.shape[1] + crediting
-    return float((costs.pair + each * 2.0**n_players).sum())
+    return (costs.pair + each * 2.0**n_players).sum(axis=-1)
 
 
-def calls_to_enumerate(counts: Ints) -> float:
-    """For pairs with so many players who matter. The ends need no calls."""
-    return float((2.0 ** np.clip(counts, 1, _MOST_COUNTED) - 2).sum())
+def calls_to_enumerate(counts: Ints) -> Any:
+    """For each line of pairs with so many players who matter. The ends need no calls."""
+    return (2.0 ** np.clip(counts, 1, _MOST_COUNTED) - 2).sum(axis=-1)
 
 
 def enumerate_rows(request: Request) -> list[Floats]:

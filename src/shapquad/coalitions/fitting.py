@@ -10,21 +10,28 @@ estimate has no bias however the fit errs, and the twins' differences still meas
 from __future__ import annotations
 
 import math
-from functools import partial
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints, starts_of
 from shapquad.coalitions.bent_pairs import BentPairs, Request
 from shapquad.coalitions.clause_search import Worths, fit_clauses
-from shapquad.coalitions.controls import Control
+from shapquad.coalitions.controls import Control, MakeControl
 from shapquad.coalitions.crediting import Movers
 from shapquad.coalitions.sampling import NOT_FINITE, Sample
-from shapquad.coalitions.shared_fit import MOST_SHARED_PLAYERS, Profiles, SharedFit
+from shapquad.coalitions.shared_fit import (
+    MOST_SHARED_PLAYERS,
+    Profiles,
+    SharedFit,
+    functions_of_players,
+)
 from shapquad.coalitions.strata import N_FOLDS
 from shapquad.core.clauses import ClausePairGames
 from shapquad.core.pair_games import HALF, LANES
-from shapquad.core.threads import finish_step
+from shapquad.core.threads import finish_step, n_threads
 
 _FEW_UNITS = 500  # up to which twice the folds pay, as they leave each fit more of the sample
 _SELF_SUFFICIENT = 6  # units for each player, from which a background row needs no shared fit
@@ -38,31 +45,38 @@ _NEGLIGIBLE = 1e-8  # the share of the variance below which a direction of the o
 _SIDES = np.array([1.0, -1.0])[:, None, None]  # of an odd fit, at a coalition and its complement
 
 
-def fitted_control(row: int, request: Request, pairs: BentPairs | None) -> Control:
-    """Known at first is only the line between the ends, which the players share equally."""
+def fitted_controls(request: Request) -> MakeControl:
+    """The latest profiles are kept, as most rounds want the same, and in `estimate` most rows."""
+    functions = partial(functions_of_players, request.evaluator.weights)
+    return partial(_fitted_control, lru_cache(n_threads())(functions))
+
+
+def _fitted_control(
+    functions: Callable[..., Any], rows: Ints, request: Request, pairs: BentPairs | None
+) -> Control:
+    """For one row. Only the line between the ends is known, which the players share equally."""
     assert pairs is not None
     known = request.zeros(1)
     if request.orders[0] == 1:
         ends = request.bend(np.vstack([request.ends, pairs.starts])[None], pairs.rows[:1])[0]
         shares = request.evaluator.weights / pairs.movers.counts.clip(1)
         known[0] += pairs.games.matters[:, request.read].T * shares @ (ends[0] - ends[1:])
-    return Control(known, partial(_estimates, Profiles(pairs)), True)
+    return Control(known, partial(_estimates, Profiles(pairs, functions)), np.ones(1, bool))
 
 
 def _estimates(profiles: Profiles, sample: Sample) -> list[Floats]:
-    request, n_draws = sample.pairs.request, len(sample.draws)
+    n_draws = len(sample.draws)
     n_folds = N_FOLDS * (1 + (n_draws * sample.size <= _FEW_UNITS))
     folds, (strata, others, shares) = np.arange(n_draws) // 2 % n_folds, sample.strata.pieces()
     weights = np.zeros((len(sample.pairs.starts), n_folds))  # of each background row in each fold
     np.add.at(weights, (others, strata % n_folds), shares / shares.sum())
-    no_slopes = np.zeros((1, request.evaluator.bend.n_outputs, 0)), np.zeros_like(folds)
-    worths = sample.by_unit(sample.residuals(*no_slopes)[0])
+    worths = sample.by_unit(sample.residuals().lanes)
     if not np.isfinite(size := abs(worths).max() or 1.0):
         raise ValueError(NOT_FINITE)
     worths /= size  # so that squares stay finite
     left, known = _take_fits(sample, profiles, worths, folds, weights)
     values = [np.repeat(size * each, n_draws, axis=0) for each in known]
-    return sample.credit(sample.by_lane(size * left), values)
+    return sample.credit(sample.by_lane(size * left), np.zeros((left.shape[3], n_draws)), values)
 
 
 def _most_clauses(n_units: int, n_others: int, n_folds: int) -> float:

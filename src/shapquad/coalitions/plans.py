@@ -10,8 +10,9 @@ import numpy as np
 
 from shapquad import budgets
 from shapquad.coalitions.bent_pairs import NANOSECONDS_TO_BEND, Evaluator, Request
-from shapquad.coalitions.controls import Chords, GroupControls, MakeControl, control_by_pair
-from shapquad.coalitions.fitting import fitted_control
+from shapquad.coalitions.chords import Chords
+from shapquad.coalitions.controls import GroupControls, MakeControl, control_by_pair
+from shapquad.coalitions.fitting import fitted_controls
 from shapquad.coalitions.strata import FEWEST_STRATA, N_FOLDS, Line, Spreads, Strata
 from shapquad.core.bending import BentScale
 from shapquad.core.pair_games import HALF, LANES
@@ -21,6 +22,7 @@ _MOST_ROWS_TO_VISIT = 256  # a round visits each row of a background this small,
 _MOST_NANOSECONDS, _NANOSECONDS_OF_SEARCH = 6e10, 1e8
 MOST_CALLS, _CALLS_OF_SEARCH = 2**20, 2**15
 _FIRST_CALLS, _ALWAYS_EXACT_CALLS = 4096, 2**15
+_FINER_POWER = 1.25  # a larger round also has finer strata
 _FITTED_POWER = 1.7  # a larger round also has a better fit
 _LARGEST_DRAW = 2**12  # units, so that a batch can hold several strata of each fold
 
@@ -39,6 +41,7 @@ class Plan:
             nothing of the error, so the row spends this to find the rare ones that cross the step.
         always_exact: A row is enumerated if that costs no more than this, or than sampling would.
         power: A round's variance falls with this power of its size.
+        rows_at_once: The most rows that take their rounds together. Their strata must be alike.
     """
 
     controls: Callable[[Request], MakeControl]
@@ -49,6 +52,7 @@ class Plan:
     search: float = _NANOSECONDS_OF_SEARCH
     always_exact: float = 0.0
     power: float = 1.0
+    rows_at_once: int = 1
 
 
 def plan_for_read_model(scale: BentScale) -> Plan:
@@ -57,13 +61,18 @@ def plan_for_read_model(scale: BentScale) -> Plan:
     per_block = LANES * (costs.in_block + 2 * NANOSECONDS_TO_BEND * scale.form.n_outputs)
     if len(weights) > _MOST_ROWS_TO_VISIT:
         strata, first = partial(_finer, Line.by_reasons(scale)), costs.pair + per_block
-        return Plan(GroupControls(scale, True), strata, False, 2 * FEWEST_STRATA * first)
+        given = GroupControls(scale, True), strata, False, 2 * FEWEST_STRATA * first
+        return Plan(*given, power=_FINER_POWER)
     line = Line.of(np.arange(len(weights)), weights)
     by_row = Strata(line, line.edges_by_row(), HALF)
-    given = partial(_longer, by_row), True, 2 * len(by_row.shares) * per_block
+    controls: Callable[[Request], MakeControl]
     if scale.game.has_clauses or scale.game.weighs_pairs:
-        return Plan(partial(_always, partial(control_by_pair, Chords(scale, scale.starts))), *given)
-    return Plan(GroupControls(scale, False), *given)
+        controls = partial(_always, partial(control_by_pair, Chords(scale, scale.starts)))
+    else:
+        controls = GroupControls(scale, False)
+    cost = 2 * len(by_row.shares) * per_block
+    at_once = int(budgets.STEP_NANOSECONDS / 8 / cost)  # later rounds take several times the first
+    return Plan(controls, partial(_longer, by_row), True, cost, rows_at_once=at_once)
 
 
 def plan_for_calls(evaluator: Evaluator, n_calls: int | None = None) -> Plan:
@@ -71,7 +80,7 @@ def plan_for_calls(evaluator: Evaluator, n_calls: int | None = None) -> Plan:
     first = n_calls or _FIRST_CALLS
     require_memory(16 * first // _LARGEST_DRAW, f"A sample of {first:,} calls", "Lower n_calls")
     strata = partial(_within_calls, Line.by_outputs(evaluator.starts, evaluator.weights), first)
-    plan = partial(Plan, partial(_always, fitted_control), strata, True, first, power=_FITTED_POWER)
+    plan = partial(Plan, fitted_controls, strata, True, first, power=_FITTED_POWER)
     if n_calls:
         return plan(most=n_calls)
     return plan(most=MOST_CALLS, search=_CALLS_OF_SEARCH, always_exact=_ALWAYS_EXACT_CALLS)

@@ -1,35 +1,34 @@
 """The sampler. It takes each row in rounds until it is accurate enough, or enumerating is cheaper.
 
 A round has strata, and draws twice from each. A row's way and its random numbers depend on that
-row alone.
+row alone. Rows still take their rounds together where they can, since Python's steps hold the GIL.
 """
 
 from __future__ import annotations
 
-import hashlib
 import math
 from itertools import pairwise
 
 import numpy as np
 
 from shapquad import budgets
-from shapquad.arrays import Floats, Matrix
+from shapquad.arrays import Floats, Ints, in_batches
 from shapquad.coalitions.bent_pairs import BentPairs, Request
 from shapquad.coalitions.controls import MakeControl
 from shapquad.coalitions.enumerating import calls_to_enumerate, enumerate_rows, time_to_enumerate
 from shapquad.coalitions.plans import Plan
+from shapquad.coalitions.randomness import Streams
 from shapquad.coalitions.sampling import Sample
-from shapquad.coalitions.stopping import ROUNDING, Pool, solution_of
+from shapquad.coalitions.stopping import ROUNDING, Pool, joined
 from shapquad.coalitions.strata import N_FOLDS, Spreads, Strata
 from shapquad.core.pair_games import HALF, LANES
 from shapquad.core.scales import Solution
 from shapquad.core.threads import finish_step, run_tasks, set_up
-from shapquad.data.convert import as_dense
-from shapquad.data.hybrids import spelled
-from shapquad.models.mixed import InputRows
 
 _MOST_GROWTH = 4  # a round is at most so many times all before it, whose errors are only rough
 _LARGEST_ROUND = 256  # times the first
+# Enough for threads to share. Batches affect rounding, so they do not follow the number of threads.
+_FEWEST_TASKS = 16
 
 
 def sample_rows(request: Request, plan: Plan, relative_error: float, seed: int = 0) -> Solution:
@@ -37,62 +36,77 @@ def sample_rows(request: Request, plan: Plan, relative_error: float, seed: int =
     with set_up():
         controls = plan.controls(request)
 
-    def solve(row: int) -> tuple[list[Floats], list[Floats], float | None]:
-        own = request.of_rows(np.array([row]))
-        if (pool := _sample_row(row, own, plan, controls, relative_error, seed)) is not None:
-            return pool.values, pool.standard_errors, pool.relative_error
-        values = [each[0] for each in own.arrange(enumerate_rows(own))]
-        return values, [np.zeros_like(each) for each in values], None
+    def solve(rows: Ints) -> Solution:
+        return _sample_together(rows, request.of_rows(rows), plan, controls, relative_error, seed)
 
-    return solution_of(run_tasks(solve, range(len(request.ends)), [1.0] * len(request.ends)))
+    n_rows, in_memory = len(request.ends), request.pairs_at_once // len(request.evaluator.starts)
+    batches = in_batches(n_rows, min(plan.rows_at_once, in_memory, -(-n_rows // _FEWEST_TASKS)))
+    solutions = run_tasks(solve, batches, [len(batch) for batch in batches])
+    return joined(list(zip(batches, solutions, strict=True)))
 
 
-def _sample_row(
-    row: int, request: Request, plan: Plan, make: MakeControl, relative_error: float, seed: int
-) -> Pool | None:
-    """None if the row is better enumerated. Sizes and costs count in first rounds."""
-    rng = _generator_of(request.rows, seed, *request.orders)
+def _sample_together(
+    positions: Ints, request: Request, plan: Plan, make: MakeControl, goal: float, seed: int
+) -> Solution:
+    """Sizes and costs count in first rounds."""
+    streams, n_rows = Streams(request.rows, seed, *request.orders), len(positions)
     n_others = len(request.evaluator.starts)
     with set_up():
         pairs = request.pairs(np.arange(n_others)) if plan.sets_up_all else None
-        control = make(row, request, pairs)
-    pool, spreads = Pool([each[0] for each in request.arrange(control.known)]), Spreads()
-    exact, most = _cost_of_exact(request, pairs) / plan.first, max(1, int(plan.most / plan.first))
-    spent, size, n_needed = 0, 1, 1
-    while exact > min(max(plan.always_exact / plan.first, spent + n_needed), most - spent):
+        control = make(positions, request, pairs)
+    pool, spreads = Pool(request.arrange(control.known)), Spreads()
+
+    def take_round(rows: Ints, size: int) -> None:
         weight = size**plan.power
-        for strata in _batches(request, plan.strata(request, size, spreads)):
+        for own, strata in _batches(request, rows, plan.strata(request, size, spreads)):
+            keys = streams.take(own, 2 * len(strata.shares))
             with set_up():
-                found = control.estimates(Sample(request, pairs, strata, rng))
-            spreads.add(strata, pool.add_twins(request.arrange(found), strata.shares, weight))
+                found = control.estimates(Sample(request, pairs, own, strata, keys))
+            spreads.add(strata, pool.add_twins(own, request.arrange(found), strata.shares, weight))
             finish_step()
-        spent, pool.weight = spent + size, pool.weight + weight
-        if spent >= most:
-            return pool
-        error, n_needed = pool.relative_error, 0
-        if error > relative_error:  # the variance falls as 1 / weight
-            missing = pool.weight * (min(error / relative_error, 1e100) ** 2 - 1)
-            n_needed = math.ceil(missing ** (1 / plan.power))
-        elif error < ROUNDING and control.is_flat:
-            n_needed = math.ceil(plan.search / plan.first) - spent
-        if n_needed <= 0:
-            return pool
-        size = min(n_needed, _MOST_GROWTH * spent, _LARGEST_ROUND, most - spent)
-    return None
+        pool.weights[rows] += weight
+
+    exact, most = _cost_of_exact(request, pairs) / plan.first, max(1, int(plan.most / plan.first))
+    spent, needed, is_exact = np.zeros(n_rows), np.ones(n_rows), np.zeros(n_rows, bool)
+    while True:
+        by_sampling = np.maximum(plan.always_exact / plan.first, spent + needed)
+        is_exact |= (needed > 0) & (exact <= np.minimum(by_sampling, most - spent))
+        largest = np.minimum(np.clip(_MOST_GROWTH * spent, 1, _LARGEST_ROUND), most - spent)
+        sizes = np.where((needed > 0) & ~is_exact, np.minimum(needed, largest), 0)
+        if not len(rows := np.flatnonzero(sizes)):
+            break
+        for size in sorted(set(sizes[rows].tolist())):
+            take_round(np.flatnonzero(sizes == size), int(size))
+        spent += sizes
+        needed[:], rows = 0, rows[spent[rows] < most]
+        if len(rows):
+            errors = pool.solution(rows)[1]
+            # The variance falls as 1 / weight.
+            missing = pool.weights[rows] * (np.clip(errors / goal, 1, 1e100) ** 2 - 1)
+            is_blind = (errors < min(ROUNDING, goal)) & control.is_flat[rows]
+            searching = math.ceil(plan.search / plan.first) - spent[rows]
+            needed[rows] = np.where(is_blind, searching, np.ceil(missing ** (1 / plan.power)))
+    parts: list[tuple[Ints, Solution]] = []
+    if len(rows := np.flatnonzero(~is_exact)):
+        parts.append((rows, pool.solution(rows)[0]))
+    if len(rows := np.flatnonzero(is_exact)):
+        values = request.arrange(enumerate_rows(request.of_rows(rows)))
+        parts.append((rows, Solution(values, 0.0, method="enumeration")))
+    return joined(parts)
 
 
-def _cost_of_exact(request: Request, pairs: BentPairs | None) -> float:
-    """In the plan's unit, beyond setting up these pairs, which sampling takes too."""
+def _cost_of_exact(request: Request, pairs: BentPairs | None) -> Floats:
+    """For each row, in the plan's unit, beyond setting up these pairs, which sampling takes too."""
     if pairs is None:
         return time_to_enumerate(request)
-    counts, evaluator = pairs.movers.counts, request.evaluator
+    counts, evaluator = pairs.movers.counts.reshape(len(request.ends), -1), request.evaluator
     if evaluator.calls_model:
         return calls_to_enumerate(counts)
-    return time_to_enumerate(request, counts) - evaluator.costs.pair * len(counts)
+    return time_to_enumerate(request, counts) - evaluator.costs.pair * counts.shape[1]
 
 
-def _batches(request: Request, strata: Strata) -> list[Strata]:
-    """Near-equal runs of the strata, which stay in the cache unless a fit is to learn from them."""
+def _batches(request: Request, rows: Ints, strata: Strata) -> list[tuple[Ints, Strata]]:
+    """Some rows with all strata, or one with some, within the cache unless a fit needs more."""
     n_blocks, n_strata = -(-strata.size // HALF), len(strata.edges) - 1
     n_bytes = 16 * n_blocks * max(LANES * request.evaluator.starts.shape[1], len(request.read))
     count = min(budgets.CACHE_BYTES // n_bytes, request.pairs_at_once // 2)
@@ -101,15 +115,5 @@ def _batches(request: Request, strata: Strata) -> list[Strata]:
         count = max(budgets.TASK_BYTES // 2 // n_bytes, 4 * N_FOLDS)
     n_batches = -(-n_strata // max(1, count))
     firsts = [n_strata * number // n_batches for number in range(n_batches + 1)]
-    return [strata._replace(edges=strata.edges[first : end + 1]) for first, end in pairwise(firsts)]
-
-
-def _generator_of(row: Matrix, *seeds: int) -> np.random.Generator:
-    """Seeded by the row's own numbers, so that the errors of different rows are independent."""
-    if isinstance(row, InputRows):  # the user's code may round differently in another batch
-        cells = spelled(row.table)
-    else:
-        numbers = as_dense(row).astype(np.float64) + 0.0  # which turns -0 into 0
-        numbers[np.isnan(numbers)] = np.nan  # of which there are many bit patterns
-        cells = numbers.tobytes()
-    return np.random.default_rng([*seeds, int.from_bytes(hashlib.sha256(cells).digest())])
+    runs = [strata._replace(edges=strata.edges[first : end + 1]) for first, end in pairwise(firsts)]
+    return [(rows[own], run) for own in in_batches(len(rows), count // n_strata) for run in runs]

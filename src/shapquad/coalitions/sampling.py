@@ -12,89 +12,116 @@ between its ends.
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from shapquad.arrays import Bools, Floats, Ints
 from shapquad.coalitions.bent_pairs import BentPairs, Request
+from shapquad.coalitions.chords import Slopes
 from shapquad.coalitions.crediting import Weighing, add_credit
+from shapquad.coalitions.randomness import random_bits
 from shapquad.coalitions.sizes import pairing_factors, size_chances, size_weights
 from shapquad.coalitions.strata import Strata
 from shapquad.core.pair_games import HALF, LANES, Blocks
 from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_empty
-from shapquad.jit.compiling import compiled, inlined
-from shapquad.jit.vectors import fma, load, select, store
+from shapquad.jit.compiling import compiled
+from shapquad.jit.vector_maths import lane_sum
+from shapquad.jit.vectors import fma, keep_rolled, load, select, splat, store
 
 NOT_FINITE = (
     "The model's output is NaN or infinite on some mixture of these rows with the "
     "background, so its values are undefined. Look for extreme values in both."
 )
-# The steps and multipliers of the SplitMix64 generator, which seeds each lane.
-_STEP, _FIRST_MIX, _SECOND_MIX = map(
-    np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB)
-)
 _LANE_FACTOR = np.uint32(0x915F77F5)  # of a lane's own linear congruential generator
-_MOST_LOOPED = 8  # raw outputs, beyond which their multiples are faster as a matrix product
 _MOST_TABLED = 64  # players, up to which one table of sizes serves every sample
+_AT_ONCE = 8  # units whose sums stay in the registers of any processor
+_UNITS = np.arange(HALF, dtype=np.float64)  # the number of each unit in its block
+_LARGEST_MULTIPLE = 100.0  # of a chord's slope. More would rest on one or two coalitions.
+_EVEN_WEIGHT = 0.05  # holds a multiple near 1 if the control has hardly any odd part to fit
+
+
+class Residuals(NamedTuple):
+    """What is left of each draw's game without its control.
+
+    Attributes:
+        lanes: (outputs, draws, lanes) less the straight line between its ends.
+        rises: (outputs, draws) of that line, from the empty coalition to the full one.
+        multiples: (draws, outputs) how many times the control was taken away.
+    """
+
+    lanes: Floats
+    rises: Floats
+    multiples: Floats
 
 
 class Sample:
-    """Two draws from each of some strata, for one row, with their worths.
+    """For each of some rows, two draws from each of some strata, with their worths.
 
     Attributes:
-        others, draws: Each draw's background row, and its position in `pairs`.
+        rows, others, draws: Each draw's explained row, background row, and position in `pairs`.
         size: The units in each draw. Lanes beyond them hold the empty coalition, and weigh nothing.
     """
 
     def __init__(
-        self, request: Request, pairs: BentPairs | None, strata: Strata, rng: np.random.Generator
+        self, request: Request, pairs: BentPairs | None, rows: Ints, strata: Strata, keys: Ints
     ) -> None:
-        """`pairs` has the whole background's, unless only those that are drawn are to be set up."""
-        self.strata, self.size, self.others = strata, strata.size, strata.draw(rng)
-        self.draws = np.arange(len(self.others)) if pairs is None else self.others
-        self.pairs = pairs = pairs or request.pairs(self.others)
+        """`keys` is (rows, draws) random bits. Without `pairs`, one row's are set up as drawn."""
+        self.strata, self.size, self.others = strata, strata.size, strata.draw(keys / 2.0**64)
+        self.rows = np.repeat(rows, keys.shape[1])
+        if pairs is None:
+            distinct, self.draws = np.unique(self.others, return_inverse=True)
+            pairs = request.pairs(distinct)
+        else:
+            self.draws = self.rows * len(request.evaluator.starts) + self.others
+        self.pairs = pairs
         counts, width = pairs.movers.counts[self.draws], pairs.movers.members.shape[1]
         n_read, shape = len(request.read), (len(counts), -(-self.size // HALF))
         tabled = np.arange(n_read + 1) if n_read <= _MOST_TABLED else np.unique(counts)
         tables = _size_tables(request.index, request.orders, tuple(tabled.tolist()))
         self._present = np.zeros((*shape, width), np.int64)
-        self._shares = aligned_empty(*shape, LANES)
+        self._shares = aligned_empty(*shape, HALF)
         self._weights = aligned_empty(shape[0] * shape[1], tables[1].shape[2], LANES)
-        seed, scratch = rng.integers(2**64, dtype=np.uint64), np.zeros((2, HALF), np.uint32)
-        given = seed, self.size, counts, np.searchsorted(tabled, counts), *tables, scratch
-        _draw(*given, self._present, self._shares, self._weights)
+        given = keys.ravel(), self.size, counts, np.searchsorted(tabled, counts), *tables
+        _draw(*given, np.zeros((2, HALF), np.uint32), self._present, self._shares, self._weights)
         of_block = np.repeat(self.draws, shape[1])
         blocks = Blocks(of_block, pairs.movers.slots, self._present.reshape(-1, width))
         self._raw = pairs.games.in_blocks(blocks).reshape(pairs.starts.shape[1], shape[0], -1)
         self._worths = pairs.worths(self._raw, self.draws)
 
-    def residuals(self, slopes: Floats, groups: Ints) -> tuple[Floats, list[Floats]]:
-        """The (outputs, draws, lanes) residuals, and the values of their lines, as in `credit`.
+    def residuals(
+        self, slopes: Slopes | None = None, chords: Ints | None = None, refits: bool = False
+    ) -> Residuals:
+        """The control is the raw game, times the slopes of a chord for each draw.
 
-        `slopes` is (groups, outputs, k or 0), the multiple of the raw game that is taken away.
+        The worths are overwritten, so a sample gives its residuals once.
         """
-        request, movers, rows = self.pairs.request, self.pairs.movers, self.pairs.rows[self.draws]
-        worths, raw_ends = self._worths, np.empty((len(rows), 2, len(self._raw)))
-        raw_ends[:, 0], raw_ends[:, 1] = self.pairs.starts[self.draws], request.ends
-        ends = np.array(request.bend(raw_ends, rows), np.float64, order="C")
-        if slopes.shape[2] > _MOST_LOOPED:
-            own, slopes = slopes[groups], slopes[:, :, :0].copy()
-            worths = np.subtract(worths, (own @ self._raw.swapaxes(0, 1)).swapaxes(0, 1), order="C")
-            ends -= raw_ends @ own.mT
-        residuals, values = aligned_empty(*worths.shape), request.zeros(len(rows))
-        _take_away(worths, self._raw, slopes, groups, raw_ends, self._shares, ends, residuals)
-        if request.orders[0] == 1:
-            _share_equally(ends, self.draws, movers.counts, movers.members, values[0])
-        return residuals, values
+        request, lanes = self.pairs.request, self._worths
+        raw_ends = np.stack([self.pairs.starts[self.draws], request.ends[self.rows]], axis=1)
+        ends = np.array(request.bend(raw_ends, self.rows).transpose(2, 0, 1), np.float64, order="C")
+        control, multiples = lanes, np.zeros(lanes.shape[:2])
+        if slopes is not None and chords is not None:
+            control, multiples = slopes(self._raw, chords), multiples + 1
+            its_ends = slopes(raw_ends.transpose(2, 0, 1), chords)
+            if refits:
+                _fit_multiples(lanes, ends, control, its_ends, self._shares, multiples)
+            ends -= multiples[:, :, None] * its_ends
+        _take_away(lanes, ends, control, multiples, self._shares)
+        return Residuals(lanes, ends[:, :, 1] - ends[:, :, 0], multiples.T)
 
-    def credit(self, residuals: Floats, values: list[Floats]) -> list[Floats]:
-        """Add each draw's estimate to `values`, which are (draws, subsets, outputs) by order."""
-        request, first, own = self.pairs.request, 0, np.arange(len(self._weights))
+    def credit(self, lanes: Floats, rises: Floats, values: list[Floats]) -> list[Floats]:
+        """Add each draw's estimate to `values`, which are (draws, subsets, outputs) by order.
+
+        Under any index, the line gives each player who matters an equal share of its rise.
+        """
+        request, movers, own = self.pairs.request, self.pairs.movers, np.arange(len(self._weights))
+        first, shares = 0, rises / np.maximum(movers.counts[self.draws], 1)
         for order, out in zip(request.orders, values, strict=True):
             weights = np.ascontiguousarray(self._weights[:, first : (first := first + order + 1)])
             weighing = Weighing(self._present, weights, own.reshape(len(self.draws), -1))
-            add_credit(residuals, weighing, self.pairs.movers, self.draws, len(request.read), out)
+            given = weighing, movers, self.draws, len(request.read), out
+            add_credit(lanes, *given, shares if order == 1 else None)
         return values
 
     def coalitions(self) -> Bools:
@@ -118,45 +145,50 @@ class Sample:
 
 
 @compiled
-def _take_away(
-    worths: Floats,
-    raw: Floats,
-    slopes: Floats,
-    groups: Ints,
-    raw_ends: Floats,
-    shares: Floats,
-    ends: Floats,
-    residuals: Floats,
+def _fit_multiples(
+    worths: Floats, ends: Floats, control: Floats, its_ends: Floats, shares: Floats, out: Floats
 ) -> None:
-    """residual = worth - slopes @ raw - (empty + rise * the share of players who are present).
+    """The multiple of the control that best fits a draw's worths goes to its twin, so adds no bias.
 
-    The `ends`, which give the empty worth and the rise, lose their multiple of the raw game too.
+    Without their lines, both have an *odd* part, a coalition less its complement, and an *even*
+    part, the sum of the two. Values depend mostly on the odd part, so that is what is fitted.
     """
     n_outputs, n_draws, size = worths.shape
-    for draw in range(n_draws):
-        for output in range(n_outputs):
-            own_slopes, line = slopes[groups[draw], output], (output * n_draws + draw) * size
-            for part in range(len(own_slopes)):
-                ends[draw, 0, output] -= own_slopes[part] * raw_ends[draw, 0, part]
-                ends[draw, 1, output] -= own_slopes[part] * raw_ends[draw, 1, part]
-            empty, full = ends[draw, 0, output], ends[draw, 1, output]
-            for at in range(0, size, HALF):
-                residual = load(worths, line + at, HALF) - empty
-                residual = fma(load(shares, draw * size + at, HALF), empty - full, residual)
-                for part in range(len(own_slopes)):
-                    own = load(raw, (part * n_draws + draw) * size + at, HALF)
-                    residual = fma(own, -own_slopes[part], residual)
-                store(residuals, line + at, residual)
+    for output in range(n_outputs):
+        for draw in range(n_draws):
+            line, rise = output * n_draws + draw, ends[output, draw, 1] - ends[output, draw, 0]
+            empty, full = its_ends[output, draw, 0], its_ends[output, draw, 1]
+            products = squares = splat(0.0, _AT_ONCE)
+            for unit in range(0, size // 2, _AT_ONCE):
+                at = line * size + unit + (unit & -HALF)
+                lean = fma(load(shares, draw * size // 2 + unit, _AT_ONCE), -2.0, 1.0)
+                first, second = load(control, at, _AT_ONCE), load(control, at + HALF, _AT_ONCE)
+                odd, even = fma(lean, full - empty, first - second), first + second - (empty + full)
+                target = load(worths, at, _AT_ONCE) - load(worths, at + HALF, _AT_ONCE)
+                products = fma(fma(lean, rise, target) - odd, odd, products)
+                squares = fma(even * _EVEN_WEIGHT, even, fma(odd, odd, squares))
+            multiple = 1 + lane_sum(products) / lane_sum(squares)
+            if multiple < _LARGEST_MULTIPLE:  # and not NaN, as for a flat control
+                out[output, draw ^ 1] = multiple if multiple > 0 else 0.0
 
 
 @compiled
-def _share_equally(ends: Floats, pairs: Ints, counts: Ints, members: Ints, values: Floats) -> None:
-    """Under any index, a line gives each player who matters an equal share of its rise."""
-    for draw, pair in enumerate(pairs):
-        for output in range(ends.shape[2]):
-            share = (ends[draw, 1, output] - ends[draw, 0, output]) / counts[pair]
-            for slot in range(counts[pair]):
-                values[draw, members[pair, slot], output] = share
+def _take_away(
+    worths: Floats, ends: Floats, control: Floats, multiples: Floats, shares: Floats
+) -> None:
+    """worth -= multiple * control + empty + (full - empty) * the share who are present."""
+    n_outputs, n_draws, size = worths.shape
+    for output in range(n_outputs):
+        for draw in range(n_draws):
+            empty, full = ends[output, draw, 0], ends[output, draw, 1]
+            line, multiple = (output * n_draws + draw) * size, multiples[output, draw]
+            for unit in range(0, size // 2, _AT_ONCE):
+                at = line + unit + (unit & -HALF)
+                gain = load(shares, draw * size // 2 + unit, _AT_ONCE) * (full - empty)
+                first = fma(load(control, at, _AT_ONCE), multiple, empty + gain)
+                second = fma(load(control, at + HALF, _AT_ONCE), multiple, full - gain)
+                store(worths, at, load(worths, at, _AT_ONCE) - first)
+                store(worths, at + HALF, load(worths, at + HALF, _AT_ONCE) - second)
 
 
 @lru_cache(maxsize=16)
@@ -183,17 +215,9 @@ def _size_table(index: Index, orders: tuple[int, ...], n_slots: int) -> tuple[Fl
     return np.cumsum(chances * pairing_factors(n_slots)), weights.T
 
 
-@inlined
-def _random_bits(counter: np.uint64) -> np.uint64:
-    """32 bits that are a hash of the counter."""
-    bits = counter * _STEP
-    bits = (bits ^ bits >> np.uint64(30)) * _FIRST_MIX
-    return (bits ^ bits >> np.uint64(27)) * _SECOND_MIX >> np.uint64(32)
-
-
 @compiled
 def _draw(
-    counter: np.uint64,
+    keys: Ints,
     n_units: int,
     counts: Ints,
     tables: Ints,
@@ -204,37 +228,41 @@ def _draw(
     shares: Floats,
     weights: Floats,
 ) -> None:
-    """Fill each block's `present`, each lane's `shares` of the players, and its `weights`.
+    """Fill each block's `present`, each unit's first `shares` of the players, and the `weights`.
 
     A draw has `counts` slots, and the place `tables` in the next two arrays. Each slot in turn
     joins a lane with the chance (players that the lane is still wanting) / (slots left).
     """
     n_draws, n_blocks, _ = present.shape
-    part = 1 / n_units
     for draw in range(n_draws):
-        n_slots, chances, of_size = counts[draw], cumulative[tables[draw]], by_size[tables[draw]]
-        start, size, per_slot = _random_bits(counter) / 2.0**32, 0, 1 / max(n_slots, 1)
+        n_slots, table, counter = counts[draw], tables[draw], keys[draw]
+        start = random_bits(counter) / 2.0**64
         for block in range(n_blocks):
-            n_used, at = min(HALF, n_units - block * HALF), draw * n_blocks + block
-            own_shares, own_weights = shares[draw, block], weights[at]
-            if n_used < HALF:
-                own_shares[:], own_weights[:] = 0.0, 0.0
-            for lane in range(n_used):
-                place = (block * HALF + lane + start) * part
-                while size < n_slots // 2 and chances[np.uint64(size)] <= place:
-                    size += 1
+            n_used, at = n_units - block * HALF, draw * n_blocks + block
+            places = (load(_UNITS, 0, HALF) + (block * HALF + start)) * (1 / n_units)
+            sizes = splat(0.0, HALF)
+            for size in range(n_slots // 2):
+                keep_rolled()
+                sizes += select(cumulative[table, size] <= places, splat(1.0, HALF), 0.0)
+            store(shares, at * HALF, sizes)  # for now, so that each lane can read its own
+            for lane in range(HALF):
+                keep_rolled()
                 counter += np.uint64(1)
-                scratch[0, lane], scratch[1, lane] = size, _random_bits(counter)
-                own_shares[lane], own_shares[lane + HALF] = size * per_slot, 1 - size * per_slot
-                for line in range(len(own_weights)):
-                    own_weights[line, lane] = part * of_size[np.uint64(size), line]
-                    own_weights[line, lane + HALF] = part * of_size[np.uint64(n_slots - size), line]
+                scratch[0, lane], scratch[1, lane] = shares[draw, block, lane], random_bits(counter)
+            store(shares, at * HALF, sizes * (1 / (n_slots + (n_slots == 0))))
+            for line in range(weights.shape[1]):
+                for lane in range(HALF):
+                    keep_rolled()
+                    own, part = scratch[0, lane], (lane < n_used) * (1 / n_units)
+                    weights[at, line, lane] = part * by_size[table, own, line]
+                    weights[at, line, lane + HALF] = (
+                        part * by_size[table, np.uint64(n_slots - own), line]
+                    )
             wanting, states = load(scratch, 0, HALF), load(scratch, HALF, HALF)
-            used = (1 << n_used) - 1
+            used = (1 << (n_used if n_used < HALF else HALF)) - 1
             for slot in range(n_slots):
                 # 31 random bits are compared with wanting * 2^31 / slots left, rounded up.
                 step, states = np.uint32(2.0**31 / (n_slots - slot)) + 1, states * _LANE_FACTOR + 1
                 joins = states >> 1 < wanting * step
                 wanting, lanes = select(joins, wanting - 1, wanting), np.int64(joins) & used
                 present[draw, block, slot] = lanes | (lanes ^ used) << HALF
-        counter += np.uint64(1)

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints, Matrix
+from shapquad.arrays import Ints, Matrix
 from shapquad.coalitions.additive_scores import AdditiveScores, has_additive_score
 from shapquad.coalitions.bent_pairs import Evaluator, Request
 from shapquad.coalitions.controls import N_GROUPS
@@ -21,6 +21,7 @@ from shapquad.coalitions.enumerating import enumerate_rows, require_few_players,
 from shapquad.coalitions.plans import Plan, plan_for_calls, plan_for_read_model
 from shapquad.coalitions.rounds import sample_rows
 from shapquad.coalitions.sampling import NOT_FINITE
+from shapquad.coalitions.stopping import joined
 from shapquad.core.bending import Bend, BentScale
 from shapquad.core.chunks import Chunk
 from shapquad.core.game import GameSpec, SubsetList
@@ -53,7 +54,8 @@ class CoalitionScale(BentScale):
     ) -> None:
         super().__init__(form, spec, guard, bend)
         self._relative_error, self._read = relative_error, np.unique(spec.players)
-        self.numbers_per_row = bend.n_outputs * N_GROUPS  # the control's slopes
+        # The control's slopes, of which a head has one for each pair of a raw and a bent output.
+        self.numbers_per_row = N_GROUPS * (2 + (1 if bend.head is None else bend.n_outputs))
 
     def count_subsets(self, order: int) -> int:
         return math.comb(len(self._read), order)
@@ -100,7 +102,7 @@ class CoalitionScale(BentScale):
         ways.append((self._by_coalitions, np.flatnonzero(~in_series)))
         ways = [(way, rows) for way, rows in ways if len(rows)]
         steps = in_steps(ways, [len(rows) for _, rows in ways])
-        solution = _joined([(rows, way(request.of_rows(rows))) for way, rows in steps])
+        solution = joined([(rows, way(request.of_rows(rows))) for way, rows in steps])
         if not all(np.isfinite(values).all() for values in solution.values):
             raise ValueError(NOT_FINITE)
         return solution
@@ -114,22 +116,3 @@ class CoalitionScale(BentScale):
 
 def _is_always_exact(request: Request) -> bool:
     return time_to_enumerate(request) <= _ALWAYS_EXACT
-
-
-def _joined(parts: list[tuple[Ints, Solution]]) -> Solution:
-    """One solution from those of the rows at these positions."""
-    if len(parts) == 1:
-        return parts[0][1]
-    solutions, order = [each for _, each in parts], np.argsort(np.hstack([r for r, _ in parts]))
-
-    def join(lists: list[list[Floats]]) -> list[Floats]:
-        return [np.concatenate(arrays)[order] for arrays in zip(*lists, strict=True)]
-
-    values = join([each.values for each in solutions])
-    if all(each.standard_errors is None for each in solutions):
-        bound = max(each.error_bound or 0.0 for each in solutions)
-        return Solution(values, bound, method="enumeration")
-    errors = join([s.standard_errors or [*map(np.zeros_like, s.values)] for s in solutions])
-    return Solution(
-        values, None, errors, max(each.relative_error for each in solutions), "sampling"
-    )

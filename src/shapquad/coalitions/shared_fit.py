@@ -10,7 +10,8 @@ index, its values are the effects less their mean, and it has no interactions.
 
 from __future__ import annotations
 
-from functools import lru_cache, partial
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,9 +20,11 @@ from shapquad import budgets
 from shapquad.arrays import Bools, Floats, Ints, in_batches
 from shapquad.coalitions.bent_pairs import BentPairs
 from shapquad.core.threads import in_steps
+from shapquad.data.hybrids import Hybrids
 from shapquad.mixing.calling import CalledPairGames
 from shapquad.results.feature_data import FeatureData, read_column
 
+Singles: TypeAlias = NDArray[np.float32]
 MOST_SHARED_PLAYERS = 1000  # the fit takes time in their square
 _UNITS_PER_PROFILE, _MOST_PROFILES, _MOST_PROFILES_PER_PLAYER = 8, 400, 6
 _MOST_UNITS = 4096  # that the fit learns from, which is plenty for so many profiles
@@ -29,17 +32,23 @@ _NOISE = 0.05  # the ratio of noise to signal that the ridge penalty assumes
 
 
 class Profiles:
-    """The profiles of one row's pairs. The latest are kept, since most rounds want the same."""
+    """The profiles of one row's pairs, from `functions_of_players` with its weights given."""
 
-    def __init__(self, pairs: BentPairs) -> None:
-        self.pairs, self._of_count = pairs, lru_cache(1)(partial(_profiles_of, pairs))
+    def __init__(self, pairs: BentPairs, functions: Callable[..., Singles]) -> None:
+        self.pairs, self._functions = pairs, functions
 
-    def for_units(self, n_units: int) -> NDArray[np.float32]:
-        """As many as a fit can learn from so many units."""
-        in_memory = budgets.KEPT_BYTES // (4 * len(self.pairs.starts))
+    def for_units(self, n_units: int) -> Singles:
+        """(background rows, players, profiles), as many as a fit can learn from so many units.
+
+        They are 0 where a player does not matter.
+        """
+        games, read = self.pairs.games, self.pairs.request.read
+        assert isinstance(games, CalledPairGames)
+        in_memory = budgets.KEPT_BYTES // (8 * len(self.pairs.starts))
         in_all = min(_MOST_PROFILES, n_units // _UNITS_PER_PROFILE, in_memory)
-        n_players = len(self.pairs.request.read)
-        return self._of_count(min(_MOST_PROFILES_PER_PLAYER, in_all // n_players))
+        count = min(_MOST_PROFILES_PER_PLAYER, in_all // len(read))
+        players = tuple(games.players[read].tolist())
+        return self._functions(games.hybrids, players, count) * games.matters[:, read, None]
 
 
 class SharedFit:
@@ -108,23 +117,18 @@ class SharedFit:
         return effects - means * profiles[:, :, :1]
 
 
-def _profiles_of(pairs: BentPairs, count: int) -> NDArray[np.float32]:
-    """(background rows, players, profiles), which are 0 where a player does not matter.
-
-    The first is 1. The `count` others are functions of the player's columns.
-    """
-    games, read, weights = pairs.games, pairs.request.read, pairs.request.evaluator.weights
-    assert isinstance(games, CalledPairGames)
-    hybrids = games.hybrids
-    profiles = np.zeros((len(weights), len(read), 1 + count), np.float32)
-    for position, player in enumerate(games.players[read] if count else []):
+def functions_of_players(
+    weights: Floats, hybrids: Hybrids, players: tuple[Any, ...], count: int
+) -> Singles:
+    """(background rows, players, 1 + count): a 1, and then functions of the player's columns."""
+    profiles = np.zeros((len(weights), len(players), 1 + count), np.float32)
+    for position, player in enumerate(players if count else []):
         columns = hybrids.varying_columns(player)[:count].tolist()
         cells = [read_column(hybrids.background, column) for column in columns]
         if parts := [_functions_of(own, count // len(cells)) for own in cells]:
             functions = np.hstack(parts)
             profiles[:, position, 1 : 1 + functions.shape[1]] = functions - weights @ functions
     profiles[:, :, 0] = 1.0
-    profiles *= games.matters[:, read, None]
     return profiles
 
 

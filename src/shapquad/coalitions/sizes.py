@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from shapquad.arrays import Floats
@@ -11,10 +13,8 @@ from shapquad.indices import Index
 
 def log_counts(n_players: int) -> Floats:
     """The logarithm of C(n, s) for each size s."""
-    from scipy.special import gammaln
-
-    s = np.arange(n_players + 1)
-    return gammaln(n_players + 1) - gammaln(s + 1) - gammaln(n_players - s + 1)
+    log_factorials = np.array([math.lgamma(size + 1) for size in range(n_players + 1)])
+    return log_factorials[-1] - log_factorials - log_factorials[::-1]
 
 
 def size_weights(index: Index, order: int, n_players: int) -> Floats:
@@ -44,7 +44,7 @@ def pairing_factors(n_players: int) -> Floats:
 
 def _overlap_chances(order: int, n_players: int) -> Floats:
     """[i, s] is the chance that a random coalition of size s holds i of `order` given players."""
-    from scipy.special import comb
-
-    i, s = np.arange(order + 1)[:, None], np.arange(n_players + 1)
-    return comb(s, i) * comb(n_players - s, order - i) / max(1.0, comb(n_players, order))
+    taken, sizes = np.arange(order)[:, None], np.arange(n_players + 1)
+    # ways[i, s] = C(s, i) = s / 1 * (s - 1) / 2 * ... has a factor of 0 if i > s.
+    ways = np.cumprod(np.vstack([np.ones(len(sizes)), (sizes - taken) / (taken + 1)]), axis=0)
+    return ways * ways[::-1, ::-1] / max(1.0, ways[order, n_players])

@@ -65,9 +65,9 @@ class Strata(NamedTuple):
     def shares(self) -> Floats:
         return self.edges[1:] - self.edges[:-1]
 
-    def draw(self, rng: np.random.Generator) -> Ints:
-        """Two background rows from each stratum."""
-        places = self.shares[:, None] * rng.random((len(self.edges) - 1, 2))
+    def draw(self, uniforms: Floats) -> Ints:
+        """Two background rows from each stratum, for each line of numbers from 0 to 1."""
+        places = self.shares[:, None] * uniforms.reshape(len(uniforms), -1, 2)
         return self.line.rows_at((self.edges[:-1, None] + places).ravel())
 
     def pieces(self) -> tuple[Ints, Ints, Floats]:

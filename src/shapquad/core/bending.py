@@ -17,7 +17,7 @@ from shapquad.core.scales import Scale
 from shapquad.core.threads import finish_step
 from shapquad.lazy import cached_property
 from shapquad.models.form import Form, Head
-from shapquad.models.links import Link
+from shapquad.models.links import Link, Normalising
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +39,12 @@ class Bend:
             link = self.offset_link
             raw = raw + offset[:, None] if link is None else raw * link(offset)[:, None]
         return raw if self.response is None else self.response(raw, y)
+
+    @property
+    def normalising(self) -> Normalising | None:
+        """The link, if the bend is only its shares of the classes, or their log loss."""
+        link = None if self.head is not None or self.response is None else self.response.link
+        return link if isinstance(link, Normalising) else None
 
 
 class BentScale(Scale):
