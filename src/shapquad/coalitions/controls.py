@@ -31,6 +31,9 @@ from shapquad.lazy import RecentlyUsed
 
 # A large background's rows share this many slopes. Each has a game and tables of its own.
 N_GROUPS = 12
+# Shallow trees have small tables, which sorting a large background compiles anyway. Planning for
+# so many rows picks them, which spares a first call the walks, and makes later small calls faster.
+_FEWEST_PLANNED_ROWS, _SHALLOW = 64, 6
 
 
 class Control(NamedTuple):
@@ -102,6 +105,8 @@ class GroupControls:
             self._group_of[group] = number
         self._chords = Chords(scale, np.array([game.base_value for game in self._games]))
         self._base_values = scale.base_values if is_background_sampled else None
+        is_shallow = (scale.game.longest_product or np.inf) <= _SHALLOW
+        self._fewest_rows = _FEWEST_PLANNED_ROWS if is_background_sampled and is_shallow else 1
         self._solvers = RecentlyUsed[tuple[Index, int, int], list[Solver]](3)
 
     def __call__(self, request: Request) -> MakeControl:
@@ -127,7 +132,7 @@ class GroupControls:
 
     def _values(self, request: Request, slopes: Slopes, chords: Ints) -> list[Floats]:
         """The exact values, with these (n_rows, groups) chords."""
-        values, n_rows = request.zeros(len(chords)), size_class(len(chords))
+        values, n_rows = request.zeros(len(chords)), size_class(max(len(chords), self._fewest_rows))
         for order, out in in_steps(list(zip(request.orders, values, strict=True))):
             key, ranks = (request.index, order, n_rows), subset_ranks(len(request.read), order)
             solvers = self._solvers.get(key, partial(self._make_solvers, *key))
