@@ -57,7 +57,7 @@ class Hybrids:
             mixed = _mix_sparse(native[rows].tocoo(), native[donors].tocoo(), is_own, slots)
             return mixed if self._sparse_type is None else self._sparse_type(mixed)
         if not isinstance(self._pool, FrameTable):
-            return np.where(is_own[:, slots], native[rows], native[donors])
+            return np.where(is_own.take(slots, axis=1), native[rows], native[donors])
         by_slot = np.ascontiguousarray(is_own.T)
         if self._pool.frame.implementation.is_pandas():
             return _mix_pandas(self._blocks, rows, donors, by_slot[slots], native.columns)

@@ -7,7 +7,12 @@ For |s| <= R, with h = 2 pi / (R + L) and the frequencies w = (k + 1/2) h up to 
 
 to within about exp(-L). Against one background row, s is that row's score plus the moves d of the
 present players. So exp(i w s) is a product game, with the factor z = exp(i w d) for a present
-player and 1 for an absent one, which `phases` integrates. The lanes are background rows.
+player and 1 for an absent one, as in `phases`. The lanes are background rows.
+
+Write C + i S = exp(i w d / 2) and u = 2 t - 1, so that 1 + t (z - 1) = (C + i S) (C + i u S).
+With m for the score halfway between the two rows, the index of a subset T is the mean over t of
+
+    exp(i w m)  *  product over all players of (C + i u S)  *  product over T of 2 i S / (C + i u S)
 """
 
 from __future__ import annotations
@@ -26,7 +31,7 @@ from shapquad.indices import Index
 from shapquad.jit.aligned import aligned_empty, aligned_zeros
 from shapquad.jit.compiling import compiled, inlined
 from shapquad.jit.vector_maths import absolute, lane_max, lane_sum
-from shapquad.jit.vectors import Vector, load, splat
+from shapquad.jit.vectors import Vector, fma, keep_rolled, load, splat
 from shapquad.products import blocks
 from shapquad.products.node_counts import RuleChooser
 from shapquad.products.phases import (
@@ -35,15 +40,15 @@ from shapquad.products.phases import (
     phase_change,
     put_complex,
     subset_integral,
-    take_factor,
     times,
-    weighted,
 )
 from shapquad.quadrature import certificate
 
 # Background rows in a block. More gain nothing, and a small background would leave them empty.
 LANES = min(8, blocks.LANES)
 _NANOSECONDS_PER_FACTOR = 5.0 * LANES  # for one block at one frequency, with typical nodes
+# Keeps C + i u S off 0, so that it can be divided out again. Its square is still a float64.
+_NEARLY_ZERO = 1e-100
 
 
 class Series(NamedTuple):
@@ -113,7 +118,7 @@ def series_values(
     subsets, n_subsets = subsets_by_last_member(n_players, order)
     scratch = _Scratch(
         np.empty(n_players, np.int64),
-        aligned_empty(n_players + 2, 4, LANES),
+        aligned_empty(n_players + 1, 4, LANES),
         aligned_empty(n_players + 1, int(np.diff(series.starts).max()), 2, LANES),
     )
     out, ranks = np.zeros(len(subsets)), subset_ranks(n_players, order)
@@ -127,11 +132,11 @@ def series_values(
 
 
 class _Scratch(NamedTuple):
-    """For one block: the players who move in it, then the background's score and the row's.
+    """For one block: the players who move in it, and then the halfway score.
 
     Attributes:
-        phases: Each one's z - 1 at this frequency, and the same for its turn to the next.
-        ratios: For each node, (z - 1) / (1 + t (z - 1)); and after the players, the whole product.
+        phases: Each one's C - 1 and S at this frequency, and the same for its turn to the next.
+        ratios: For each node, 2 i S / (C + i u S); and after the players, the whole product.
     """
 
     movers: Ints
@@ -173,54 +178,50 @@ def _add_values(
     movers, phases, ratios = scratch
     n_players, order = len(effects), subsets.shape[1]
     for block in range(first_block, end_block):
-        n_movers, distance, width = 0, splat(0.0, LANES), others.shape[2]
+        n_movers, halfway, width = 0, load(scores, block * LANES, LANES), others.shape[2]
         offset = block * LANES // width * n_players * width + block * LANES % width
-        other_score = own_score = load(scores, block * LANES, LANES)
         for player in range(n_players):
             moves = effects[player] - load(others, offset + player * width, LANES)
             if np.int64(moves != 0.0):
-                _start_phase(phases, n_movers, moves * (series.step / 2))
+                _start_phase(phases, n_movers, moves * (series.step / 4))
                 movers[n_movers], n_movers = player, n_movers + 1
-                distance, own_score = distance + absolute(moves), own_score + moves
-        _start_phase(phases, n_movers, other_score * (series.step / 2))
-        _start_phase(phases, n_movers + 1, own_score * (series.step / 2))
-        own_weights, longest = load(weights, block * LANES, LANES), lane_max(distance)
+                halfway = fma(moves, 0.5, halfway)
+        _start_phase(phases, n_movers, halfway * (series.step / 2))
+        own_weights = load(weights, block * LANES, LANES)
         for term in range(len(series.coefficients)):
-            spread = _spread(phases, n_movers, longest * series.step * (term + 0.5))
+            sines = splat(0.0, LANES)
+            for mover in range(n_movers):
+                sines += absolute(_phase(phases, mover)[1])
+            spread = 2 * lane_max(sines)  # as |z - 1| = 2 |S|
             rule = 0
             while series.degrees[rule] < n_movers - order and series.spreads[term, rule] < spread:
                 rule += 1
             first, n_nodes = series.starts[rule], series.starts[rule + 1] - series.starts[rule]
             real, imaginary = series.coefficients[term, 0], series.coefficients[term, 1]
-            size = own_weights * real, own_weights * imaginary
-            start = times(_phase(phases, n_movers), size)
-            end = times(_phase(phases, n_movers + 1), size)
-            for node in range(n_nodes):
-                t, weight = series.nodes[first + node], series.weights[first + node]
-                product = weighted(start, end, weight, series.mirror_weights[first + node])
-                for mover in range(n_movers):
-                    product, ratio = take_factor(product, get_complex(phases, 2 * mover, LANES), t)
-                    put_complex(ratios, mover * n_nodes + node, ratio, LANES)
+            middle = times(_phase(phases, n_movers), (own_weights * real, own_weights * imaginary))
+            for node in range(n_nodes):  # its mirror image begins with the conjugate
+                keep_rolled()
+                weight, mirror = series.weights[first + node], series.mirror_weights[first + node]
+                product = middle[0] * (weight + mirror), middle[1] * (weight - mirror)
                 put_complex(ratios, n_movers * n_nodes + node, product, LANES)
+            for mover in range(n_movers):
+                cosine, sine = _phase(phases, mover)
+                for node in range(n_nodes):
+                    keep_rolled()
+                    at, t = n_movers * n_nodes + node, series.nodes[np.uint64(first + node)]
+                    leaning = fma(sine, 2 * t - 1, _NEARLY_ZERO)
+                    product = times(get_complex(ratios, at, LANES), (cosine, leaning))
+                    put_complex(ratios, at, product, LANES)
+                    scale = (sine + sine) / fma(leaning, leaning, cosine * cosine)
+                    ratio = leaning * scale, cosine * scale
+                    put_complex(ratios, mover * n_nodes + node, ratio, LANES)
             for subset in range(n_subsets[n_movers]):
                 total = subset_integral(ratios, n_movers, n_nodes, subsets, subset, LANES)
                 rank = 0
                 for member in range(order):
                     rank += ranks[member, movers[subsets[subset, member]]]
                 out[rank] += lane_sum(total)
-            for place in range(n_movers + 2):
+            for place in range(n_movers + 1):
                 change = get_complex(phases, 2 * place, LANES)
                 more = times(_phase(phases, place), get_complex(phases, 2 * place + 1, LANES))
                 put_complex(phases, 2 * place, (change[0] + more[0], change[1] + more[1]), LANES)
-
-
-@inlined
-def _spread(phases: Floats, n_movers: int, arcs: float) -> float:
-    """A bound on the sum of |z - 1| in any lane: the `arcs`, or Cauchy and Schwarz's if it is less.
-
-    The latter uses |z - 1|^2 = 2 - 2 Re z.
-    """
-    squares = splat(0.0, LANES)
-    for mover in range(n_movers):
-        squares -= get_complex(phases, 2 * mover, LANES)[0]
-    return min(arcs, math.sqrt(2 * n_movers * abs(lane_max(squares))))
