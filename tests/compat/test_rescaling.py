@@ -191,6 +191,24 @@ def test_a_sigmoids_products_are_accurate_even_where_the_slope_is_tiny(spread):
     np.testing.assert_allclose(part().of_rows @ part().of_others.T, expected, rtol=2e-9)
 
 
+def test_a_loss_that_bends_only_at_one_end_of_a_wide_background(monkeypatch):
+    monkeypatch.setattr(rescaling, "_FEWEST_PAIRS_FOR_TABLES", 0)
+    stumps = sq.TreeEnsemble(
+        left=[1, -1, -1] * 2,
+        right=[2, -1, -1] * 2,
+        tree_sizes=[3, 3],
+        feature=[0, 0, 0, 1, 1, 1],
+        threshold=[0.5] * 6,
+        value=[0, 4, -2e4, 0, 0, -54],
+        cover=[1] * 6,
+    )
+    model = replace(sq.read_model(stumps), link=links.Sigmoid(), is_classifier=True)
+    rows, background = np.tile([0.0, 1.0], (20, 1)), np.array([[0.0, 0.0], [1.0, 0.0]])
+    found = _RescalingExplainer(model, background, output="log_loss")(rows, y=np.ones(20))
+    predict, loss = partial(twins.predict, model), lambda raw: np.logaddexp(0, -raw)
+    np.testing.assert_allclose(found.values, rescaled(predict, loss, rows, background, [0.5] * 2))
+
+
 @pytest.mark.parametrize("n_classes", [2, 3])
 def test_a_forests_loss_is_flat_between_two_rows_that_it_rules_out(n_classes):
     X = np.random.default_rng(0).normal(size=(300, 3))

@@ -25,6 +25,7 @@ from shapquad.indices import Index
 from shapquad.lazy import RecentlyUsed, load
 
 _FEWEST_PAIRS_FOR_TABLES = 5_000  # fewer are walked in about the time that it takes to plan tables
+_FEWEST_PAIRS_PER_PART = 100  # each part of the products, such as two classes, has a set-up too
 _FEWEST_OTHERS_FOR_TABLES = 500  # where each row has weights of its own, and so tables of its own
 _ROWS_AT_ONCE = 8  # or a multiple, as the tables take them
 
@@ -50,10 +51,12 @@ class RescaledScale(BentScale):
             self.check(chunk, ends)
             # Under a response that mixes, each output weighs a row's pairs in a way of its own.
             n_weightings = len(ends) * (self.bend.n_outputs if response.mixes else 1)
-            is_large = n_weightings * len(self.starts) >= _FEWEST_PAIRS_FOR_TABLES
-            slopes = None
-            if is_large and len(solver.subsets) and hasattr(self.game, "forest"):
+            n_pairs, slopes = n_weightings * len(self.starts), None
+            has_splits = hasattr(self.game, "forest") and len(solver.subsets) > 0
+            if has_splits and n_pairs >= _FEWEST_PAIRS_FOR_TABLES:
                 slopes = factorise_slopes(response, self.starts, ends, chunk.offset, chunk.y)
+                if slopes is not None and n_pairs < _FEWEST_PAIRS_PER_PART * len(slopes.parts):
+                    slopes = None
                 if slopes is not None:
                     solver = self._weighted_solver(index, len(ends), slopes.n_terms)
                 elif len(self.starts) >= _FEWEST_OTHERS_FOR_TABLES:

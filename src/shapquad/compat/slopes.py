@@ -12,7 +12,7 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial.chebyshev import chebpts1, chebvander
+from numpy.polynomial.chebyshev import chebpts2, chebvander
 
 from shapquad import budgets
 from shapquad.arrays import Floats, in_batches
@@ -97,9 +97,10 @@ def _by_interpolation(
 
     def series(count: int) -> Floats | None:
         """(outputs, rows, count) coefficients, if they die out in their even and odd terms."""
-        points, parts = chebpts1(count), []
-        transform = chebvander(points, count - 1) * (2 / count)
-        transform[:, 0] /= 2
+        points, parts = chebpts2(count), []  # with both ends, so no bend lies beyond them all
+        transform = chebvander(points, count - 1) * (2 / (count - 1))
+        transform[[0, -1]] /= 2
+        transform[:, [0, -1]] /= 2
         grid = lowest + spans * (points[:, None] + 1) / 2
         for rows in in_batches(len(ends), budgets.CACHE_BYTES // (4 * grid.nbytes)):
             shift = 0.0 if offset is None else offset[rows, None]

@@ -7,6 +7,7 @@ Otherwise each row has a weighting of its own. The pair walk takes the pieces wh
 
 from __future__ import annotations
 
+import copy
 from functools import partial
 
 import numpy as np
@@ -45,7 +46,10 @@ class WeightedSolver:
     def __init__(
         self, forest: Forest, background: Background, index: Index, n_rows: int, n_terms: int
     ) -> None:
-        problem = Problem(forest, background, index, 1, MANY_LANES, walks_pairs=True)
+        # A stage has the pieces of one output, so its targets need no axis for the others.
+        of_one_output = copy.copy(forest)
+        of_one_output.n_outputs = 1
+        problem = Problem(of_one_output, background, index, 1, MANY_LANES, walks_pairs=True)
         self._problem = problem
         splits, self._shape = forest.splits, (len(forest.subsets(1)), forest.n_outputs)
         n_together, n_weightings = (n_rows, n_terms) if n_terms else (min(n_rows, LANES), n_rows)
@@ -61,6 +65,8 @@ class WeightedSolver:
         for output, stages in enumerate(self._tables):
             own = walked[splits["output"][walked] == output]
             self._walks.append([b() for b in walk_stages(problem, own, PairStage, row_costs[own])])
+            for stage in self._walks[-1]:
+                stage.pieces.splits["output"] = 0
             own = tabulated[splits["output"][tabulated] == output]
             histogram_bytes = 8 * LANES * 2.0 ** splits["n_bits"][own]
             for run in (own[run] for run in runs_within(histogram_bytes, TASK_BYTES / 2)):
@@ -114,9 +120,8 @@ class WeightedSolver:
         return run_stages(stages, rows, self._shape[0], MANY_LANES, per_row)
 
     def _walk(self, rows: Matrix, pair_weights: Floats, output: int) -> Floats:
-        n_targets = self._shape[0] * self._shape[1]
-        sums = run_stages(self._walks[output], rows, n_targets, MANY_LANES, pair_weights[..., None])
-        return sums[:, output :: self._shape[1]]
+        stages = self._walks[output]
+        return run_stages(stages, rows, self._shape[0], MANY_LANES, pair_weights[..., None])
 
     def _solve_plainly(self, rows: Matrix, weights: Floats) -> Floats:
         """A tree game's values are linear in the background's weights, which may have any sign."""
