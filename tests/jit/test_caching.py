@@ -178,6 +178,27 @@ def test_without_an_internal_of_numba_the_current_code_still_runs(removal, tmp_p
         assert run(tmp_path, before=before).split()[:2] == [f"{increment + 1.0}"] * 2
 
 
+def test_users_own_numba_code_and_garbage_collector_are_left_as_they_were(tmp_path):
+    install(tmp_path, 1)
+    before = """
+import gc, numba, numpy as np
+from loops.loop import first
+for switch, dtype in ((gc.disable, "f4"), (gc.enable, "f8")):
+    switch()
+    first(np.ones(4, dtype))
+    assert gc.isenabled() == (switch is gc.enable)
+@numba.njit
+def own(x):  # it needs passes that our loops go without
+    def shifted(y):
+        return y + x[0]
+    with numba.objmode(size="int64"):
+        size = len(x)
+    return shifted(size)
+assert own(np.ones(3)) == 4
+"""
+    assert run(tmp_path, before=before) == "2.0 2.0 0"
+
+
 def test_code_with_reference_counts_loads_in_a_process_that_compiles_nothing(tmp_path):
     install(tmp_path, 1)
     before = "from numba.core import cpu; del cpu.CPUTargetOptions.__base__._nrt"

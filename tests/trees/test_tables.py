@@ -1,5 +1,6 @@
 """Tables for pieces of every shape, against their definitions."""
 
+import tracemalloc
 from itertools import combinations
 
 import numpy as np
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import shapquad as sq
+from shapquad.budgets import WORKING_BYTES
 from shapquad.core.game import GameSpec
 from shapquad.trees import plan, stages
 from shapquad.trees.build import build_game
@@ -97,6 +99,36 @@ def test_an_oblivious_tree_with_repeated_features_and_empty_leaves(order, scale)
     if scale == 1:  # its fill is slow for its size, so its lines are kept
         [stage] = solver.stages()
         assert (len(stage.pieces), stage.prepared_bytes > 0) == (1, True)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 1e-6)])
+@pytest.mark.parametrize("depth", [13, 16])  # a few nodes at once, and one
+def test_a_deep_oblivious_tree_is_filled_within_one_threads_memory(depth, dtype, tolerance):
+    rng = np.random.default_rng(0)
+    trees, rows = oblivious(range(depth), rng), rng.random((70, depth))
+    spec = GameSpec(np.arange(depth), depth, None, dtype=dtype)
+    solver = build_game(trees, spec).solver(sq.Shapley(), 1, 10**5)
+    assert [type(stage) for stage in solver.stages()] == [PathDependentTables]
+    tracemalloc.start()
+    found, peak = solver.solve(rows), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < WORKING_BYTES / 2
+    walked = sq.explain(trees, rows[:40]).values
+    np.testing.assert_allclose(found[:40, :, 0], walked, rtol=0, atol=tolerance * abs(walked).max())
+
+
+def test_tables_that_are_slow_to_fill_are_filled_once_or_not_at_all(monkeypatch):
+    monkeypatch.setattr(plan, "KEPT_BYTES", 1000)
+    rng = np.random.default_rng(0)
+    trees, rows = oblivious([0, 1, 2] * 4, rng), rng.random((3, 3))
+    game = build_game(trees, GameSpec(np.arange(3), 3, None))
+    few, many = (game.solver(sq.Shapley(), 1, n_rows) for n_rows in (1000, 10**6))
+    assert all(len(stage.pieces) > 1 for stage in few.stages())  # so not the whole tree's table
+    [stage] = many.stages()
+    assert (len(stage.pieces), stage.prepared_bytes > 0, stage.is_kept) == (1, True, False)
+    expected = enumerated(trees, rows, sq.Shapley(), 1)
+    for solver in (few, many):
+        np.testing.assert_allclose(solver.solve(rows)[:, :, 0], expected, atol=1e-12)
 
 
 @given(seed=st.integers(0, 10**6))

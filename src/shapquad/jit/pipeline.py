@@ -22,7 +22,8 @@ class LeanCompiler(Compiler):
         library = self.state.library = codegen.create_library(function.__qualname__)
         library.enable_object_caching()
         library._optimize_functions = lambda module: None
-        if self.state.flags.forceinline:
+        has_modules = hasattr(library, "_final_module") and hasattr(library, "_shared_module")
+        if has_modules and getattr(self.state.flags, "forceinline", False):
             library._optimize_final_module = partial(_keep_for_linking, library)
         # Compiling makes so many objects that the collector would scan the user's whole heap.
         was_collecting = gc.isenabled()

@@ -3,6 +3,9 @@
 A table has WIDTH columns, each for one target. Adding a row of a table to a running sum takes one
 instruction, but handing the sum's columns to their targets takes several times as long. So tables
 that have at most WIDTH targets between them form a *bundle*, which has one layout and one sum.
+
+In the code, `own` has each table's targets and `shared` each bundle's, WIDTH to a row and filled up
+with -1. `moved` has the column of its bundle that each of a table's targets is moved to.
 """
 
 from typing import Any, NamedTuple

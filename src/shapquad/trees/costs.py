@@ -39,6 +39,7 @@ _FILL_PER_SPLIT, _FILL_PER_ENTRY, _FILL_PER_LINE = 20.0, 3.0, 0.33
 # subset of its players.
 _COUNT_PER_PIECE, _SUM_PER_LINE, _SUM_PER_SET = 1.0, 16.0, 12.0
 FETCH_PER_BYTE = 0.07  # of tables that are kept, for each task
+_WRITE_PER_BYTE = 0.3  # of tables in memory that is new to the process
 
 
 def soft_walk_costs(problem: Problem, roots: Splits) -> Floats:
@@ -78,9 +79,15 @@ class TableCosts(NamedTuple):
     look_up: Floats
 
 
+def storing_costs(n_bytes: Floats, n_tasks: int) -> Floats:
+    """The cost of writing path-dependent tables to memory, and fetching them for each task."""
+    return n_bytes * (_WRITE_PER_BYTE + 2 * FETCH_PER_BYTE * n_tasks)
+
+
 def table_costs(problem: Problem, roots: Splits, n_players: Ints, n_outer: Ints) -> TableCosts:
     """For pieces of at most MOST_BITS bits, with so many players and outer bits."""
     size, n_bits, n_splits = roots["size"], roots["n_bits"].astype(np.int64), piece_sizes(roots)
+    n_players = np.maximum(n_players, roots["most_players"])  # the estimate may be too low
     n_targets = subsets_per_split(n_players, problem.order + 1)
     if problem.order > 1:
         n_targets = np.minimum(n_targets, most_terms(roots, problem.order))
@@ -94,7 +101,10 @@ def table_costs(problem: Problem, roots: Splits, n_players: Ints, n_outer: Ints)
     set_up = _SET_UP_PER_TABLE * n_tables + _SET_UP_PER_SPLIT * n_splits
     if problem.background is None:
         n_inner = n_bits - n_outer
-        n_entries = (1 << n_inner) + size * n_inner / 2
+        # Where splits share bits, as in an oblivious tree, each further bit of a player about
+        # doubles the subtables below it.
+        repeats = np.maximum(size - n_inner, 0) * ((1 << np.maximum(n_bits - n_players, 0)) - 1)
+        n_entries = (1 << n_inner) + size * n_inner / 2 + repeats
         per_node = _FILL_PER_ENTRY * n_entries + _FILL_PER_LINE * n_lines
         fill = _FILL_PER_SPLIT * n_splits + _node_counts(problem, roots) * per_node
         return TableCosts(n_bytes, set_up, fill * n_tables * _TABLE_SLOWDOWN, look_up)

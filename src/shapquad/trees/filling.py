@@ -19,20 +19,34 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from shapquad.arrays import Floats, Ints, Whole
+from shapquad.budgets import CACHE_BYTES
 from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import inlined
-from shapquad.jit.vectors import Vector, fma, keep_rolled, load, select, splat, store, store_rounded
+from shapquad.jit.vectors import (
+    Vector,
+    add_to,
+    fma,
+    keep_rolled,
+    load,
+    select,
+    splat,
+    store,
+    store_rounded,
+)
 from shapquad.trees.bundles import WIDTH
 from shapquad.trees.flatten import MOST_BITS, Splits
 from shapquad.trees.patterns import Layouts
 from shapquad.trees.stages import Branches
 
 # A later split on a player divides by its factor so far, which this keeps from being 0. A path has
-# at most MOST_BITS / 2 such players, so that leaves of up to LARGEST_LEAF cannot overflow.
+# at most MOST_BITS / 2 players with two conditions, so leaves up to LARGEST_LEAF cannot overflow.
 _TINY, LARGEST_LEAF = 1e-30, 1e60
 # A split has a left and a right factor for rows with o = 0, for those that go right, and for those
 # that go left.
 _N_FACTORS = 6
+# A subtable takes only as many nodes at once as keep it within this many vectors, or else one. With
+# all their nodes, those of an oblivious tree of depth 16 would take 600 MB.
+_VECTORS_PER_SUBTABLE = 2 * CACHE_BYTES // (8 * WIDTH)
 
 
 class Recipe(NamedTuple):
@@ -40,6 +54,7 @@ class Recipe(NamedTuple):
 
     Attributes:
         branches: How each split reads a pattern.
+        z: The pieces' `edge_shares`.
         node_counts, rules: The pieces' `path_rules`.
         subsets: (order, tables, WIDTH), the players of each column; -1 for none.
     """
@@ -55,10 +70,12 @@ class Recipe(NamedTuple):
 
 
 class Scratch(NamedTuple):
-    """One thread's working arrays. An *entry* is (nodes, WIDTH), and sits at its pattern.
+    """One thread's working arrays. An *entry* is (nodes at once, WIDTH), and sits at its pattern.
 
     Attributes:
         stack: The subtables that wait for their parents, each in a slot of 2^n_inner entries.
+        outer: OUTER, with the nodes' weights.
+        factors: The current split's _N_FACTORS entries, or a merged player's two.
         reads: The bits that the subtable in each slot reads.
         path: The split at each depth.
         requires: For each split, the bits that must be clear for o to be 1 and, MOST_BITS higher,
@@ -76,8 +93,8 @@ class Scratch(NamedTuple):
 
     @classmethod
     def of(cls, recipe: Recipe, n_levels: int) -> "Scratch":
-        n_inner, n_nodes = recipe.layouts["n_inner"], recipe.node_counts
-        n_splits = np.diff(recipe.starts)
+        n_inner, n_splits = recipe.layouts["n_inner"], np.diff(recipe.starts)
+        n_nodes = np.clip(_VECTORS_PER_SUBTABLE >> n_inner, 1, recipe.node_counts)
         n_slots = np.minimum(n_levels, n_splits - recipe.layouts["n_merged"]) + 2
         return cls(
             aligned_empty((n_slots * n_nodes << n_inner).max() * WIDTH),
@@ -112,12 +129,8 @@ def _factors(is_member: Vector, t: float, z: float) -> tuple[Vector, Vector]:
 @inlined
 def _note_paths(recipe: Recipe, first: int, end: int, table: int, scratch: Scratch) -> None:
     """Fill in `requires` and `n_members` for a piece, from its root down."""
-    splits, branches, path, requires = (
-        recipe.splits,
-        recipe.branches,
-        scratch.path,
-        scratch.requires,
-    )
+    splits, branches = recipe.splits, recipe.branches
+    path, requires = scratch.path, scratch.requires
     for own in range(end - first):
         split = splits[np.uint64(first + own)]
         path[split.depth], required, n_members = own, 0, splat(0.0, WIDTH)
@@ -139,24 +152,25 @@ def _join(split: Any, branch: Any, required: int, top: Any, sizes: Any, scratch:
     """Replace a split's children on the stack, which has `top` slots, with its own subtable.
 
     Its leaves wait in the next two slots. The patterns descend, so it can overwrite a child.
+    `sizes` are those of an entry and of a slot. Returns the new `top`.
     """
     (entry, slot), n_subtrees = sizes, np.int64(split.n_subtrees)
     stack, factors, reads = scratch.stack, scratch.factors, scratch.reads
     left, right = top - (n_subtrees > 0), top - 2 if n_subtrees == 2 else top + 1
     reads[np.uint64(top)] = reads[np.uint64(top + 1)] = 0
     left_reads, right_reads, own = reads[np.uint64(left)], reads[np.uint64(right)], top - n_subtrees
-    for_o = (required | required >> MOST_BITS) & (1 << MOST_BITS) - 1
-    pattern = own_reads = left_reads | right_reads | for_o | 1 << np.int64(branch.bit)
+    bits_of_o = (required | required >> MOST_BITS) & (1 << MOST_BITS) - 1
+    pattern = own_reads = left_reads | right_reads | bits_of_o | 1 << np.int64(branch.bit)
     while True:
         o = (pattern | ~pattern << MOST_BITS) & required == 0
         goes_left = (pattern >> np.int64(branch.bit) ^ branch.left_if_clear) & 1
-        by = 2 * o * (1 + goes_left) * entry
+        case = 2 * o * (1 + goes_left) * entry
         from_left = left * slot + (pattern & left_reads) * entry
         from_right = right * slot + (pattern & right_reads) * entry
         for at in range(0, entry, WIDTH):
             keep_rolled()
-            of_left = load(factors, by + at, WIDTH) * load(stack, from_left + at, WIDTH)
-            of_right = load(factors, by + entry + at, WIDTH), load(stack, from_right + at, WIDTH)
+            of_left = load(factors, case + at, WIDTH) * load(stack, from_left + at, WIDTH)
+            of_right = load(factors, case + entry + at, WIDTH), load(stack, from_right + at, WIDTH)
             store(stack, own * slot + pattern * entry + at, fma(of_right[0], of_right[1], of_left))
         if pattern == 0:
             break
@@ -183,8 +197,18 @@ def _scale(subtable: Floats, reads: Whole, bit: Whole, entry: Whole, factors: Fl
 
 
 @inlined
-def _multiply(scratch: Scratch, layout: Any, entry: Whole, lines: Floats, first_line: int) -> None:
-    """Write the lines from OUTER and INNER, two by two, which halves the loads."""
+def _write(lines: Floats, line: int, values: Vector, adds: bool) -> None:
+    if adds:
+        add_to(lines, line * WIDTH, values, 1.0)
+    else:
+        store_rounded(lines, line * WIDTH, values)
+
+
+@inlined
+def _multiply(
+    scratch: Scratch, layout: Any, entry: Whole, lines: Floats, first_line: int, adds: bool
+) -> None:
+    """Write or add the lines from OUTER and INNER, two by two, which halves the loads."""
     inner, outer, n_inner = scratch.stack, scratch.outer, 1 << layout.n_inner
     n_outer = 1 << layout.n_bits - layout.n_inner
     for high in range(0, n_outer, 2):
@@ -200,12 +224,64 @@ def _multiply(scratch: Scratch, layout: Any, entry: Whole, lines: Floats, first_
                 line, beside = fma(factor, even, line), fma(factor, odd, beside)
                 factor = load(outer, next_high * entry + at, WIDTH)
                 below, across = fma(factor, even, below), fma(factor, odd, across)
-            to = (first_line + high * n_inner + low) * WIDTH
-            store_rounded(lines, to, line)
-            store_rounded(lines, to + WIDTH, beside)
-            to = (first_line + next_high * n_inner + low) * WIDTH
-            store_rounded(lines, to, below)
-            store_rounded(lines, to + WIDTH, across)
+            to = first_line + high * n_inner + low
+            _write(lines, to, line, adds)
+            _write(lines, to + 1, beside, adds)
+            if n_outer > 1:
+                _write(lines, to + n_inner, below, adds)
+                _write(lines, to + n_inner + 1, across, adds)
+
+
+@inlined
+def _fill_factors(recipe: Recipe, scratch: Scratch, piece: Any, table: int, nodes: Any) -> None:
+    """Leave INNER at the bottom of the stack, and OUTER, for some nodes of a piece's rule."""
+    (first, end, layout), (rule, first_node, n_nodes) = piece, nodes
+    rules, factors, entry = recipe.rules, scratch.factors, np.int64(n_nodes) * WIDTH
+    slot, top = entry << layout.n_inner, np.int64(0)
+    for own in range(end - first - 1, layout.n_merged - 1, -1):
+        position = np.uint64(first + own)
+        split, z = recipe.splits[position], recipe.z[position]
+        is_member, share = _is_member(recipe.subsets, table, split.player), split.share
+        has_all = load(scratch.n_members, own * WIDTH, WIDTH) == len(recipe.subsets)
+        gets_leaves = select(has_all, splat(1.0, WIDTH), 0.0)
+        for node in range(n_nodes):
+            keep_rolled()
+            t, to = rules[rule, 0, first_node + node], np.int64(node) * WIDTH
+            left, right = _factors(is_member, t, z * share), _factors(is_member, t, z * (1 - share))
+            undo = 1.0 / _factors(is_member, t, z)[0] if split.earlier else splat(1.0, WIDTH)
+            store(factors, to, splat(share, WIDTH))
+            store(factors, to + entry, splat(1.0 - share, WIDTH))
+            store(factors, to + 2 * entry, left[1] * undo)
+            store(factors, to + 3 * entry, right[0] * undo)
+            store(factors, to + 4 * entry, left[0] * undo)
+            store(factors, to + 5 * entry, right[1] * undo)
+            store(scratch.stack, top * slot + to, gets_leaves * split.left_value)
+            store(scratch.stack, (top + 1) * slot + to, gets_leaves * split.right_value)
+        required = scratch.requires[np.uint64(own)]
+        top = _join(split, recipe.branches[position], required, top, (entry, slot), scratch)
+
+    for node in range(n_nodes):
+        keep_rolled()
+        weight = rules[rule, 1, first_node + node]
+        store(scratch.outer, np.int64(node) * WIDTH, splat(weight, WIDTH))
+    done = np.int64(0)  # the bits of merged players, each taken at its last edge for its whole z
+    for own in range(layout.n_merged - 1, -1, -1):
+        position = np.uint64(first + own)
+        split, bit = recipe.splits[position], 1 << np.int64(recipe.branches[position].bit)
+        if done & bit:
+            continue
+        is_member = _is_member(recipe.subsets, table, split.player)
+        for node in range(n_nodes):
+            keep_rolled()
+            t = rules[rule, 0, first_node + node]
+            both = _factors(is_member, t, recipe.z[position] * split.share)
+            store(factors, np.int64(node) * WIDTH, both[0])
+            store(factors, np.int64(node) * WIDTH + entry, both[1])
+        is_outer = bit >> layout.n_inner != 0
+        subtable, shift = (scratch.outer, layout.n_inner) if is_outer else (scratch.stack, 0)
+        reads = done if is_outer else scratch.reads[0]
+        _scale(subtable, reads >> shift, bit >> shift, entry, factors)
+        done |= bit
 
 
 @inlined
@@ -215,56 +291,14 @@ def fill_table(
     """Write one of a piece's tables to `lines[first_line:]`."""
     at = np.uint64(piece)
     first, end, layout = recipe.starts[at], recipe.starts[at + np.uint64(1)], recipe.layouts[at]
-    n_nodes, rules, factors = np.uint64(recipe.node_counts[at]), recipe.rules, scratch.factors
-    entry = np.int64(n_nodes) * WIDTH
-    slot, top = entry << layout.n_inner, np.int64(0)
     _note_paths(recipe, first, end, table, scratch)
-
-    for own in range(end - first - 1, layout.n_merged - 1, -1):
-        position = np.uint64(first + own)
-        split, z = recipe.splits[position], recipe.z[position]
-        is_member, share = _is_member(recipe.subsets, table, split.player), split.share
-        is_whole = load(scratch.n_members, own * WIDTH, WIDTH) == len(recipe.subsets)
-        counts = select(is_whole, splat(1.0, WIDTH), 0.0)
-        for node in range(n_nodes):
-            keep_rolled()
-            t, to = rules[n_nodes, 0, node], np.int64(node) * WIDTH
-            left, right = _factors(is_member, t, z * share), _factors(is_member, t, z * (1 - share))
-            undo = 1.0 / _factors(is_member, t, z)[0] if split.earlier else splat(1.0, WIDTH)
-            store(factors, to, splat(share, WIDTH))
-            store(factors, to + entry, splat(1.0 - share, WIDTH))
-            store(factors, to + 2 * entry, left[1] * undo)
-            store(factors, to + 3 * entry, right[0] * undo)
-            store(factors, to + 4 * entry, left[0] * undo)
-            store(factors, to + 5 * entry, right[1] * undo)
-            store(scratch.stack, top * slot + to, counts * split.left_value)
-            store(scratch.stack, (top + 1) * slot + to, counts * split.right_value)
-        required = scratch.requires[np.uint64(own)]
-        top = _join(split, recipe.branches[position], required, top, (entry, slot), scratch)
-
-    for node in range(n_nodes):
-        keep_rolled()
-        store(scratch.outer, np.int64(node) * WIDTH, splat(rules[n_nodes, 1, node], WIDTH))
-    done = np.int64(0)  # a player's last merged edge has its whole z
-    for own in range(layout.n_merged - 1, -1, -1):
-        position = np.uint64(first + own)
-        split, bit = recipe.splits[position], 1 << np.int64(recipe.branches[position].bit)
-        if done & bit:
-            continue
-        is_member = _is_member(recipe.subsets, table, split.player)
-        for node in range(n_nodes):
-            keep_rolled()
-            both = _factors(is_member, rules[n_nodes, 0, node], recipe.z[position] * split.share)
-            store(factors, np.int64(node) * WIDTH, both[0])
-            store(factors, np.int64(node) * WIDTH + entry, both[1])
-        is_outer = bit >> layout.n_inner != 0
-        subtable, shift = (scratch.outer, layout.n_inner) if is_outer else (scratch.stack, 0)
-        _scale(
-            subtable,
-            (done if is_outer else scratch.reads[0]) >> shift,
-            bit >> shift,
-            entry,
-            factors,
-        )
-        done |= bit
-    _multiply(scratch, layout, entry, lines, first_line)
+    n_nodes, at_once = recipe.node_counts[at], _VECTORS_PER_SUBTABLE >> layout.n_inner
+    first_node: Any = np.int64(0)  # with a plain 0, the helpers would compile twice
+    while first_node < n_nodes:
+        end_node = first_node + at_once + (at_once == 0)
+        end_node = end_node if end_node < n_nodes else n_nodes
+        nodes = np.uint64(n_nodes), np.uint64(first_node), np.uint64(end_node - first_node)
+        _fill_factors(recipe, scratch, (first, end, layout), table, nodes)
+        entry = (end_node - first_node) * WIDTH
+        _multiply(scratch, layout, entry, lines, first_line, first_node > 0)
+        first_node = end_node

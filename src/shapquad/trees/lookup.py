@@ -60,7 +60,7 @@ class PatternTables(NamedTuple):
         starts: Bundle i has the tables `starts[i]:starts[i + 1]`.
         targets: (bundles, WIDTH). A column that is not used holds zeros, and has the target 0.
         pieces: Each table's piece.
-        first_lines: Where each table starts among the `lines`, and where the last one ends.
+        first_lines: Where each table starts among the `lines`, and then how many lines there are.
     """
 
     starts: Ints
@@ -71,7 +71,7 @@ class PatternTables(NamedTuple):
 
 
 class TableStage(Stage):
-    """Pieces with tables, which take at most `n_bytes`."""
+    """Pieces with tables, which take about `n_bytes`. `merges_path` is true below a tree's root."""
 
     fewest_rows = MOST_ROWS_PER_TASK
 
@@ -150,7 +150,7 @@ class PathDependentTables(TableStage):
 
 @inlined
 def _lines_of(tables: PatternTables, table: int, patterns: Bits, at: int) -> tuple[Floats, ...]:
-    """A table's lines for the rows from the one at `at` on: as many as fill one register."""
+    """A table's lines for the rows from the one at `at` on, one for each lane of a register."""
     first = tables.first_lines[np.uint64(table)]
     count = lanes_of(zeros_in_registers(1, tables.lines, WIDTH))
     return load_rows(tables.lines, first, patterns, at, PLANE_WORDS, count, WIDTH)

@@ -16,6 +16,7 @@ from shapquad.trees.costs import (
     PAIR_WALK_SET_UP,
     SET_UP_OF_TABLES,
     soft_walk_costs,
+    storing_costs,
     table_costs,
     walk_costs,
 )
@@ -52,7 +53,7 @@ _Builder = Callable[[], Stage]
 
 
 class _Choice(NamedTuple):
-    """Pieces, what tables would save for each in all, and their costs as in `TableCosts`."""
+    """Pieces, what tables would save for each in all, its walk's cost a row, and `TableCosts`."""
 
     roots: Ints
     savings: Floats
@@ -85,7 +86,7 @@ def plan_stages(
         is_table = _takes_tables(chosen, n_rows)
         builders = [
             *walk_stages(problem, chosen.roots[~is_table], walking, chosen.walk[~is_table]),
-            *_table_stages(problem, chosen.take(np.flatnonzero(is_table))),
+            *_table_stages(problem, chosen.take(np.flatnonzero(is_table)), n_rows),
         ]
     stages = run_tasks(operator.call, builders)
     kept_bytes = 0.0
@@ -111,9 +112,10 @@ def _choose(
     small = np.flatnonzero((splits["n_bits"] <= MOST_BITS) & allow_tables)
     layouts = (each[small] for each in estimate_layouts(splits))
     n_bytes, set_up, fill, look_up = table_costs(problem, splits.take(small), *layouts)
-    n_fillings = 1 if problem.background is not None else -(-n_rows // rows_per_filling(problem))
+    n_tasks = _count_filling_tasks(problem, n_rows)
+    refill = np.minimum((n_tasks - 1) * fill, storing_costs(n_bytes, n_tasks))
     tables = np.full(len(splits), np.inf)
-    tables[small] = set_up + n_fillings * fill + n_rows * look_up
+    tables[small] = set_up + fill + refill + n_rows * look_up
     tables[small[n_bytes > _TABLE_BYTES_PER_STAGE]] = np.inf
 
     is_root = cheapest_cut(splits, np.minimum(walks, tables))
@@ -122,6 +124,19 @@ def _choose(
     of_tables = (np.append(each, 0.0)[place] for each in (n_bytes, fill, look_up))
     savings = np.where(tables[roots] < np.inf, walks[roots], 0.0) - tables[roots]
     return _Choice(first + roots, savings, by_row[roots], *of_tables)
+
+
+def _count_filling_tasks(problem: Problem, n_rows: int) -> int:
+    """How often a table is filled if its lines are not stored. Those of a background always are."""
+    return 1 if problem.background is not None else -(-n_rows // rows_per_filling(problem))
+
+
+def _pays_to_store(chosen: _Choice, n_tasks: int) -> bool:
+    """Path-dependent lines that fit in KEPT_BYTES serve later calls too, and others one chunk."""
+    n_bytes, fill = chosen.n_bytes.sum(), chosen.fill.sum()
+    if n_bytes <= KEPT_BYTES:
+        return bool(fill >= 2 * FETCH_PER_BYTE * n_bytes)
+    return bool((n_tasks - 1) * fill >= storing_costs(n_bytes, n_tasks))
 
 
 def _takes_tables(chosen: _Choice, n_rows: int) -> Bools:
@@ -163,13 +178,13 @@ def _stage_shares(problem: Problem, roots: Splits) -> Floats:
     return np.maximum(piece_sizes(roots) / SPLITS_PER_STAGE, by_terms)
 
 
-def _table_stages(problem: Problem, chosen: _Choice) -> list[_Builder]:
-    forest, n_bytes = problem.forest, chosen.n_bytes.sum()
+def _table_stages(problem: Problem, chosen: _Choice, n_rows: int) -> list[_Builder]:
+    forest = problem.forest
     kind = PathDependentTables if problem.background is None else InterventionalTables
     if problem.background is not None:
         chosen = chosen.take(np.argsort(forest.splits["n_bits"][chosen.roots], kind="stable"))
-    elif n_bytes > KEPT_BYTES or chosen.fill.sum() < 2 * FETCH_PER_BYTE * n_bytes:
-        chosen = chosen._replace(n_bytes=0 * chosen.n_bytes)  # so the lines are not kept
+    elif not _pays_to_store(chosen, _count_filling_tasks(problem, n_rows)):
+        chosen = chosen._replace(n_bytes=0 * chosen.n_bytes)  # so each task fills its own
     splits = forest.splits.take(chosen.roots)
     shares = np.maximum(_stage_shares(problem, splits), chosen.n_bytes / _TABLE_BYTES_PER_STAGE)
 
@@ -183,7 +198,6 @@ def _table_stages(problem: Problem, chosen: _Choice) -> list[_Builder]:
 
 def _equal_runs(shares: Floats) -> Iterator[slice]:
     """Runs whose shares add up to about 1 or less: a power of two of them, for threads to share."""
-    total = shares.sum()
-    if total <= 1:
-        return iter([slice(0, None)] * bool(len(shares)))
+    if (total := shares.sum()) <= 1:
+        return iter([slice(0, None)] if len(shares) else [])
     return runs_within(shares, min(1.0, total / 2 ** math.ceil(math.log2(total)) + shares.max()))

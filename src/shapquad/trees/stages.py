@@ -29,7 +29,7 @@ BRANCH = np.dtype([("bit", "u4"), ("left_if_clear", "u4")])
 Branches: TypeAlias = NDArray[Any]
 
 FEW_LANES, MANY_LANES = 8, 64  # the rows in a block: the bits of the narrowest and the widest mask
-MOST_ROWS_PER_TASK = 2048
+MOST_ROWS_PER_TASK = 2048  # unless a stage's `fewest_rows` are more
 # A task holds one bit for each of its rows and each condition of a stage.
 SPLITS_PER_STAGE = 8 * TASK_BYTES // MOST_ROWS_PER_TASK
 # Boosters repeat a few thousand conditions, which are routed once for all stages.
@@ -184,7 +184,7 @@ def run_stages(
             unfinished[shift, run.start] = columns, out
 
     # What is not kept is prepared for one stage at a time, which bounds its memory.
-    rounds = [[[stage]] for stage in stages if not stage.is_kept] + [shifts] * bool(shifts)
+    rounds = [[[stage]] for stage in stages if not stage.is_kept] + ([shifts] if shifts else [])
     costs = [[sum(stage.cost for stage in shift) for shift in each] for each in rounds]
     in_time = int(STEP_NANOSECONDS / sum(map(sum, costs)))
     at_most = max(min(MOST_ROWS_PER_TASK, in_time), *(stage.fewest_rows for stage in stages))
@@ -203,7 +203,7 @@ def run_stages(
 def _shifts(stages: list[Stage], n_rows: int, n_targets: int) -> list[list[Stage]]:
     """As many runs of stages, of about equal cost, as are worth their own sums and routing."""
     if len(stages) < 2:
-        return [stages] * len(stages)
+        return [stages] if stages else []
     costs = np.array([stage.cost for stage in stages])
     n_routed = min(len(stages[0].problem.forest.conditions), _MOST_CONDITIONS_TO_SHARE)
     least_cost = _SHIFT_PER_CONDITION * n_routed + _SHIFT_PER_TARGET * n_targets

@@ -361,10 +361,8 @@ def _walk_gradient(
                     at = np.uint64(path[_SPLIT, np.uint64(depth)])
                     split, share = splits[at], shares[at]
                     t = load(probabilities, (own + split.player) * lanes, lanes)
-                    s, (u, du) = (
-                        _slope(share, _recall(split, path), 0, 1.0, zero),
-                        presence(z[at], t),
-                    )
+                    s = _slope(share, _recall(split, path), 0, 1.0, zero)
+                    u, du = presence(z[at], t)
                     leaves = np.int64(split.n_subtrees), split.left_value, split.right_value
                     slots = _slots(split, lanes)
                     term = _step_up(stack, slots, 0, leaves, fma(s, u, share))
@@ -388,10 +386,8 @@ class SoftWalk:
         self.node_counts, self.rules = path_rules(problem.index, pieces.most_players, order)
         self._most_nodes = len(self.rules) - 1
         if problem.is_mirrored:
-            self.rules[:, 0], self.rules[:, 1] = (
-                1 - self.rules[:, 0],
-                (-1) ** order * self.rules[:, 1],
-            )
+            self.rules[:, 0] = 1 - self.rules[:, 0]
+            self.rules[:, 1] *= (-1) ** order
         self.most_splits = int(np.diff(pieces.starts).max())
         shares = np.ascontiguousarray(pieces.splits["share"])
         z = pieces.edge_shares(shares)

@@ -165,8 +165,7 @@ def look_up(
             for column in range(WIDTH):
                 line[column] += tables.lines[tables.first_lines[table] + pattern, column]
         for column in range(WIDTH):
-            if tables.targets[bundle, column] >= 0:
-                sums[part, tables.targets[bundle, column], row] += line[column]
+            sums[part, tables.targets[bundle, column], row] += line[column]
 
 
 @cuda.jit
