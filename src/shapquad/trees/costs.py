@@ -97,7 +97,8 @@ def table_costs(problem: Problem, roots: Splits, n_players: Ints, n_outer: Ints)
     per_table = _LOOK_UP_PER_TABLE + _LOOK_UP_PER_BUNDLE * np.maximum(fullness, 1 / MOST_TABLES)
     is_float32 = problem.dtype == np.float32
     look_up = n_tables * per_table * (_TABLE_SLOWDOWN * (_LOOK_UP_IN_FLOAT32 if is_float32 else 1))
-    n_bytes = n_tables * n_lines * (WIDTH * np.dtype(problem.dtype).itemsize)
+    itemsize = np.dtype(problem.dtype).itemsize
+    n_bytes = n_tables * n_lines * (WIDTH * itemsize)
     set_up = _SET_UP_PER_TABLE * n_tables + _SET_UP_PER_SPLIT * n_splits
     if problem.background is None:
         n_inner = n_bits - n_outer

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from shapquad.arrays import Floats, Ints, Whole
+from shapquad.arrays import Floats, FloatType, Ints, Whole
 from shapquad.budgets import CACHE_BYTES
 from shapquad.jit.aligned import aligned_empty
 from shapquad.jit.compiling import inlined
@@ -75,6 +75,7 @@ class Scratch(NamedTuple):
     Attributes:
         stack: The subtables that wait for their parents, each in a slot of 2^n_inner entries.
         outer: OUTER, with the nodes' weights.
+        rounded: INNER and OUTER in the lines' float type. In float64 they are those two arrays.
         factors: The current split's _N_FACTORS entries, or a merged player's two.
         reads: The bits that the subtable in each slot reads.
         path: The split at each depth.
@@ -85,6 +86,7 @@ class Scratch(NamedTuple):
 
     stack: Floats
     outer: Floats
+    rounded: tuple[Floats, Floats]
     factors: Floats
     reads: Ints
     path: Ints
@@ -92,13 +94,20 @@ class Scratch(NamedTuple):
     n_members: Floats
 
     @classmethod
-    def of(cls, recipe: Recipe, n_levels: int) -> "Scratch":
+    def of(cls, recipe: Recipe, n_levels: int, dtype: FloatType) -> "Scratch":
         n_inner, n_splits = recipe.layouts["n_inner"], np.diff(recipe.starts)
         n_nodes = np.clip(_VECTORS_PER_SUBTABLE >> n_inner, 1, recipe.node_counts)
         n_slots = np.minimum(n_levels, n_splits - recipe.layouts["n_merged"]) + 2
+        stack = aligned_empty((n_slots * n_nodes << n_inner).max() * WIDTH)
+        outer = aligned_empty((n_nodes << recipe.layouts["n_bits"] - n_inner).max() * WIDTH)
+        rounded = stack, outer
+        if dtype == np.float32:
+            inner = aligned_empty((n_nodes << n_inner).max() * WIDTH, dtype=dtype)
+            rounded = inner, aligned_empty(len(outer), dtype=dtype)
         return cls(
-            aligned_empty((n_slots * n_nodes << n_inner).max() * WIDTH),
-            aligned_empty((n_nodes << recipe.layouts["n_bits"] - n_inner).max() * WIDTH),
+            stack,
+            outer,
+            rounded,
             aligned_empty(len(recipe.rules) * _N_FACTORS * WIDTH),
             np.empty(n_levels + 2, np.int64),
             np.empty(n_levels, np.int64),
@@ -205,17 +214,27 @@ def _write(lines: Floats, line: int, values: Vector, adds: bool) -> None:
 
 
 @inlined
+def _round(numbers: Floats, count: Whole, rounded: Floats) -> None:
+    for at in range(0, count, WIDTH):
+        keep_rolled()
+        store_rounded(rounded, at, load(numbers, at, WIDTH))
+
+
+@inlined
 def _multiply(
     scratch: Scratch, layout: Any, entry: Whole, lines: Floats, first_line: int, adds: bool
 ) -> None:
     """Write or add the lines from OUTER and INNER, two by two, which halves the loads."""
-    inner, outer, n_inner = scratch.stack, scratch.outer, 1 << layout.n_inner
+    (inner, outer), n_inner = scratch.rounded, 1 << layout.n_inner
     n_outer = 1 << layout.n_bits - layout.n_inner
+    if np.finfo(lines.dtype).bits == 32:
+        _round(scratch.stack, n_inner * entry, inner)
+        _round(scratch.outer, n_outer * entry, outer)
     for high in range(0, n_outer, 2):
         next_high = high + (n_outer > 1)
         for low in range(0, n_inner, 2):
             keep_rolled()
-            line = beside = below = across = splat(0.0, WIDTH)
+            line = beside = below = across = splat(lines.dtype.type(0), WIDTH)
             for at in range(0, entry, WIDTH):
                 keep_rolled()
                 even = load(inner, low * entry + at, WIDTH)
@@ -282,6 +301,7 @@ def _fill_factors(recipe: Recipe, scratch: Scratch, piece: Any, table: int, node
         reads = done if is_outer else scratch.reads[0]
         _scale(subtable, reads >> shift, bit >> shift, entry, factors)
         done |= bit
+        scratch.reads[0] |= 0 if is_outer else bit
 
 
 @inlined

@@ -120,7 +120,10 @@ class PathDependentTables(TableStage):
         (bundles, subsets), pieces, problem = self._lay_out(), self.pieces, self.problem
         z = pieces.edge_shares(np.ascontiguousarray(pieces.splits["share"]))
         rules = path_rules(problem.index, pieces.most_players, problem.order)
-        given = self._pattern_branches, z, self._layouts, *rules, subsets
+        # Outer bits may count as inner, and the two factors are smallest if they are equal.
+        layouts = self._layouts.copy()
+        layouts["n_inner"] = np.maximum(layouts["n_inner"], layouts["n_bits"] // 2)
+        given = self._pattern_branches, z, layouts, *rules, subsets
         recipe = Recipe(pieces.splits, pieces.starts, *given)
         first_lines = starts_of(1 << self._layouts["n_bits"][bundles.pieces])
         n_lines = np.diff(first_lines[bundles.starts])
@@ -133,7 +136,9 @@ class PathDependentTables(TableStage):
         def fill(run: slice) -> None:
             some = tables._replace(starts=tables.starts[run.start : run.stop + 1])
             no_rows = np.empty((0, 0, 0), np.uint16), np.empty((0, 0, MANY_LANES))
-            self._look_up(some, *no_rows, (recipe, Scratch.of(recipe, pieces.n_levels)))
+            self._look_up(
+                some, *no_rows, (recipe, Scratch.of(recipe, pieces.n_levels, problem.dtype))
+            )
 
         if self._n_bytes:
             run_tasks(fill, list(runs_within(n_lines, _LINES_PER_TASK)))
@@ -144,7 +149,7 @@ class PathDependentTables(TableStage):
         if not self._n_bytes:
             lines = aligned_empty(tables.first_lines[-1], WIDTH, dtype=self.problem.dtype)
             tables = tables._replace(lines=lines)
-            filling = recipe, Scratch.of(recipe, self.pieces.n_levels)
+            filling = recipe, Scratch.of(recipe, self.pieces.n_levels, self.problem.dtype)
         self._look_up(tables, planes_of(rows.bits), rows.out, filling)
 
 
