@@ -34,6 +34,7 @@ MOST_ROWS_PER_TASK = 2048  # unless a stage's `fewest_rows` are more
 SPLITS_PER_STAGE = 8 * TASK_BYTES // MOST_ROWS_PER_TASK
 # Boosters repeat a few thousand conditions, which are routed once for all stages.
 _MOST_CONDITIONS_TO_SHARE = 2**13
+_LEAST_NANOSECONDS_TO_SHARE = 5e5  # a shorter task is not worth a thread
 # A shift costs at least so many nanoseconds a row, which is 30 times what routing and sums add.
 _SHIFT_PER_CONDITION, _SHIFT_PER_TARGET = 1.2, 30.0
 
@@ -186,9 +187,7 @@ def run_stages(
     # What is not kept is prepared for one stage at a time, which bounds its memory.
     rounds = [[[stage]] for stage in stages if not stage.is_kept] + ([shifts] if shifts else [])
     costs = [[sum(stage.cost for stage in shift) for shift in each] for each in rounds]
-    in_time = int(STEP_NANOSECONDS / sum(map(sum, costs)))
-    at_most = max(min(MOST_ROWS_PER_TASK, in_time), *(stage.fewest_rows for stage in stages))
-    runs = split_rows(len(rows), at_most, lanes, int(min(sum(own) / max(own) for own in costs)))
+    runs = _runs(stages, costs, len(rows), lanes)
     for turn in in_steps(range(len(rounds)), list(map(sum, costs))):
         ready = _prepared(rounds[turn])
         tasks = [(shift, run) for run in runs for shift in range(len(ready))]
@@ -198,6 +197,20 @@ def run_stages(
     for other in sums[1:]:
         sums[0] += other
     return sums[0]
+
+
+def _runs(
+    stages: Sequence[Stage], costs: list[list[float]], n_rows: int, lanes: int
+) -> list[slice]:
+    """The rows of each task. `costs` are those of each round's shifts."""
+    if n_rows <= lanes:
+        return [slice(0, n_rows)] if n_rows else []
+    rows_per_nanosecond = 1 / sum(map(sum, costs))
+    at_most = min(MOST_ROWS_PER_TASK, int(STEP_NANOSECONDS * rows_per_nanosecond))
+    at_most = max(at_most, *(stage.fewest_rows for stage in stages))
+    fewest = min(at_most // 2, int(_LEAST_NANOSECONDS_TO_SHARE * rows_per_nanosecond))
+    n_full_shifts = int(min(sum(own) / max(own) for own in costs))
+    return split_rows(n_rows, at_most, lanes * max(1, fewest // lanes), n_full_shifts)
 
 
 def _shifts(stages: list[Stage], n_rows: int, n_targets: int) -> list[list[Stage]]:
