@@ -19,26 +19,34 @@ from benchmarks.timing import number, print_header, print_machine, print_row, se
 
 SCRIPT = """
 import time, numpy, xgboost
-model = xgboost.XGBRegressor()
-model.load_model("model.ubj")
+model = xgboost.{kind}()
+model.load_model("{kind}.ubj")
 rows = numpy.load("rows.npy")[:{n_rows}]
 start = time.perf_counter()
 {work}
 print(time.perf_counter() - start)
 """
+# The requests that compile the most loops. They take the classifier, and few rows.
+SLOWEST_TO_COMPILE = {
+    "pairs with a background": "shapquad.Explainer(model, rows[:100]).interactions(rows[:300])",
+    "sampled probabilities": "shapquad.explain(model, rows[:5], rows, output='response')",
+}
 
 
 def start_up():
     print_header("Seconds in a new process", "Import, build, explain", "The whole process")
     with tempfile.TemporaryDirectory() as folder:
-        w.xgboost_model().save_model(Path(folder, "model.ubj"))
+        w.xgboost_model().save_model(Path(folder, "XGBRegressor.ubj"))
+        w.xgboost_classifier().save_model(Path(folder, "XGBClassifier.ubj"))
         np.save(Path(folder, "rows.npy"), w.hie_rows(20_000))
 
-        def run(library, n_rows):
-            work = f"import {library}; {library}.TreeExplainer(model).shap_values(rows)"
-            script = SCRIPT.format(work=work if library else "", n_rows=n_rows)
+        def run(library, n_rows, request=None, cache=None):
+            kind = "XGBClassifier" if request else "XGBRegressor"
+            request = request or f"{library}.TreeExplainer(model).shap_values(rows)"
+            work = f"import {library}; {request}" if library else ""
+            script = SCRIPT.format(kind=kind, work=work, n_rows=n_rows)
             command = [sys.executable, "-c", script]
-            environment = {**os.environ, "NUMBA_CACHE_DIR": str(Path(folder, f"cache{n_rows}"))}
+            environment = {**os.environ, "NUMBA_CACHE_DIR": str(Path(folder, cache or str(n_rows)))}
             environment.pop("PYTHONDONTWRITEBYTECODE", None)
             whole, own = seconds(
                 lambda: subprocess.check_output(command, cwd=folder, env=environment), repeats=1
@@ -48,6 +56,9 @@ def start_up():
         for n_rows in (100, 20_000):
             title = f"shapquad, {n_rows:,} rows, the first call ever"
             print_row(title, *map(number, run("shapquad", n_rows)))
+        for name, request in SLOWEST_TO_COMPILE.items():
+            title = f"shapquad, {name}, the first call ever"
+            print_row(title, *map(number, run("shapquad", 5000, request, name)))
         own, theirs, neither = np.median(
             [[run(library, 100) for library in ("shapquad", "shap", None)] for _ in range(9)],
             axis=0,
