@@ -1,5 +1,8 @@
 """An additive score under a sigmoid is exact at any width."""
 
+from functools import partial
+from itertools import combinations
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -11,6 +14,8 @@ from sklearn.linear_model import LogisticRegression
 
 import shapquad as sq
 from shapquad import budgets
+from shapquad.products.blocks import in_blocks
+from shapquad.products.fourier import series_of, series_values
 from tests import twins
 
 INDICES = [sq.Shapley(), sq.Banzhaf(), sq.Banzhaf(0.9), sq.BetaShapley(16, 1)]
@@ -44,6 +49,27 @@ def test_the_error_is_within_its_bound(seed, n_columns, size, index, tolerance):
         errors = abs(found.values - twins.values(bend(scores), index, found.subsets))
         assert errors.max() <= found.error_bound + 1e-13 * size
         assert found.error_bound <= (tolerance or 1e-13)
+
+
+@pytest.mark.parametrize("index", INDICES)
+@pytest.mark.parametrize("order", [1, 2, 3, 4, 5])
+def test_moves_whose_half_angle_has_a_cosine_of_zero(index, order):
+    """Each player's factor is then 0 at t = 1/2. Of neighbouring floats, some hit that exactly."""
+    n_players, weights = order, np.full(11, 1 / 11)  # so Shapley's only node is t = 1/2
+    series = series_of(False, 200.0, 1e-13, index, order, n_players)
+    subsets = list(combinations(range(n_players), order))
+    for term in (3, 5, 8, 12):
+        moves = np.pi / (series.step * (term + 0.5)) * (1 + 2.0**-52 * np.arange(-5, 6))
+        others = -np.outer(moves, np.ones(n_players))
+        scores, row = 0.3 - moves * n_players / 2, np.zeros(n_players)
+        found = series_values(series, row, in_blocks(others), scores, weights, order)
+        worth = 0.0
+        for other, score, weight in zip(others, scores, weights, strict=True):
+            sums = twins.interventional_worth(partial(np.sum, axis=1), row[None], other[None])
+            worth += weight * expit(sums - other.sum() + score)
+        np.testing.assert_allclose(
+            found, twins.values(worth, index, subsets)[0], rtol=0, atol=1e-12
+        )
 
 
 @pytest.mark.parametrize("n_columns", [60, 700])

@@ -47,8 +47,9 @@ from shapquad.quadrature import certificate
 # Background rows in a block. More gain nothing, and a small background would leave them empty.
 LANES = min(8, blocks.LANES)
 _NANOSECONDS_PER_FACTOR = 5.0 * LANES  # for one block at one frequency, with typical nodes
-# Keeps C + i u S off 0, so that it can be divided out again. Its square is still a float64.
-_NEARLY_ZERO = 1e-100
+# Keeps C + i u S off 0, so that it can be divided out again. This is far below C's rounding error,
+# and yet a product with such a factor for each of 14 members of a subset does not underflow.
+_NEARLY_ZERO = 1e-20
 
 
 class Series(NamedTuple):
@@ -209,11 +210,11 @@ def _add_values(
                 for node in range(n_nodes):
                     keep_rolled()
                     at, t = n_movers * n_nodes + node, series.nodes[np.uint64(first + node)]
-                    leaning = fma(sine, 2 * t - 1, _NEARLY_ZERO)
-                    product = times(get_complex(ratios, at, LANES), (cosine, leaning))
+                    shrunk = fma(sine, 2 * t - 1, _NEARLY_ZERO)  # u S
+                    product = times(get_complex(ratios, at, LANES), (cosine, shrunk))
                     put_complex(ratios, at, product, LANES)
-                    scale = (sine + sine) / fma(leaning, leaning, cosine * cosine)
-                    ratio = leaning * scale, cosine * scale
+                    scale = (sine + sine) / fma(shrunk, shrunk, cosine * cosine)
+                    ratio = shrunk * scale, cosine * scale
                     put_complex(ratios, mover * n_nodes + node, ratio, LANES)
             for subset in range(n_subsets[n_movers]):
                 total = subset_integral(ratios, n_movers, n_nodes, subsets, subset, LANES)
