@@ -3,7 +3,11 @@
 import numpy as np
 import pytest
 from sklearn.datasets import load_breast_cancer, load_wine
-from sklearn.ensemble import HistGradientBoostingClassifier, VotingClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    VotingClassifier,
+)
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import scale
 
@@ -178,6 +182,26 @@ def test_a_row_depends_on_neither_its_neighbours_nor_the_threads(wide_model, n_b
         np.testing.assert_allclose(alone.standard_errors, batch.standard_errors[rows], atol=1e-13)
 
 
+@pytest.mark.parametrize("output", ["response", "log_loss"])
+@pytest.mark.parametrize("n_background", [3, 300])
+def test_rows_that_are_sampled_together_keep_their_own_offsets_and_targets(
+    always_sample, output, n_background
+):
+    rng = np.random.default_rng(0)
+    X, y, offset = rng.normal(size=(400, 7)), np.arange(400) % 3, rng.normal(size=(400, 3))
+    model = LogisticRegression().fit(X + np.eye(3, 7)[y], y)
+    explainer = sq.Explainer(model, X[-n_background:], output=output, relative_error=0.05)
+
+    def explain(rows):
+        targets = y[rows] if output == "log_loss" else None
+        return explainer.interactions(X[rows], offset=offset[rows], y=targets)
+
+    batch, rows = explain(np.arange(50)), [49, 1, 22]
+    alone = explain(rows)
+    np.testing.assert_allclose(alone.values, batch.values[rows], rtol=0, atol=1e-13)
+    np.testing.assert_allclose(alone.standard_errors, batch.standard_errors[rows], atol=1e-13)
+
+
 def test_a_smaller_relative_error_is_met(wide_model):
     result = sq.explain(
         wide_model, CANCER[:5], CANCER[-50:], output="response", relative_error=1e-3
@@ -221,3 +245,22 @@ def test_intervals_cover_for_rare_events_against_a_large_background(always_sampl
     given = boosted(X, score > np.quantile(score, 0.988)), X[:120], X[-3000:]
     exact = sq.explain(*given, output="response", relative_error=0)
     assert_honest(sq.explain(*given, output="response"), exact)
+
+
+@pytest.mark.parametrize("output", ["response", "log_loss"])
+def test_intervals_cover_if_one_row_of_a_large_background_has_a_huge_mean(always_sample, output):
+    """Drawn only by its weight, that row would be missing from most samples and their errors."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1500, 8))
+    X[-1] = 2.5
+    y = rng.poisson(np.exp(X.sum(axis=1) / 2.5))
+    model = HistGradientBoostingRegressor(
+        loss="poisson", max_iter=30, max_depth=4, learning_rate=0.2
+    ).fit(X, y)
+    given = model, X[:100], X[100:]
+    options = {"output": output, "y": y[:100] if output == "log_loss" else None}
+    options["background_weights"] = 3 - np.arange(1400) % 3
+    exact = sq.explain(*given, relative_error=0, **options)
+    sampled = sq.explain(*given, relative_error=0.03, **options)
+    assert_honest(sampled, exact)
+    np.testing.assert_allclose(sampled.totals, exact.totals, rtol=1e-9, atol=1e-11)

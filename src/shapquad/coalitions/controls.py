@@ -70,7 +70,8 @@ def control_by_pair(
         raw = (games.values(request.index, order, request.read) for order in request.orders)
         return [np.ascontiguousarray(slopes(each, own).transpose(1, 2, 0)) for each in raw]
 
-    n_pairs, kept = len(pairs.rows), None  # rows are batched so that theirs fit
+    # The values of all pairs are kept if they fit. They always do in a batch of several rows.
+    n_pairs, kept = len(pairs.rows), None
     if 16 * n_pairs * request.n_values <= budgets.TASK_BYTES:
         kept = values_of(pairs.games, np.arange(n_pairs))
 
@@ -91,10 +92,15 @@ def control_by_pair(
 
 
 class GroupControls:
-    """Rows with similar raw outputs share their slopes, so the time is that of a few raw calls."""
+    """Rows with similar raw outputs share their slopes, so the time is that of a few raw calls.
 
-    def __init__(self, scale: BentScale, is_background_sampled: bool) -> None:
+    Args:
+        stretches: Those of the background's rows, if a round visits only a sample of them.
+    """
+
+    def __init__(self, scale: BentScale, stretches: Floats | None = None) -> None:
         rows, weights = scale.background.rows, scale.background.weights
+        self._stretches, is_background_sampled = stretches, stretches is not None
         order = Line.by_outputs(scale.starts, weights).order
         groups = np.array_split(order, min(N_GROUPS, len(order)))
         self._shares, self._games = [weights[group].sum() for group in groups], []
@@ -122,6 +128,11 @@ class GroupControls:
             own = chords[rows[sample.rows], self._group_of[sample.others]]
             lanes, rises, _ = sample.residuals(slopes, own)
             found = sample.credit(lanes, rises, request.zeros(len(own)))
+            if self._stretches is not None:
+                stretches = self._stretches[sample.others]
+                rises /= stretches
+                for each in found:
+                    each /= stretches[:, None, None]
             if gaps is not None:  # a sampled background takes one row at a time
                 _make_add_up(found[0], rises.T, known[0][rows[0]], gaps[rows[0]])
             return found
@@ -132,7 +143,8 @@ class GroupControls:
 
     def _values(self, request: Request, slopes: Slopes, chords: Ints) -> list[Floats]:
         """The exact values, with these (n_rows, groups) chords."""
-        values, n_rows = request.zeros(len(chords)), size_class(max(len(chords), self._fewest_rows))
+        values = request.zeros(len(chords))
+        n_rows = size_class(max(len(chords), self._fewest_rows))
         for order, out in in_steps(list(zip(request.orders, values, strict=True))):
             key, ranks = (request.index, order, n_rows), subset_ranks(len(request.read), order)
             solvers = self._solvers.get(key, partial(self._make_solvers, *key))

@@ -13,7 +13,14 @@ from shapquad.coalitions.bent_pairs import NANOSECONDS_TO_BEND, Evaluator, Reque
 from shapquad.coalitions.chords import Chords
 from shapquad.coalitions.controls import GroupControls, MakeControl, control_by_pair
 from shapquad.coalitions.fitting import fitted_controls
-from shapquad.coalitions.strata import FEWEST_STRATA, N_FOLDS, Line, Spreads, Strata
+from shapquad.coalitions.strata import (
+    FEWEST_STRATA,
+    N_FOLDS,
+    Line,
+    Spreads,
+    Strata,
+    stretch_outliers,
+)
 from shapquad.core.bending import BentScale
 from shapquad.core.pair_games import HALF, LANES
 from shapquad.memory import require_memory
@@ -60,16 +67,16 @@ def plan_for_read_model(scale: BentScale) -> Plan:
     weights, costs = scale.background.weights, scale.game.pair_costs
     per_block = LANES * (costs.in_block + 2 * NANOSECONDS_TO_BEND * scale.form.n_outputs)
     if len(weights) > _MOST_ROWS_TO_VISIT:
-        strata, first = partial(_finer, Line.by_reasons(scale)), costs.pair + per_block
-        given = GroupControls(scale, True), strata, False, 2 * FEWEST_STRATA * first
-        return Plan(*given, power=_FINER_POWER)
+        stretches, cost = stretch_outliers(scale), 2 * FEWEST_STRATA * (costs.pair + per_block)
+        strata = partial(_finer, Line.by_reasons(scale, stretches))
+        return Plan(GroupControls(scale, stretches), strata, False, cost, power=_FINER_POWER)
     line = Line.of(np.arange(len(weights)), weights)
     by_row = Strata(line, line.edges_by_row(), HALF)
     controls: Callable[[Request], MakeControl]
     if scale.game.has_clauses or scale.game.weighs_pairs:
         controls = partial(_always, partial(control_by_pair, Chords(scale, scale.starts)))
     else:
-        controls = GroupControls(scale, False)
+        controls = GroupControls(scale)
     cost = 2 * len(by_row.shares) * per_block
     at_once = int(budgets.STEP_NANOSECONDS / 8 / cost)  # later rounds take several times the first
     return Plan(controls, partial(_longer, by_row), True, cost, rows_at_once=at_once)

@@ -1,7 +1,8 @@
 """Cuts the background into *strata*, from each of which a round takes two draws, its *twins*.
 
 The background's rows lie end to end on the line from 0 to 1, each as long as its weight. A stratum
-is an interval of that line, so it can hold many light rows or a part of one.
+is an interval of that line, so it can hold many light rows or a part of one. A row may also be
+*stretched*: it is then drawn so many times as often, and each draw counts for so much less.
 """
 
 from __future__ import annotations
@@ -25,6 +26,8 @@ _EVEN_SHARE = 0.3  # of the mean spread is added to each segment's, which is onl
 _REFERENCE_ROWS = 8  # enough to tell roughly why a row's output is high or low
 _MOST_REASONS = 15  # a background is halved fewer times than this
 _SMALLEST_CELL = 4
+# A row is an outlier beyond so many mean deviations, so outliers add at most a quarter to the line.
+_USUAL_DEVIATIONS = 4.0
 
 
 class Line(NamedTuple):
@@ -42,8 +45,8 @@ class Line(NamedTuple):
         return cls.of(np.argsort(outputs @ _main_direction(outputs), kind="stable"), weights)
 
     @classmethod
-    def by_reasons(cls, scale: BentScale) -> Line:
-        return cls.of(_similar_rows_together(scale), scale.background.weights)
+    def by_reasons(cls, scale: BentScale, stretches: Floats) -> Line:
+        return cls.of(_similar_rows_together(scale), scale.background.weights * stretches)
 
     def rows_at(self, places: Floats) -> Ints:
         return self.order[np.searchsorted(self.cuts, places, "right")]
@@ -98,6 +101,22 @@ class Spreads:
         wanted = np.cumsum(spreads + (_EVEN_SHARE * spreads.mean() or 1.0))
         further = np.round((n_strata - _N_SEGMENTS) * wanted / wanted[-1])
         return _divided(np.arange(_N_SEGMENTS + 1) / _N_SEGMENTS, 1 + np.diff(further, prepend=0))
+
+
+@np.errstate(all="ignore")
+def stretch_outliers(scale: BentScale) -> Floats:
+    """Each background row's length on the line, over its weight.
+
+    Under a log link, or for a rare event, a few rows can make up much of the values. A sample that
+    missed them would miss their error too, so they are stretched by how far out their response is.
+    """
+    head, response, weights = scale.bend.head, scale.bend.response, scale.background.weights
+    outputs = scale.starts if head is None else head(scale.starts)
+    outputs = outputs if response is None else response.link(outputs)
+    deviations = abs(outputs - weights @ outputs).sum(axis=1)
+    usual = _USUAL_DEVIATIONS * weights @ deviations + np.finfo(np.float64).tiny
+    stretches = np.fmax(1.0, deviations / usual)  # which is 1 for NaN
+    return stretches / (weights @ stretches)
 
 
 def _divided(ends: Floats, counts: Floats) -> Floats:
