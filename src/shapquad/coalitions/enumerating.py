@@ -25,7 +25,7 @@ _MOST_COUNTED = 900.0  # players, since 2^900 is finite
 
 
 def time_to_enumerate(request: Request, counts: Ints | None = None) -> Any:
-    """For each line of pairs with so many players who matter, or else the most for any one row."""
+    """Each row's, if (rows, pairs) `counts` of players matter, or else the most for any row."""
     evaluator = request.evaluator
     if counts is None:
         return len(evaluator.starts) * time_to_enumerate(request, np.array([len(request.read)]))
@@ -36,7 +36,7 @@ def time_to_enumerate(request: Request, counts: Ints | None = None) -> Any:
 
 
 def calls_to_enumerate(counts: Ints) -> Any:
-    """For each line of pairs with so many players who matter. The ends need no calls."""
+    """Each row's, if (rows, pairs) `counts` of players matter. The ends need no calls."""
     return (2.0 ** np.clip(counts, 1, _MOST_COUNTED) - 2).sum(axis=-1)
 
 

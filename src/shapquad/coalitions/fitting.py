@@ -46,7 +46,7 @@ _SIDES = np.array([1.0, -1.0])[:, None, None]  # of an odd fit, at a coalition a
 
 
 def fitted_controls(request: Request) -> MakeControl:
-    """The latest profiles are kept, as most rounds want the same, and in `estimate` most rows."""
+    """Keeps the latest profiles. Most rounds want the same ones, as do most rows of `estimate`."""
     functions = partial(functions_of_players, request.evaluator.weights)
     return partial(_fitted_control, lru_cache(n_threads())(functions))
 

@@ -28,7 +28,7 @@ def random_bits(counter: np.uint64) -> np.uint64:
 
 
 class Streams:
-    """One for each row, seeded by its values, so that different rows have independent errors."""
+    """One for each row, seeded by its values. Only equal rows have errors in common."""
 
     def __init__(self, rows: Matrix, *seeds: int) -> None:
         if isinstance(rows, InputRows):  # the user's code may round differently in another batch

@@ -48,7 +48,7 @@ def sample_rows(request: Request, plan: Plan, relative_error: float, seed: int =
 def _sample_together(
     positions: Ints, request: Request, plan: Plan, make: MakeControl, goal: float, seed: int
 ) -> Solution:
-    """Sizes and costs count in first rounds."""
+    """The request has the rows at these `positions`. Sizes and costs count in first rounds."""
     streams, n_rows = Streams(request.rows, seed, *request.orders), len(positions)
     n_others = len(request.evaluator.starts)
     with set_up():
@@ -106,7 +106,7 @@ def _cost_of_exact(request: Request, pairs: BentPairs | None) -> Floats:
 
 
 def _batches(request: Request, rows: Ints, strata: Strata) -> list[tuple[Ints, Strata]]:
-    """Some rows with all strata, or one with some, within the cache unless a fit needs more."""
+    """Some rows with all strata, or one with some. They fit the cache, unless a fit needs more."""
     n_blocks, n_strata = -(-strata.size // HALF), len(strata.edges) - 1
     n_bytes = 16 * n_blocks * max(LANES * request.evaluator.starts.shape[1], len(request.read))
     count = min(budgets.CACHE_BYTES // n_bytes, request.pairs_at_once // 2)

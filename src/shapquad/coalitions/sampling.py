@@ -67,7 +67,11 @@ class Sample:
     def __init__(
         self, request: Request, pairs: BentPairs | None, rows: Ints, strata: Strata, keys: Ints
     ) -> None:
-        """`keys` is (rows, draws) random bits. Without `pairs`, one row's are set up as drawn."""
+        """`keys` is (rows, draws) random bits.
+
+        `pairs` are those of all rows with the whole background. If there are none, there is one
+        row, and only the pairs that it draws are set up.
+        """
         self.strata, self.size, self.others = strata, strata.size, strata.draw(keys / 2.0**64)
         self.rows = np.repeat(rows, keys.shape[1])
         if pairs is None:
@@ -95,6 +99,7 @@ class Sample:
     ) -> Residuals:
         """The control is the raw game, times the slopes of a chord for each draw.
 
+        If it `refits`, each draw takes the multiple of that which suits its twin.
         The worths are overwritten, so a sample gives its residuals once.
         """
         request, lanes = self.pairs.request, self._worths
@@ -103,10 +108,10 @@ class Sample:
         control, multiples = lanes, np.zeros(lanes.shape[:2])
         if slopes is not None and chords is not None:
             control, multiples = slopes(self._raw, chords), multiples + 1
-            its_ends = slopes(raw_ends.transpose(2, 0, 1), chords)
+            control_ends = slopes(raw_ends.transpose(2, 0, 1), chords)
             if refits:
-                _fit_multiples(lanes, ends, control, its_ends, self._shares, multiples)
-            ends -= multiples[:, :, None] * its_ends
+                _fit_multiples(lanes, ends, control, control_ends, self._shares, multiples)
+            ends -= multiples[:, :, None] * control_ends
         _take_away(lanes, ends, control, multiples, self._shares)
         return Residuals(lanes, ends[:, :, 1] - ends[:, :, 0], multiples.T)
 
@@ -116,9 +121,10 @@ class Sample:
         Under any index, the line gives each player who matters an equal share of its rise.
         """
         request, movers, own = self.pairs.request, self.pairs.movers, np.arange(len(self._weights))
-        first, shares = 0, rises / np.maximum(movers.counts[self.draws], 1)
+        end, shares = 0, rises / np.maximum(movers.counts[self.draws], 1)
         for order, out in zip(request.orders, values, strict=True):
-            weights = np.ascontiguousarray(self._weights[:, first : (first := first + order + 1)])
+            first, end = end, end + order + 1
+            weights = np.ascontiguousarray(self._weights[:, first:end])
             weighing = Weighing(self._present, weights, own.reshape(len(self.draws), -1))
             given = weighing, movers, self.draws, len(request.read), out
             add_credit(lanes, *given, shares if order == 1 else None)
@@ -146,21 +152,27 @@ class Sample:
 
 @compiled
 def _fit_multiples(
-    worths: Floats, ends: Floats, control: Floats, its_ends: Floats, shares: Floats, out: Floats
+    worths: Floats, ends: Floats, control: Floats, control_ends: Floats, shares: Floats, out: Floats
 ) -> None:
     """The multiple of the control that best fits a draw's worths goes to its twin, so adds no bias.
 
     Without their lines, both have an *odd* part, a coalition less its complement, and an *even*
-    part, the sum of the two. Values depend mostly on the odd part, so that is what is fitted.
+    part, the sum of the two. Values depend mostly on the odd part, so that is what is fitted:
+
+        multiple = 1 + sum((worth's odd - odd) * odd) / sum(odd^2 + _EVEN_WEIGHT * even^2)
+
+    Twins then have the covariance cov(multiple, the control's sampling error)^2. On boosted and
+    linear models, that was mostly below 2% of their variance.
     """
     n_outputs, n_draws, size = worths.shape
     for output in range(n_outputs):
         for draw in range(n_draws):
             line, rise = output * n_draws + draw, ends[output, draw, 1] - ends[output, draw, 0]
-            empty, full = its_ends[output, draw, 0], its_ends[output, draw, 1]
+            empty, full = control_ends[output, draw, 0], control_ends[output, draw, 1]
             products = squares = splat(0.0, _AT_ONCE)
             for unit in range(0, size // 2, _AT_ONCE):
                 at = line * size + unit + (unit & -HALF)
+                # A line's odd part is its rise times (2 * share - 1), and so this takes it away.
                 lean = fma(load(shares, draw * size // 2 + unit, _AT_ONCE), -2.0, 1.0)
                 first, second = load(control, at, _AT_ONCE), load(control, at + HALF, _AT_ONCE)
                 odd, even = fma(lean, full - empty, first - second), first + second - (empty + full)

@@ -53,8 +53,9 @@ class Pool:
     ) -> Floats:
         """Add some strata to these rows' round of this weight. Each has a share, and two estimates.
 
-        The two are independent, so half their difference measures the error of their mean. Returns
-        each stratum's sum of squared differences.
+        Half their difference measures the error of their mean. That takes them to be uncorrelated,
+        which twins that fit each other's multiples nearly are. Returns each stratum's sum of
+        squared differences.
         """
         twins = [
             np.ascontiguousarray(each).reshape(len(rows), len(shares), 2, -1) for each in estimates

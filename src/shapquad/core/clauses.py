@@ -65,10 +65,10 @@ class ClausePairGames(PairGames):
 
     def values(self, index: Index, order: int, read: Ints) -> Floats:
         out = np.zeros((self._n_outputs, len(self.matters), math.comb(len(read), order)))
-        if order > 1 or (longest := self.matters.shape[1]) > _FEW_PLAYERS:
-            longest = _longest_path(
-                self._clauses, self._starts, np.zeros(self._n_branches, np.int64)
-            )
+        longest = self.matters.shape[1]  # as a path asks about no player twice
+        if order > 1 or longest > _FEW_PLAYERS:
+            lengths = np.zeros(self._n_branches, np.int64)
+            longest = _longest_path(self._clauses, self._starts, lengths)
         moments = _moments(index, longest)
         places = np.searchsorted(read, np.arange(self.matters.shape[1]))
         if order == 1:
@@ -189,10 +189,8 @@ def _fill_blocks(
     reached[0] = -1
     for block in range(n_blocks):
         pair = np.uint64(pairs[block])
-        first, count = (
-            np.uint64(starts[pair]),
-            np.uint64(starts[pair + np.uint64(1)] - starts[pair]),
-        )
+        first = np.uint64(starts[pair])
+        count = np.uint64(starts[pair + np.uint64(1)]) - first
         for number in range(count):
             keep_rolled()
             clause = clauses[first + number]
@@ -248,9 +246,8 @@ def _fill_cubes(
             slot = slot_of[clause.player]
             inside, outside = np.uint64(2 * number + 1), np.uint64(2 * number + 2)
             bit = np.int64((slot >= _STRIP_BITS) & (slot < n_free)) << ((slot - _STRIP_BITS) & 63)
-            mask = lane_masks[np.uint64(slot) % np.uint64(_STRIP_BITS)] & -np.int64(
-                slot < _STRIP_BITS
-            )
+            picks_lane = np.int64(slot < _STRIP_BITS)
+            mask = lane_masks[np.uint64(slot) % np.uint64(_STRIP_BITS)] & -picks_lane
             mask |= -((fixed >> ((slot - n_free) & 63)) & np.int64(slot >= n_free))
             here, needed = branches[clause.branch, 0], branches[clause.branch, 1]
             barred = branches[clause.branch, 2]

@@ -196,16 +196,17 @@ def _mix_pandas(
     blocks: list[tuple[list[int], Any]], rows: Ints, donors: Ints, is_own: Bools, names: Any
 ) -> Any:
     """`is_own` is (columns, hybrids)."""
-    pd, parts, gaps = sys.modules["pandas"], [], rows - donors
+    pd, parts, to_own = sys.modules["pandas"], [], rows - donors
     for columns, cells in blocks:
         if isinstance(cells, np.ndarray):
             # Arithmetic picks the row, since a mask would cost a mispredicted branch for each cell.
             mixed = np.empty((len(columns), len(rows)), cells.dtype)
-            for column, own, line in zip(columns, cells, mixed, strict=True):
-                own.take(donors + is_own[column] * gaps, out=line, mode="wrap")
+            for column, source, line in zip(columns, cells, mixed, strict=True):
+                # No position wraps, but in its default mode `take` would fill a buffer first.
+                source.take(donors + is_own[column] * to_own, out=line, mode="wrap")
             parts.append(pd.DataFrame(mixed.T, columns=columns, copy=False))
         else:
-            mixed = cells.array.take(donors + is_own[columns[0]] * gaps)
+            mixed = cells.array.take(donors + is_own[columns[0]] * to_own)
             parts.append(pd.Series(mixed, dtype=cells.dtype, name=columns[0], copy=False))
     is_whole = len(parts) == 1 and parts[0].ndim == 2
     frame = parts[0] if is_whole else pd.concat(parts, axis=1).sort_index(axis=1)
