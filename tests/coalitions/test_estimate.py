@@ -360,3 +360,21 @@ def test_truth_values_with_gaps_stay_truth_values(kind):
     rows = np.array([[1.0, 1.0], [1.0, np.nan], [1.0, 0.0]])
     result = sq.estimate(lambda r: (~r["flag"]).fillna(False).astype(float), rows, background)
     np.testing.assert_allclose(result.values, [[0, -0.5], [0, -0.5], [0, 0.5]], atol=1e-15)
+
+
+def test_an_outlier_in_a_large_background_gets_enough_calls():
+    """By its weight alone it would get 8 of them, although it makes up most of the values."""
+    rng = np.random.default_rng(0)
+    X, background = rng.normal(size=(30, 7)), rng.normal(size=(500, 7))
+    background[-1] = 3.0
+
+    def mean(rows):
+        return np.exp(rows.sum(axis=1) / 2.5)
+
+    exact = sq.estimate(mean, X, background, n_calls=10**5)
+    assert not exact.standard_errors.any()
+    sampled = sq.estimate(mean, X, background, n_calls=4000)
+    errors = sampled.values - exact.values
+    assert np.linalg.norm(errors) < 0.2 * np.linalg.norm(exact.values)
+    assert (abs(errors) <= 1.96 * sampled.standard_errors).mean() > 0.91
+    np.testing.assert_allclose(sampled.totals, mean(X), atol=1e-11)

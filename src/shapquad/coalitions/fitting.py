@@ -45,14 +45,18 @@ _NEGLIGIBLE = 1e-8  # the share of the variance below which a direction of the o
 _SIDES = np.array([1.0, -1.0])[:, None, None]  # of an odd fit, at a coalition and its complement
 
 
-def fitted_controls(request: Request) -> MakeControl:
+def fitted_controls(stretches: Floats, request: Request) -> MakeControl:
     """Keeps the latest profiles. Most rounds want the same ones, as do most rows of `estimate`."""
     functions = partial(functions_of_players, request.evaluator.weights)
-    return partial(_fitted_control, lru_cache(n_threads())(functions))
+    return partial(_fitted_control, stretches, lru_cache(n_threads())(functions))
 
 
 def _fitted_control(
-    functions: Callable[..., Any], rows: Ints, request: Request, pairs: BentPairs | None
+    stretches: Floats,
+    functions: Callable[..., Any],
+    rows: Ints,
+    request: Request,
+    pairs: BentPairs | None,
 ) -> Control:
     """For one row. Only the line between the ends is known, which the players share equally."""
     assert pairs is not None
@@ -61,16 +65,18 @@ def _fitted_control(
         ends = request.bend(np.vstack([request.ends, pairs.starts])[None], pairs.rows[:1])[0]
         shares = request.evaluator.weights / pairs.movers.counts.clip(1)
         known[0] += pairs.games.matters[:, request.read].T * shares @ (ends[0] - ends[1:])
-    return Control(known, partial(_estimates, Profiles(pairs, functions)), np.ones(1, bool))
+    estimates = partial(_estimates, stretches, Profiles(pairs, functions))
+    return Control(known, estimates, np.ones(1, bool))
 
 
-def _estimates(profiles: Profiles, sample: Sample) -> list[Floats]:
+def _estimates(stretches: Floats, profiles: Profiles, sample: Sample) -> list[Floats]:
+    """A background row's game is divided by its stretch, and weighed by its length on the line."""
     n_draws = len(sample.draws)
     n_folds = N_FOLDS * (1 + (n_draws * sample.size <= _FEW_UNITS))
     folds, (strata, others, shares) = np.arange(n_draws) // 2 % n_folds, sample.strata.pieces()
     weights = np.zeros((len(sample.pairs.starts), n_folds))  # of each background row in each fold
     np.add.at(weights, (others, strata % n_folds), shares / shares.sum())
-    worths = sample.by_unit(sample.residuals().lanes)
+    worths = sample.by_unit(sample.residuals().lanes / stretches[sample.others, None])
     if not np.isfinite(size := abs(worths).max() or 1.0):
         raise ValueError(NOT_FINITE)
     worths /= size  # so that squares stay finite

@@ -67,7 +67,8 @@ def plan_for_read_model(scale: BentScale) -> Plan:
     weights, costs = scale.background.weights, scale.game.pair_costs
     per_block = LANES * (costs.in_block + 2 * NANOSECONDS_TO_BEND * scale.form.n_outputs)
     if len(weights) > _MOST_ROWS_TO_VISIT:
-        stretches, cost = stretch_outliers(scale), 2 * FEWEST_STRATA * (costs.pair + per_block)
+        stretches = stretch_outliers(scale.bend, scale.starts, weights)
+        cost = 2 * FEWEST_STRATA * (costs.pair + per_block)
         strata = partial(_finer, Line.by_reasons(scale, stretches))
         return Plan(GroupControls(scale, stretches), strata, False, cost, power=_FINER_POWER)
     line = Line.of(np.arange(len(weights)), weights)
@@ -86,8 +87,11 @@ def plan_for_calls(evaluator: Evaluator, n_calls: int | None = None) -> Plan:
     """With `n_calls`, there is one round of so many."""
     first = n_calls or _FIRST_CALLS
     require_memory(16 * first // _LARGEST_DRAW, f"A sample of {first:,} calls", "Lower n_calls")
-    strata = partial(_within_calls, Line.by_outputs(evaluator.starts, evaluator.weights), first)
-    plan = partial(Plan, fitted_controls, strata, True, first, power=_FITTED_POWER)
+    starts, weights = evaluator.starts, evaluator.weights
+    stretches = stretch_outliers(evaluator.bend, starts, weights)
+    strata = partial(_within_calls, Line.by_outputs(starts, weights * stretches), first)
+    controls = partial(fitted_controls, stretches)
+    plan = partial(Plan, controls, strata, True, first, power=_FITTED_POWER)
     if n_calls:
         return plan(most=n_calls)
     return plan(most=MOST_CALLS, search=_CALLS_OF_SEARCH, always_exact=_ALWAYS_EXACT_CALLS)

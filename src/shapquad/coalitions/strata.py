@@ -14,7 +14,7 @@ import numpy as np
 
 from shapquad import budgets
 from shapquad.arrays import Floats, Ints, in_batches
-from shapquad.core.bending import BentScale
+from shapquad.core.bending import Bend, BentScale
 from shapquad.core.game import Background
 from shapquad.core.registry import build_game
 from shapquad.indices import Shapley
@@ -104,15 +104,14 @@ class Spreads:
 
 
 @np.errstate(all="ignore")
-def stretch_outliers(scale: BentScale) -> Floats:
+def stretch_outliers(bend: Bend, starts: Floats, weights: Floats) -> Floats:
     """Each background row's length on the line, over its weight.
 
     Under a log link, or for a rare event, a few rows can make up much of the values. A sample that
     missed them would miss their error too, so they are stretched by how far out their response is.
     """
-    head, response, weights = scale.bend.head, scale.bend.response, scale.background.weights
-    outputs = scale.starts if head is None else head(scale.starts)
-    outputs = outputs if response is None else response.link(outputs)
+    outputs = starts if bend.head is None else bend.head(starts)
+    outputs = outputs if bend.response is None else bend.response.link(outputs)
     deviations = abs(outputs - weights @ outputs).sum(axis=1)
     usual = _USUAL_DEVIATIONS * weights @ deviations + np.finfo(np.float64).tiny
     stretches = np.fmax(1.0, deviations / usual)  # which is 1 for NaN
