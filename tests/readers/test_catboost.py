@@ -2,6 +2,7 @@
 
 import multiprocessing
 import pickle
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import catboost
@@ -288,6 +289,7 @@ def test_own_output_is_quiet_and_outlives_a_refit(capfd):
 def test_own_output_after_fork():
     model = fit(X, y, thread_count=2)
     expected = model.predict(X.copy(), thread_count=2)
+    time.sleep(0.5)  # CatBoost's own predict hangs in a child forked before its threads are idle
     with multiprocessing.get_context("fork").Pool(1) as pool:
         job = pool.apply_async(sq.read_model(model).own_output, (as_table(X),))
         assert_close(job.get(timeout=60), expected)
