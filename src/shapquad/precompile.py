@@ -55,14 +55,6 @@ def _trees(n_columns: int, has_categories: bool = False, n_classes: int = 1) -> 
     )
 
 
-def _oblivious_trees() -> TreeEnsemble:
-    """Each level has one condition, as in CatBoost, so that their tables are kept."""
-    trees = _trees(_NARROW)
-    level = np.tile(np.log2(1 + np.arange(31)).astype(np.int64), trees.n_trees)
-    trees.feature[:], trees.threshold[:] = level, 0.5
-    return trees
-
-
 def _classifier(form: Form) -> Reading:
     inputs = InputSchema.of_plain_numbers(form)
     return Reading(form=form, inputs=inputs, link=Sigmoid(), is_classifier=True, classes=(0, 1))
@@ -96,8 +88,6 @@ def _raw_trees() -> None:
             _ask(trees, rows, dtype=np.float32)
             for background in (None, _rows(2, _NARROW), _rows(1000, _NARROW)):
                 _ask(trees, rows, background).gradient(rows[:1])
-    for dtype in (np.float64, np.float32):
-        _ask(_oblivious_trees(), _rows(_ROW_COUNTS[-1], _NARROW), dtype=dtype)
     _ask(_trees(_NARROW, n_classes=2), _rows(1, _NARROW))
     Explainer(_trees(_NARROW), _rows(100, _NARROW)).partial_dependences()
 

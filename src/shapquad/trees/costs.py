@@ -31,6 +31,8 @@ _PAIRS_LEFT_PER_PLAYER = 0.68  # the share of pairs that stay alive past one mor
 
 _LOOK_UP_PER_TABLE = 0.3  # per table and row
 _LOOK_UP_PER_BUNDLE = 0.8  # per bundle and row
+# Rows spread over all settings of the inner bits, so with more than a few they miss the cache.
+_LOOK_UP_PER_INNER_BIT, _FREE_INNER_BITS = 0.1, 4
 _SET_UP_PER_TABLE, _SET_UP_PER_SPLIT = 250.0, 30.0  # for cutting pieces and bundling their tables
 SET_UP_OF_TABLES = 5e5  # for having any at all
 # Filling a path-dependent table costs this per split, and per node and entry of a subtable or line.
@@ -108,6 +110,7 @@ def table_costs(problem: Problem, roots: Splits, n_players: Ints, n_outer: Ints)
         n_entries = (1 << n_inner) + size * n_inner / 2 + repeats
         per_node = _FILL_PER_ENTRY * n_entries + _FILL_PER_LINE * n_lines
         fill = _FILL_PER_SPLIT * n_splits + _node_counts(problem, roots) * per_node
+        look_up += _LOOK_UP_PER_INNER_BIT * n_tables * np.maximum(n_inner - _FREE_INNER_BITS, 0)
         return TableCosts(n_bytes, set_up, fill * n_tables * _TABLE_SLOWDOWN, look_up)
     per_leaf = _SUM_PER_SET * (1 << roots["most_players"]) + 2 * n_lines
     fill = n_tables * ((size + 1) * per_leaf + _SUM_PER_LINE * n_lines)

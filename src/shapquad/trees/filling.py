@@ -115,6 +115,12 @@ class Scratch(NamedTuple):
             aligned_empty(n_splits.max() * WIDTH),
         )
 
+    @classmethod
+    def empty(cls, dtype: FloatType) -> "Scratch":
+        """For tables that are filled already. Its types spare compiling the look-up again."""
+        floats, ints, rounded = np.empty(0), np.empty(0, np.int64), np.empty(0, dtype)
+        return cls(floats, floats, (rounded, rounded), floats, ints, ints, ints, floats)
+
 
 @inlined
 def _is_member(subsets: Ints, table: int, player: int) -> Vector:

@@ -145,12 +145,15 @@ class PathDependentTables(TableStage):
         return tables, recipe
 
     def run(self, rows: RoutedRows, prepared: tuple[PatternTables, Recipe]) -> None:
-        (tables, recipe), filling = prepared, None
-        if not self._n_bytes:
-            lines = aligned_empty(tables.first_lines[-1], WIDTH, dtype=self.problem.dtype)
-            tables = tables._replace(lines=lines)
-            filling = recipe, Scratch.of(recipe, self.pieces.n_levels, self.problem.dtype)
-        self._look_up(tables, planes_of(rows.bits), rows.out, filling)
+        (tables, recipe), dtype = prepared, self.problem.dtype
+        if self._n_bytes:
+            scratch = Scratch.empty(dtype)
+        else:
+            tables = tables._replace(
+                lines=aligned_empty(tables.first_lines[-1], WIDTH, dtype=dtype)
+            )
+            scratch = Scratch.of(recipe, self.pieces.n_levels, dtype)
+        self._look_up(tables, planes_of(rows.bits), rows.out, (recipe, scratch))
 
 
 @inlined
@@ -172,14 +175,14 @@ def _look_up(
 ) -> None:
     """Add each table's line for each row to `out[block, targets]`. `patterns` is scratch.
 
-    With a `filling`, each bundle's tables are first filled.
+    With a `filling` whose scratch is not empty, each bundle's tables are first filled.
     """
     n_rows, block_size = len(out) * MANY_LANES, out.shape[1] * MANY_LANES
     step = lanes_of(zeros_in_registers(1, tables.lines, WIDTH))
     for bundle in range(len(tables.starts) - 1):
         first, end = tables.starts[bundle], tables.starts[bundle + 1]
         if filling is not None:
-            for table in range(first, end):
+            for table in range(first, end if len(filling[1].stack) else first):
                 piece, first_line = tables.pieces[table], tables.first_lines[table]
                 fill_table(filling[0], filling[1], piece, table, tables.lines, first_line)
         # Rows read a table in random order, which the processor cannot foresee. So each step also

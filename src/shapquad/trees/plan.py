@@ -46,6 +46,8 @@ MOST_STACK_BYTES = 2 * TASK_BYTES
 # Walks and tables each take a second to compile, so a plan has both only to save this much.
 _LEAST_SHARE_TO_SAVE = 0.05
 _SPLITS_TO_PRICE_AT_ONCE = CACHE_BYTES // 32  # so that the temporary arrays stay in the cache
+# So many mostly stay in the third-level cache, from where fetching them beats filling them again.
+_TABLE_BYTES_NEAR_THE_CORE = 40 * 2**20
 _TABLE_BYTES_PER_STAGE = 3 * KEPT_BYTES // 4  # one stage may be in use beside those that are kept
 
 # Builds a stage, on whichever thread is free.
@@ -135,7 +137,8 @@ def _pays_to_store(chosen: _Choice, n_tasks: int) -> bool:
     """Path-dependent lines that fit in KEPT_BYTES serve later calls too, and others one chunk."""
     n_bytes, fill = chosen.n_bytes.sum(), chosen.fill.sum()
     if n_bytes <= KEPT_BYTES:
-        return bool(fill >= 2 * FETCH_PER_BYTE * n_bytes)
+        is_near = n_tasks > 1 and n_bytes <= _TABLE_BYTES_NEAR_THE_CORE
+        return bool(is_near or fill >= 2 * FETCH_PER_BYTE * n_bytes)
     return bool((n_tasks - 1) * fill >= storing_costs(n_bytes, n_tasks))
 
 
