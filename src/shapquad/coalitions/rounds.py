@@ -58,7 +58,7 @@ def _sample_together(
 
     def take_round(rows: Ints, size: int) -> None:
         weight = size**plan.power
-        for own, strata in _batches(request, rows, plan.strata(request, size, spreads)):
+        for own, strata in _batches(request, plan, rows, plan.strata(request, size, spreads)):
             keys = streams.take(own, 2 * len(strata.shares))
             with set_up():
                 found = control.estimates(Sample(request, pairs, own, strata, keys))
@@ -105,11 +105,13 @@ def _cost_of_exact(request: Request, pairs: BentPairs | None) -> Floats:
     return time_to_enumerate(request, counts) - evaluator.costs.pair * counts.shape[1]
 
 
-def _batches(request: Request, rows: Ints, strata: Strata) -> list[tuple[Ints, Strata]]:
+def _batches(request: Request, plan: Plan, rows: Ints, strata: Strata) -> list[tuple[Ints, Strata]]:
     """Some rows with all strata, or one with some. They fit the cache, unless a fit needs more."""
     n_blocks, n_strata = -(-strata.size // HALF), len(strata.edges) - 1
     n_bytes = 16 * n_blocks * max(LANES * request.evaluator.starts.shape[1], len(request.read))
     count = min(budgets.CACHE_BYTES // n_bytes, request.pairs_at_once // 2)
+    if not plan.sets_up_all:  # the games of the drawn pairs need room too
+        count //= 2
     if request.evaluator.calls_model:
         n_bytes = max(n_bytes, 16 * request.n_values, 2 * strata.size * len(request.read))
         count = max(budgets.TASK_BYTES // 2 // n_bytes, 4 * N_FOLDS)

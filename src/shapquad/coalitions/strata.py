@@ -92,6 +92,8 @@ class Spreads:
 
     def edges(self, n_strata: int) -> Floats:
         """A segment gets strata in proportion to its spread, for the least variance (Neyman)."""
+        if not self._seen and n_strata % _N_SEGMENTS == 0:
+            return np.arange(n_strata + 1) / n_strata
         totals, counts = np.zeros((2, _N_SEGMENTS))
         for (_, edges, size), squares in self._seen:
             segments = ((edges[1:] + edges[:-1]) / 2 * _N_SEGMENTS).astype(np.intp)

@@ -164,42 +164,49 @@ def visit(split: Any, row_left: Any, other_left: Any, n_found: int, scratch: For
     forks, totals = left.reached & right.reached, scratch.totals
     left.forked = right.forked = forked = own.forked | forks
     here, below = (level + split.is_right) * LANES, (level + 2) * LANES
-    same = load(branches, here, LANES)
-    store(branches, below, same)
-    store(branches, below + LANES, same)
+    n_subtrees = split.n_subtrees
+    if n_subtrees:
+        same = load(branches, here, LANES)
+        store(branches, below, same)
+        store(branches, below + LANES, same)
     # A leaf that is reached without any fork is the same for every coalition, and is left out.
-    passing = (reached & forked & ~forks) * (split.n_subtrees < 2)
+    passing = (reached & forked & ~forks) * (n_subtrees < 2)
     values, goes_left, is_present_left = scratch.leaves, left.reached, left.by_row
     values[0], values[1] = right_value, left_value = split.right_value, split.left_value
     while passing:
         lane, passing = lowest_set_bit(passing), passing & (passing - 1)
         totals[branches[np.uint64(here + lane)]] += values[np.uint64(goes_left >> lane & 1)]
+    asks = np.int64(split.player), split.output
     while forks:
         lane, forks = lowest_set_bit(forks), forks & (forks - 1)
-        found, n_found = _clause_of(split, branches[np.uint64(here + lane)], lane, n_found, scratch)
+        found, n_found = _clause_of(asks, branches[np.uint64(here + lane)], lane, n_found, scratch)
         without, side = 2 * np.int64(found) + 2, is_present_left >> lane & 1
-        branches[np.uint64(below + lane)] = without - side
-        branches[np.uint64(below + LANES + lane)] = without - 1 + side
-        totals[np.uint64(without - side)] += left_value
-        totals[np.uint64(without - 1 + side)] += right_value
+        if n_subtrees:
+            branches[np.uint64(below + lane)] = without - side
+            branches[np.uint64(below + LANES + lane)] = without - 1 + side
+        if n_subtrees < 2:
+            totals[np.uint64(without - side)] += left_value
+            totals[np.uint64(without - 1 + side)] += right_value
     return n_found
 
 
 @inlined
 def _clause_of(
-    split: Any, branch: int, lane: int, n_found: int, scratch: ForkScratch
+    asks: Any, branch: int, lane: int, n_found: int, scratch: ForkScratch
 ) -> tuple[Any, int]:
     """The position of a fork's clause, and the new `n_found`. Forks that ask the same share one.
 
-    Whether a clause is new is random, so it is always written, and kept only if it is.
+    `asks` is the fork's player and output. Whether a clause is new is random, so it is always
+    written, and kept only if it is.
     """
-    key = np.uint64(np.int64(branch) << _BRANCH_SHIFT | split.player << _PLAYER_SHIFT | lane)
+    player, output = asks
+    key = np.uint64(np.int64(branch) << _BRANCH_SHIFT | player << _PLAYER_SHIFT | lane)
     slot, free = key * _HASH_FACTOR >> np.uint64(64 - _HASH_BITS), np.uint64(n_found)
     at = np.uint64(scratch.recent[slot])
     old, new = scratch.found[at], scratch.found[free]
-    is_new = (old.key != key) | (old.output != split.output) | (at >= free)
-    new.key, new.output = key, split.output
-    at += (free - at) * np.uint64(is_new)
+    is_new = (old.key != key) | (old.output != output) | (at >= free)
+    new.key, new.output = key, output
+    at = free if is_new else at
     scratch.recent[slot] = at
     return at, n_found + is_new
 
