@@ -118,7 +118,7 @@ class Scratch(NamedTuple):
     @classmethod
     def empty(cls, dtype: FloatType) -> "Scratch":
         """For tables that are filled already. Its types spare compiling the look-up again."""
-        floats, ints, rounded = np.empty(0), np.empty(0, np.int64), np.empty(0, dtype)
+        floats, ints, rounded = np.empty(0), np.empty(0, np.int64), aligned_empty(0, dtype=dtype)
         return cls(floats, floats, (rounded, rounded), floats, ints, ints, ints, floats)
 
 
