@@ -89,17 +89,17 @@ def _with_distinct_names(table: FrameTable) -> Table:
 
 
 def _from_array(data: Any, is_loose: bool = False) -> Table:
-    if type(data).__module__.startswith("shap.maskers"):
-        raise TypeError(
-            "A masker of shap's is not a table. Pass the background rows themselves, or use "
-            "sq.TreeExplainer, which takes shap.maskers.Independent."
-        )
     array = np.asarray(data)
     if array.dtype.names is not None:
         return _from_columns({name: np.atleast_1d(array[name]) for name in array.dtype.names})
     if array.ndim == 1:
         array = array[None]
     elif array.ndim != 2:
+        if type(data).__module__.startswith("shap.maskers"):
+            raise TypeError(
+                "A masker of shap's is not a table. Pass the background rows themselves, or use "
+                "sq.TreeExplainer, which takes shap.maskers.Independent."
+            )
         raise ValueError(
             f"Expected a table of rows or a single row, not {type(data).__name__} "
             f"with shape {array.shape}."

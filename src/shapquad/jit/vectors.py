@@ -195,6 +195,7 @@ def load_rows(
             address = _address(context, builder, types.void(picks, types.intp), place, pick)
             picked = builder.extract_element(builder.load(address, align=1), start.type(0))
             picked = context.cast(builder, picked, picks.dtype, types.intp)
+            # This address is never read. Making it checks the bounds, where Numba is told to.
             last = builder.mul(builder.add(first, picked), first.type(vector.lanes))
             _address(context, builder, types.void(table, types.intp), (args[0], last), vector)
             rows.append(builder.load(builder.gep(base, [picked]), align=1))

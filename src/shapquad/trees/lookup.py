@@ -44,12 +44,8 @@ def rows_per_filling(problem: Problem) -> int:
 
     Their sums should stay near the cache, and their routed bits within a task's budget.
     """
-    forest = problem.forest
-    n_targets = len(forest.subsets(problem.order)) * forest.n_outputs
-    by_sums, by_bits = (
-        4 * CACHE_BYTES // (8 * n_targets + 1),
-        8 * TASK_BYTES // len(forest.conditions),
-    )
+    by_sums = 4 * CACHE_BYTES // (8 * problem.n_targets + 1)
+    by_bits = 8 * TASK_BYTES // len(problem.forest.conditions)
     return max(MOST_ROWS_PER_TASK, min(4 * MOST_ROWS_PER_TASK, by_sums, by_bits))
 
 

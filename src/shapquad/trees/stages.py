@@ -63,6 +63,11 @@ class Problem:
     def n_background(self) -> int:
         return 0 if self.background is None else len(self.background.weights)
 
+    @property
+    def n_targets(self) -> int:
+        """The sums of a row: one for each subset and output."""
+        return len(self.forest.subsets(self.order)) * self.forest.n_outputs
+
     @cached_property
     def moments(self) -> Floats:
         return moments(self.index, self.forest.most_players)

@@ -93,10 +93,6 @@ def _upload_words(forest: Forest) -> DeviceArray:
     return upload([0] if forest.words is None else forest.words, np.uint32)
 
 
-def _count_targets(problem: Problem) -> int:
-    return len(problem.forest.subsets(problem.order)) * problem.forest.n_outputs
-
-
 class _DeviceWalks:
     """Groups the pieces by their number of nodes, and uploads all that does not depend on rows."""
 
@@ -127,7 +123,7 @@ class _DeviceWalks:
                 self._steps.append(Step(loop, (*routing, *arguments), share))
 
     def run(self, rows: Matrix) -> Floats:
-        steps, n_targets = self._steps, _count_targets(self.problem)
+        steps, n_targets = self._steps, self.problem.n_targets
         return run_steps(lambda _: steps, self._n_items, rows, n_targets, self._stack_bytes)
 
     def _lay_out(self, pieces: Pieces, rule: Rule) -> tuple[Any, list[DeviceArray]]:
@@ -177,7 +173,7 @@ class _DeviceLookups:
 
     def run(self, rows: Matrix) -> Floats:
         steps = self._steps = self._steps or [self._fill(stage) for stage in self._stages]
-        return run_steps(lambda _: steps, self._most_bundles, rows, _count_targets(self.problem))
+        return run_steps(lambda _: steps, self._most_bundles, rows, self.problem.n_targets)
 
     def _fill(self, stage: TableStage) -> Step:
         stage.is_kept = False  # the host drops its copy
